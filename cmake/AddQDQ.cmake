@@ -1,0 +1,44 @@
+# Builds every generated header; each library that uses MLIR waits for it.
+add_custom_target(qdq-headers)
+# Generates the op and pass reference from ODS.
+add_custom_target(qdq-reference)
+
+# qdq_library(<name> <sources>... [LINK <libraries>...])
+# A static library that builds on MLIR.
+function(qdq_library name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PUBLIC ${ARG_LINK} MLIR LLVM)
+  add_dependencies(${name} qdq-headers)
+endfunction()
+
+# qdq_tablegen(<file.td> <output> <flags> [<output> <flags>]...)
+# Each <flags> is one string. A Markdown output is part of the reference.
+function(qdq_tablegen source)
+  set(LLVM_TARGET_DEFINITIONS ${source})
+  get_filename_component(folder ${source} DIRECTORY)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  while(ARGN)
+    list(POP_FRONT ARGN output flags)
+    separate_arguments(flags)
+    mlir_tablegen(${folder}/${output} ${flags})
+    string(MAKE_C_IDENTIFIER "qdq-${folder}-${output}" target)
+    add_custom_target(${target}
+      DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${folder}/${output})
+    if(output MATCHES "\\.md$")
+      add_dependencies(qdq-reference ${target})
+    else()
+      add_dependencies(qdq-headers ${target})
+    endif()
+  endwhile()
+endfunction()
+
+# qdq_python_package_dir(<variable> <package>), without importing the package.
+function(qdq_python_package_dir variable package)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+      "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE
+    COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} ${folder} PARENT_SCOPE)
+endfunction()

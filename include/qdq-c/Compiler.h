@@ -1,0 +1,57 @@
+/*===- Compiler.h - Quantizing exported programs from C -----------*- C -*-===*\
+|*                                                                            *|
+|* Create a compiler, calibrate it if it needs that, and finish it. Errors    *|
+|* are as in Runtime.h.                                                       *|
+|*                                                                            *|
+\*===----------------------------------------------------------------------===*/
+
+#ifndef QDQ_C_COMPILER_H
+#define QDQ_C_COMPILER_H
+
+#include "qdq-c/Runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct QdqCompiler QdqCompiler;
+
+typedef void (*QdqStringCallback)(const char *text, size_t size, void *userData);
+
+/// What `torch.export` made of a model.
+typedef struct QdqExportedProgram {
+  /// The graph in PyTorch's serialization schema.
+  const char *json;
+  /// Parameters, buffers and constants. Their data has to outlast the compiler.
+  const QdqTensor *tensors;
+  size_t numTensors;
+  /// Whether the export was size-oblivious, so that a least size of 2 is real.
+  bool hasExactRanges;
+} QdqExportedProgram;
+
+/// Imports a model and inserts its quantizers. Programs after the first are the
+/// same model for other sizes. `recipe` is a preset or a path; null leaves the
+/// model in float. `warn` may be null.
+QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
+                            size_t numPrograms, const char *recipe,
+                            QdqStringCallback warn, void *userData,
+                            QdqCompiler **compiler);
+/// JSON that maps the arguments of `forward` to named tensors.
+const char *qdqCompilerGetCallSpec(const QdqCompiler *compiler);
+bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler);
+QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
+                               size_t numTensors, const QdqRunOptions *options);
+/// After this the compiler can only be destroyed.
+QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
+                            QdqArtifact **artifact);
+void qdqCompilerDestroy(QdqCompiler *compiler);
+
+/// Prints the quantized IR of an artifact.
+QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact, QdqStringCallback print,
+                             void *userData);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // QDQ_C_COMPILER_H

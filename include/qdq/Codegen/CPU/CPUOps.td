@@ -1,0 +1,109 @@
+//===- CPUOps.td - Ops between kernels and LLVM ------------*- tablegen -*-===//
+
+#ifndef QDQ_CODEGEN_CPU_CPUOPS_TD
+#define QDQ_CODEGEN_CPU_CPUOPS_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def CPU_Dialect : Dialect {
+  let name = "qdq_cpu";
+  let cppNamespace = "::mlir::qdq::cpu";
+  let summary = "Steps inside `qdq-lower-to-cpu`";
+  let description = [{
+    These ops exist only between the passes of the CPU pipeline. No artifact
+    stores them.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+}
+
+class CPU_Op<string mnemonic, list<Trait> traits = []>
+    : Op<CPU_Dialect, mnemonic, traits>;
+
+def CPU_PackedAttr : AttrDef<CPU_Dialect, "Packed"> {
+  let mnemonic = "packed";
+  let summary = "Encoding of a matrix that is laid out for the tile loop";
+  let description = [{
+    The tensor is `columns x depth`. Unsigned codes are stored shifted by -128,
+    because the dot product takes a signed right side.
+  }];
+  let parameters = (ins "bool":$isUnsigned);
+  let assemblyFormat = "`<` `unsigned` `=` $isUnsigned `>`";
+}
+
+def CPU_DotOp : CPU_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>,
+                               AllTypesMatch<["lhs", "rhs"]>]> {
+  let summary = "Adds a short dot product to each lane, exactly";
+  let description = [{
+    Each i32 lane takes the products of four unsigned by signed bytes, or of two
+    signed 16-bit integers. Nothing saturates. `qdq-cpu-lower-dot` removes it.
+
+    Constraints:
+
+    - (C1) The factors have as many bits as the sums.
+
+    ```mlir
+    %r = qdq_cpu.dot %sums, %a, %b : vector<16xi32>, vector<64xi8>
+    ```
+  }];
+  let arguments = (ins FixedVectorOfRankAndType<[1], [I32]>:$sums,
+                       FixedVectorOfRankAndType<[1], [I8, I16]>:$lhs,
+                       FixedVectorOfRankAndType<[1], [I8, I16]>:$rhs);
+  let results = (outs FixedVectorOfRankAndType<[1], [I32]>:$result);
+  let assemblyFormat = [{
+    $sums `,` $lhs `,` $rhs attr-dict `:` type($sums) `,` type($lhs)
+  }];
+  let hasVerifier = 1;
+}
+
+// The values are those of qdqrt::ServiceId.
+def CPU_Service : I32EnumAttr<"Service", "service of the runtime", [
+    I32EnumAttrCase<"Input", 0, "input">,
+    I32EnumAttrCase<"InputSize", 1, "input_size">,
+    I32EnumAttrCase<"Weight", 2, "weight">,
+    I32EnumAttrCase<"Buffer", 3, "buffer">,
+    I32EnumAttrCase<"Arena", 4, "arena">,
+    I32EnumAttrCase<"Output", 5, "output">,
+    I32EnumAttrCase<"Launch", 6, "launch">,
+    I32EnumAttrCase<"Scratch", 7, "scratch">,
+    I32EnumAttrCase<"NextTask", 8, "next_task">,
+    I32EnumAttrCase<"Fail", 9, "fail">,
+    I32EnumAttrCase<"Reject", 10, "reject">,
+    I32EnumAttrCase<"Fallback", 11, "fallback">]> {
+  let cppNamespace = "::mlir::qdq::cpu";
+}
+
+def CPU_Word : AnyTypeOf<[AnySignlessInteger, Index, AnyFloat,
+                          MemRefRankOf<[I8], [1]>]>;
+
+def CPU_ServiceOp : CPU_Op<"service",
+    [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Calls the runtime";
+  let description = [{
+    `qdq/Runtime/ABI.h` lists the services and their words. The address of
+    `symbol`, a kernel or a message, goes before the operands.
+    `qdq-cpu-lower-services` removes the op.
+
+    Constraints:
+
+    - (C1) `symbol` is defined.
+
+    ```mlir
+    %size = qdq_cpu.service input_size(%c0, %c1) : (index, index) -> index
+    ```
+  }];
+  let arguments = (ins CPU_Service:$service,
+                       OptionalAttr<FlatSymbolRefAttr>:$symbol,
+                       Variadic<CPU_Word>:$words);
+  let results = (outs Optional<CPU_Word>:$result);
+  let assemblyFormat = [{
+    $service ($symbol^)? `(` $words `)` attr-dict `:`
+    functional-type($words, results)
+  }];
+}
+
+#endif // QDQ_CODEGEN_CPU_CPUOPS_TD

@@ -1,0 +1,52 @@
+//===- Passes.td - Passes that every back end shares -------*- tablegen -*-===//
+
+#ifndef QDQ_CODEGEN_COMMON_PASSES_TD
+#define QDQ_CODEGEN_COMMON_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def NormalizeLinalgPass : Pass<"qdq-normalize-linalg", "::mlir::ModuleOp"> {
+  let summary = "Reduces tensor code to `linalg.generic` and `tensor.reshape`";
+  let description = [{
+    Named ops, slices, joins and pads become generic ops. Each size is traced to
+    the inputs, and where two sizes have to agree but are not the same value, a
+    `cf.assert` compares them. An op that cannot become part of a kernel is an
+    error.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def HoistConstantsPass : Pass<"qdq-hoist-constants", "::mlir::ModuleOp"> {
+  let summary = "Moves work on weights into a function that runs at load time";
+  let description = [{
+    Creates `@qdq_initialize`, which stores each result in a global. Functions
+    that need the same result share it. Views, and ops whose result is larger than
+    their inputs, stay where they are, to be fused into their readers.
+  }];
+  let dependentDialects = [
+    "::mlir::func::FuncDialect", "::mlir::ml_program::MLProgramDialect"
+  ];
+}
+
+def FormKernelsPass : Pass<"qdq-form-kernels", "::mlir::ModuleOp"> {
+  let summary = "Groups generic ops into kernel functions";
+  let description = [{
+    A kernel is a contraction with the elementwise ops after it, or elementwise
+    ops and reductions over the same rows. Its members share the loops of the
+    first; `kernel.loops` maps each member's loops to those, with -1 for a loop of
+    length 1. Ops without that attribute are computed where they are read.
+
+    Equal kernels become one function. Scales and weights are arguments, so the
+    layers of a model share their code.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+#endif // QDQ_CODEGEN_COMMON_PASSES_TD

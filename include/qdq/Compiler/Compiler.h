@@ -1,0 +1,38 @@
+//===- Compiler.h - From a program to an artifact ---------------*- C++ -*-===//
+//
+// The steps are `insertQuantizers`, a `Calibrator` if one is needed, and
+// `compile`. Errors go to the context.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QDQ_COMPILER_COMPILER_H
+#define QDQ_COMPILER_COMPILER_H
+
+#include "qdq/Runtime/Model.h"
+#include "qdq/Utils/Program.h"
+
+namespace mlir::qdq {
+
+/// Reads IR as text or bytecode. `weightsPath` is empty for the file that the
+/// module names.
+FailureOr<Program> readProgram(MLIRContext *context, StringRef path,
+                               StringRef weightsPath);
+
+/// `recipe` is a preset or a path.
+LogicalResult insertQuantizers(ModuleOp module, StringRef recipe);
+
+struct CompileOptions {
+  /// For the work on weights.
+  qdqrt::RunOptions run;
+  /// Gives every library the tiles of one set, to check them on another CPU.
+  std::optional<qdqrt::InstructionSet> tiles;
+};
+
+/// Converts the program, quantizes its weights, and generates code for each
+/// instruction set.
+FailureOr<qdqrt::Artifact> compile(Program program,
+                                   const CompileOptions &options = {});
+
+} // namespace mlir::qdq
+
+#endif // QDQ_COMPILER_COMPILER_H

@@ -1,0 +1,27 @@
+//===- Passes.td - Passes between dialects -----------------*- tablegen -*-===//
+
+#ifndef QDQ_CONVERSION_PASSES_TD
+#define QDQ_CONVERSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def LowerToLinalgPass : Pass<"qdq-lower-to-linalg", "::mlir::ModuleOp"> {
+  let summary = "Lowers `qdq` and `aten` to upstream dialects";
+  let description = [{
+    Leaves `linalg` on tensors, with `arith`, `math`, `tensor`, `cf.assert` and
+    `ml_program` globals. Devices are dropped, and the arithmetic of a format
+    comes from its attribute.
+
+    An operator without a lowering becomes a call of a function declaration with
+    a `qdq.fallback` attribute, and is warned of once. The call's last operands
+    are empty tensors that give the sizes of its results.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::func::FuncDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::ml_program::MLProgramDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+#endif // QDQ_CONVERSION_PASSES_TD

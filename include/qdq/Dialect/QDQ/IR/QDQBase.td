@@ -1,0 +1,42 @@
+//===- QDQBase.td - The qdq dialect ------------------------*- tablegen -*-===//
+
+#ifndef QDQ_DIALECT_QDQ_IR_QDQBASE_TD
+#define QDQ_DIALECT_QDQ_IR_QDQBASE_TD
+
+include "mlir/IR/DialectBase.td"
+
+def QDQ_Dialect : Dialect {
+  let name = "qdq";
+  let cppNamespace = "::mlir::qdq";
+  let summary = "Quantization with explicit device placement";
+  let description = [{
+    Scales and zero points are SSA operands, so one op serves static, dynamic
+    and learned parameters. A number format is an attribute.
+
+    **Blocks.** The elements of a block share a scale and a zero point.
+    `block` gives its length along each axis, with -1 for the whole axis:
+    `[1, -1]` is one scale per row, and `[1, 32]` one per group of 32, of which
+    a row's last may be shorter. The scale has one element per block. Without
+    `block` the tensor is one block, and the scale has rank 0.
+
+    **Attributes on other ops.** The dialect verifies these:
+
+    | Name | Stands on | Value |
+    |---|---|---|
+    | `qdq.device` | arguments, results, ops | `#qdq.device`: where the tensor lives |
+    | `qdq.weight` | arguments | the name of a weight that is passed at run time |
+    | `qdq.name` | arguments | the input's name in tensor files and errors |
+    | `qdq.module` | ops | the path of the module that made the op |
+    | `qdq.variant_of` | functions | the function that this one stands in for, on other input sizes |
+    | `qdq.weights` | the module | the safetensors file of its globals, relative to the IR file |
+    | `qdq.call_spec` | the module | JSON: how Python arguments map to inputs and outputs |
+    | `qdq.fallback` | function declarations | JSON: the PyTorch operator that implements it |
+  }];
+
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+}
+
+#endif // QDQ_DIALECT_QDQ_IR_QDQBASE_TD

@@ -1,0 +1,311 @@
+//===- QDQOps.td - Ops of the qdq dialect ------------------*- tablegen -*-===//
+
+#ifndef QDQ_DIALECT_QDQ_IR_QDQOPS_TD
+#define QDQ_DIALECT_QDQ_IR_QDQOPS_TD
+
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+include "qdq/Dialect/QDQ/IR/QDQAttrs.td"
+
+class QDQ_Op<string mnemonic, list<Trait> traits = []>
+    : Op<QDQ_Dialect, mnemonic, traits>;
+
+def QDQ_RealTensor : RankedTensorOf<[F32, BF16, F16]>;
+def QDQ_CodeTensor : RankedTensorOf<[AnySignlessInteger]>;
+def QDQ_ScaleTensor : RankedTensorOf<[F32]>;
+def QDQ_ZeroPointTensor : RankedTensorOf<[I32]>;
+
+//===----------------------------------------------------------------------===//
+// Quantization
+//===----------------------------------------------------------------------===//
+
+// An op that applies a format to its input, with parameters per block.
+class QDQ_FormatOp<string mnemonic, list<Trait> traits = []>
+    : QDQ_Op<mnemonic, !listconcat(traits, [Pure,
+        OptionalTypesMatchWith<"the zero point has the shape of the scale",
+          "scale", "zeroPoint", "::mlir::qdq::getZeroPointType($_self)">])> {
+  dag formatArguments = (ins
+    QDQ_ScaleTensor:$scale,
+    Optional<QDQ_ZeroPointTensor>:$zeroPoint,
+    QDQ_FormatAttr:$format,
+    OptionalAttr<DenseI64ArrayAttr>:$block
+  );
+  string formatSyntax = [{
+    $input `,` $scale (`,` $zeroPoint^)? `as` $format (`block` $block^)?
+    attr-dict `:` type($input) `,` type($scale)
+  }];
+  let hasVerifier = 1;
+  let hasCanonicalizer = 1;
+}
+
+def QDQ_QuantizeOp : QDQ_FormatOp<"quantize"> {
+  let summary = "Encodes real values in a format";
+  let description = [{
+    `result = encode(input)`, computed in f32. `qdq-convert` creates it and
+    `qdq-lower-to-linalg` removes it.
+
+    Constraints:
+
+    - (C1) `block` has one entry per axis of the real tensor.
+    - (C2) Each entry of `block` is positive or -1.
+    - (C3) `scale` has one element per block.
+    - (C4) The codes have the format's storage type and packed shape.
+
+    ```mlir
+    %q = qdq.quantize %w, %scale as #qdq.int<8> block [1, -1]
+        : tensor<4x8xf32>, tensor<4x1xf32> -> tensor<4x8xi8>
+    ```
+  }];
+  let arguments = !con((ins QDQ_RealTensor:$input), formatArguments);
+  let results = (outs QDQ_CodeTensor:$result);
+  let assemblyFormat = formatSyntax # "`->` type($result)";
+  let hasFolder = 1;
+}
+
+def QDQ_DequantizeOp : QDQ_FormatOp<"dequantize"> {
+  let summary = "Decodes the codes of a format";
+  let description = [{
+    `result = decode(input)`, computed in f32 and rounded to the result's type.
+    `qdq-convert` creates it and `qdq-lower-to-linalg` removes it.
+
+    Constraints: (C1) to (C4) of `qdq.quantize`.
+
+    ```mlir
+    %x = qdq.dequantize %q, %scale, %zero as #qdq.int<8, unsigned>
+        : tensor<?x8xi8>, tensor<f32> -> tensor<?x8xf32>
+    ```
+  }];
+  let arguments = !con((ins QDQ_CodeTensor:$input), formatArguments);
+  let results = (outs QDQ_RealTensor:$result);
+  let assemblyFormat = formatSyntax # "`->` type($result)";
+}
+
+def QDQ_FakeQuantOp : QDQ_FormatOp<"fake_quant",
+    [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Rounds real values to those that a format can hold";
+  let description = [{
+    `result = decode(encode(input))`, except that NaN stays NaN, so that a
+    gradient scaler sees an overflow. `qdq-insert-fake-quant` creates it;
+    `qdq-convert` or `qdq-lower-to-linalg` removes it.
+
+    Constraints: (C1) to (C3) of `qdq.quantize`.
+
+    ```mlir
+    %y = qdq.fake_quant %x, %scale, %zero as #qdq.int<8, unsigned>
+        : tensor<?x8xbf16>, tensor<f32>
+    ```
+  }];
+  let arguments = !con((ins QDQ_RealTensor:$input), formatArguments);
+  let results = (outs QDQ_RealTensor:$result);
+  let assemblyFormat = formatSyntax;
+  let hasFolder = 1;
+}
+
+def QDQ_FakeQuantGradOp : QDQ_FormatOp<"fake_quant_grad",
+    [AllTypesMatch<["input", "gradient", "result"]>]> {
+  let summary = "The gradient of the input of `qdq.fake_quant`";
+  let description = [{
+    Given the `gradient` of the result of `qdq.fake_quant`, gives that of its
+    `input` by the format's rule. `qdq-lower-to-linalg` removes it.
+
+    Constraints: (C1) to (C3) of `qdq.quantize`.
+
+    ```mlir
+    %dx = qdq.fake_quant_grad %dy at %x, %scale as #qdq.int<4>
+        : tensor<8xf32>, tensor<f32>
+    ```
+  }];
+  let arguments = !con((ins QDQ_RealTensor:$gradient, QDQ_RealTensor:$input),
+                       formatArguments);
+  let results = (outs QDQ_RealTensor:$result);
+  let assemblyFormat = "$gradient `at`" # formatSyntax;
+}
+
+def QDQ_ChooseParamsOp : QDQ_Op<"choose_params", [Pure]> {
+  let summary = "Chooses the scale and zero point that cover each block";
+  let description = [{
+    Takes the range of the finite values of each block, widens it to hold 0, and
+    applies the format's rule. On a weight or an activation this is min-max
+    quantization; on the state of `qdq.observe` it gives calibrated parameters.
+    `qdq-insert-fake-quant` creates it and `qdq-lower-to-linalg` removes it.
+
+    Constraints: (C1) to (C3) of `qdq.quantize`, and
+
+    - (C5) There is a zero point, of the scale's shape, if and only if the format
+      needs one.
+
+    ```mlir
+    %scale, %zero = qdq.choose_params %x for #qdq.int<8, unsigned> block [1, -1]
+        : tensor<?x8xf32> -> tensor<?x1xf32>, tensor<?x1xi32>
+    ```
+  }];
+  let arguments = (ins
+    QDQ_RealTensor:$input,
+    QDQ_FormatAttr:$format,
+    UnitAttr:$symmetric,
+    OptionalAttr<DenseI64ArrayAttr>:$block
+  );
+  let results = (outs QDQ_ScaleTensor:$scale,
+                      Optional<QDQ_ZeroPointTensor>:$zeroPoint);
+  let builders = [
+    OpBuilder<(ins "Value":$input, "FormatAttr":$format, "bool":$symmetric,
+                   "DenseI64ArrayAttr":$block)>
+  ];
+  let assemblyFormat = [{
+    $input `for` $format (`symmetric` $symmetric^)? (`block` $block^)?
+    attr-dict `:` type($input) `->` type($scale) (`,` type($zeroPoint)^)?
+  }];
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Weights and state
+//===----------------------------------------------------------------------===//
+
+def QDQ_GlobalOp : QDQ_Op<"global", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "A weight, or the state of a quantizer";
+  let description = [{
+    A global without a value lives outside the IR, under its name, in the file
+    that `qdq.weights` names. A `mutable` global is quantizer state.
+    `qdq-lower-to-linalg` turns it into an `ml_program.global`.
+
+    Constraints:
+
+    - (C1) The type is a tensor of static shape.
+    - (C2) The value, if any, has that type.
+
+    ```mlir
+    qdq.global @fc.weight : tensor<4x8xf32> {qdq.device = #qdq.device<cpu>}
+    qdq.global mutable @fc.range : tensor<2xf32> = dense<[-1.0, 3.0]> : tensor<2xf32>
+    ```
+  }];
+  let arguments = (ins
+    SymbolNameAttr:$sym_name,
+    TypeAttrOf<AnyRankedTensor>:$type,
+    UnitAttr:$isMutable,
+    OptionalAttr<ElementsAttr>:$value
+  );
+  let assemblyFormat = [{
+    (`mutable` $isMutable^)? $sym_name `:` $type (`=` $value^)? attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
+def QDQ_LoadOp : QDQ_Op<"load", [
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Reads a global";
+  let description = [{
+    Reading a weight has no effect. Reading state is marked `mutable`, and keeps
+    its order with `qdq.observe`.
+
+    Constraints:
+
+    - (C1) `global` names a `qdq.global` of the result's type.
+    - (C2) The load is `mutable` if and only if the global is.
+
+    ```mlir
+    %w = qdq.load @fc.weight : tensor<4x8xf32>
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$global, UnitAttr:$isMutable);
+  let results = (outs AnyRankedTensor:$result);
+  let builders = [OpBuilder<(ins "GlobalOp":$global)>];
+  let assemblyFormat = [{
+    (`mutable` $isMutable^)? $global attr-dict `:` type($result)
+  }];
+}
+
+def QDQ_ObserveOp : QDQ_Op<"observe", [MemoryEffects<[MemRead, MemWrite]>,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Widens a recorded range to hold a tensor's finite values";
+  let description = [{
+    The state is `[min, max]`, and starts as the empty range `[inf, -inf]`.
+    `qdq-insert-fake-quant` creates the op; `qdq-calibrate` and `qdq-convert`
+    remove it.
+
+    Constraints:
+
+    - (C1) `global` names a mutable `qdq.global` of type `tensor<2xf32>`.
+
+    ```mlir
+    qdq.observe %x into @fc.range : tensor<?x8xf32>
+    ```
+  }];
+  let arguments = (ins QDQ_RealTensor:$input, FlatSymbolRefAttr:$global);
+  let assemblyFormat = "$input `into` $global attr-dict `:` type($input)";
+  let extraClassDeclaration = [{
+    /// The state before anything was observed.
+    static DenseElementsAttr getEmptyRange(MLIRContext *context);
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Devices and precision
+//===----------------------------------------------------------------------===//
+
+def QDQ_TransferOp : QDQ_Op<"transfer",
+    [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Copies a tensor to a device";
+  let description = [{
+    The only op that changes a tensor's device. `qdq-lower-to-linalg` removes
+    it, since upstream dialects have one address space.
+
+    Constraints:
+
+    - (C1) A `qdq.device` attribute on the op equals `target`.
+
+    ```mlir
+    %y = qdq.transfer %x : tensor<8xf32> to #qdq.device<cuda:0>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$input, QDQ_DeviceAttr:$target);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $input attr-dict `:` type($input) `to` qualified($target)
+  }];
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}
+
+def QDQ_AutocastOp : QDQ_Op<"autocast", [RecursiveMemoryEffects,
+    NoRegionArguments, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "A region under PyTorch's autocast";
+  let description = [{
+    Runs its body once, with autocast for one kind of device set to `dtype`, or
+    turned off if there is no `dtype`. The importer creates it.
+    `qdq-lower-to-linalg` inlines a region that is off, and refuses the others.
+
+    Constraints:
+
+    - (C1) `dtype` is bf16 or f16.
+    - (C2) The body yields the result types.
+
+    ```mlir
+    %y = qdq.autocast cpu to bf16 -> tensor<8xf32> {
+      qdq.yield %x : tensor<8xf32>
+    }
+    ```
+  }];
+  let arguments = (ins QDQ_DeviceKind:$deviceKind,
+                       OptionalAttr<TypeAttr>:$dtype);
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $deviceKind (`to` $dtype^):(`off`)? (`->` type($results)^)? $region attr-dict
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def QDQ_YieldOp : QDQ_Op<"yield",
+    [Pure, ReturnLike, Terminator, HasParent<"AutocastOp">]> {
+  let summary = "Gives the results of a `qdq.autocast` region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let builders = [OpBuilder<(ins), [{ /* Nothing to yield. */ }]>];
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+#endif // QDQ_DIALECT_QDQ_IR_QDQOPS_TD

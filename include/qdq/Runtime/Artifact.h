@@ -1,0 +1,68 @@
+//===- Artifact.h - A compiled model, as files ------------------*- C++ -*-===//
+
+#ifndef QDQ_RUNTIME_ARTIFACT_H
+#define QDQ_RUNTIME_ARTIFACT_H
+
+#include "qdq/Runtime/Tensor.h"
+
+namespace qdqrt {
+
+inline constexpr char kManifestFile[] = "manifest.json";
+inline constexpr char kWeightsFile[] = "weights.safetensors";
+inline constexpr char kBytecodeFile[] = "model.mlirbc";
+
+struct NamedType {
+  std::string name;
+  TensorType type;
+};
+
+/// A generated function that runs the model on some range of input sizes.
+struct Entry {
+  std::string symbol;
+  std::vector<NamedType> inputs;
+  std::vector<NamedType> outputs;
+};
+
+/// An operator that the embedding program runs.
+struct Fallback {
+  std::string name;
+  /// JSON that describes the arguments.
+  std::string call;
+};
+
+/// What generated code expects of the runtime, and what it offers callers.
+/// Generated code refers to weights and fallbacks by their positions here.
+struct Signature {
+  /// A call goes to the first entry that takes its sizes.
+  std::vector<Entry> entries;
+  std::vector<NamedType> weights;
+  std::vector<Fallback> fallbacks;
+  /// Arguments of the source model that nothing reads.
+  std::vector<std::string> unusedInputs;
+  /// JSON for a front end; the runtime does not read it.
+  std::string callSpec;
+};
+
+class Artifact {
+public:
+  /// Adds the manifest to `files`.
+  static Artifact create(Signature signature, FileMap files);
+  /// Checks the manifest and every checksum; `path` is for messages.
+  static Artifact parse(FileMap files, const std::string &path);
+  static Artifact read(const std::string &folder);
+
+  /// Replaces the artifact at `folder`, if any, in one step.
+  void write(const std::string &folder) const;
+
+  const Signature &getSignature() const { return signature; }
+  const FileMap &getFiles() const { return files; }
+  const Bytes &getFile(const std::string &name) const;
+
+private:
+  Signature signature;
+  FileMap files;
+};
+
+} // namespace qdqrt
+
+#endif // QDQ_RUNTIME_ARTIFACT_H

@@ -1,0 +1,53 @@
+//===- Files.h - Bytes in memory and on disk --------------------*- C++ -*-===//
+
+#ifndef QDQ_RUNTIME_FILES_H
+#define QDQ_RUNTIME_FILES_H
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace qdqrt {
+
+/// A run of bytes. Copies share them.
+class Bytes {
+public:
+  Bytes() = default;
+
+  /// Uninitialized, and aligned to a cache line.
+  static Bytes allocate(size_t size);
+  static Bytes copy(std::string_view text);
+  /// Memory that the caller keeps alive.
+  static Bytes borrow(void *data, size_t size);
+
+  char *data() const { return start.get(); }
+  size_t size() const { return length; }
+  std::string_view view() const { return {data(), length}; }
+  Bytes slice(size_t offset, size_t size) const;
+
+private:
+  Bytes(std::shared_ptr<char> start, size_t length)
+      : start(std::move(start)), length(length) {}
+
+  std::shared_ptr<char> start;
+  size_t length = 0;
+};
+
+using FileMap = std::map<std::string, Bytes>;
+
+Bytes readFile(const std::string &path);
+
+/// Writes everything, or throws; `path` is for the message.
+void writeAll(int descriptor, std::string_view contents,
+              const std::string &path);
+
+/// Replaces a file in one step, so that a failure leaves the old one whole.
+void replaceFile(const std::string &path, std::string_view contents);
+
+/// The same for a folder. Entries of other names in the old folder are kept.
+void replaceFolder(const std::string &path, const FileMap &files);
+
+} // namespace qdqrt
+
+#endif // QDQ_RUNTIME_FILES_H

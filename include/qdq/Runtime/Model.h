@@ -1,0 +1,53 @@
+//===- Model.h - Loaded code, ready to run ----------------------*- C++ -*-===//
+
+#ifndef QDQ_RUNTIME_MODEL_H
+#define QDQ_RUNTIME_MODEL_H
+
+#include "qdq/Runtime/Artifact.h"
+#include "qdq/Runtime/InstructionSet.h"
+
+#include <functional>
+
+namespace qdqrt {
+
+/// Runs an operator that was left to the embedding program, and fills `outputs`.
+using FallbackFn =
+    std::function<void(const Fallback &, const std::vector<Tensor> &inputs,
+                       const std::vector<Tensor> &outputs)>;
+
+struct RunOptions {
+  /// 0 means `QDQ_NUM_THREADS`, or else every core.
+  int numThreads = 0;
+  FallbackFn fallback;
+};
+
+struct ModelState;
+
+/// Many threads may run one model at once.
+class Model {
+public:
+  /// Loads the code for the best instruction set, and packs the weights.
+  explicit Model(const Artifact &artifact, const RunOptions &options = {});
+  Model(const Signature &signature, const Bytes &library,
+        const TensorMap &weights, InstructionSet isa,
+        const RunOptions &options);
+  Model(const Model &) = delete;
+  Model &operator=(const Model &) = delete;
+  ~Model();
+
+  InstructionSet getInstructionSet() const { return isa; }
+
+  std::vector<Tensor> run(const TensorMap &inputs,
+                          const RunOptions &options = {}) const;
+
+private:
+  Model(const Artifact &artifact, InstructionSet isa,
+        const RunOptions &options);
+
+  std::unique_ptr<ModelState> state;
+  InstructionSet isa;
+};
+
+} // namespace qdqrt
+
+#endif // QDQ_RUNTIME_MODEL_H

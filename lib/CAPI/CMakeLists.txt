@@ -1,0 +1,6 @@
+add_library(QDQCAPIRuntime STATIC Runtime.cpp)
+target_link_libraries(QDQCAPIRuntime PUBLIC QDQRuntime)
+
+qdq_library(QDQCAPICompiler
+  Compiler.cpp
+  LINK QDQCAPIRuntime QDQCompiler)

@@ -1,0 +1,116 @@
+//===- Compiler.cpp - Quantizing exported programs from C -----------------===//
+
+#include "qdq-c/Compiler.h"
+#include "Wrap.h"
+#include "qdq/Compiler/Calibrator.h"
+#include "qdq/Compiler/Compiler.h"
+#include "qdq/Compiler/Session.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Import/Importer.h"
+#include "qdq/Runtime/Error.h"
+
+#include "mlir/Parser/Parser.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using qdqrt::catchError;
+
+struct QdqCompiler {
+  QdqCompiler(QdqStringCallback warn, void *userData)
+      : session([this, warn, userData](DiagnosticSeverity severity, StringRef text) {
+          if (severity == DiagnosticSeverity::Error)
+            errors += (errors.empty() ? "" : "\n") + text.str();
+          else if (warn)
+            warn(text.data(), text.size(), userData);
+        }) {}
+
+  /// Throws the errors that were reported for a failure.
+  void check(LogicalResult result) {
+    if (failed(result))
+      qdqrt::fail(std::exchange(errors, ""));
+  }
+
+  std::string errors;
+  Session session;
+  Program program;
+  std::string callSpec;
+  /// Null if the recipe needs none, and after the compiler has finished.
+  std::unique_ptr<Calibrator> calibrator;
+  size_t numBatches = 0;
+};
+
+QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
+                            size_t numPrograms, const char *recipe,
+                            QdqStringCallback warn, void *userData,
+                            QdqCompiler **compiler) {
+  return catchError([&] {
+    if (numPrograms == 0)
+ qdqrt::fail("there is no program to compile");
+    std::vector<ExportedProgram> sources;
+    for (const QdqExportedProgram &each : ArrayRef(programs, numPrograms))
+      sources.push_back({each.json, qdqrt::unwrap(each.tensors, each.numTensors),
+                         each.hasExactRanges});
+    auto self = std::make_unique<QdqCompiler>(warn, userData);
+    FailureOr<Program> program =
+        importPrograms(sources, UnknownLoc::get(self->session.getContext()));
+    self->check(program);
+    self->program = std::move(*program);
+    ModuleOp module = *self->program.module;
+    self->callSpec = module->getAttrOfType<StringAttr>(kCallSpecAttrName).str();
+    if (recipe)
+      self->check(insertQuantizers(module, recipe));
+    if (Calibrator::isNeeded(module))
+      self->calibrator = std::make_unique<Calibrator>(module, self->program.weights);
+    *compiler = self.release();
+  });
+}
+
+const char *qdqCompilerGetCallSpec(const QdqCompiler *compiler) {
+  return compiler->callSpec.c_str();
+}
+
+bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler) {
+  return compiler->calibrator != nullptr;
+}
+
+QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
+                               size_t numTensors, const QdqRunOptions *options) {
+  return catchError([&] {
+    if (!compiler->calibrator)
+      qdqrt::fail("there is nothing to calibrate");
+    compiler->check(compiler->calibrator->observe(
+        qdqrt::unwrap(batch, numTensors), "batch " + Twine(compiler->numBatches++),
+        qdqrt::unwrap(options)));
+  });
+}
+
+QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
+                            QdqArtifact **artifact) {
+  return catchError([&] {
+    if (!compiler->program.module)
+      qdqrt::fail("the compiler has finished already");
+    if (std::unique_ptr<Calibrator> calibrator = std::move(compiler->calibrator))
+      compiler->check(calibrator->finish());
+    FailureOr<qdqrt::Artifact> result = compile(
+        std::move(compiler->program), {qdqrt::unwrap(options), std::nullopt});
+    compiler->check(result);
+    *artifact = new QdqArtifact{std::move(*result)};
+  });
+}
+
+void qdqCompilerDestroy(QdqCompiler *compiler) { delete compiler; }
+
+QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact, QdqStringCallback print,
+                             void *userData) {
+  return catchError([&] {
+    QdqCompiler reader(nullptr, nullptr);
+    OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
+        std::string(artifact->artifact.getFile(qdqrt::kBytecodeFile).view()),
+        reader.session.getContext());
+    reader.check(success(static_cast<bool>(module)));
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    module->print(stream);
+    print(text.data(), text.size(), userData);
+  });
+}

@@ -1,0 +1,122 @@
+//===- Runtime.cpp - Loading and running artifacts from C -----------------===//
+
+#include "Wrap.h"
+#include "qdq/Runtime/Error.h"
+
+using namespace qdqrt;
+
+static_assert(QdqDTypeF64 == static_cast<int>(DType::F64));
+
+struct QdqModel {
+  Model model;
+};
+
+struct QdqOutputs {
+  std::vector<Tensor> tensors;
+};
+
+static QdqTensor wrap(const Tensor &tensor) {
+  return {"", static_cast<QdqDType>(tensor.type.dtype), tensor.type.shape.size(),
+          tensor.type.shape.data(), tensor.bytes.data()};
+}
+
+static std::vector<QdqTensor> wrap(const std::vector<Tensor> &tensors) {
+  std::vector<QdqTensor> wrapped;
+  wrapped.reserve(tensors.size());
+  for (const Tensor &tensor : tensors)
+    wrapped.push_back(wrap(tensor));
+  return wrapped;
+}
+
+TensorMap qdqrt::unwrap(const QdqTensor *tensors, size_t count) {
+  TensorMap map;
+  for (const QdqTensor *each = tensors; each != tensors + count; ++each) {
+    TensorType type{static_cast<DType>(each->dtype),
+                    {each->shape, each->shape + each->rank}};
+    if (!map.emplace(each->name, Tensor::borrow(type, each->data)).second)
+      fail("two tensors are named '", each->name, "'");
+  }
+  return map;
+}
+
+RunOptions qdqrt::unwrap(const QdqRunOptions *options) {
+  RunOptions result;
+  result.numThreads = options ? options->numThreads : 0;
+  if (options && options->fallback)
+    result.fallback = [options](const Fallback &fallback,
+                                const std::vector<Tensor> &inputs,
+                                const std::vector<Tensor> &outputs) {
+      if (!options->fallback(fallback.call.c_str(), wrap(inputs).data(),
+                             inputs.size(), wrap(outputs).data(), outputs.size(),
+                             options->userData))
+        fail("the operator '", fallback.name, "' failed");
+    };
+  return result;
+}
+
+const char *qdqErrorGetMessage(const QdqError *error) {
+  return error->message.c_str();
+}
+
+void qdqErrorDestroy(QdqError *error) { delete error; }
+
+QdqError *qdqArtifactRead(const char *folder, QdqArtifact **artifact) {
+  return catchError([&] { *artifact = new QdqArtifact{Artifact::read(folder)}; });
+}
+
+QdqError *qdqArtifactCreate(const QdqFile *files, size_t numFiles,
+                            QdqArtifact **artifact) {
+  return catchError([&] {
+    FileMap copies;
+    for (const QdqFile *file = files; file != files + numFiles; ++file)
+      copies[file->name] = Bytes::copy({file->data, file->size});
+    *artifact = new QdqArtifact{Artifact::parse(std::move(copies), "<memory>")};
+  });
+}
+
+QdqError *qdqArtifactWrite(const QdqArtifact *artifact, const char *folder) {
+  return catchError([&] { artifact->artifact.write(folder); });
+}
+
+size_t qdqArtifactGetNumFiles(const QdqArtifact *artifact) {
+  return artifact->artifact.getFiles().size();
+}
+
+QdqFile qdqArtifactGetFile(const QdqArtifact *artifact, size_t index) {
+  const auto &[name, bytes] = *std::next(artifact->artifact.getFiles().begin(),
+                                         static_cast<ptrdiff_t>(index));
+  return {name.c_str(), bytes.data(), bytes.size()};
+}
+
+void qdqArtifactDestroy(QdqArtifact *artifact) { delete artifact; }
+
+QdqError *qdqModelCreate(const QdqArtifact *artifact,
+                         const QdqRunOptions *options, QdqModel **model) {
+  return catchError(
+      [&] { *model = new QdqModel{Model(artifact->artifact, unwrap(options))}; });
+}
+
+const char *qdqModelGetInstructionSet(const QdqModel *model) {
+  return getName(model->model.getInstructionSet());
+}
+
+QdqError *qdqModelRun(const QdqModel *model, const QdqTensor *inputs,
+                      size_t numInputs, const QdqRunOptions *options,
+                      QdqOutputs **outputs) {
+  return catchError([&] {
+    *outputs = new QdqOutputs{
+        model->model.run(unwrap(inputs, numInputs), unwrap(options))};
+  });
+}
+
+void qdqModelDestroy(QdqModel *model) { delete model; }
+
+size_t qdqOutputsGetCount(const QdqOutputs *outputs) {
+  return outputs->tensors.size();
+}
+
+QdqTensor qdqOutputsGet(const QdqOutputs *outputs, size_t index) {
+  return wrap(outputs->tensors[index]);
+}
+
+void qdqOutputsDestroy(QdqOutputs *outputs) { delete outputs; }

@@ -1,0 +1,36 @@
+//===- Wrap.h - The C++ side of the C types ---------------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_CAPI_WRAP_H
+#define QDQ_LIB_CAPI_WRAP_H
+
+#include "qdq-c/Runtime.h"
+#include "qdq/Runtime/Model.h"
+
+struct QdqError {
+  std::string message;
+};
+
+struct QdqArtifact {
+  qdqrt::Artifact artifact;
+};
+
+namespace qdqrt {
+
+/// Borrows the tensors' data.
+TensorMap unwrap(const QdqTensor *tensors, size_t count);
+RunOptions unwrap(const QdqRunOptions *options);
+
+/// Runs `action`, and returns what it throws as an error.
+template <typename Action>
+QdqError *catchError(Action action) {
+  try {
+    action();
+    return nullptr;
+  } catch (const std::exception &error) {
+    return new QdqError{error.what()};
+  }
+}
+
+} // namespace qdqrt
+
+#endif // QDQ_LIB_CAPI_WRAP_H

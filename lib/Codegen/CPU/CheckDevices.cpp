@@ -1,0 +1,36 @@
+//===- CheckDevices.cpp - Only what is on the CPU gets CPU code -----------===//
+
+#include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+
+namespace mlir::qdq::cpu {
+#define GEN_PASS_DEF_CHECKDEVICESPASS
+#include "qdq/Codegen/CPU/Passes.h.inc"
+} // namespace mlir::qdq::cpu
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+static WalkResult checkDevices(Operation *op) {
+  return op->getAttrDictionary().walk([&](DeviceAttr device) -> WalkResult {
+    if (device.getKind() == DeviceKind::CPU)
+      return WalkResult::advance();
+    InFlightDiagnostic error = emitError(op->getLoc(), "cannot generate CPU code: ");
+    if (auto symbol = dyn_cast<SymbolOpInterface>(op))
+      error << "'" << symbol.getName() << "'";
+    else
+      error << "'" << op->getName() << "'" << describeModule(op);
+    error << " has a tensor on " << device.str();
+ return WalkResult::interrupt();
+  });
+}
+
+namespace {
+struct CheckDevicesPass : cpu::impl::CheckDevicesPassBase<CheckDevicesPass> {
+  void runOnOperation() override {
+    if (getOperation().walk<WalkOrder::PreOrder>(checkDevices).wasInterrupted())
+      signalPassFailure();
+    markAllAnalysesPreserved();
+  }
+};
+} // namespace

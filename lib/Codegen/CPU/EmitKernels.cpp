@@ -1,0 +1,63 @@
+//===- EmitKernels.cpp - Picks the generator for each kernel --------------===//
+
+#include "KernelBuilder.h"
+#include "Multiply.h"
+#include "qdq/Codegen/CPU/CPUDialect.h"
+#include "qdq/Codegen/CPU/Passes.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace mlir::qdq::cpu {
+#define GEN_PASS_DEF_EMITKERNELSPASS
+#include "qdq/Codegen/CPU/Passes.h.inc"
+} // namespace mlir::qdq::cpu
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::cpu;
+
+static bool isKernel(func::FuncOp function) {
+  return llvm::any_of(function.getOps<linalg::GenericOp>(), [](Operation *op) {
+    return op->hasAttr(kLoopsAttrName);
+  });
+}
+
+namespace {
+struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    // For floats and for integers.
+    func::FuncOp multiplies[2];
+    for (auto source : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      if (!isKernel(source))
+        continue;
+      auto target = source.cloneWithoutRegions();
+      target.getBody().emplaceBlock();
+      KernelBuilder kernel(source, target);
+      linalg::GenericOp root = kernel.members.front();
+      if (std::optional<TiledContraction> contraction = matchContraction(root)) {
+        Tile tile = getTile(isa, contraction->isInteger);
+        func::FuncOp &multiply = multiplies[tile.isInteger];
+        if (!multiply)
+          symbols.insert(multiply = buildMultiply(getOperation().getLoc(), tile));
+        emitContractionKernel(kernel, tile, *contraction, multiply);
+      } else if (hasEncodedResult(root)) {
+        bool isInteger = getElementTypeOrSelf(root.getResult(0)).isInteger();
+        emitPackKernel(kernel, getTile(isa, isInteger));
+      } else {
+        emitRowKernel(kernel);
+      }
+      func::ReturnOp::create(kernel.b);
+
+      Block::iterator position = std::next(source->getIterator());
+      symbols.erase(source);
+      symbols.insert(target, position);
+    }
+  }
+};
+} // namespace

@@ -1,0 +1,407 @@
+//===- LaneEmitter.cpp - Generic ops, a vector at a time ------------------===//
+
+#include "LaneEmitter.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::cpu;
+using linalg::GenericOp;
+
+/// Builds an op by name, and folds it if it can.
+static Value create(ImplicitLocOpBuilder &b, OperationName name,
+                    ValueRange operands, Type type, DictionaryAttr attributes) {
+  OperationState state(b.getLoc(), name);
+  state.addOperands(operands);
+  state.addTypes(type);
+  if (attributes)
+    state.addAttributes(attributes.getValue());
+  Operation *op = b.create(state);
+  SmallVector<Value> folded;
+  if (failed(b.tryFold(op, folded)) || folded.empty())
+    return op->getResult(0);
+  op->erase();
+  return folded[0];
+}
+
+LaneEmitter::LaneEmitter(KernelBuilder &kernel, const VectorStep &step)
+    : kernel(kernel), b(kernel.b), start(step.start), mask(step.mask),
+      outside(step.outside) {}
+
+LaneEmitter::LaneEmitter(KernelBuilder &kernel) : kernel(kernel), b(kernel.b) {}
+
+//===----------------------------------------------------------------------===//
+// Arithmetic
+//===----------------------------------------------------------------------===//
+
+Value LaneEmitter::buildUniform(function_ref<Value()> build) {
+  OpBuilder::InsertionGuard guard(b);
+  if (outside.isSet())
+    b.restoreInsertionPoint(outside);
+  return build();
+}
+
+Lanes LaneEmitter::constant(Type type, int64_t value) {
+  return buildUniform([&] {
+    return arith::ConstantOp::create(b, b.getIntegerAttr(type, value));
+  });
+}
+
+Value LaneEmitter::toVector(Lanes lanes) {
+  if (lanes.isVector())
+    return lanes.value;
+  VectorType type = getVectorType(lanes.value.getType());
+  Value first = vector::BroadcastOp::create(b, type, lanes.value);
+  if (!lanes.step)
+    return first;
+  Value numbers = vector::StepOp::create(b, getVectorType(b.getIndexType()));
+  if (numbers.getType() != type)
+    numbers = arith::IndexCastOp::create(b, type, numbers);
+  return arith::AddIOp::create(
+      b, first, arith::MulIOp::create(b, numbers, toVector(lanes.step)));
+}
+
+/// Keeps a linear integer linear where it can, so that a read stays a plain
+/// vector load.
+std::optional<Lanes> LaneEmitter::applyLinear(OperationName name,
+                                              ArrayRef<Lanes> operands,
+                                              Type type) {
+  auto is = [&](StringRef other) { return name.getStringRef() == other; };
+  if (llvm::any_of(operands, [](Lanes x) { return x.isVector(); }) ||
+      !(type.isIndex() || type.isInteger(64)))
+    return std::nullopt;
+  auto firstOf = [](Lanes x) { return x.value; };
+  SmallVector<Lanes> steps;
+  for (Lanes operand : operands) {
+    if (operand.step)
+      steps.emplace_back(operand.step);
+    else if (is(arith::MulIOp::getOperationName()))
+      steps.push_back(operand);
+    else if (operand.value.getType() == type)
+      steps.push_back(constant(type, 0));
+  }
+  bool isScaled = is(arith::MulIOp::getOperationName()) &&
+                  (operands[0].isUniform() || operands[1].isUniform());
+  if (!isScaled && !is(arith::AddIOp::getOperationName()) &&
+      !is(arith::SubIOp::getOperationName()) &&
+      !is(arith::IndexCastOp::getOperationName()))
+    return std::nullopt;
+  Value step = apply(name, steps, type, nullptr).value;
+  return Lanes(create(b, name, llvm::map_to_vector(operands, firstOf), type, nullptr),
+               step);
+}
+
+Lanes LaneEmitter::apply(OperationName name, ArrayRef<Lanes> operands, Type type,
+                         DictionaryAttr attributes) {
+  // A divisor of 0 traps, even in a lane that is not active.
+  bool mayTrap = name.getDialectNamespace() == "arith" && type.isIntOrIndex() &&
+                 (name.getStringRef().contains("div") ||
+                  name.getStringRef().contains("rem")) &&
+                 getConstantIntValue(operands[1].value).value_or(0) == 0;
+  if (llvm::all_of(operands, [](Lanes x) { return x.isUniform(); }) &&
+      !(mayTrap && isConditional))
+    return buildUniform([&] {
+      return create(b, name,
+                    llvm::map_to_vector(operands, [](Lanes x) { return x.value; }),
+                    type, attributes);
+    });
+  if (std::optional<Lanes> linear = applyLinear(name, operands, type))
+    return *linear;
+
+  SmallVector<Value> vectors =
+      llvm::map_to_vector(operands, [&](Lanes x) { return toVector(x); });
+  if (mayTrap && mask)
+    vectors[1] = arith::SelectOp::create(b, mask, vectors[1],
+                                         toVector(constant(type, 1)));
+  return create(b, name, vectors, getVectorType(type), attributes);
+}
+
+Lanes LaneEmitter::apply(Operation *op, ArrayRef<Lanes> operands) {
+  return apply(op->getName(), operands, op->getResult(0).getType(),
+               op->getAttrDictionary());
+}
+
+template <typename Op>
+Lanes LaneEmitter::binary(Lanes lhs, Lanes rhs) {
+  return apply(OperationName(Op::getOperationName(), b.getContext()), {lhs, rhs},
+               b.getIndexType(), nullptr);
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+Value LaneEmitter::getMask() {
+  return mask ? mask : toVector(constant(b.getI1Type(), 1));
+}
+
+Lanes LaneEmitter::getOffset(Value tensor, const Point &indices) {
+  Lanes offset = constant(b.getIndexType(), 0);
+  for (auto [axis, index] : llvm::enumerate(indices)) {
+    auto position = static_cast<int64_t>(axis);
+    Value size = buildUniform([&] { return kernel.getSize(tensor, position); });
+    offset = binary<arith::AddIOp>(binary<arith::MulIOp>(offset, size), index);
+  }
+  return offset;
+}
+
+Lanes LaneEmitter::load(Value tensor, const Point &indices) {
+  Value buffer = kernel.getBuffer(tensor);
+  Lanes offset = getOffset(tensor, indices);
+  Type element = getTensorType(tensor).getElementType();
+  VectorType type = getVectorType(getStorageType(element));
+  auto loadScalar = [&](Value at) -> Value {
+    return memref::LoadOp::create(b, buffer, at);
+  };
+
+  Value loaded;
+  if (offset.isUniform() && !isConditional) {
+    loaded = buildUniform([&] { return loadScalar(offset.value); });
+  } else if (offset.step && isOneInteger(offset.step)) {
+    loaded = mask ? Value(vector::MaskedLoadOp::create(
+                        b, type, buffer, offset.value, mask, kernel.zero(type)))
+                  : vector::LoadOp::create(b, type, buffer, offset.value);
+  } else if (offset.step && !mask) {
+    // Faster than a gather, which moves each address out of a vector.
+    SmallVector<Value> elements;
+    for (int64_t lane : llvm::seq(kLanes))
+      elements.push_back(loadScalar(kernel.index(offset.value) +
+                                    kernel.index(offset.step) * lane));
+    loaded = vector::FromElementsOp::create(b, type, elements);
+  } else {
+    loaded = vector::GatherOp::create(b, type, buffer, {kernel.index(0)},
+                                      toVector(offset), getMask(), kernel.zero(type));
+  }
+  if (!element.isInteger(1))
+    return loaded;
+  auto predicate = arith::CmpIPredicateAttr::get(b.getContext(), arith::CmpIPredicate::ne);
+  return apply(OperationName(arith::CmpIOp::getOperationName(), b.getContext()),
+               {loaded, constant(b.getI8Type(), 0)}, element,
+               b.getDictionaryAttr({{"predicate", predicate}}));
+}
+
+void LaneEmitter::store(Value tensor, const Point &indices, Lanes value) {
+  Value buffer = kernel.getBuffer(tensor);
+  Lanes offset = getOffset(tensor, indices);
+  if (getTensorType(tensor).getElementType().isInteger(1))
+    value = apply(OperationName(arith::ExtUIOp::getOperationName(), b.getContext()),
+                  value, b.getI8Type(), nullptr);
+  if (offset.isUniform()) {
+    // The loop across the lanes has length 1, or there is none.
+    Value scalar = value.isVector()
+                       ? Value(vector::ExtractOp::create(b, value.value, 0))
+                       : value.value;
+    memref::StoreOp::create(b, scalar, buffer, offset.value);
+  } else if (!offset.step || !isOneInteger(offset.step)) {
+    vector::ScatterOp::create(b, Type(), buffer, {kernel.index(0)},
+                              toVector(offset), getMask(), toVector(value));
+  } else if (mask) {
+    vector::MaskedStoreOp::create(b, buffer, offset.value, mask, toVector(value));
+  } else {
+    vector::StoreOp::create(b, toVector(value), buffer, offset.value);
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Points
+//===----------------------------------------------------------------------===//
+
+void LaneEmitter::setPoint(ArrayRef<Value> position,
+                           std::optional<unsigned> laneLoop) {
+  point.clear();
+  for (Value index : position)
+    point.push_back(index ? index : constant(b.getIndexType(), 0));
+  if (laneLoop)
+    point[*laneLoop] = {start, constant(b.getIndexType(), 1).value};
+}
+
+LaneEmitter::Point LaneEmitter::getPoint(GenericOp member) {
+  Point own;
+  for (int64_t loop :
+       member->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName).asArrayRef())
+    own.push_back(loop == kUnitLoop ? constant(b.getIndexType(), 0) : point[loop]);
+  return own;
+}
+
+Lanes LaneEmitter::evaluate(AffineExpr expr, const Point &loops) {
+  if (auto loop = dyn_cast<AffineDimExpr>(expr))
+    return loops[loop.getPosition()];
+  if (auto number = dyn_cast<AffineConstantExpr>(expr))
+    return constant(b.getIndexType(), number.getValue());
+  auto operation = cast<AffineBinaryOpExpr>(expr);
+  Lanes lhs = evaluate(operation.getLHS(), loops);
+  Lanes rhs = evaluate(operation.getRHS(), loops);
+  switch (expr.getKind()) {
+  case AffineExprKind::Add:
+    return binary<arith::AddIOp>(lhs, rhs);
+  case AffineExprKind::Mul:
+    return binary<arith::MulIOp>(lhs, rhs);
+  case AffineExprKind::CeilDiv:
+    return binary<arith::CeilDivSIOp>(lhs, rhs);
+  case AffineExprKind::FloorDiv:
+    return binary<arith::FloorDivSIOp>(lhs, rhs);
+  default:
+    return binary<arith::SubIOp>(
+        lhs, binary<arith::MulIOp>(binary<arith::FloorDivSIOp>(lhs, rhs), rhs));
+  }
+}
+
+LaneEmitter::Point LaneEmitter::getIndices(AffineMap map, const Point &loops) {
+  Point indices;
+  for (AffineExpr expr : map.getResults())
+    indices.push_back(evaluate(expr, loops));
+  return indices;
+}
+
+//===----------------------------------------------------------------------===//
+// Bodies
+//===----------------------------------------------------------------------===//
+
+Lanes LaneEmitter::evaluate(Value tensor, const Point &indices) {
+  auto type = dyn_cast<RankedTensorType>(tensor.getType());
+  if (!type)
+    return kernel.getScalar(tensor);
+  if (auto member = known.find(tensor); member != known.end())
+    return member->second;
+  if (tensor.getDefiningOp<tensor::EmptyOp>())
+    return buildUniform([&] { return kernel.zero(type.getElementType()); });
+  auto op = tensor.getDefiningOp<GenericOp>();
+  if (!op)
+    return load(tensor, indices);
+
+  Point loops(op.getNumLoops());
+  for (auto [expr, index] :
+       llvm::zip_equal(op.getIndexingMapsArray().back().getResults(), indices))
+    if (auto loop = dyn_cast<AffineDimExpr>(expr))
+      loops[loop.getPosition()] = index;
+  return emitBody(op, std::move(loops), nullptr);
+}
+
+/// Operands are read on first use, since some only give an op its sizes.
+Lanes LaneEmitter::evaluate(Frame &frame, Value scalar) {
+  if (Value outer = kernel.getScalar(scalar))
+    return outer;
+  if (auto found = frame.values.find(scalar); found != frame.values.end())
+    return found->second;
+  OpOperand *operand = frame.op.getMatchingOpOperand(cast<BlockArgument>(scalar));
+  Lanes element = evaluate(
+      operand->get(),
+      getIndices(frame.op.getMatchingIndexingMap(operand), frame.point));
+  // Under a condition, it holds only some lanes.
+  if (!isConditional)
+    frame.values[scalar] = element;
+  return element;
+}
+
+void LaneEmitter::emitIf(Frame &frame, Operation *op) {
+  auto branch = cast<scf::IfOp>(op);
+  Value condition = toVector(evaluate(frame, branch.getCondition()));
+  SmallVector<SmallVector<Value>, 2> yields;
+  for (Region &region : branch->getRegions()) {
+    if (region.empty())
+      continue;
+    Value taken = condition;
+    if (!yields.empty())
+      taken = arith::XOrIOp::create(b, taken, toVector(constant(b.getI1Type(), 1)));
+    {
+      llvm::SaveAndRestore conditional(isConditional, true);
+      llvm::SaveAndRestore<Value> narrowed(
+          mask, mask ? arith::AndIOp::create(b, mask, taken) : taken);
+      emitBlock(frame, region.front(), nullptr);
+    }
+    yields.push_back(llvm::map_to_vector(
+        region.front().getTerminator()->getOperands(),
+        [&](Value yielded) { return toVector(evaluate(frame, yielded)); }));
+  }
+  for (auto [index, result] : llvm::enumerate(branch.getResults()))
+    frame.values[result] = Value(
+        arith::SelectOp::create(b, condition, yields[0][index], yields[1][index]));
+}
+
+void LaneEmitter::emitAssert(Frame &frame, Operation *op) {
+  auto check = cast<cf::AssertOp>(op);
+  Lanes holds = evaluate(frame, check.getArg());
+  if (holds.isUniform() && !isConditional) {
+    buildUniform([&] {
+      cf::AssertOp::create(b, holds.value, check.getMsg());
+      return Value();
+    });
+    return;
+  }
+
+  Value fails = arith::SelectOp::create(
+      b, toVector(holds), toVector(constant(b.getI1Type(), 0)), getMask());
+  // Repeat the comparison for a lane that failed, whose numbers the error shows.
+  SmallVector<Value> compared;
+  auto comparison = check.getArg().getDefiningOp<arith::CmpIOp>();
+  if (comparison)
+    for (Value operand : comparison.getOperands())
+      compared.push_back(toVector(evaluate(frame, operand)));
+  using Kind = vector::CombiningKind;
+  kernel.when(vector::ReductionOp::create(b, Kind::OR, fails), [&] {
+    Value numbers = toVector({kernel.index(0), kernel.index(1)});
+    Value lane = vector::ReductionOp::create(
+        b, Kind::MAXUI,
+        arith::SelectOp::create(b, fails, numbers, kernel.zero(numbers.getType())));
+    for (Value &operand : compared)
+      operand = vector::ExtractOp::create(b, operand, OpFoldResult(lane));
+    Value failed = comparison ? arith::CmpIOp::create(b, comparison.getPredicate(),
+                                                      compared[0], compared[1])
+                              : kernel.zero(b.getI1Type());
+    cf::AssertOp::create(b, failed, check.getMsg());
+  });
+}
+
+void LaneEmitter::emitBlock(Frame &frame, Block &block, Operation *skipped) {
+  for (Operation &op : block.without_terminator()) {
+    if (&op == skipped)
+      continue;
+    auto evaluateAll = [&](ValueRange values) {
+      return Point(llvm::map_range(
+          values, [&](Value value) { return evaluate(frame, value); }));
+    };
+    Lanes result;
+    if (isa<scf::IfOp>(op))
+      emitIf(frame, &op);
+    else if (isa<cf::AssertOp>(op))
+      emitAssert(frame, &op);
+    else if (auto index = dyn_cast<linalg::IndexOp>(op))
+      result = frame.point[index.getDim()];
+    else if (auto read = dyn_cast<tensor::ExtractOp>(op))
+      result = evaluate(read.getTensor(), evaluateAll(read.getIndices()));
+    else
+      result = apply(&op, evaluateAll(op.getOperands()));
+    if (result.value)
+      frame.values[op.getResult(0)] = result;
+  }
+}
+
+/// Leaves out the combiner of a reduction if another value is `wanted`.
+Lanes LaneEmitter::emitBody(GenericOp op, Point loops, Value wanted) {
+  Frame frame{op, std::move(loops), DenseMap<Value, Lanes>()};
+  Value yielded = op.getBody()->getTerminator()->getOperand(0);
+  emitBlock(frame, *op.getBody(), wanted ? yielded.getDefiningOp() : nullptr);
+  return evaluate(frame, wanted ? wanted : yielded);
+}
+
+Lanes LaneEmitter::read(GenericOp member, OpOperand &operand) {
+  return evaluate(operand.get(), getIndices(member.getMatchingIndexingMap(&operand),
+                                            getPoint(member)));
+}
+
+Lanes LaneEmitter::compute(GenericOp member, Value inBody) {
+  return emitBody(member, getPoint(member), inBody);
+}
+
+void LaneEmitter::define(GenericOp member, Lanes value) {
+  Value result = member.getResult(0);
+  bind(result, value);
+  if (kernel.getBuffer(result))
+    store(result,
+          getIndices(member.getIndexingMapsArray().back(), getPoint(member)), value);
+}

@@ -1,0 +1,99 @@
+//===- LaneEmitter.h - Generic ops, a vector at a time ----------*- C++ -*-===//
+
+#ifndef QDQ_LIB_CODEGEN_CPU_LANEEMITTER_H
+#define QDQ_LIB_CODEGEN_CPU_LANEEMITTER_H
+
+#include "KernelBuilder.h"
+
+namespace mlir::qdq::cpu {
+
+/// What a scalar of the source is across the `kLanes` lanes of a step.
+struct Lanes {
+  Lanes() = default;
+  /// The same in every lane if `value` is a scalar, or else a vector.
+  Lanes(Value value) : value(value) {}
+  Lanes(Index index) : value(index) {}
+  /// The integer `first + lane * step`.
+  Lanes(Value first, Value step) : value(first), step(step) {}
+
+  bool isVector() const { return isa<VectorType>(value.getType()); }
+  bool isUniform() const { return !step && !isVector(); }
+
+  Value value;
+  Value step;
+};
+
+/// Vectorizes the bodies of a kernel's generic ops for one step of its innermost
+/// loop. Uniform values stay scalar, and are computed before that loop.
+class LaneEmitter {
+public:
+  LaneEmitter(KernelBuilder &kernel, const VectorStep &step);
+  /// For values that are uniform, at the builder's position.
+  explicit LaneEmitter(KernelBuilder &kernel);
+
+  /// Sets the point in the first member's loops; `laneLoop`, if there is one,
+  /// runs across the lanes from the step's start.
+  void setPoint(ArrayRef<Value> position, std::optional<unsigned> laneLoop);
+
+  /// The element of an operand that a member reads at the current point.
+  Lanes read(linalg::GenericOp member, OpOperand &operand);
+  /// A value of a member's body at the current point: by default its result.
+  Lanes compute(linalg::GenericOp member, Value inBody = nullptr);
+  /// Makes `value` what later members read, and stores it if it is a result.
+  void define(linalg::GenericOp member, Lanes value);
+  /// Makes `value` what members read of `tensor`.
+  void bind(Value tensor, Lanes value) { known[tensor] = value; }
+
+  Value toVector(Lanes lanes);
+  /// Applies an `arith` or `math` op to other operands.
+  Lanes apply(Operation *op, ArrayRef<Lanes> operands);
+
+private:
+  using Point = SmallVector<Lanes, 6>;
+  /// One evaluation of the body of a generic op.
+  struct Frame {
+    linalg::GenericOp op;
+    Point point;
+    DenseMap<Value, Lanes> values;
+  };
+
+  Point getPoint(linalg::GenericOp member);
+  Point getIndices(AffineMap map, const Point &point);
+  Lanes evaluate(AffineExpr expr, const Point &point);
+  Lanes evaluate(Value tensor, const Point &indices);
+  Lanes evaluate(Frame &frame, Value scalar);
+  Lanes emitBody(linalg::GenericOp op, Point point, Value wanted);
+  void emitBlock(Frame &frame, Block &block, Operation *skipped);
+  void emitIf(Frame &frame, Operation *op);
+  void emitAssert(Frame &frame, Operation *op);
+
+  template <typename Op>
+  Lanes binary(Lanes lhs, Lanes rhs);
+  Lanes apply(OperationName name, ArrayRef<Lanes> operands, Type type,
+              DictionaryAttr attributes);
+  std::optional<Lanes> applyLinear(OperationName name, ArrayRef<Lanes> operands,
+                                   Type type);
+  Value buildUniform(function_ref<Value()> build);
+  Lanes constant(Type type, int64_t value);
+
+  Lanes getOffset(Value tensor, const Point &indices);
+  Lanes load(Value tensor, const Point &indices);
+  void store(Value tensor, const Point &indices, Lanes value);
+  Value getMask();
+
+  KernelBuilder &kernel;
+  ImplicitLocOpBuilder &b;
+  Value start;
+  /// Null if all lanes are active.
+  Value mask;
+  /// Inside an `scf.if`, where even a uniform read may be out of range.
+  bool isConditional = false;
+  /// Unset if uniform values are built in place.
+  OpBuilder::InsertPoint outside;
+  Point point;
+  DenseMap<Value, Lanes> known;
+};
+
+} // namespace mlir::qdq::cpu
+
+#endif // QDQ_LIB_CODEGEN_CPU_LANEEMITTER_H

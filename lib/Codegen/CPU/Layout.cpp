@@ -1,0 +1,63 @@
+//===- Layout.cpp - How tensors and tiles lie in memory -------------------===//
+
+#include "Layout.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::cpu;
+
+Type cpu::getStorageType(Type elementType) {
+  return elementType.isInteger(1)
+             ? IntegerType::get(elementType.getContext(), 8)
+             : elementType;
+}
+
+int64_t cpu::getByteWidth(Type elementType) {
+  return elementType.isIndex()
+             ? 8
+             : getStorageType(elementType).getIntOrFloatBitWidth() / 8;
+}
+
+Index cpu::getStripPanelBytes(Index depth, bool isInteger) {
+  return (isInteger ? depth.roundUp(4) : depth * 4) * kStripColumns;
+}
+
+Index cpu::getStripBytes(Index depth, bool isInteger) {
+  return getStripPanelBytes(depth, isInteger) + kStripColumns * 4;
+}
+
+Index cpu::getTensorBytes(ImplicitLocOpBuilder &b, Value tensor) {
+  RankedTensorType type = getTensorType(tensor);
+  if (!type.getEncoding())
+    return Index(b, buildProduct(b, getSizes(b, tensor))) *
+           getByteWidth(type.getElementType());
+  return getStripBytes(Index(b, type.getDimSize(1)),
+                       type.getElementType().isInteger()) *
+         llvm::divideCeilSigned(type.getDimSize(0), kStripColumns);
+}
+
+Type Tile::getLhsType(Builder &b) const {
+  return isInteger ? Type(b.getIntegerType(32 / depth)) : b.getF32Type();
+}
+
+Type Tile::getRhsType(Builder &b) const {
+  return isInteger ? Type(b.getI8Type()) : b.getF32Type();
+}
+
+Type Tile::getSumType(Builder &b) const {
+  return isInteger ? Type(b.getI32Type()) : b.getF32Type();
+}
+
+Tile cpu::getTile(qdqrt::InstructionSet isa, bool isInteger) {
+  // Without VNNI the only instruction for bytes saturates, so the terms are
+  // widened to 16 bits.
+  switch (isa) {
+  case qdqrt::InstructionSet::AVX512VNNI:
+    return {isInteger, 6, 64, 16, isInteger ? 4 : 1};
+  case qdqrt::InstructionSet::AVX2:
+    return {isInteger, 6, 16, 8, isInteger ? 2 : 1};
+  case qdqrt::InstructionSet::Generic:
+    return {isInteger, 2, 16, 4, isInteger ? 2 : 1};
+  }
+  llvm_unreachable("unknown instruction set");
+}

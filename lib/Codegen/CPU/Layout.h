@@ -1,0 +1,56 @@
+//===- Layout.h - How tensors and tiles lie in memory -----------*- C++ -*-===//
+
+#ifndef QDQ_LIB_CODEGEN_CPU_LAYOUT_H
+#define QDQ_LIB_CODEGEN_CPU_LAYOUT_H
+
+#include "Index.h"
+#include "qdq/Runtime/InstructionSet.h"
+
+namespace mlir::qdq::cpu {
+
+/// The length of the vectors in all loops but the tile's. It is the same on
+/// every CPU, because it sets the order of float sums.
+inline constexpr int64_t kLanes = 16;
+inline constexpr int64_t kCacheLine = 64;
+/// A packed matrix is a series of strips of this many columns.
+inline constexpr int64_t kStripColumns = 64;
+
+inline VectorType getVectorType(Type element) {
+  return VectorType::get({kLanes}, element);
+}
+
+/// A truth value takes a byte.
+Type getStorageType(Type elementType);
+int64_t getByteWidth(Type elementType);
+
+/// A strip holds its panels, each `tile.columns` wide, and then the sum of each
+/// column as i32. A panel goes down the depth in steps, and a step holds
+/// `tile.depth` adjacent terms of every column. The size of a strip does not
+/// depend on the tile.
+Index getStripPanelBytes(Index depth, bool isInteger);
+Index getStripBytes(Index depth, bool isInteger);
+
+/// The bytes of a tensor, packed or in row-major order.
+Index getTensorBytes(ImplicitLocOpBuilder &b, Value tensor);
+
+/// A block of sums that stays in registers for the whole depth.
+struct Tile {
+  bool isInteger;
+  int64_t rows;
+  int64_t columns;
+  /// The lanes of one register.
+  int64_t lanes;
+  /// The terms that one instruction adds to each lane.
+  int64_t depth;
+
+  /// The left side is packed in this type, so that a step is 32 bits.
+  Type getLhsType(Builder &b) const;
+  Type getRhsType(Builder &b) const;
+  Type getSumType(Builder &b) const;
+};
+
+Tile getTile(qdqrt::InstructionSet isa, bool isInteger);
+
+} // namespace mlir::qdq::cpu
+
+#endif // QDQ_LIB_CODEGEN_CPU_LAYOUT_H

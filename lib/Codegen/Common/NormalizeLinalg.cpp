@@ -1,0 +1,204 @@
+//===- NormalizeLinalg.cpp - Down to the ops that kernels take ------------===//
+
+#include "Normalize.h"
+#include "qdq/Codegen/Common/Kernels.h"
+#include "qdq/Codegen/Common/Passes.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/RuntimeTypes.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::qdq {
+#define GEN_PASS_DEF_NORMALIZELINALGPASS
+#include "qdq/Codegen/Common/Passes.h.inc"
+} // namespace mlir::qdq
+
+using namespace mlir;
+using namespace mlir::qdq;
+using linalg::GenericOp;
+
+//===----------------------------------------------------------------------===//
+// What kernels can hold
+//===----------------------------------------------------------------------===//
+
+static LogicalResult refuse(Operation *op, const Twine &reason) {
+  return emitError(op->getLoc()) << "cannot generate code for '" << op->getName()
+                                 << "'" << describeModule(op) << ": " << reason;
+}
+
+static bool isScalar(Type type) { return type.isSignlessIntOrIndexOrFloat(); }
+
+static bool isScalarArithmetic(Operation *op) {
+  return isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
+         op->getNumResults() == 1 && isScalar(op->getResult(0).getType());
+}
+
+static bool isSupportedTensor(Type type) {
+  return getRuntimeType(type) && !cast<RankedTensorType>(type).getEncoding();
+}
+
+static LogicalResult verifyGeneric(GenericOp op) {
+  if (!op.hasPureTensorSemantics() || op.getNumResults() != 1)
+    return refuse(op, "it needs to have one tensor result");
+  AffineMap resultMap = op.getIndexingMapsArray().back();
+  for (auto [loop, iterator] : llvm::enumerate(op.getIteratorTypesArray()))
+    if (!resultMap.isProjectedPermutation(/*allowZeroInResults=*/true) ||
+        resultMap.isFunctionOfDim(loop) != linalg::isParallelIterator(iterator))
+      return refuse(op, "its result needs one axis per parallel loop");
+  for (auto [index, size] : llvm::zip_equal(
+           resultMap.getResults(), getTensorType(op.getResult(0)).getShape()))
+    if (isa<AffineConstantExpr>(index) && size != 1)
+      return refuse(op, "it writes only a part of its result");
+  if (!op.isAllParallelLoops() && !matchCombiner(op))
+    return refuse(op, "it is no sum, product, extreme or bitwise reduction");
+  WalkResult walk = op.getRegion().walk([](Operation *inner) -> WalkResult {
+    if (isScalarArithmetic(inner) ||
+        isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp,
+            scf::IfOp, scf::YieldOp>(inner))
+      return WalkResult::advance();
+    return refuse(inner, "a kernel cannot hold it");
+  });
+  return failure(walk.wasInterrupted());
+}
+
+static LogicalResult verifyTopLevelOp(Operation *op) {
+  for (Type type : op->getResultTypes())
+    if (!isScalar(type) && !isSupportedTensor(type))
+      return refuse(op, "its result has a type that the runtime lacks");
+  if (auto generic = dyn_cast<GenericOp>(op))
+    return verifyGeneric(generic);
+  if (isa<func::CallOp>(op) && !op->hasAttr(kDestinationsAttrName))
+    return refuse(op, "the callee is neither inlined nor a fallback");
+  if (auto reshape = dyn_cast<tensor::ReshapeOp>(op);
+      reshape && !listsSizes(reshape.getShape()))
+    return refuse(op, "its sizes have to follow from those of the inputs");
+  auto isShape = [](OpOperand &use) {
+    return isa<tensor::ReshapeOp>(use.getOwner()) && use.getOperandNumber() == 1;
+  };
+  if (isScalarArithmetic(op) ||
+      (isa<tensor::FromElementsOp>(op) && llvm::all_of(op->getUses(), isShape)) ||
+      (isa<tensor::DimOp>(op) && cast<tensor::DimOp>(op).getConstantIndex()) ||
+      isa<arith::ConstantOp, cf::AssertOp, func::CallOp, func::ReturnOp,
+          ml_program::GlobalLoadConstOp, ml_program::GlobalLoadOp,
+          ml_program::GlobalStoreOp, tensor::EmptyOp, tensor::ReshapeOp>(op))
+    return success();
+  return refuse(op, "it is not linalg on tensors");
+}
+
+static LogicalResult verifySignature(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock())
+    return refuse(function, "it has branches");
+  if (!llvm::all_of(function.getArgumentTypes(), isSupportedTensor) ||
+      !llvm::all_of(function.getResultTypes(), isSupportedTensor))
+    return refuse(function, "its arguments and results have to be ranked "
+                            "tensors of the usual number types");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Rewrites
+//===----------------------------------------------------------------------===//
+
+static void generalizeLinalgOps(RewriterBase &rewriter, func::FuncOp function) {
+  function.walk([&](linalg::SoftmaxOp op) {
+    rewriter.setInsertionPoint(op);
+    FailureOr<SmallVector<Value>> parts = op.decomposeOperation(rewriter);
+    if (succeeded(parts))
+      rewriter.replaceOp(op, *parts);
+  });
+  function.walk([&](linalg::LinalgOp op) {
+    rewriter.setInsertionPoint(op);
+    if (!isa<GenericOp>(op))
+      (void)linalg::generalizeNamedOp(rewriter, op);
+  });
+}
+
+/// A read of a global that cannot change has no effect, and so can move.
+static void purifyLoads(RewriterBase &rewriter, func::FuncOp function,
+                        SymbolTableCollection &symbols) {
+  function.walk([&](Operation *op) {
+    if (!isa<ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp>(op))
+      return;
+    auto name = op->getAttrOfType<SymbolRefAttr>("global");
+    auto global = symbols.lookupNearestSymbolFrom<ml_program::GlobalOp>(op, name);
+    if (global.getIsMutable())
+      return;
+    rewriter.setInsertionPoint(op);
+    if (auto value = dyn_cast_if_present<ElementsAttr>(global.getValueAttr()))
+      rewriter.replaceOpWithNewOp<arith::ConstantOp>(op, value);
+    else
+      rewriter.replaceOpWithNewOp<ml_program::GlobalLoadConstOp>(
+          op, global.getType(), name);
+  });
+}
+
+static void traceSizes(RewriterBase &rewriter, func::FuncOp function) {
+  function.walk([&](tensor::DimOp op) {
+    std::optional<int64_t> axis = op.getConstantIndex();
+    auto type = dyn_cast<RankedTensorType>(op.getSource().getType());
+    if (!axis || !type || *axis < 0 || *axis >= type.getRank())
+      return;
+    // Outside any body, since a kernel gets its sizes as arguments.
+    ImplicitLocOpBuilder b(op.getLoc(),
+                           function.front().findAncestorOpInBlock(*op));
+    rewriter.replaceOp(op, buildIndex(b, getSize(b, op.getSource(), *axis)));
+  });
+}
+
+/// Folds and merges, without the canonicalizer, whose patterns bring back the
+/// casts and slices that this pass removes.
+static void simplify(RewriterBase &rewriter, func::FuncOp function) {
+  RewritePatternSet patterns(function.getContext());
+  cf::AssertOp::getCanonicalizationPatterns(patterns, function.getContext());
+  (void)applyPatternsGreedily(function, std::move(patterns));
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, function);
+
+  DenseSet<Value> asserted;
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(function.front())))
+    if (isa<GenericOp>(op) ? op.use_empty() : isOpTriviallyDead(&op))
+      op.erase();
+  for (auto op : llvm::make_early_inc_range(function.getOps<cf::AssertOp>()))
+    if (!asserted.insert(op.getArg()).second)
+      op.erase();
+}
+
+namespace {
+struct NormalizeLinalgPass
+    : qdq::impl::NormalizeLinalgPassBase<NormalizeLinalgPass> {
+  void runOnOperation() override {
+    IRRewriter rewriter(&getContext());
+    SymbolTableCollection symbols;
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      if (!function.isExternal() &&
+          failed(normalize(rewriter, function, symbols)))
+        return signalPassFailure();
+  }
+
+  static LogicalResult normalize(RewriterBase &rewriter, func::FuncOp function,
+                                 SymbolTableCollection &symbols) {
+    if (failed(verifySignature(function)))
+      return failure();
+    generalizeLinalgOps(rewriter, function);
+    purifyLoads(rewriter, function, symbols);
+    // Equal sizes have to be one value before reshapes compare them.
+    traceSizes(rewriter, function);
+    simplify(rewriter, function);
+    generalizeTensorOps(function);
+    traceSizes(rewriter, function);
+    for (Operation &op : function.front())
+      if (!isOpTriviallyDead(&op) && failed(verifyTopLevelOp(&op)))
+        return failure();
+    insertSizeChecks(function);
+    simplify(rewriter, function);
+    return success();
+  }
+};
+} // namespace

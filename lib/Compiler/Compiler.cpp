@@ -1,0 +1,139 @@
+//===- Compiler.cpp - From a program to an artifact -----------------------===//
+
+#include "qdq/Compiler/Compiler.h"
+#include "Executable.h"
+#include "FoldWeights.h"
+#include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Compiler/Calibrator.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Dialect/QDQ/Transforms/Passes.h"
+#include "qdq/Utils/RuntimeTypes.h"
+
+#include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+FailureOr<Program> qdq::readProgram(MLIRContext *context, StringRef path,
+                                    StringRef weightsPath) {
+  Location loc = UnknownLoc::get(context);
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
+  if (!file)
+    return emitError(loc) << "cannot read '" << path
+                          << "': " << file.getError().message();
+  if ((*file)->getBuffer().starts_with("PK\3\4"))
+    return emitError(loc) << "'" << path << "' is an archive, not IR; "
+                          << "quant-import turns a .pt2 into IR";
+  auto sources = std::make_shared<llvm::SourceMgr>();
+  sources->AddNewSourceBuffer(std::move(*file), SMLoc());
+  Program program{parseSourceFile<ModuleOp>(sources, context), {}};
+  if (!program.module)
+    return failure();
+
+  SmallString<128> weights = weightsPath;
+  if (auto name = (*program.module)->getAttrOfType<StringAttr>(kWeightsAttrName);
+      name && weights.empty()) {
+    weights = name.getValue();
+    if (llvm::sys::path::is_relative(weights)) {
+      weights = llvm::sys::path::parent_path(path);
+      llvm::sys::path::append(weights, name.getValue());
+    }
+  }
+  if (!weights.empty() &&
+      failed(callRuntime(
+          loc,
+          [&] { program.weights = qdqrt::readSafetensors(weights.str().str()); },
+          "weights: ")))
+    return failure();
+  return program;
+}
+
+LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe) {
+  PassManager pm(module.getContext());
+  // First, so that nobody calibrates a model that cannot be compiled.
+  pm.addPass(cpu::createCheckDevicesPass());
+  // Equal views of a value become one, and so are quantized once.
+  pm.addPass(createCSEPass());
+  pm.addPass(createInsertFakeQuantPass({recipe.str()}));
+  return pm.run(module);
+}
+
+static LogicalResult verifyWeights(const qdqrt::TensorMap &weights,
+                                   StringRef name, Type type, Location loc) {
+  auto weight = weights.find(name.str());
+  if (weight == weights.end() && name.ends_with("_range"))
+    return emitError(loc) << "'" << name << "' was converted before it was "
+                          << "calibrated; compile the IR from before "
+                          << "qdq-convert, or run qdq-calibrate first";
+  if (weight == weights.end())
+    return emitError(loc) << "the weight '" << name << "' is missing";
+  std::optional<qdqrt::TensorType> expected = getRuntimeType(type);
+  if (!expected || !expected->admits(weight->second.type))
+    return emitError(loc) << "the weight '" << name << "' must be " << type
+                          << ", but is " << weight->second.type.str();
+  return success();
+}
+
+static LogicalResult convert(Program &program, const qdqrt::RunOptions &options) {
+  ModuleOp module = *program.module;
+  // Observers that are left had no data, which is fine if their ranges are set.
+  if (failed(Calibrator(module, program.weights).finish()))
+    return failure();
+  PassManager pm(module.getContext());
+  pm.addPass(createConvertPass());
+  if (failed(pm.run(module)))
+    return failure();
+  program.eraseUnusedWeights();
+  for (GlobalOp global : module.getOps<GlobalOp>())
+    if (!global.getValueAttr() &&
+        failed(verifyWeights(program.weights, global.getSymName(),
+                             global.getType(), global.getLoc())))
+      return failure();
+  return foldWeights(program, options);
+}
+
+FailureOr<qdqrt::Artifact> qdq::compile(Program program,
+                                        const CompileOptions &options) {
+  if (failed(convert(program, options.run)))
+    return failure();
+  ModuleOp module = *program.module;
+  Location loc = module.getLoc();
+  module->setDiscardableAttr(
+      kWeightsAttrName, StringAttr::get(module.getContext(), qdqrt::kWeightsFile));
+  std::string bytecode;
+  llvm::raw_string_ostream stream(bytecode);
+  if (failed(writeBytecodeToFile(module, stream)))
+    return failure();
+
+  FailureOr<Executable> executable = Executable::create(std::move(program.module));
+  if (failed(executable))
+    return failure();
+  // IR that was lowered before it came here has its weights in other globals.
+  for (const auto &[name, type] : executable->getSignature().weights)
+    if (program.weights.count(name) == 0)
+      return verifyWeights(program.weights, name, nullptr, loc);
+
+  qdqrt::FileMap files;
+  for (qdqrt::InstructionSet isa : qdqrt::kInstructionSets) {
+    FailureOr<qdqrt::Bytes> library =
+        executable->emitLibrary(isa, options.tiles.value_or(isa));
+    if (failed(library))
+      return failure();
+    files[qdqrt::getLibraryName(isa)] = *library;
+  }
+  qdqrt::Artifact artifact;
+  if (failed(callRuntime(loc, [&] {
+        files[qdqrt::kBytecodeFile] = qdqrt::Bytes::copy(bytecode);
+        files[qdqrt::kWeightsFile] = qdqrt::serializeSafetensors(program.weights);
+        artifact = qdqrt::Artifact::create(executable->getSignature(), files);
+      })))
+    return failure();
+  return artifact;
+}

@@ -1,0 +1,133 @@
+//===- Executable.cpp - A module on its way to native code ----------------===//
+
+#include "Executable.h"
+#include "qdq/Codegen/CPU/NativeCode.h"
+#include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Import/JsonView.h"
+#include "qdq/Runtime/ABI.h"
+#include "qdq/Utils/RuntimeTypes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+static qdqrt::NamedType describe(const Twine &name, Type type) {
+  return {name.str(), getRuntimeType(type).value_or(qdqrt::TensorType())};
+}
+
+static qdqrt::Entry describeEntry(func::FuncOp function) {
+  qdqrt::Entry entry{function.getName().str(), {}, {}};
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
+    auto name = function.getArgAttrOfType<StringAttr>(index, kNameAttrName);
+    if (!name)
+      name = function.getArgAttrOfType<StringAttr>(index, kWeightAttrName);
+    entry.inputs.push_back(name ? describe(name.getValue(), type)
+                                : describe("input" + Twine(index), type));
+  }
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+    entry.outputs.push_back(describe("output" + Twine(index), type));
+  return entry;
+}
+
+static LogicalResult describeEntries(ModuleOp module, qdqrt::Signature &signature) {
+  SmallVector<StringRef> mains;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (!function.isPublic() || function.getName() == qdqrt::kInitializerSymbol)
+      continue;
+    bool isMain = !function->hasAttr(kVariantOfAttrName);
+    if (isMain)
+      mains.push_back(function.getName());
+    signature.entries.insert(
+        isMain ? signature.entries.begin() : signature.entries.end(),
+        describeEntry(function));
+  }
+  if (mains.size() == 1)
+    return success();
+  return emitError(module.getLoc())
+         << "a model has one public function, besides its variants, but this "
+         << "module has " << mains.size() << (mains.empty() ? "" : ": ") << mains;
+}
+
+/// Copies the call spec, and lists the tensors in it that no entry takes.
+static LogicalResult describeCallSpec(ModuleOp module,
+                                      qdqrt::Signature &signature) {
+  auto text = module->getAttrOfType<StringAttr>(kCallSpecAttrName);
+  if (!text)
+    return success();
+  signature.callSpec = text.str();
+  DenseSet<StringRef> taken;
+  for (const qdqrt::Entry &entry : signature.entries)
+    for (const qdqrt::NamedType &input : entry.inputs)
+      taken.insert(input.name);
+  JsonDocument spec(text, kCallSpecAttrName, module.getLoc());
+  for (const JsonView &input : spec.getRoot()["inputs"].getItems())
+    if (StringRef name = input["name"].getString();
+        input["kind"].getString() == "tensor" && !taken.contains(name))
+      signature.unusedInputs.push_back(name.str());
+  return failure(spec.hasFailed());
+}
+
+/// In the order by which `qdq-cpu-plan-memory` numbers them.
+static LogicalResult describeImports(ModuleOp module, qdqrt::Signature &signature) {
+  for (Operation &op : *module.getBody()) {
+    auto global = dyn_cast<ml_program::GlobalOp>(op);
+    if (global && isa_and_present<ml_program::ExternAttr>(global.getValueAttr()))
+      signature.weights.push_back(describe(global.getSymName(), global.getType()));
+    if (auto call = op.getAttrOfType<StringAttr>(kFallbackAttrName)) {
+      JsonDocument description(call, kFallbackAttrName, op.getLoc());
+      signature.fallbacks.push_back(
+          {description.getRoot()["name"].getString().str(), call.str()});
+      if (description.hasFailed())
+        return failure();
+    }
+  }
+  return success();
+}
+
+FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module) {
+  PassManager pm(module->getContext());
+  cpu::buildKernelFormationPipeline(pm);
+  Executable executable;
+  if (failed(pm.run(*module)) ||
+      failed(describeEntries(*module, executable.signature)) ||
+      failed(describeCallSpec(*module, executable.signature)) ||
+      failed(describeImports(*module, executable.signature)))
+    return failure();
+  executable.module = std::move(module);
+  return executable;
+}
+
+FailureOr<qdqrt::Bytes>
+Executable::emitLibrary(qdqrt::InstructionSet isa,
+                        qdqrt::InstructionSet tiles) const {
+  OwningOpRef<ModuleOp> lowered = module.get().clone();
+  PassManager pm(lowered->getContext());
+  cpu::buildLLVMPipeline(pm, isa, tiles);
+  if (failed(pm.run(*lowered)))
+    return failure();
+  SmallVector<std::string> entryPoints = {qdqrt::kInitializerSymbol};
+  for (const qdqrt::Entry &entry : signature.entries)
+    entryPoints.push_back(entry.symbol);
+  return cpu::emitSharedLibrary(*lowered, isa, entryPoints);
+}
+
+std::unique_ptr<qdqrt::Model>
+Executable::load(const qdqrt::TensorMap &weights,
+                 const qdqrt::RunOptions &options) const {
+  Location loc = module.get().getLoc();
+  auto isa = qdqrt::InstructionSet::Generic;
+  if (failed(callRuntime(loc, [&] { isa = qdqrt::chooseInstructionSet(); })))
+    return nullptr;
+  FailureOr<qdqrt::Bytes> library = emitLibrary(isa, isa);
+  std::unique_ptr<qdqrt::Model> model;
+  if (succeeded(library))
+    (void)callRuntime(loc, [&] {
+      model = std::make_unique<qdqrt::Model>(signature, *library, weights, isa,
+                                             options);
+    });
+  return model;
+}

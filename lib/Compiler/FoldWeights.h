@@ -1,0 +1,17 @@
+//===- FoldWeights.h - Quantizing the weights, once -------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_COMPILER_FOLDWEIGHTS_H
+#define QDQ_LIB_COMPILER_FOLDWEIGHTS_H
+
+#include "qdq/Runtime/Model.h"
+#include "qdq/Utils/Program.h"
+
+namespace mlir::qdq {
+
+/// Replaces each `qdq.quantize` and `qdq.choose_params` of constants by a new
+/// weight. Generated code computes it, so the arithmetic is the format's own.
+LogicalResult foldWeights(Program &program, const qdqrt::RunOptions &options);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_COMPILER_FOLDWEIGHTS_H

@@ -1,0 +1,43 @@
+//===- Registration.cpp - Everything that QDQ adds to MLIR ----------------===//
+
+#include "qdq/Compiler/Registration.h"
+#include "qdq/Codegen/CPU/CPUDialect.h"
+#include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/Common/Passes.h"
+#include "qdq/Compiler/Passes.h"
+#include "qdq/Conversion/Passes.h"
+#include "qdq/Dialect/Aten/Aten.h"
+#include "qdq/Dialect/QDQ/Transforms/Passes.h"
+#include "qdq/Interfaces/Roles.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+
+using namespace mlir;
+
+void qdq::registerDialects(DialectRegistry &registry) {
+  registry.insert<QDQDialect, aten::AtenDialect, cpu::CPUDialect,
+                  arith::ArithDialect, cf::ControlFlowDialect, func::FuncDialect,
+                  linalg::LinalgDialect, math::MathDialect,
+                  ml_program::MLProgramDialect, scf::SCFDialect,
+                  tensor::TensorDialect>();
+  registerRoles(registry);
+  func::registerInlinerExtension(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+}
+
+void qdq::registerPasses() {
+  registerQDQTransformsPasses();
+  registerQDQCompilerPasses();
+  registerQDQConversionPasses();
+  registerQDQCodegenPasses();
+  cpu::registerPassesAndPipelines();
+}

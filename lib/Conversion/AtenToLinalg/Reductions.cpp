@@ -1,0 +1,183 @@
+//===- Reductions.cpp - Sums, extrema, softmax and normalization ----------===//
+
+#include "Lowering.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::aten;
+
+using CombineFn = Value (*)(ImplicitLocOpBuilder &, Value, Value);
+static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+static Value mapTensors(ImplicitLocOpBuilder &b, ValueRange tensors,
+                        ElementFn element) {
+  return buildElementwise(b, getSizes(b, tensors[0]), tensors, element);
+}
+
+static Value castTensor(ImplicitLocOpBuilder &b, Value tensor, Type type) {
+  if (getTensorType(tensor).getElementType() == type)
+    return tensor;
+  return mapTensors(b, tensor,
+                    [&](ValueRange x) { return buildCast(b, x[0], type); });
+}
+
+static Value reduce(ImplicitLocOpBuilder &b, Value tensor,
+                    ArrayRef<int64_t> axes, double neutral, CombineFn combine) {
+  Type type = getTensorType(tensor).getElementType();
+  return buildReduction(b, tensor, axes, buildNumber(b, type, neutral),
+                        [&](ValueRange x) { return combine(b, x[1], x[0]); });
+}
+
+/// How many elements a reduction of `axes` combines.
+static Value countElements(ImplicitLocOpBuilder &b, Value tensor,
+                           ArrayRef<int64_t> axes) {
+  Sizes sizes;
+  for (int64_t axis : axes)
+    sizes.push_back(getSize(b, tensor, axis));
+  return buildCast(b, buildProduct(b, sizes),
+                   getTensorType(tensor).getElementType());
+}
+
+/// Reduces the axes in `dim`, or all if there are none.
+static LoweringFn reduction(CombineFn combine, double neutral,
+                            bool averages = false) {
+  return [=](Lowering &l) -> Value {
+    ImplicitLocOpBuilder &b = l.b;
+    Value self = l.op.getTensor("self");
+    bool needsFloat = averages || std::isinf(neutral);
+    if (!self || (needsFloat && !isa<FloatType>(l.type)))
+      return nullptr;
+    int64_t rank = getTensorType(self).getRank();
+    SmallVector<int64_t> axes;
+    for (OpFoldResult item : l.op.getList("dim"))
+      axes.push_back(Lowering::getAxis(item, rank).value_or(-1));
+    if (axes.empty())
+      axes = llvm::to_vector(llvm::seq(rank));
+    if (llvm::is_contained(axes, -1))
+      return nullptr;
+
+    self = castTensor(b, self, l.getComputeType());
+    Value result = axes.empty() ? self : reduce(b, self, axes, neutral, combine);
+    if (averages) {
+      Value count = countElements(b, self, axes);
+      result = mapTensors(b, result, [&](ValueRange x) {
+        return arith::DivFOp::create(b, x[0], count);
+      });
+    }
+    return buildReshape(b, castTensor(b, result, l.type), l.sizes);
+  };
+}
+
+namespace {
+enum class Softmax : uint8_t {
+  Plain,
+  Log,
+  /// A row that is masked out whole gives zeros, not NaN.
+  Safe,
+};
+} // namespace
+
+static LoweringFn softmax(Softmax kind) {
+  return [=](Lowering &l) -> Value {
+    ImplicitLocOpBuilder &b = l.b;
+    Value self = l.op.getTensor("self");
+    std::optional<int64_t> axis = l.getAxis("dim", l.getRank());
+    if (!self || !axis || !isa<FloatType>(l.type) ||
+        getTensorType(self).getRank() != l.getRank())
+      return nullptr;
+    auto replaceIfSafe = [&](Value x, double unsafe, double safe) -> Value {
+      if (kind != Softmax::Safe)
+        return x;
+      Value isUnsafe = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, x,
+                                             number(b, x, unsafe));
+      return arith::SelectOp::create(b, isUnsafe, number(b, x, safe), x);
+    };
+
+    self = castTensor(b, self, l.getComputeType());
+    // This maximum skips NaN, which is cheaper; the exponential passes it on.
+    Value max = reduce(b, self, *axis, -kInfinity,
+                       buildArith<arith::MaxSIOp, arith::MaxNumFOp>);
+    Value powers = mapTensors(b, {self, max}, [&](ValueRange x) {
+      return math::ExpOp::create(
+          b, sub(b, x[0], replaceIfSafe(x[1], -kInfinity, 0)));
+    });
+    Value sum = reduce(b, powers, *axis, 0, add);
+    if (kind == Softmax::Log)
+      return l.buildPointwise({self, max, sum}, Type(), [&](ValueRange x) {
+        return sub(b, sub(b, x[0], x[1]), math::LogOp::create(b, x[2]));
+      });
+    return l.buildPointwise(
+        {powers, sum}, Type(), [&](ValueRange x) {
+          Value divisor = replaceIfSafe(x[1], 0, 1);
+          return mul(b, x[0],
+                     arith::DivFOp::create(b, number(b, x[0], 1), divisor));
+        });
+  };
+}
+
+/// Layer norm if it `centers`, else RMS norm.
+static LoweringFn normalization(bool centers) {
+  return [=](Lowering &l) -> Value {
+    ImplicitLocOpBuilder &b = l.b;
+    Value input = l.op.getTensor("input");
+    auto numAxes = static_cast<int64_t>(l.op.getList("normalized_shape").size());
+    if (!input || !isa<FloatType>(l.type) || numAxes == 0 ||
+        numAxes > l.getRank() || getTensorType(input).getRank() != l.getRank())
+      return nullptr;
+    Type type = l.getComputeType();
+    double machineEpsilon = type.isF32() ? 0x1p-23 : 0x1p-52;
+    double epsilon = l.op.getFloat("eps").value_or(centers ? 1e-5 : machineEpsilon);
+    auto axes = llvm::to_vector(llvm::seq(l.getRank() - numAxes, l.getRank()));
+
+    input = castTensor(b, input, type);
+    Value count = countElements(b, input, axes);
+    if (centers)
+      input = mapTensors(
+          b, {input, reduce(b, input, axes, 0, add)}, [&](ValueRange x) {
+            return sub(b, x[0], arith::DivFOp::create(b, x[1], count));
+          });
+    Value squares =
+        mapTensors(b, input, [&](ValueRange x) { return mul(b, x[0], x[0]); });
+
+    Value weight = l.op.getTensor("weight"), bias = l.op.getTensor("bias");
+    SmallVector<OpFoldResult> arguments = {input,
+                                           reduce(b, squares, axes, 0, add)};
+    for (Value parameter : {weight, bias})
+      if (parameter)
+        arguments.push_back(parameter);
+    return l.buildPointwise(arguments, type, [&](ValueRange x) {
+      Value variance = arith::DivFOp::create(b, x[1], count);
+      Value result = mul(
+          b, x[0],
+          math::RsqrtOp::create(b, add(b, variance, number(b, x[0], epsilon))));
+      result = weight ? mul(b, result, x[2]) : result;
+      return bias ? add(b, result, x.back()) : result;
+    });
+  };
+}
+
+void aten::addReductionLowerings(LoweringTable &table) {
+  auto ofTruths = [](CombineFn combine, bool neutral) {
+    return [=](Lowering &l) {
+      return l.type.isInteger(1) ? reduction(combine, neutral)(l)
+                                                : Value();
+    };
+  };
+  table.add("sum sum.dim_IntList", [](Lowering &l) {
+    return l.type.isInteger(1) ? Value() : reduction(add, 0)(l);
+  });
+  table.add("mean mean.dim", reduction(add, 0, /*averages=*/true));
+  table.add("amax max", reduction(maximum, -kInfinity));
+  table.add("amin min", reduction(minimum, kInfinity));
+  table.add("any any.dim",
+            ofTruths(buildArith<arith::OrIOp, arith::OrIOp>, false));
+  table.add("all all.dim",
+            ofTruths(buildArith<arith::AndIOp, arith::AndIOp>, true));
+  table.add("softmax.int _softmax", softmax(Softmax::Plain));
+  table.add("log_softmax.int _log_softmax", softmax(Softmax::Log));
+  table.add("_safe_softmax", softmax(Softmax::Safe));
+  table.add("layer_norm", normalization(/*centers=*/true));
+  table.add("rms_norm", normalization(/*centers=*/false));
+}

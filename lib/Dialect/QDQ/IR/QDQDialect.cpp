@@ -1,0 +1,123 @@
+//===- QDQDialect.cpp - The dialect and its attributes on other ops -------===//
+
+#include "QDQBytecode.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Transforms/InliningUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+#include "qdq/Dialect/QDQ/IR/FormatInterface.cpp.inc"
+#include "qdq/Dialect/QDQ/IR/QDQDialect.cpp.inc"
+#include "qdq/Dialect/QDQ/IR/QDQEnums.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "qdq/Dialect/QDQ/IR/QDQAttrs.cpp.inc"
+
+namespace {
+struct QDQInlinerInterface : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+  bool isLegalToInline(Region *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+} // namespace
+
+void QDQDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "qdq/Dialect/QDQ/IR/QDQAttrs.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "qdq/Dialect/QDQ/IR/QDQOps.cpp.inc"
+      >();
+  addInterfaces<QDQBytecodeInterface, QDQInlinerInterface>();
+}
+
+/// Verifies `attribute` if `allowed` has its name; `place` is for the error.
+static LogicalResult verifyAttribute(Operation *op, NamedAttribute attribute,
+                                     ArrayRef<StringRef> allowed,
+                                     StringRef place) {
+  StringRef name = attribute.getName();
+  if (!llvm::is_contained(allowed, name))
+    return op->emitError() << "'" << name << "' is not an attribute of "
+                           << place;
+
+  auto expect = [&](bool isMet, StringRef kind) -> LogicalResult {
+    if (isMet)
+      return success();
+    return op->emitError() << "'" << name << "' must be " << kind << ", but is "
+                           << attribute.getValue();
+  };
+  if (name == kDeviceAttrName)
+    return expect(isa<DeviceAttr>(attribute.getValue()), "a #qdq.device");
+  if (name == kVariantOfAttrName)
+    return expect(isa<FlatSymbolRefAttr>(attribute.getValue()), "a symbol");
+  return expect(isa<StringAttr>(attribute.getValue()), "a string");
+}
+
+LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
+                                                   NamedAttribute attribute) {
+  if (isa<ModuleOp>(op))
+    return verifyAttribute(op, attribute, {kWeightsAttrName, kCallSpecAttrName},
+                           "a module");
+  if (isa<FunctionOpInterface>(op))
+    return verifyAttribute(op, attribute,
+                           {kVariantOfAttrName, kFallbackAttrName},
+                           "a function");
+  return verifyAttribute(op, attribute, {kDeviceAttrName, kModuleAttrName},
+                         "an op");
+}
+
+LogicalResult QDQDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                   unsigned,
+                                                   NamedAttribute attribute) {
+  return verifyAttribute(op, attribute,
+                         {kDeviceAttrName, kWeightAttrName, kNameAttrName},
+                         "an argument");
+}
+
+LogicalResult
+QDQDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned,
+                                        NamedAttribute attribute) {
+  return verifyAttribute(op, attribute, {kDeviceAttrName}, "a result");
+}
+
+DeviceAttr qdq::getDeclaredDevice(Value value) {
+  if (auto transfer = value.getDefiningOp<TransferOp>())
+    return transfer.getTarget();
+  if (Operation *op = value.getDefiningOp())
+    return op->getAttrOfType<DeviceAttr>(kDeviceAttrName);
+  auto argument = cast<BlockArgument>(value);
+  auto function =
+      dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+  if (!function || !argument.getOwner()->isEntryBlock())
+    return nullptr;
+  return function.getArgAttrOfType<DeviceAttr>(argument.getArgNumber(),
+                                               kDeviceAttrName);
+}
+
+StringRef qdq::getModulePath(Location loc) {
+  auto name = loc->findInstanceOf<NameLoc>();
+  return name ? name.getName().getValue() : StringRef();
+}
+
+StringRef qdq::getModulePath(Operation *op) {
+  if (auto path = op->getAttrOfType<StringAttr>(kModuleAttrName))
+    return path;
+  return getModulePath(op->getLoc());
+}
+
+std::string qdq::describeModule(Operation *op) {
+  StringRef path = getModulePath(op);
+  return path.empty() ? "" : (" in module '" + path + "'").str();
+}

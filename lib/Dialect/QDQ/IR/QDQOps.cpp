@@ -1,0 +1,209 @@
+//===- QDQOps.cpp - Builders and verifiers of the qdq ops -----------------===//
+
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+#define GET_OP_CLASSES
+#include "qdq/Dialect/QDQ/IR/QDQOps.cpp.inc"
+
+//===----------------------------------------------------------------------===//
+// Quantization
+//===----------------------------------------------------------------------===//
+
+RankedTensorType qdq::getScaleType(RankedTensorType real,
+                                   DenseI64ArrayAttr block) {
+  SmallVector<int64_t> shape;
+  if (block) {
+    for (auto [size, length] :
+         llvm::zip_equal(real.getShape(), block.asArrayRef())) {
+      if (length == kWholeAxis)
+        shape.push_back(1);
+      else if (ShapedType::isDynamic(size))
+        shape.push_back(size);
+      else
+        shape.push_back(llvm::divideCeilSigned(size, length));
+    }
+  }
+  return RankedTensorType::get(shape, Float32Type::get(real.getContext()));
+}
+
+Type qdq::getZeroPointType(Type scaleType) {
+  auto tensor = dyn_cast<RankedTensorType>(scaleType);
+  return tensor ? tensor.clone(IntegerType::get(tensor.getContext(), 32))
+                : scaleType;
+}
+
+template <typename OpTy>
+static LogicalResult verifyBlocks(OpTy op, RankedTensorType real) {
+  DenseI64ArrayAttr block = op.getBlockAttr();
+  if (block) {
+    // (C1)
+    if (block.size() != real.getRank())
+      return op.emitOpError()
+             << "needs one block length per axis, but has " << block.size()
+             << " for rank " << real.getRank();
+    // (C2)
+    for (int64_t length : block.asArrayRef())
+      if (length <= 0 && length != kWholeAxis)
+        return op.emitOpError()
+               << "needs block lengths that are positive or -1, but has "
+               << length;
+  }
+  // (C3)
+  Type expected = getScaleType(real, block);
+  if (op.getScale().getType() != expected)
+    return op.emitOpError() << "needs one scale per block, " << expected
+                            << ", but has " << op.getScale().getType();
+  return success();
+}
+
+template <typename OpTy>
+static LogicalResult verifyCodes(OpTy op, RankedTensorType real,
+                                 RankedTensorType codes) {
+  // (C4)
+  FormatAttr format = op.getFormat();
+  Type expected = RankedTensorType::get(format.getPackedShape(real.getShape()),
+                                        format.getStorageType());
+  if (codes != expected)
+    return op.emitOpError() << "needs codes of type " << expected << " for "
+                            << format << ", but has " << codes;
+  return verifyBlocks(op, real);
+}
+
+LogicalResult QuantizeOp::verify() {
+  return verifyCodes(*this, getInput().getType(), getType());
+}
+
+LogicalResult DequantizeOp::verify() {
+  return verifyCodes(*this, getType(), getInput().getType());
+}
+
+LogicalResult FakeQuantOp::verify() { return verifyBlocks(*this, getType()); }
+
+LogicalResult FakeQuantGradOp::verify() {
+  return verifyBlocks(*this, getType());
+}
+
+void ChooseParamsOp::build(OpBuilder &builder, OperationState &state,
+                           Value input, FormatAttr format, bool symmetric,
+                           DenseI64ArrayAttr block) {
+  Type scale = getScaleType(cast<RankedTensorType>(input.getType()), block);
+  Type zeroPoint =
+      format.needsZeroPoint(symmetric) ? getZeroPointType(scale) : Type();
+  build(builder, state, scale, zeroPoint, input, format, symmetric, block);
+}
+
+LogicalResult ChooseParamsOp::verify() {
+  if (failed(verifyBlocks(*this, getInput().getType())))
+    return failure();
+  // (C5)
+  Value zeroPoint = getZeroPoint();
+  if (!getFormat().needsZeroPoint(getSymmetric())) {
+    if (zeroPoint)
+      return emitOpError() << "has a zero point, but symmetric " << getFormat()
+                           << " needs none";
+    return success();
+  }
+  Type expected = getZeroPointType(getScale().getType());
+  if (!zeroPoint || zeroPoint.getType() != expected)
+    return emitOpError() << "needs a zero point of type " << expected;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Weights and state
+//===----------------------------------------------------------------------===//
+
+LogicalResult GlobalOp::verify() {
+  // (C1)
+  if (!getType().hasStaticShape())
+    return emitOpError() << "needs a static shape, but has " << getType();
+  // (C2)
+  if (ElementsAttr value = getValueAttr(); value && value.getType() != getType())
+    return emitOpError() << "has type " << getType() << ", but a value of type "
+                         << value.getType();
+  return success();
+}
+
+/// Checks that `name` is a global of this type and mutability.
+static LogicalResult verifyGlobalUse(Operation *op, FlatSymbolRefAttr name,
+                                     Type type, bool isMutable,
+                                     SymbolTableCollection &symbols) {
+  auto global = symbols.lookupNearestSymbolFrom<GlobalOp>(op, name);
+  if (!global)
+    return op->emitOpError() << "refers to " << name
+                             << ", which is not a qdq.global";
+  if (global.getType() == type && global.getIsMutable() == isMutable)
+    return success();
+
+  InFlightDiagnostic error = op->emitOpError();
+  if (global.getType() != type)
+    error << "needs a global of type " << type << ", but " << name << " has "
+          << global.getType();
+  else
+    error << "needs a global that is " << (isMutable ? "" : "not ")
+          << "mutable";
+  error.attachNote(global.getLoc()) << "the global is declared here";
+  return error;
+}
+
+void LoadOp::build(OpBuilder &builder, OperationState &state, GlobalOp global) {
+  build(builder, state, global.getType(), global.getSymName(),
+        global.getIsMutable());
+}
+
+LogicalResult LoadOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  // (C1), (C2)
+  return verifyGlobalUse(*this, getGlobalAttr(), getType(), getIsMutable(),
+                         symbols);
+}
+
+void LoadOp::getEffects(
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (getIsMutable())
+    effects.emplace_back(MemoryEffects::Read::get(), getGlobalAttr());
+}
+
+DenseElementsAttr ObserveOp::getEmptyRange(MLIRContext *context) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  return DenseElementsAttr::get(
+      RankedTensorType::get({2}, Float32Type::get(context)),
+      ArrayRef<float>{kInfinity, -kInfinity});
+}
+
+LogicalResult ObserveOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  // (C1)
+  return verifyGlobalUse(*this, getGlobalAttr(),
+                         getEmptyRange(getContext()).getType(),
+                         /*isMutable=*/true, symbols);
+}
+
+//===----------------------------------------------------------------------===//
+// Devices and precision
+//===----------------------------------------------------------------------===//
+
+LogicalResult TransferOp::verify() {
+  // (C1)
+  auto placed = (*this)->getAttrOfType<DeviceAttr>(kDeviceAttrName);
+  if (placed && placed != getTarget())
+    return emitOpError() << "copies to " << getTarget().str()
+                         << ", but is placed on " << placed.str();
+  return success();
+}
+
+LogicalResult AutocastOp::verifyRegions() {
+  // (C1)
+  if (std::optional<Type> dtype = getDtype();
+      dtype && !isa<BFloat16Type, Float16Type>(*dtype))
+    return emitOpError() << "casts to bf16 or f16, but has " << *dtype;
+  // (C2)
+  TypeRange yielded = getBody()->getTerminator()->getOperandTypes();
+  if (yielded != getResultTypes())
+    return emitOpError() << "has results (" << getResultTypes()
+                         << "), but yields (" << yielded << ")";
+  return success();
+}

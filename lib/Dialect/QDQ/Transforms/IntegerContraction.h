@@ -1,0 +1,16 @@
+//===- IntegerContraction.h - Contractions on codes -------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_DIALECT_QDQ_TRANSFORMS_INTEGERCONTRACTION_H
+#define QDQ_LIB_DIALECT_QDQ_TRANSFORMS_INTEGERCONTRACTION_H
+
+#include "qdq/Interfaces/Roles.h"
+
+namespace mlir::qdq {
+
+/// Builds what replaces a contraction of two dequantized factors: an exact sum
+/// of their codes, then the scales. Null, with nothing built, if it cannot.
+Value buildIntegerContraction(ImplicitLocOpBuilder &b, ContractionRole op);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_DIALECT_QDQ_TRANSFORMS_INTEGERCONTRACTION_H

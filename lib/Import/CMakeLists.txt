@@ -1,0 +1,9 @@
+qdq_library(QDQImport
+  GraphImporter.cpp
+  Importer.cpp
+  JsonView.cpp
+  Mutation.cpp
+  Schema.cpp
+  SizeExpr.cpp
+  SizeScope.cpp
+  LINK QDQRuntime QDQUtils)

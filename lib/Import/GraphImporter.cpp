@@ -1,0 +1,227 @@
+//===- GraphImporter.cpp - The nodes of one graph -------------------------===//
+
+#include "GraphImporter.h"
+#include "Schema.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using aten::NamedArgument;
+
+Value GraphImporter::readTensor(StringRef name) {
+  Value tensor = tensors.lookup(name);
+  if (!tensor) {
+    emitError() << "the graph reads '" << name << "' before it defines it";
+    return nullptr;
+  }
+  tensor = context.aliases.getCurrent(tensor);
+  if (Operation *mutation = context.aliases.findMissedMutation(tensor)) {
+    InFlightDiagnostic error = emitError();
+    error << "'" << name << "' is read after it was changed in place through "
+          << "a view; save program.run_decompositions({}) instead";
+    if (error.getUnderlyingDiagnostic())
+      error.attachNote(mutation->getLoc()) << "it was changed here";
+  }
+  return tensor;
+}
+
+OpFoldResult GraphImporter::readItem(StringRef tag, const JsonView &payload) {
+  if (tag == "as_none")
+    return {};
+  if (tag == "as_tensor")
+    return readTensor(payload["name"].getString());
+  if (Attribute literal = readLiteral(b.getContext(), tag, payload))
+    return literal;
+  if (tag != "as_optional_tensor" && !tag.starts_with("as_sym_")) {
+    emitError() << "QDQ cannot import an argument of the kind '" << tag << "'";
+    return {};
+  }
+  auto [innerTag, inner] = payload.getCase();
+  if (innerTag != "as_name")
+    return readItem(innerTag, inner);
+  JsonView values = graph[(tag.drop_front(3) + "_values").str()];
+  return context.sizes.get(values[inner.getString()], b.getLoc());
+}
+
+NamedArgument GraphImporter::readArgument(StringRef name,
+                                          const JsonView &argument) {
+  auto [tag, payload] = argument.getCase();
+  // The case of a list is the plural of the case of its items.
+  if (!tag.consume_back("s"))
+    return {name, readItem(tag, payload)};
+  SmallVector<OpFoldResult> items;
+  for (const JsonView &item : payload.getItems())
+    items.push_back(readItem(tag, item));
+  return {name, std::move(items)};
+}
+
+SmallVector<StringRef> GraphImporter::readResultNames(const JsonView &node) {
+  SmallVector<StringRef> names;
+  for (const JsonView &output : node["outputs"].getItems()) {
+    if (std::optional<JsonView> tensor = output.find("as_tensor"))
+      names.push_back((*tensor)["name"].getString());
+    if (std::optional<JsonView> list = output.find("as_tensors"))
+      for (const JsonView &tensor : list->getItems())
+        names.push_back(tensor["name"].getString());
+  }
+  return names;
+}
+
+void GraphImporter::recordMutation(aten::CallOp op, StringRef target) {
+  if (op.getInputs().empty() || op.getNumResults() != 1) {
+    emitError() << "QDQ cannot import the in-place operator '" << target << "'";
+    return;
+  }
+  Value base = context.aliases.getBase(op.getInputs()[0]);
+  if (auto load = base.getDefiningOp<LoadOp>())
+    emitError() << "'" << target << "' changes '" << load.getGlobal()
+                << "', but a compiled model keeps no state between calls; "
+                   "export the model in eval mode";
+  else if (isa<BlockArgument>(base))
+    emitWarning(b.getLoc()) << "'" << target << "' changes an input in place; "
+                            << "the compiled model leaves the caller's alone";
+  context.aliases.addMutation(op.getInputs()[0], op.getResult(0));
+}
+
+void GraphImporter::importCall(StringRef target, const JsonView &node) {
+  SmallVector<StringRef> resultNames = readResultNames(node);
+  // Sizes come from their expressions, and dtypes are checked by the types.
+  if (resultNames.empty() && target != "_assert_scalar" &&
+      (target.starts_with("_assert") || target.starts_with("sym_") ||
+       !node["outputs"].getItems().empty()))
+    return;
+
+  SmallVector<NamedArgument> arguments;
+  for (const JsonView &input : node["inputs"].getItems())
+    arguments.push_back(readArgument(input["name"].getString(), input["arg"]));
+  if (target == "_assert_scalar" && !arguments.empty()) {
+    if (auto holds = dyn_cast_if_present<Value>(arguments[0].getSingle()))
+      cf::AssertOp::create(b, holds, "the sizes fail an assertion of the model");
+    return;
+  }
+  if (resultNames.empty() || target.ends_with(".out") ||
+      target.ends_with("_out")) {
+    emitError() << "'" << target << "' works by changing its arguments; save "
+                << "program.run_decompositions({}) instead";
+    return;
+  }
+
+  SmallVector<Type> types;
+  SmallVector<Value> sizes;
+  for (StringRef name : resultNames) {
+    JsonView meta = graph["tensor_values"][name];
+    types.push_back(readTensorType(b.getContext(), meta));
+    for (const JsonView &size : meta["sizes"].getItems())
+      if (!size.find("as_int"))
+        sizes.push_back(
+            dyn_cast_if_present<Value>(context.sizes.get(size, b.getLoc())));
+  }
+  if (llvm::is_contained(sizes, nullptr))
+    node.reject("results whose sizes are integers");
+  if (context.document.hasFailed())
+    return;
+
+  std::string functional = getFunctionalTarget(target);
+  auto op = aten::CallOp::create(
+      b, types, functional.empty() ? target : functional, arguments, sizes);
+  // An attribute too, since printing IR drops locations by default.
+  if (StringRef path = getModulePath(b.getLoc()); !path.empty())
+    op->setDiscardableAttr(kModuleAttrName, b.getStringAttr(path));
+  if (auto device = dyn_cast_if_present<Attribute>(op.getArgument("device")))
+    op->setDiscardableAttr(kDeviceAttrName, device);
+
+  if (functional.empty() || functional == "detach")
+    context.aliases.addCall(op);
+  else
+    recordMutation(op, target);
+  for (auto [name, result] : llvm::zip_equal(resultNames, op.getResults()))
+    bind(name, result);
+}
+
+/// Returns the graph's tensor outputs.
+SmallVector<Value>
+GraphImporter::importNestedGraph(ArrayRef<JsonView> graphAndOperands) {
+  JsonView nested = graphAndOperands.front()["arg"]["as_graph"]["graph"];
+  GraphImporter importer(context, nested);
+  for (auto [input, operand] :
+       llvm::zip(nested["inputs"].getItems(), graphAndOperands.drop_front()))
+    if (std::optional<JsonView> tensor = input.find("as_tensor"))
+      importer.bind(
+          (*tensor)["name"].getString(),
+          readTensor(operand["arg"]["as_tensor"]["name"].getString()));
+  importer.importNodes();
+  return llvm::map_to_vector(
+      readResultNames(nested),
+      [&](StringRef name) { return importer.readTensor(name); });
+}
+
+void GraphImporter::importWrapper(StringRef name, const JsonView &node) {
+  bool isAutocast = name == "wrap_with_autocast";
+  if (!isAutocast && name != "wrap_with_set_grad_enabled") {
+    emitError() << "QDQ cannot import the higher-order operator '" << name
+                << "'";
+    return;
+  }
+  // Autocast leads with its device, dtype, and two switches; the other with one.
+  size_t numSettings = isAutocast ? 4 : 1;
+  std::vector<JsonView> inputs = node["inputs"].getItems();
+  if (inputs.size() <= numSettings)
+    return node.reject("a graph among the inputs");
+
+  Location loc = b.getLoc();
+  Region body;
+  OpBuilder::InsertPoint outside = b.saveInsertionPoint();
+  if (isAutocast)
+    b.createBlock(&body);
+  SmallVector<Value> results =
+      importNestedGraph(ArrayRef(inputs).drop_front(numSettings));
+  b.setLoc(loc);
+
+  if (isAutocast) {
+    if (context.document.hasFailed()) {
+      body.dropAllReferences();
+      return b.restoreInsertionPoint(outside);
+    }
+    YieldOp::create(b, results);
+    b.restoreInsertionPoint(outside);
+    TypeAttr dtype;
+    if (inputs[2]["arg"]["as_bool"].getBool())
+      dtype = dyn_cast_if_present<TypeAttr>(dyn_cast_if_present<Attribute>(
+          readArgument("dtype", inputs[1]["arg"]).getSingle()));
+    // PyTorch turns autocast off when it is asked for f32.
+    if (dtype && dtype.getValue().isF32())
+      dtype = nullptr;
+    auto op = AutocastOp::create(b, ValueRange(results).getTypes(),
+                                 readDeviceKind(inputs[0]["arg"]["as_string"]),
+                                 dtype);
+    op.getRegion().takeBody(body);
+    for (auto [inner, outer] : llvm::zip_equal(results, op.getResults())) {
+      context.aliases.addYield(inner, outer);
+      inner = outer;
+    }
+  }
+  for (auto [resultName, result] : llvm::zip(readResultNames(node), results))
+    bind(resultName, result);
+}
+
+void GraphImporter::importNodes() {
+  Location outer = b.getLoc();
+  for (const JsonView &node : graph["nodes"].getItems()) {
+    if (context.document.hasFailed())
+      break;
+    b.setLoc(readLocation(node, outer));
+    StringRef target = node["target"].getString();
+    if (target.consume_front("torch.ops.higher_order.")) {
+      importWrapper(target, node);
+    } else if (target.consume_front("torch.ops.")) {
+      target.consume_back(".default");
+      auto [library, name] = target.split('.');
+      importCall(library == "aten" ? name.str() : (library + "::" + name).str(),
+                 node);
+    } else if (!readResultNames(node).empty()) {
+      emitError() << "QDQ cannot import a call of '" << target << "'";
+    }
+  }
+  b.setLoc(outer);
+}

@@ -1,0 +1,53 @@
+//===- GraphImporter.h - The nodes of one graph -----------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_IMPORT_GRAPHIMPORTER_H
+#define QDQ_LIB_IMPORT_GRAPHIMPORTER_H
+
+#include "Mutation.h"
+#include "SizeScope.h"
+
+namespace mlir::qdq {
+
+/// What the graphs of one program share.
+struct ImportContext {
+  JsonDocument &document;
+  SizeScope &sizes;
+  ImplicitLocOpBuilder &b;
+  AliasTracker aliases;
+};
+
+/// Builds the nodes of a graph at the builder's position. Errors go to the
+/// document, and leave nulls behind.
+class GraphImporter {
+public:
+  GraphImporter(ImportContext &context, JsonView graph)
+      : context(context), b(context.b), graph(std::move(graph)) {}
+
+  void bind(StringRef name, Value tensor) { tensors[name] = tensor; }
+  void importNodes();
+
+  /// An `Argument` of the schema.
+  aten::NamedArgument readArgument(StringRef name, const JsonView &argument);
+
+private:
+  OpFoldResult readItem(StringRef tag, const JsonView &payload);
+  Value readTensor(StringRef name);
+  SmallVector<StringRef> readResultNames(const JsonView &node);
+  void importCall(StringRef target, const JsonView &node);
+  void recordMutation(aten::CallOp op, StringRef target);
+  SmallVector<Value> importNestedGraph(ArrayRef<JsonView> graphAndOperands);
+  void importWrapper(StringRef name, const JsonView &node);
+
+  InFlightDiagnostic emitError() {
+    return context.document.emitError(b.getLoc());
+  }
+
+  ImportContext &context;
+  ImplicitLocOpBuilder &b;
+  JsonView graph;
+  llvm::StringMap<Value> tensors;
+};
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_IMPORT_GRAPHIMPORTER_H

@@ -1,0 +1,299 @@
+//===- Importer.cpp - Programs as functions and globals -------------------===//
+
+#include "qdq/Import/Importer.h"
+#include "GraphImporter.h"
+#include "Schema.h"
+#include "qdq/Utils/RuntimeTypes.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Verifier.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+namespace json = llvm::json;
+
+static constexpr int64_t kSchemaMajorVersion = 8;
+
+namespace {
+/// The globals of a module. Tensors with the same memory are one global.
+class GlobalTable {
+public:
+  explicit GlobalTable(Program &program)
+      : program(program), symbols(*program.module) {}
+
+  GlobalOp getOrCreate(StringRef name, const qdqrt::Tensor &tensor,
+                       RankedTensorType type, DeviceAttr device);
+
+private:
+  Program &program;
+  SymbolTable symbols;
+  DenseMap<std::pair<const void *, Type>, GlobalOp> byMemory;
+  Operation *last = nullptr;
+};
+
+/// Imports one program as one function.
+class FunctionImporter {
+public:
+  FunctionImporter(const ExportedProgram &source, JsonDocument &document,
+                   GlobalTable &globals, func::FuncOp function);
+
+  /// Returns the call spec, which tells a front end how Python's arguments and
+  /// results map to the function's tensors.
+  FailureOr<json::Object> run();
+
+private:
+  void importWeight(StringRef kind, const JsonView &spec);
+  json::Value importInput(StringRef kind, const JsonView &spec,
+                          const InputLeaf &leaf);
+  json::Value importOutput(const JsonView &argument);
+  void finishSignature();
+
+  const ExportedProgram &source;
+  JsonDocument &document;
+  GlobalTable &globals;
+  func::FuncOp function;
+  ImplicitLocOpBuilder b;
+  /// Separates the sizes from the rest of the body.
+  UnrealizedConversionCastOp anchor;
+  SizeScope sizes;
+  ImportContext context;
+  JsonView graphModule;
+  JsonView graph;
+  GraphImporter nodes;
+
+  DenseMap<Operation *, Value> loads;
+  SmallVector<DictionaryAttr> argumentAttrs, resultAttrs;
+  SmallVector<Value> results;
+};
+} // namespace
+
+GlobalOp GlobalTable::getOrCreate(StringRef name, const qdqrt::Tensor &tensor,
+                                  RankedTensorType type, DeviceAttr device) {
+  GlobalOp &global = byMemory[{tensor.bytes.data(), type}];
+  if (global)
+    return global;
+  OpBuilder builder(type.getContext());
+  global = GlobalOp::create(builder, program.module->getLoc(), name, type,
+                            /*isMutable=*/false, /*value=*/nullptr);
+  global->setDiscardableAttr(kDeviceAttrName, device);
+  symbols.insert(global, last ? std::next(last->getIterator())
+                              : program.module->begin());
+  last = global;
+  program.weights[global.getSymName().str()] = tensor;
+  return global;
+}
+
+FunctionImporter::FunctionImporter(const ExportedProgram &source,
+                                   JsonDocument &document, GlobalTable &globals,
+                                   func::FuncOp function)
+    : source(source), document(document), globals(globals), function(function),
+      b(ImplicitLocOpBuilder::atBlockEnd(function.getLoc(),
+                                         function.addEntryBlock())),
+      anchor(UnrealizedConversionCastOp::create(b, b.getNoneType(),
+                                                ValueRange())),
+      sizes(document, anchor), context{document, sizes, b, {}},
+      graphModule(document.getRoot()["graph_module"]),
+      graph(graphModule["graph"]), nodes(context, graph) {}
+
+void FunctionImporter::importWeight(StringRef kind, const JsonView &spec) {
+  StringRef placeholder = spec["arg"]["name"].getString();
+  StringRef name = spec[(kind + "_name").str()].getString();
+  JsonView meta = graph["tensor_values"][placeholder];
+  RankedTensorType type = readTensorType(b.getContext(), meta);
+  auto tensor = source.tensors.find(name.str());
+  std::optional<qdqrt::TensorType> expected = getRuntimeType(type);
+  if (tensor == source.tensors.end() || !type.hasStaticShape() || !expected ||
+      !expected->admits(tensor->second.type)) {
+    document.emitError(b.getLoc())
+        << "the program has no data of type " << type << " for '" << name << "'";
+    return;
+  }
+  GlobalOp global = globals.getOrCreate(
+      name, tensor->second, type, readDevice(b.getContext(), meta["device"]));
+  Value &load = loads[global];
+  if (!load)
+    load = LoadOp::create(b, global);
+  nodes.bind(placeholder, load);
+}
+
+/// A literal of the schema as a constant of the call spec.
+static json::Object describeConstant(const JsonView &literal) {
+  auto [tag, payload] = literal.getCase();
+  tag.consume_front("as_");
+  return json::Object{{"kind", tag.str()},
+                      {"value", payload.getValue()}};
+}
+
+json::Value FunctionImporter::importInput(StringRef kind, const JsonView &spec,
+                                          const InputLeaf &leaf) {
+  JsonView argument = spec[kind == "constant_input" ? "value" : "arg"];
+  std::optional<JsonView> tensor = argument.find("as_tensor");
+  if (!tensor) {
+    if (argument.getCase().first.starts_with("as_sym"))
+      document.emitError(b.getLoc())
+          << "input '" << leaf.name << "' is a number that may vary; pass it "
+          << "as a tensor";
+    json::Object constant = describeConstant(argument);
+    constant["name"] = leaf.name;
+    return constant;
+  }
+
+  StringRef placeholder = (*tensor)["name"].getString();
+  JsonView meta = graph["tensor_values"][placeholder];
+  Value input = function.front().addArgument(
+      readTensorType(b.getContext(), meta), b.getLoc());
+  argumentAttrs.push_back(b.getDictionaryAttr(
+      {{kNameAttrName, b.getStringAttr(leaf.name)},
+       {kDeviceAttrName, readDevice(b.getContext(), meta["device"])}}));
+  nodes.bind(placeholder, input);
+  sizes.addInput(input, leaf.name, leaf.path, meta["sizes"]);
+  return json::Object{{"kind", "tensor"}, {"name", leaf.name}};
+}
+
+json::Value FunctionImporter::importOutput(const JsonView &argument) {
+  auto value =
+      dyn_cast_if_present<Value>(nodes.readArgument("", argument).getSingle());
+  if (!value)
+    return describeConstant(argument);
+
+  std::optional<JsonView> tensor = argument.find("as_tensor");
+  auto device = DeviceAttr::get(b.getContext(), DeviceKind::CPU, 0);
+  if (tensor) {
+    JsonView meta = graph["tensor_values"][(*tensor)["name"].getString()];
+    device = readDevice(b.getContext(), meta["device"]);
+  } else {
+    Type type = value.getType().isIndex() ? b.getI64Type() : value.getType();
+    value = aten::buildCall(b, "scalar_tensor",
+                            {{"s", value}, {"dtype", TypeAttr::get(type)}}, {},
+                            type);
+  }
+  results.push_back(value);
+  resultAttrs.push_back(b.getDictionaryAttr({{kDeviceAttrName, device}}));
+  return json::Object{{"kind", tensor ? "tensor" : "number"}};
+}
+
+/// Gives the function its type, without the inputs that nothing reads.
+void FunctionImporter::finishSignature() {
+  function.setType(b.getFunctionType(function.front().getArgumentTypes(),
+                                     ValueRange(results).getTypes()));
+  function.setAllArgAttrs(argumentAttrs);
+  function.setAllResultAttrs(resultAttrs);
+  BitVector unread(function.getNumArguments());
+  for (BlockArgument argument : function.getArguments())
+    unread[argument.getArgNumber()] = argument.use_empty();
+  (void)function.eraseArguments(unread);
+}
+
+FailureOr<json::Object> FunctionImporter::run() {
+  JsonView signature = graphModule["module_call_graph"][0]["signature"];
+  if (document.hasFailed())
+    return failure();
+  FailureOr<std::vector<InputLeaf>> leaves =
+      readInputLeaves(signature, b.getLoc());
+  if (failed(leaves))
+    return failure();
+
+  json::Array inputs, outputs;
+  for (const JsonView &input :
+       graphModule["signature"]["input_specs"].getItems()) {
+    auto [kind, spec] = input.getCase();
+    if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant")
+      importWeight(kind, spec);
+    else if ((kind == "user_input" || kind == "constant_input") &&
+             inputs.size() < leaves->size())
+      inputs.push_back(importInput(kind, spec, (*leaves)[inputs.size()]));
+    else
+      input.reject("a tensor, a weight or a constant");
+  }
+
+  nodes.importNodes();
+
+  for (const JsonView &output :
+       graphModule["signature"]["output_specs"].getItems()) {
+    auto [kind, spec] = output.getCase();
+    if (kind == "user_output")
+      outputs.push_back(importOutput(spec["arg"]));
+    else if (kind == "user_input_mutation")
+      emitWarning(b.getLoc())
+          << "the model changes its input '"
+          << spec["user_input_name"].getString()
+          << "' in place; the compiled model leaves the caller's alone";
+    else
+      document.emitError(b.getLoc())
+          << "the model has an output of the kind '" << kind
+          << "', but a compiled model keeps no state between calls";
+  }
+  if (document.hasFailed())
+    return failure();
+  func::ReturnOp::create(b, results);
+  sizes.buildGuards(document.getRoot(), source.hasExactRanges);
+  anchor.erase();
+  finishSignature();
+
+  json::Object callSpec{{"inputs", std::move(inputs)},
+                        {"outputs", std::move(outputs)}};
+  for (StringRef key : {"in_spec", "out_spec", "forward_arg_names"})
+    callSpec[key] = signature[key].getValue();
+  // Not PyTorch's: a front end adds it if it knows the model's own signature.
+  if (std::optional<JsonView> names = signature.find("parameters"))
+    callSpec["parameters"] = names->getValue();
+  if (document.hasFailed())
+    return failure();
+  return callSpec;
+}
+
+/// Adds the function for `source`, and returns its call spec.
+static FailureOr<json::Object> importFunction(const ExportedProgram &source,
+                                              GlobalTable &globals,
+                                              func::FuncOp function) {
+  JsonDocument document(source.json, "the exported program", function.getLoc());
+  int64_t major = document.getRoot()["schema_version"]["major"].getInt();
+  if (major != kSchemaMajorVersion) {
+    document.emitError(function.getLoc())
+           << "the program has version " << major << " of PyTorch's export "
+           << "schema, but QDQ reads version " << kSchemaMajorVersion;
+    return failure();
+  }
+  return FunctionImporter(source, document, globals, function).run();
+}
+
+FailureOr<Program> qdq::importPrograms(ArrayRef<ExportedProgram> programs,
+                                       Location loc) {
+  MLIRContext *context = loc.getContext();
+  context->loadDialect<aten::AtenDialect, arith::ArithDialect,
+                       cf::ControlFlowDialect, func::FuncDialect,
+                       math::MathDialect, tensor::TensorDialect>();
+  Program program{ModuleOp::create(loc), {}};
+  auto b = ImplicitLocOpBuilder::atBlockEnd(loc, program.module->getBody());
+
+  // The functions come first, so that a weight cannot take one's name.
+  SmallVector<func::FuncOp> functions;
+  for (size_t index : llvm::seq(programs.size())) {
+    std::string name = index ? "forward_" + std::to_string(index) : "forward";
+    functions.push_back(func::FuncOp::create(b, name, b.getFunctionType({}, {})));
+    if (index)
+      functions.back()->setDiscardableAttr(kVariantOfAttrName,
+                                           SymbolRefAttr::get(functions[0]));
+  }
+
+  GlobalTable globals(program);
+  for (auto [source, function] : llvm::zip_equal(programs, functions)) {
+    FailureOr<json::Object> callSpec = importFunction(source, globals, function);
+    if (failed(callSpec))
+      return failure();
+    std::string text = llvm::formatv("{0}", json::Value(std::move(*callSpec)));
+    // A variant that returns another structure cannot stand in.
+    if (function == functions[0])
+      (*program.module)->setAttr(kCallSpecAttrName, b.getStringAttr(text));
+    else if ((*program.module)->getAttr(kCallSpecAttrName) != b.getStringAttr(text))
+      function.erase();
+  }
+  program.eraseUnusedWeights();
+  if (failed(verify(*program.module)))
+    return failure();
+  return program;
+}

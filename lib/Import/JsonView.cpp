@@ -1,0 +1,139 @@
+//===- JsonView.cpp - Reading JSON that may be malformed ------------------===//
+
+#include "qdq/Import/JsonView.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+namespace json = llvm::json;
+
+/// LLVM's parser recurses once per level, without a limit.
+static constexpr int kMaxDepth = 256;
+
+static bool nestsTooDeep(StringRef text) {
+  int depth = 0;
+  bool inString = false;
+  for (size_t i = 0; i < text.size() && depth <= kMaxDepth; ++i) {
+    char c = text[i];
+    if (c == '\\')
+      ++i;
+    else if (c == '"')
+      inString = !inString;
+    else if (!inString)
+      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  }
+  return depth > kMaxDepth;
+}
+
+JsonDocument::JsonDocument(StringRef text, StringRef what, Location loc)
+    : what(what), loc(loc) {
+  if (nestsTooDeep(text)) {
+    emitError(loc) << what << " nests deeper than " << kMaxDepth << " levels";
+    return;
+  }
+  if (llvm::Error error = json::parse(text).moveInto(root))
+    emitError(loc) << what
+                   << " is not valid JSON: " << llvm::toString(std::move(error));
+}
+
+JsonView JsonDocument::getRoot() { return {*this, &root, ""}; }
+
+InFlightDiagnostic JsonDocument::emitError(Location at) {
+  return std::exchange(failed, true) ? InFlightDiagnostic()
+                                     : mlir::emitError(at);
+}
+
+JsonView::JsonView(JsonDocument &document, const json::Value *value,
+                   std::string path)
+    : document(&document), value(value), path(std::move(path)) {
+  static const json::Value null = nullptr;
+  if (!value)
+    this->value = &null;
+}
+
+void JsonView::reject(const Twine &expected) const {
+  document->emitError(document->loc)
+      << document->what << " is malformed: expected " << expected << " at '"
+      << path << "'";
+}
+
+template <typename T>
+T JsonView::require(std::optional<T> read, StringRef expected) const {
+  if (!read)
+    reject(expected);
+  return read.value_or(T());
+}
+
+JsonView JsonView::operator[](StringRef key) const {
+  const json::Object *object = value->getAsObject();
+  const json::Value *member = object ? object->get(key) : nullptr;
+  if (!member)
+    reject("the key '" + key + "'");
+  return {*document, member, (path + "/" + key).str()};
+}
+
+JsonView JsonView::operator[](size_t index) const {
+  const json::Array *array = value->getAsArray();
+  bool exists = array && index < array->size();
+  if (!exists)
+    reject("item " + Twine(index));
+  return {*document, exists ? &(*array)[index] : nullptr,
+          path + "/" + std::to_string(index)};
+}
+
+std::optional<JsonView> JsonView::find(StringRef key) const {
+  const json::Object *object = value->getAsObject();
+  const json::Value *member = object ? object->get(key) : nullptr;
+  if (!member || member->getAsNull())
+    return std::nullopt;
+  return (*this)[key];
+}
+
+std::pair<StringRef, JsonView> JsonView::getCase() const {
+  std::vector<StringRef> keys = getKeys();
+  if (keys.size() == 1)
+    return {keys[0], (*this)[keys[0]]};
+  reject("an object with one key");
+  return {"", *this};
+}
+
+std::vector<JsonView> JsonView::getItems() const {
+  std::vector<JsonView> items;
+  if (const json::Array *array = value->getAsArray())
+    for (size_t index = 0; index < array->size(); ++index)
+      items.push_back((*this)[index]);
+  else
+    reject("a list");
+  return items;
+}
+
+std::vector<StringRef> JsonView::getKeys() const {
+  std::vector<StringRef> keys;
+  if (const json::Object *object = value->getAsObject())
+    llvm::append_range(keys, llvm::make_first_range(*object));
+  else
+    reject("an object");
+  llvm::sort(keys);
+  return keys;
+}
+
+StringRef JsonView::getString() const {
+  return require(value->getAsString(), "a string");
+}
+
+int64_t JsonView::getInt() const {
+  return require(value->getAsInteger(), "an integer");
+}
+
+bool JsonView::getBool() const {
+  return require(value->getAsBoolean(), "true or false");
+}
+
+double JsonView::getFloat() const {
+  std::optional<StringRef> text = value->getAsString();
+  if (text == "NaN")
+    return std::numeric_limits<double>::quiet_NaN();
+  if (text == "Infinity" || text == "-Infinity")
+    return (text == "Infinity" ? 1 : -1) *
+           std::numeric_limits<double>::infinity();
+  return require(value->getAsNumber(), "a number");
+}

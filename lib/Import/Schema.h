@@ -1,0 +1,37 @@
+//===- Schema.h - The small records of the export schema --------*- C++ -*-===//
+
+#ifndef QDQ_LIB_IMPORT_SCHEMA_H
+#define QDQ_LIB_IMPORT_SCHEMA_H
+
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Import/JsonView.h"
+
+namespace mlir::qdq {
+
+DeviceKind readDeviceKind(const JsonView &name);
+DeviceAttr readDevice(MLIRContext *context, const JsonView &device);
+
+/// The type of a `TensorMeta`; each symbolic size is dynamic.
+RankedTensorType readTensorType(MLIRContext *context, const JsonView &meta);
+
+/// An `Argument` that is a plain literal, given its case. Null for others.
+Attribute readLiteral(MLIRContext *context, StringRef tag,
+                      const JsonView &payload);
+
+/// The module path and the user's Python line of a `Node`.
+Location readLocation(const JsonView &node, Location fallback);
+
+/// A leaf of the arguments of `forward`.
+struct InputLeaf {
+  /// As in Python: `x`, `rope[0]` or `batch[ids]`.
+  std::string name;
+  SmallVector<std::string> path;
+};
+
+/// The leaves of a `ModuleCallSignature`, in the order of the graph's inputs.
+FailureOr<std::vector<InputLeaf>> readInputLeaves(const JsonView &signature,
+                                                  Location loc);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_IMPORT_SCHEMA_H

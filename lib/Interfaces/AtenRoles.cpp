@@ -1,0 +1,141 @@
+//===- AtenRoles.cpp - The roles of PyTorch's operators -------------------===//
+
+#include "AtenAttention.h"
+#include "qdq/Interfaces/Roles.h"
+#include "qdq/Utils/Sizes.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::aten;
+
+namespace {
+/// The argument names of an operator that computes `lhs @ rhs + bias`.
+struct ProductSchema {
+  StringRef target, lhs, rhs, bias;
+  bool transposesRhs = false;
+};
+} // namespace
+
+static const ProductSchema *findProductSchema(CallOp op) {
+  static const ProductSchema schemas[] = {
+      {"linear", "input", "weight", "bias", /*transposesRhs=*/true},
+      {"addmm", "mat1", "mat2", "self"},
+      {"baddbmm", "batch1", "batch2", "self"},
+      {"bmm", "self", "mat2", ""},
+      {"matmul", "self", "other", ""},
+      {"mm", "self", "mat2", ""},
+      {"mv", "self", "vec", ""},
+      {"dot", "self", "tensor", ""},
+  };
+  for (const ProductSchema &schema : schemas)
+    if (schema.target == op.getTarget())
+      return &schema;
+  return nullptr;
+}
+
+/// The loops of `torch.matmul`: those of the result, then the sum.
+static std::optional<Contraction>
+getMatmulLoops(OpOperand *lhs, OpOperand *rhs, int64_t resultRank,
+               bool transposesRhs) {
+  MLIRContext *context = lhs->get().getContext();
+  int64_t lhsRank = getTensorType(lhs->get()).getRank();
+  int64_t rhsRank = getTensorType(rhs->get()).getRank();
+  int64_t batchRank = std::max<int64_t>({lhsRank, rhsRank, 2}) - 2;
+  if (lhsRank == 0 || rhsRank == 0 ||
+      resultRank != batchRank + (lhsRank > 1) + (rhsRank > 1))
+    return std::nullopt;
+
+  auto getFactor = [&](OpOperand *operand, int64_t ownLoop, bool sumsLast) {
+    ArrayRef<int64_t> shape = getTensorType(operand->get()).getShape();
+    SmallVector<AffineExpr> axes;
+    int64_t loop = batchRank + 2 - static_cast<int64_t>(shape.size());
+    for (size_t axis = 0; axis + 2 < shape.size(); ++axis, ++loop)
+      axes.push_back(shape[axis] == 1 ? getAffineConstantExpr(0, context)
+                                      : getAffineDimExpr(loop, context));
+    axes.push_back(getAffineDimExpr(resultRank, context));
+    if (shape.size() > 1)
+      axes.insert(axes.end() - sumsLast, getAffineDimExpr(ownLoop, context));
+    return Factor{operand, AffineMap::get(resultRank + 1, 0, axes, context)};
+  };
+  return Contraction{
+      getFactor(lhs, batchRank, /*sumsLast=*/true),
+      getFactor(rhs, resultRank - 1, transposesRhs),
+      AffineMap::getMultiDimIdentityMap(resultRank + 1, context)
+          .dropResult(resultRank)};
+}
+
+namespace {
+struct ContractionModel
+    : ContractionRole::ExternalModel<ContractionModel, CallOp> {
+  std::optional<Contraction> getContraction(Operation *operation) const {
+    auto op = cast<CallOp>(operation);
+    const ProductSchema *schema = findProductSchema(op);
+    if (!schema || op.getNumResults() != 1)
+      return std::nullopt;
+    for (StringRef factor : {"alpha", "beta"})
+      if (op.getArgument(factor) && op.getFloat(factor) != 1.0)
+        return std::nullopt;
+    OpOperand *lhs = op.getTensorOperand(schema->lhs);
+    OpOperand *rhs = op.getTensorOperand(schema->rhs);
+    if (!lhs || !rhs)
+      return std::nullopt;
+    return getMatmulLoops(lhs, rhs, getTensorType(op.getResult(0)).getRank(),
+                          schema->transposesRhs);
+  }
+
+  Value buildFromProduct(Operation *operation, ImplicitLocOpBuilder &b,
+                         Value product) const {
+    auto op = cast<CallOp>(operation);
+    Value bias = op.getTensor(findProductSchema(op)->bias);
+    if (!bias)
+      return product;
+    return buildCall(b, "add.Tensor", {{"self", product}, {"other", bias}},
+                     op.getResultSizes(),
+                     getTensorType(op.getResult(0)).getElementType());
+  }
+};
+
+struct LookupModel : LookupRole::ExternalModel<LookupModel, CallOp> {
+  OpOperand *getTable(Operation *operation) const {
+    auto op = cast<CallOp>(operation);
+    if (op.getTarget() != "embedding" || op.getNumResults() != 1 ||
+        !op.getTensor("indices") ||
+        getTensorType(op.getResult(0)).getRank() == 0)
+      return nullptr;
+    OpOperand *table = op.getTensorOperand("weight");
+    return table && getTensorType(table->get()).getRank() == 2 ? table
+                                                               : nullptr;
+  }
+
+  Value buildLookup(Operation *operation, ImplicitLocOpBuilder &b,
+                    Value table) const {
+    auto op = cast<CallOp>(operation);
+    Sizes sizes = op.getResultSizes();
+    sizes.back() = getSize(b, table, 1);
+    Value rows =
+        buildCall(b, "embedding",
+                  {{"weight", table}, {"indices", op.getTensor("indices")}},
+                  sizes, getTensorType(table).getElementType());
+    rows.getDefiningOp()->setDiscardableAttrs(
+        op->getDiscardableAttrDictionary());
+    return rows;
+  }
+};
+
+struct CompositeModel : CompositeRole::ExternalModel<CompositeModel, CallOp> {
+  bool hidesContractions(Operation *op) const {
+    return isDecomposableAttention(cast<CallOp>(op));
+  }
+
+  Value decompose(Operation *op, ImplicitLocOpBuilder &b) const {
+    return decomposeAttention(b, cast<CallOp>(op));
+  }
+};
+} // namespace
+
+void qdq::registerAtenRoles(DialectRegistry &registry) {
+  registry.addExtension(+[](MLIRContext *context, AtenDialect *) {
+    CallOp::attachInterface<ContractionModel, LookupModel, CompositeModel>(
+        *context);
+  });
+}

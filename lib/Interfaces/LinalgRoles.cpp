@@ -1,0 +1,140 @@
+//===- LinalgRoles.cpp - The roles of linalg ops --------------------------===//
+
+#include "qdq/Interfaces/Roles.h"
+#include "qdq/Utils/LinalgBuilders.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+/// Whether the body is `acc + lhs * rhs`, with at most widening in between.
+static bool sumsFloatProducts(linalg::LinalgOp op) {
+  Block *body = op.getBlock();
+  auto add = body->getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>();
+  Value sum = body->getArgument(2);
+  if (!add || !llvm::is_contained(add->getOperands(), sum))
+    return false;
+  Value term = add.getLhs() == sum ? add.getRhs() : add.getLhs();
+  auto product = term.getDefiningOp<arith::MulFOp>();
+  if (!product)
+    return false;
+  auto unwiden = [](Value value) {
+    auto extension = value.getDefiningOp<arith::ExtFOp>();
+    return extension ? extension.getIn() : value;
+  };
+  Value factors[] = {unwiden(product.getLhs()), unwiden(product.getRhs())};
+  return llvm::is_contained(factors, body->getArgument(0)) &&
+         llvm::is_contained(factors, body->getArgument(1));
+}
+
+static bool isAllZero(Value tensor) {
+  if (auto fill = tensor.getDefiningOp<linalg::FillOp>())
+    tensor = fill.getInputs()[0];
+  return matchPattern(tensor, m_AnyZeroFloat());
+}
+
+/// The read in a generic op that yields `table[row, j]`, with `j` its last loop
+/// and `row` independent of `j`.
+static tensor::ExtractOp findRowRead(linalg::GenericOp op) {
+  if (!op.hasPureTensorSemantics() || op.getNumResults() != 1 ||
+      !op.getIndexingMapsArray().back().isIdentity())
+    return nullptr;
+  auto read = op.getBody()
+                  ->getTerminator()
+                  ->getOperand(0)
+                  .getDefiningOp<tensor::ExtractOp>();
+  if (!read || read->getParentOp() != op || read.getIndices().size() != 2 ||
+      !read->hasOneUse() || !op.getRegionOutputArgs()[0].use_empty() ||
+      op->isAncestor(read.getTensor().getParentBlock()->getParentOp()))
+    return nullptr;
+
+  unsigned last = op.getNumLoops() - 1;
+  auto column = read.getIndices()[1].getDefiningOp<linalg::IndexOp>();
+  auto isLast = [&](linalg::IndexOp index) { return index.getDim() == last; };
+  if (!column || !isLast(column) || !column->hasOneUse() ||
+      llvm::count_if(op.getBody()->getOps<linalg::IndexOp>(), isLast) != 1 ||
+      getTensorType(op.getResult(0)).getShape().back() !=
+          read.getTensor().getType().getDimSize(1))
+    return nullptr;
+  for (OpOperand *input : op.getDpsInputOperands())
+    if (op.getMatchingIndexingMap(input).isFunctionOfDim(last))
+      return nullptr;
+  return read;
+}
+
+namespace {
+template <typename OpTy>
+struct ContractionModel
+    : ContractionRole::ExternalModel<ContractionModel<OpTy>, OpTy> {
+  std::optional<Contraction> getContraction(Operation *operation) const {
+    auto op = cast<linalg::LinalgOp>(operation);
+    if (!op.hasPureTensorSemantics() || op.getNumDpsInputs() != 2 ||
+        op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 ||
+        !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>) ||
+        !sumsFloatProducts(op))
+      return std::nullopt;
+    SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+    if (!maps[0].isProjectedPermutation(/*allowZeroInResults=*/true) ||
+        !maps[1].isProjectedPermutation(/*allowZeroInResults=*/true) ||
+        !maps[2].isProjectedPermutation())
+      return std::nullopt;
+    return Contraction{{op.getDpsInputOperand(0), maps[0]},
+                       {op.getDpsInputOperand(1), maps[1]},
+                       maps[2]};
+  }
+
+  Value buildFromProduct(Operation *op, ImplicitLocOpBuilder &b,
+                         Value product) const {
+    Value init = cast<linalg::LinalgOp>(op).getDpsInits()[0];
+    if (isAllZero(init))
+      return product;
+    return buildElementwise(
+        b, getSizes(b, init), {product, init},
+        [&](ValueRange x) { return arith::AddFOp::create(b, x[0], x[1]); });
+  }
+};
+
+struct LookupModel : LookupRole::ExternalModel<LookupModel, linalg::GenericOp> {
+  OpOperand *getTable(Operation *op) const {
+    tensor::ExtractOp read = findRowRead(cast<linalg::GenericOp>(op));
+    return read ? &read.getTensorMutable() : nullptr;
+  }
+
+  Value buildLookup(Operation *operation, ImplicitLocOpBuilder &b,
+                    Value table) const {
+    Type type = getTensorType(table).getElementType();
+    Sizes sizes = getSizes(b, operation->getResult(0));
+    sizes.back() = getSize(b, table, 1);
+    Value init = buildEmpty(b, sizes, type);
+
+    auto op = cast<linalg::GenericOp>(b.clone(*operation));
+    tensor::ExtractOp read = findRowRead(op);
+    read.getTensorMutable().assign(table);
+    read.getResult().setType(type);
+    op.getDpsInitsMutable().assign(init);
+    op.getRegionOutputArgs()[0].setType(type);
+    op.getResult(0).setType(init.getType());
+    return op.getResult(0);
+  }
+};
+} // namespace
+
+template <typename... OpTys>
+static void attachContractionModels(MLIRContext &context) {
+  (OpTys::template attachInterface<ContractionModel<OpTys>>(context), ...);
+}
+
+void qdq::registerLinalgRoles(DialectRegistry &registry) {
+  using namespace linalg;
+  registry.addExtension(+[](MLIRContext *context, LinalgDialect *) {
+    attachContractionModels<GenericOp, ContractOp, MatmulOp, BatchMatmulOp,
+                            BatchReduceMatmulOp, MatvecOp, VecmatOp,
+                            BatchMatvecOp, BatchVecmatOp, DotOp>(*context);
+    GenericOp::attachInterface<LookupModel>(*context);
+  });
+}

@@ -1,0 +1,265 @@
+//===- TomlRecipe.cpp - QDQ's own recipe syntax ---------------------------===//
+
+#include "qdq/Recipe/Recipe.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#define TOML_EXCEPTIONS 0
+#include <toml++/toml.h>
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+/// Dotted keys nest tables, and the parser recurses once per level.
+static constexpr size_t kMaxDotsPerLine = 1000;
+
+namespace {
+class RecipeReader {
+public:
+  RecipeReader(MLIRContext *context, StringRef path)
+      : context(context), path(path) {}
+
+  FailureOr<Recipe> read(StringRef text);
+
+private:
+  using KeyReader = std::pair<StringRef, function_ref<LogicalResult(
+                                             const toml::node &)>>;
+
+  Location locate(const toml::source_region &where) const {
+    return FileLineColLoc::get(context, path, where.begin.line,
+                               where.begin.column);
+  }
+  InFlightDiagnostic emitErrorAt(const toml::node &node) const {
+    return emitError(locate(node.source()));
+  }
+
+  LogicalResult readTable(const toml::node &node, StringRef what,
+                          ArrayRef<KeyReader> keys);
+  LogicalResult readString(const toml::node &node, StringRef key,
+                           StringAttr &result);
+  template <typename T>
+  LogicalResult readChoice(const toml::node &node, StringRef key,
+                           ArrayRef<std::pair<StringRef, T>> choices,
+                           std::optional<T> &result);
+  LogicalResult readBool(const toml::node &node, StringRef key,
+                         std::optional<bool> &result);
+  LogicalResult readFormat(const toml::node &node, SchemeEdit &edit);
+  LogicalResult readScheme(const toml::node &node, bool isWeight,
+                           SchemeEdit &edit);
+  LogicalResult readPattern(const toml::node &node, Rule &rule);
+  LogicalResult readRule(const toml::node &node, Rule &rule);
+
+  MLIRContext *context;
+  StringRef path;
+};
+} // namespace
+
+LogicalResult RecipeReader::readTable(const toml::node &node, StringRef what,
+                                      ArrayRef<KeyReader> keys) {
+  if (!node.is_table())
+    return emitErrorAt(node) << what << " must be a table";
+  for (const auto &entry : *node.as_table()) {
+    StringRef name = entry.first.str();
+    const KeyReader *key = llvm::find_if(
+        keys, [&](const KeyReader &known) { return known.first == name; });
+    if (key == keys.end())
+      return emitError(locate(entry.first.source()))
+             << "unknown key '" << name << "' in " << what << "; the keys are "
+             << llvm::join(llvm::make_first_range(keys), ", ");
+    if (failed(key->second(entry.second)))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult RecipeReader::readString(const toml::node &node, StringRef key,
+                                       StringAttr &result) {
+  if (!node.is_string())
+    return emitErrorAt(node) << "'" << key << "' must be a string";
+  result = StringAttr::get(context, StringRef(node.as_string()->get()).trim());
+  return success();
+}
+
+template <typename T>
+LogicalResult
+RecipeReader::readChoice(const toml::node &node, StringRef key,
+                         ArrayRef<std::pair<StringRef, T>> choices,
+                         std::optional<T> &result) {
+  StringAttr text;
+  if (failed(readString(node, key, text)))
+    return failure();
+  for (const auto &[name, value] : choices) {
+    if (name.equals_insensitive(text)) {
+      result = value;
+      return success();
+    }
+  }
+  return emitErrorAt(node) << "unknown " << key << " " << text
+                           << "; the choices are "
+                           << llvm::join(llvm::make_first_range(choices), ", ");
+}
+
+LogicalResult RecipeReader::readBool(const toml::node &node, StringRef key,
+                                     std::optional<bool> &result) {
+  if (!node.is_boolean())
+    return emitErrorAt(node) << "'" << key << "' must be true or false";
+  result = node.as_boolean()->get();
+  return success();
+}
+
+LogicalResult RecipeReader::readFormat(const toml::node &node,
+                                       SchemeEdit &edit) {
+  StringAttr text;
+  if (failed(readString(node, "format", text)))
+    return failure();
+  StringRef name = text;
+  if (name.equals_insensitive("float")) {
+    edit.format = FormatAttr();
+    return success();
+  }
+  bool isUnsigned = name.consume_front_insensitive("u");
+  unsigned width = 0;
+  if (!name.consume_front_insensitive("int") || name.getAsInteger(10, width))
+    return emitErrorAt(node)
+           << "unknown format " << text
+           << "; the choices are int2 to int8, uint2 to uint8, float";
+  auto format = IntFormatAttr::getChecked([&] { return emitErrorAt(node); },
+                                          context, width, isUnsigned);
+  if (!format)
+    return failure();
+  edit.format = format;
+  return success();
+}
+
+LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
+                                       SchemeEdit &edit) {
+  if (node.is_string())
+    return readFormat(node, edit);
+  auto format = [&](const toml::node &n) { return readFormat(n, edit); };
+  auto symmetric = [&](const toml::node &n) {
+    return readBool(n, "symmetric", edit.symmetric);
+  };
+  auto granularity = [&](const toml::node &n) {
+    return readChoice<bool>(n, "granularity",
+                            {{"channel", true}, {"tensor", false}},
+                            edit.perRow);
+  };
+  auto range = [&](const toml::node &n) {
+    LogicalResult result =
+        readChoice<bool>(n, "range", {{"calibrated", true}, {"dynamic", false}},
+                         edit.calibrated);
+    edit.perRow = edit.calibrated == false;
+    return result;
+  };
+  return readTable(node, isWeight ? "'weights'" : "'activations'",
+                   {{"format", format},
+                    {"symmetric", symmetric},
+                    isWeight ? KeyReader("granularity", granularity)
+                             : KeyReader("range", range)});
+}
+
+LogicalResult RecipeReader::readPattern(const toml::node &node, Rule &rule) {
+  // The glob refers to its text, which the context keeps alive.
+  StringAttr text;
+  if (failed(readString(node, "pattern", text)))
+    return failure();
+  auto glob = llvm::GlobPattern::create(text, /*MaxSubPatterns=*/1024);
+  if (!glob)
+    return emitErrorAt(node) << "bad pattern " << text << ": "
+                             << llvm::toString(glob.takeError());
+  rule.pattern = std::move(*glob);
+  return success();
+}
+
+LogicalResult RecipeReader::readRule(const toml::node &node, Rule &rule) {
+  using Node = const toml::node &;
+  auto choice = [](LayerKind kind) {
+    return std::pair(stringifyLayerKind(kind), kind);
+  };
+  std::optional<bool> skip;
+  if (failed(readTable(
+          node, "a rule",
+          {{"op",
+            [&](Node n) {
+              return readChoice<LayerKind>(n, "op",
+                                           {choice(LayerKind::Linear),
+                                            choice(LayerKind::Matmul),
+                                            choice(LayerKind::Embedding)},
+                                           rule.kind);
+            }},
+           {"module",
+            [&](Node n) {
+              return readString(n, "module", rule.module.emplace());
+            }},
+           {"pattern", [&](Node n) { return readPattern(n, rule); }},
+           {"weights", [&](Node n) { return readScheme(n, true, rule.weights); }},
+           {"activations",
+            [&](Node n) { return readScheme(n, false, rule.activations); }},
+           {"skip", [&](Node n) { return readBool(n, "skip", skip); }}})))
+    return failure();
+
+  const toml::table &table = *node.as_table();
+  bool setsScheme = table.contains("weights") || table.contains("activations");
+  if (skip.value_or(false) == setsScheme)
+    return emitErrorAt(node) << "a rule needs either 'skip = true', or "
+                                "'weights' or 'activations'";
+  if (!setsScheme)
+    rule.weights.format = rule.activations.format = FormatAttr();
+  return success();
+}
+
+FailureOr<Recipe> RecipeReader::read(StringRef text) {
+  SmallVector<StringRef> lines(llvm::split(text, '\n'));
+  for (auto [index, line] : llvm::enumerate(lines))
+    if (line.count('.') > kMaxDotsPerLine)
+      return emitError(FileLineColLoc::get(context, path, index + 1, 1))
+             << "a line of a recipe may hold " << kMaxDotsPerLine << " dots";
+  toml::parse_result parsed = toml::parse(std::string_view(text));
+  if (!parsed)
+    return emitError(locate(parsed.error().source()))
+           << "the recipe is not valid UTF-8 TOML: "
+           << StringRef(parsed.error().description());
+
+  using Node = const toml::node &;
+  Recipe recipe;
+  std::optional<LayerSchemes> base = lookupPreset(context, "w8a8");
+  SchemeEdit weights, activations;
+  auto readBase = [&](Node node) -> LogicalResult {
+    StringAttr name;
+    if (failed(readString(node, "base", name)))
+      return failure();
+    base = lookupPreset(context, name);
+    if (base)
+      return success();
+    return emitErrorAt(node) << "unknown preset " << name
+                             << "; the presets are " << listPresets();
+  };
+  auto readRules = [&](Node node) -> LogicalResult {
+    if (!node.is_array())
+      return emitErrorAt(node) << "a rule starts with [[rule]]";
+    for (Node item : *node.as_array())
+      if (failed(
+              readRule(item, recipe.rules.emplace_back(locate(item.source())))))
+        return failure();
+    return success();
+  };
+  if (failed(readTable(
+          parsed.table(), "the recipe",
+          {{"base", readBase},
+           {"weights", [&](Node n) { return readScheme(n, true, weights); }},
+           {"activations",
+            [&](Node n) { return readScheme(n, false, activations); }},
+           {"rule", readRules}})) ||
+      !base)
+    return failure();
+
+  recipe.defaults = *base;
+  weights.applyTo(recipe.defaults.weights);
+  activations.applyTo(recipe.defaults.activations);
+  return recipe;
+}
+
+FailureOr<Recipe> qdq::readTomlRecipe(MLIRContext *context, StringRef text,
+                                      StringRef path) {
+  return RecipeReader(context, path).read(text);
+}

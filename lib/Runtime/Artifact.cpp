@@ -1,0 +1,127 @@
+//===- Artifact.cpp - The manifest and its checksums ----------------------===//
+
+#include "qdq/Runtime/Artifact.h"
+#include "Json.h"
+
+#include <filesystem>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+using namespace qdqrt;
+namespace fs = std::filesystem;
+
+static constexpr char kFormatName[] = "qdq-artifact";
+/// Covers the manifest, and the ABI between generated code and the runtime.
+static constexpr int kFormatVersion = 1;
+
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): the
+// JSON library finds these by name and namespace.
+namespace qdqrt {
+void to_json(Json &json, const NamedType &tensor) {
+  json = {{"name", tensor.name},
+          {"dtype", getStoredName(tensor.type.dtype)},
+          {"shape", tensor.type.shape}};
+}
+
+void from_json(const Json &json, NamedType &tensor) {
+  json.at("name").get_to(tensor.name);
+  json.at("shape").get_to(tensor.type.shape);
+  tensor.type.dtype = parseStoredName(json.at("dtype").get<std::string>());
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, symbol, inputs, outputs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fallback, name, call)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, entries, weights,
+                                   fallbacks, unusedInputs, callSpec)
+} // namespace qdqrt
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
+
+static std::string getChecksum(std::string_view contents) {
+  std::ostringstream text;
+  text << "xxh3:" << std::hex << XXH3_64bits(contents.data(), contents.size());
+  return text.str();
+}
+
+Artifact Artifact::create(Signature signature, FileMap files) {
+  Json manifest = {{"format", kFormatName},
+                   {"version", kFormatVersion},
+                   {"signature", signature}};
+  for (const auto &[name, contents] : files)
+    manifest["files"][name] = getChecksum(contents.view());
+  // Over the values, not the text, so that line ends do not matter.
+  manifest["checksum"] = getChecksum(manifest.dump());
+
+  Artifact artifact;
+  artifact.signature = std::move(signature);
+  artifact.files = std::move(files);
+  artifact.files[kManifestFile] = Bytes::copy(manifest.dump(1) + "\n");
+  return artifact;
+}
+
+static Json parseManifest(const Bytes &text, const std::string &path) try {
+  Json manifest = parseJson(text.view());
+  if (!manifest.is_object() || manifest["format"] != kFormatName)
+    fail("its ", kManifestFile, " belongs to something else");
+  if (manifest.at("version") != kFormatVersion)
+    fail("it has format version ", manifest["version"],
+         ", but this release reads version ", kFormatVersion);
+  Json checksum = manifest.at("checksum");
+  manifest.erase("checksum");
+  if (checksum != getChecksum(manifest.dump()))
+    fail(kManifestFile, " is damaged: its checksum differs");
+  for (const auto &[name, sum] : manifest.at("files").get<Json::object_t>())
+    if (fs::path(name).filename() != name)
+      fail(kManifestFile, " names a file outside the folder: '", name, "'");
+  return manifest;
+} catch (const Json::exception &error) {
+  fail("cannot load '", path, "': ", kManifestFile,
+       " is damaged: ", error.what());
+} catch (const Error &error) {
+  fail("cannot load '", path, "': ", error.what());
+}
+
+const Bytes &Artifact::getFile(const std::string &name) const {
+  auto file = files.find(name);
+  if (file == files.end())
+    fail("the artifact has no file '", name, "'");
+  return file->second;
+}
+
+Artifact Artifact::parse(FileMap files, const std::string &path) {
+  Artifact artifact;
+  artifact.files = std::move(files);
+  Json manifest = parseManifest(artifact.getFile(kManifestFile), path);
+  for (const auto &[name, sum] : manifest["files"].get_ref<Json::object_t &>())
+    if (sum != getChecksum(artifact.getFile(name).view()))
+      fail("cannot load '", path, "': ", name,
+           " is damaged: its checksum differs");
+  manifest.at("signature").get_to(artifact.signature);
+  return artifact;
+}
+
+Artifact Artifact::read(const std::string &folder) {
+  fs::path root(folder);
+  std::error_code ignored;
+  if (!fs::exists(root, ignored))
+    fail("cannot load '", folder, "': it does not exist");
+  if (!fs::exists(root / kManifestFile, ignored))
+    fail("cannot load '", folder, "': it is not a QDQ artifact, which is a ",
+         "folder with a ", kManifestFile);
+  FileMap files = {{kManifestFile, readFile(root / kManifestFile)}};
+  Json manifest = parseManifest(files[kManifestFile], folder);
+  for (const auto &[name, sum] : manifest["files"].get_ref<Json::object_t &>())
+    files[name] = readFile(root / name);
+  return parse(std::move(files), folder);
+}
+
+void Artifact::write(const std::string &folder) const {
+  fs::path root(folder);
+  std::error_code ignored;
+  bool isFree = !fs::exists(root, ignored) || (fs::is_directory(root, ignored) &&
+                                               fs::is_empty(root, ignored));
+  if (!isFree && !fs::exists(root / kBytecodeFile, ignored))
+    fail("cannot write '", folder,
+         "': it exists, and is not a QDQ artifact or an empty folder");
+  replaceFolder(folder, files);
+}

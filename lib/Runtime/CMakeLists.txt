@@ -1,0 +1,13 @@
+# The runtime includes and links nothing of LLVM or LibTorch.
+add_library(QDQRuntime STATIC
+  Artifact.cpp
+  Call.cpp
+  Files.cpp
+  InstructionSet.cpp
+  Library.cpp
+  Model.cpp
+  Safetensors.cpp
+  Tensor.cpp)
+target_include_directories(QDQRuntime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(QDQRuntime PRIVATE
+  nlohmann_json::nlohmann_json -l:libgomp.so.1 ${CMAKE_DL_LIBS})

@@ -1,0 +1,56 @@
+//===- Call.h - One run of generated code -----------------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_RUNTIME_CALL_H
+#define QDQ_LIB_RUNTIME_CALL_H
+
+#include "Library.h"
+#include "qdq/Runtime/Error.h"
+#include "qdq/Runtime/Model.h"
+
+#include <atomic>
+#include <mutex>
+
+namespace qdqrt {
+
+/// Thrown by an entry that does not take the inputs' sizes.
+class Rejection : public Error {
+public:
+  using Error::Error;
+};
+
+/// Each on its own cache line, since threads write them all the time.
+struct alignas(64) ThreadState {
+  /// How many tasks of this thread's share were taken, by anyone.
+  std::atomic<int64_t> tasksTaken{0};
+  Bytes scratch;
+};
+
+/// Memory that a call needs, kept for the next one.
+struct Workspace {
+  Bytes arena;
+  std::vector<ThreadState> threads;
+};
+
+struct ModelState {
+  ModelState(Signature signature, const Bytes &image)
+      : signature(std::move(signature)), library(image) {}
+
+  Signature signature;
+  Library library;
+  std::map<std::string, EntryPoint> entryPoints;
+  std::vector<Tensor> weights;
+  /// Filled by the initializer.
+  std::map<int64_t, Bytes> buffers;
+
+  std::mutex mutex;
+  std::vector<Workspace> idleWorkspaces;
+};
+
+/// Runs a generated function, and serves its requests. Returns its outputs.
+std::vector<Tensor> call(ModelState &model, const Entry &entry,
+                         const std::vector<const Tensor *> &inputs,
+                         const RunOptions &options);
+
+} // namespace qdqrt
+
+#endif // QDQ_LIB_RUNTIME_CALL_H

@@ -1,0 +1,31 @@
+//===- Library.cpp - A shared library loaded from memory ------------------===//
+
+#include "Library.h"
+#include "qdq/Runtime/Error.h"
+
+#include <cstring>
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+using namespace qdqrt;
+
+Library::Library(const Bytes &image)
+    : file(fdopen(memfd_create("qdq-kernels", MFD_CLOEXEC), "w"), std::fclose),
+      handle(nullptr, dlclose) {
+  if (!file)
+    fail("cannot load the model's code: ", std::strerror(errno));
+  int descriptor = fileno(file.get());
+  std::string path = "/proc/self/fd/" + std::to_string(descriptor);
+  writeAll(descriptor, image.view(), path);
+  handle.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+  if (!handle)
+    fail("cannot load the model's code: ", dlerror());
+}
+
+EntryPoint Library::getEntryPoint(const std::string &symbol) const {
+  void *address = dlsym(handle.get(), symbol.c_str());
+  if (!address)
+    fail("the model's code has no function '", symbol, "'");
+  return reinterpret_cast<EntryPoint>(address);
+}

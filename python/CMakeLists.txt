@@ -1,0 +1,11 @@
+qdq_python_package_dir(nanobind_dir nanobind)
+find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_dir}/cmake NO_DEFAULT_PATH)
+
+nanobind_add_module(QDQPython NB_SUPPRESS_WARNINGS Native.cpp)
+target_link_libraries(QDQPython PRIVATE QDQCAPICompiler)
+# Other extensions may hold another LLVM, so export nothing but the module.
+target_link_options(QDQPython PRIVATE -Wl,--exclude-libs,ALL)
+# Beside the sources, where an editable install finds it.
+set_target_properties(QDQPython PROPERTIES
+  OUTPUT_NAME _native
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/qdq)

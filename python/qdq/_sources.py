@@ -1,0 +1,120 @@
+"""Reads the models and the calibration data that the command line names."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from qdq._export import Program
+from qdq._quantize import NamedTensors
+from qdq._tensors import dense
+from qdq._torch_internals import get_dtype
+from qdq.errors import QDQError
+
+
+def _view(storage: torch.Tensor, meta: dict[str, Any]) -> torch.Tensor:
+    sizes, strides = ([item["as_int"] for item in meta[key]] for key in ("sizes", "strides"))
+    elements = storage.view(get_dtype(meta["dtype"]))
+    return elements.as_strided(sizes, strides, meta["storage_offset"]["as_int"])
+
+
+def _read_archive(archive: zipfile.ZipFile) -> Program:
+    graphs = [Path(name) for name in archive.namelist() if Path(name).match("*/models/*.json")]
+    if len(graphs) != 1:
+        raise QDQError(f"it holds {len(graphs)} exported programs, not one")
+    tensors = {}
+    storages: dict[str, torch.Tensor] = {}
+    for kind in ("weights", "constants"):
+        folder = graphs[0].parent.parent / "data" / kind
+        config = json.loads(archive.read(f"{folder}/{graphs[0].stem}_{kind}_config.json"))
+        for name, payload in config["config"].items():
+            if payload["use_pickle"]:
+                raise QDQError(f"'{name}' is stored as a pickle, which could run code")
+            record = f"{folder}/{payload['path_name']}"
+            if record not in storages:
+                data = bytearray(archive.read(record)) or bytearray(8)
+                storages[record] = torch.frombuffer(data, dtype=torch.uint8)
+            tensors[name] = dense(_view(storages[record], payload["tensor_meta"]), f"'{name}'")
+    return Program(archive.read(str(graphs[0])).decode(), tensors, has_exact_ranges=False)
+
+
+def read_pt2(path: Path) -> Program:
+    """Read a .pt2 without `torch.export.load`, which unpickles."""
+    faults = (OSError, LookupError, TypeError, ValueError, RuntimeError, zlib.error)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _read_archive(archive)
+    except (QDQError, zipfile.BadZipFile, *faults) as error:
+        raise QDQError(f"cannot read '{path}' as a .pt2: {error}") from error
+
+
+def load_pretrained(name: str) -> tuple[torch.nn.Module, Any]:
+    """Load a Hugging Face model in f32, and its tokenizer if it reads text."""
+    try:
+        import transformers
+    except ImportError:
+        raise QDQError(f"loading '{name}' needs the transformers package") from None
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        kind = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
+        model = kind.from_pretrained(name, dtype=torch.float32)
+        if model.main_input_name != "input_ids":
+            return model, None
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:
+        raise QDQError(
+            f"cannot load '{name}' as a hub name or a model's folder: {error}"
+        ) from error
+    # Without its files, transformers makes a tokenizer that knows no words.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        return model, None
+    positions = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
+    tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
+    return model, tokenizer
+
+
+def holds_tensors(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".safetensors"
+
+
+def read_batches(path: Path) -> Iterator[NamedTensors]:
+    """Read a safetensors file, or each one in a folder."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(
+            file
+            for file in path.iterdir()
+            if file.suffix.lower() == ".safetensors" and not file.name.startswith(".")
+        )
+    if not files:
+        raise QDQError(f"the calibration folder '{path}' holds no .safetensors file")
+    for file in files:
+        try:
+            tensors = safetensors.torch.load_file(file)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise QDQError(f"cannot read '{file}' as a safetensors file: {error}") from error
+        yield NamedTensors({name: dense(t, f"'{name}' in '{file}'") for name, t in tensors.items()})
+
+
+def read_sentences(path: Path) -> Iterator[str]:
+    """Read the lines of a UTF-8 file that are not blank."""
+    found = False
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, start=1):
+                if "\0" in line:
+                    raise QDQError(f"'{path}' is not UTF-8 text: line {number} holds a NUL")
+                if sentence := line.strip():
+                    found = True
+                    yield sentence
+    except UnicodeDecodeError as error:
+        raise QDQError(f"'{path}' is not UTF-8 text; save it as UTF-8 ({error})") from error
+    except OSError as error:
+        raise QDQError(f"cannot read '{path}': {error.strerror}") from error
+    if not found:
+        raise QDQError(f"'{path}' holds no text to calibrate on")

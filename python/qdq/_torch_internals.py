@@ -1,0 +1,146 @@
+"""Every use of PyTorch's private APIs, which is why pyproject.toml bounds its version."""
+
+import collections
+import contextlib
+import json
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.utils._pytree as pytree
+from torch.export import ExportedProgram
+from torch.utils._pytree import TreeSpec
+
+from qdq.errors import QDQError
+
+__all__ = [
+    "TreeSpec",
+    "accepts",
+    "export",
+    "get_axes",
+    "get_dtype",
+    "get_tensors",
+    "load_tree",
+    "map_tensors",
+    "serialize",
+]
+
+Shapes = Sequence[Sequence[int]]
+
+
+def get_tensors(tree: object) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, function, tree)
+
+
+def _mutates(program: ExportedProgram) -> bool:
+    return any(
+        isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+        for module in program.graph_module.modules()
+        if isinstance(module, torch.fx.GraphModule)
+        for node in module.graph.nodes
+    )
+
+
+def export(model: torch.nn.Module, args: Any, kwargs: Any) -> ExportedProgram:
+    """Export with every size as dynamic as the model allows, and nothing in place."""
+    from torch.fx.experimental import _config
+
+    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    for tensor in get_tensors((args, kwargs)):
+        shapes[tensor] = dict.fromkeys(range(tensor.dim()), torch.export.Dim.AUTO)
+    # Otherwise a size that is 1 in the example stays 1.
+    with _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        program = torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
+        return program.run_decompositions({}) if _mutates(program) else program
+
+
+def get_axes(program: ExportedProgram) -> list[list[Any]]:
+    """Return the sizes of each input tensor: integers, or symbols where they may vary."""
+    inputs = set(program.graph_signature.user_inputs)
+    return [
+        list(node.meta["val"].shape)
+        for node in program.graph.find_nodes(op="placeholder")
+        if node.name in inputs and isinstance(node.meta["val"], torch.Tensor)
+    ]
+
+
+def accepts(program: ExportedProgram, shapes: Shapes) -> bool:
+    """Return whether inputs of these shapes meet all that the export assumed."""
+    pairs = [
+        pair
+        for axes, shape in zip(get_axes(program), shapes, strict=True)
+        for pair in zip(axes, shape, strict=True)
+    ]
+    symbolic = [(axis.node, size) for axis, size in pairs if isinstance(axis, torch.SymInt)]
+    if any(isinstance(axis, int) and axis != size for axis, size in pairs):
+        return False
+    if not symbolic:
+        return True
+    environment = symbolic[0][0].shape_env
+    values = {node.expr: size for node, size in symbolic if node.expr.is_Symbol}
+    return (
+        all(node.expr.subs(values) == size for node, size in symbolic)
+        and all(size in environment.var_to_range[symbol] for symbol, size in values.items())
+        and all(
+            environment.replace(guard.expr).subs(values) != False  # noqa: E712, a SymPy value
+            for guard in environment.guards
+        )
+    )
+
+
+def _walk(tree: TreeSpec) -> Iterator[TreeSpec]:
+    yield tree
+    for child in tree.children():
+        yield from _walk(child)
+
+
+def _register_named_tuple(kind: type, name: str) -> None:
+    if kind not in pytree.SUPPORTED_SERIALIZED_TYPES:
+        pytree._register_namedtuple(kind, serialized_type_name=name)
+
+
+def serialize(program: ExportedProgram) -> Any:
+    """Return the graph in the JSON schema of a .pt2, without copying any weight."""
+    from torch._export.serde import serialize as serde
+
+    for tree in (program.call_spec.in_spec, program.call_spec.out_spec):
+        for node in _walk(tree):
+            if node.type is collections.namedtuple:
+                kind = node.context
+                _register_named_tuple(kind, f"{kind.__module__}.{kind.__qualname__}")
+    with mock.patch.object(serde, "serialize_torch_artifact", return_value=b""):
+        schema = serde.ExportedProgramSerializer().serialize(program).exported_program
+    return json.loads(serde._to_json_bytes(schema))
+
+
+def _import_types(node: dict[str, Any]) -> None:
+    """Import the modules that define a tree's classes, which registers them with PyTorch."""
+    is_named_tuple = node["type"] == "collections.namedtuple"
+    name = node["context"] if is_named_tuple else node["type"]
+    if name is not None and name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+        with contextlib.suppress(ImportError, AttributeError, ValueError):
+            kind = pkgutil.resolve_name(name)
+            if is_named_tuple:
+                _register_named_tuple(kind, name)
+        if name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+            raise QDQError(f"the model takes or returns a '{name}', which cannot be imported")
+    for child in node["children_spec"]:
+        _import_types(child)
+
+
+def load_tree(text: str) -> TreeSpec:
+    _import_types(json.loads(text)[1])
+    return pytree.treespec_loads(text)
+
+
+def get_dtype(scalar_type: int) -> torch.dtype:
+    """Return the dtype that the export schema numbers so."""
+    from torch._export.serde.serialize import deserialize_scalar_type
+
+    return deserialize_scalar_type(scalar_type)  # type: ignore[arg-type]
