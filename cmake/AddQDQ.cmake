@@ -26,6 +26,11 @@ function(qdq_tablegen source)
     add_custom_target(${target}
       DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${folder}/${output})
     if(output MATCHES "\\.md$")
+      add_custom_command(TARGET ${target} POST_BUILD VERBATIM
+        COMMAND ${CMAKE_COMMAND}
+          -DINPUT=${CMAKE_CURRENT_BINARY_DIR}/${folder}/${output}
+          -DOUTPUT=${PROJECT_BINARY_DIR}/reference/${output}
+          -P ${PROJECT_SOURCE_DIR}/cmake/TidyReference.cmake)
       add_dependencies(qdq-reference ${target})
     else()
       add_dependencies(qdq-headers ${target})

@@ -46,3 +46,9 @@ qdq_tablegen(Codegen/CPU/Passes.td
 qdq_tablegen(Compiler/Passes.td
   Passes.h.inc "-gen-pass-decls -name QDQCompiler"
   compiler-passes.md -gen-pass-doc)
+
+# The pages are checked in; test/Docs/reference.test catches a stale one.
+add_custom_target(update-reference
+  COMMAND ${CMAKE_COMMAND} -E copy_directory
+    ${PROJECT_BINARY_DIR}/reference ${PROJECT_SOURCE_DIR}/docs/reference
+  DEPENDS qdq-reference)

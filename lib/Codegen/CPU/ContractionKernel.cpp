@@ -124,8 +124,8 @@ namespace {
 class ContractionKernel {
 public:
   ContractionKernel(KernelBuilder &kernel, const Tile &tile,
-                    const TiledContraction &loops, func::FuncOp multiply)
-      : k(kernel), b(kernel.b), tile(tile), loops(loops), multiply(multiply),
+                    const TiledContraction &loops, MultiplyFn getMultiply)
+      : k(kernel), b(kernel.b), tile(tile), loops(loops), getMultiply(getMultiply),
         op(kernel.members.front()), depth(k.getLoopSize(op, loops.depthLoop)),
         numColumns(k.getLoopSize(op, loops.columnLoop)),
         // The padding keeps the rows of a tile out of each other's cache sets.
@@ -148,7 +148,7 @@ private:
   ImplicitLocOpBuilder &b;
   Tile tile;
   TiledContraction loops;
-  func::FuncOp multiply;
+  MultiplyFn getMultiply;
   GenericOp op;
   Index depth, numColumns, rowTerms;
   bool needsRowSums;
@@ -286,7 +286,7 @@ void ContractionKernel::emit() {
     Index panelBytes = getStripPanelBytes(depth, tile.isInteger);
     Index stripElements = panelBytes / getByteWidth(tile.getRhsType(b));
     func::CallOp::create(
-        b, multiply,
+        b, getMultiply(rowSteps.getConstant()),
         ValueRange{steps, rowSteps, rows,
                    k.view(strip, origin, tile.getRhsType(b), stripElements),
                    stripElements / (kStripColumns / tile.columns),
@@ -301,6 +301,6 @@ void ContractionKernel::emit() {
 
 void cpu::emitContractionKernel(KernelBuilder &kernel, const Tile &tile,
                                 const TiledContraction &contraction,
-                                func::FuncOp multiply) {
-  ContractionKernel(kernel, tile, contraction, multiply).emit();
+                                MultiplyFn getMultiply) {
+  ContractionKernel(kernel, tile, contraction, getMultiply).emit();
 }

@@ -31,8 +31,7 @@ struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
 
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    // For floats and for integers.
-    func::FuncOp multiplies[2];
+    std::map<std::pair<bool, std::optional<int64_t>>, func::FuncOp> multiplies;
     for (auto source : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
       if (!isKernel(source))
         continue;
@@ -42,10 +41,15 @@ struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
       linalg::GenericOp root = kernel.members.front();
       if (std::optional<TiledContraction> contraction = matchContraction(root)) {
         Tile tile = getTile(isa, contraction->isInteger);
-        func::FuncOp &multiply = multiplies[tile.isInteger];
-        if (!multiply)
-          symbols.insert(multiply = buildMultiply(getOperation().getLoc(), tile));
-        emitContractionKernel(kernel, tile, *contraction, multiply);
+        auto getMultiply = [&](std::optional<int64_t> rowStride) {
+          func::FuncOp &multiply = multiplies[{tile.isInteger, rowStride}];
+          if (!multiply) {
+            multiply = buildMultiply(getOperation().getLoc(), tile, rowStride);
+            symbols.insert(multiply);
+          }
+          return multiply;
+        };
+        emitContractionKernel(kernel, tile, *contraction, getMultiply);
       } else if (hasEncodedResult(root)) {
         bool isInteger = getElementTypeOrSelf(root.getResult(0)).isInteger();
         emitPackKernel(kernel, getTile(isa, isInteger));

@@ -81,12 +81,15 @@ private:
   DenseMap<Value, SmallVector<Value>> argumentSizes;
 };
 
+/// Gives the `buildMultiply` function for a row stride, if that is static.
+using MultiplyFn = function_ref<func::FuncOp(std::optional<int64_t>)>;
+
 /// Generates the body of each kind of kernel.
 void emitRowKernel(KernelBuilder &kernel);
 void emitPackKernel(KernelBuilder &kernel, const Tile &tile);
 void emitContractionKernel(KernelBuilder &kernel, const Tile &tile,
                            const TiledContraction &contraction,
-                           func::FuncOp multiply);
+                           MultiplyFn getMultiply);
 
 } // namespace mlir::qdq::cpu
 

@@ -14,9 +14,9 @@ using namespace mlir::qdq::cpu;
 namespace {
 class MultiplyBuilder : LoopBuilder {
 public:
-  MultiplyBuilder(func::FuncOp function, const Tile &tile)
+  MultiplyBuilder(func::FuncOp function, const Tile &tile, std::optional<int64_t> staticRowStride)
       : LoopBuilder(function.getLoc(), function.addEntryBlock()), tile(tile),
-        lhs(function.getArgument(0)), rowStride(index(function.getArgument(1))),
+        lhs(function.getArgument(0)), rowStride(staticRowStride ? index(*staticRowStride) : index(function.getArgument(1))),
         numRows(index(function.getArgument(2))), strip(function.getArgument(3)),
         panelStride(index(function.getArgument(4))),
         numColumns(index(function.getArgument(5))),
@@ -32,7 +32,7 @@ private:
 
   void emitTile(int64_t height, Index row, Index column, Index panel,
                 std::optional<Prefetch> prefetch);
-  Value emitStep(Value sum, Value left, Value right);
+  Value emitProduct(Value sum, Value left, Value right);
 
   Tile tile;
   Value lhs;
@@ -43,7 +43,7 @@ private:
 };
 } // namespace
 
-Value MultiplyBuilder::emitStep(Value sum, Value left, Value right) {
+Value MultiplyBuilder::emitProduct(Value sum, Value left, Value right) {
   if (!tile.isInteger)
     return vector::FMAOp::create(b, left, right, sum);
   return DotOp::create(b, sum, vector::BitCastOp::create(b, right.getType(), left),
@@ -57,32 +57,33 @@ void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
   auto sumType = VectorType::get({tile.lanes}, tile.getSumType(b));
   auto termType = VectorType::get({vectorTerms}, tile.getLhsType(b));
 
-  SmallVector<Value> zeros(height * width, zero(sumType));
-  SmallVector<Value> results =
-      forRange(index(0), numSteps, 1, zeros, [&](Index step, ValueRange soFar) {
-        if (prefetch)
-          memref::PrefetchOp::create(
-              b, strip, {prefetch->first + step * prefetch->stride},
-              /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
-        SmallVector<Value> rights;
-        for (int64_t j : llvm::seq(width)) {
-          Value right = loadVector(tile.getRhsType(b), vectorTerms, strip,
-                                   panel + (step * width + j) * vectorTerms);
-          rights.push_back(right.getType() == termType
-                               ? right
-                               : arith::ExtSIOp::create(b, termType, right));
-        }
-        SmallVector<Value> next;
-        for (int64_t i : llvm::seq(height)) {
-          Value word = memref::LoadOp::create(
-              b, lhs, ValueRange{(row + i) * rowStride + step});
-          Value left = vector::BroadcastOp::create(b, sumType, word);
-          for (Value right : rights)
-            next.push_back(emitStep(soFar[next.size()], left, right));
-        }
-        return next;
-      });
+  auto emitStep = [&](Index step, ValueRange soFar) {
+    if (prefetch)
+      memref::PrefetchOp::create(
+          b, strip, {prefetch->first + step * prefetch->stride},
+          /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+    SmallVector<Value> rights;
+    for (int64_t j : llvm::seq(width)) {
+      Value right = loadVector(tile.getRhsType(b), vectorTerms, strip,
+                               panel + (step * width + j) * vectorTerms);
+      rights.push_back(right.getType() == termType
+                           ? right
+                           : arith::ExtSIOp::create(b, termType, right));
+    }
+    SmallVector<Value> next;
+    for (int64_t i : llvm::seq(height)) {
+      Value word =
+          memref::LoadOp::create(b, lhs, ValueRange{(row + i) * rowStride + step});
+      Value left = vector::BroadcastOp::create(b, sumType, word);
+      for (Value right : rights)
+        next.push_back(emitProduct(soFar[next.size()], left, right));
+    }
+    return next;
+  };
 
+  // Not unrolled: LLVM would regroup the sums of the steps, and spill them.
+  SmallVector<Value> zeros(height * width, zero(sumType));
+  SmallVector<Value> results = forRange(index(0), numSteps, 1, zeros, emitStep);
   for (int64_t i : llvm::seq(height))
     for (int64_t j : llvm::seq(width))
       vector::StoreOp::create(
@@ -117,7 +118,7 @@ void MultiplyBuilder::emit() {
   func::ReturnOp::create(b);
 }
 
-func::FuncOp cpu::buildMultiply(Location loc, const Tile &tile) {
+func::FuncOp cpu::buildMultiply(Location loc, const Tile &tile, std::optional<int64_t> staticRowStride) {
   Builder b(loc.getContext());
   auto memory = [](Type type) {
     return MemRefType::get({ShapedType::kDynamic}, type);
@@ -129,7 +130,6 @@ func::FuncOp cpu::buildMultiply(Location loc, const Tile &tile) {
                          index, index, words},
                         {}));
   function.setPrivate();
-  function.setNoInline(true);
-  MultiplyBuilder(function, tile).emit();
+  MultiplyBuilder(function, tile, staticRowStride).emit();
   return function;
 }

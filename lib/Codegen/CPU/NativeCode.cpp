@@ -10,7 +10,9 @@
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -66,6 +68,8 @@ static void prepareFunctions(llvm::Module &module, InstructionSet isa,
       continue;
     if (!llvm::is_contained(entryPoints, function.getName()))
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
+    // The tile loop needs every register, and a profile should show it apart.
+    function.addFnAttr(llvm::Attribute::NoInline);
     // The runtime's errors unwind through these frames.
     function.setUWTableKind(llvm::UWTableKind::Sync);
     function.addFnAttr("tune-cpu", isa == InstructionSet::AVX512VNNI ? "znver4"
@@ -100,6 +104,20 @@ static const char *findLibrary(Function *function) {
   return info.dli_fname;
 }
 
+static LogicalResult runLinker(ArrayRef<const char *> arguments,
+                               raw_ostream &log) {
+  static std::mutex linkerHasGlobalState;
+  std::scoped_lock lock(linkerHasGlobalState);
+  // LLD resets every command-line option that it can see, the host's too.
+  llvm::cl::SubCommand &options = llvm::cl::SubCommand::getTopLevel();
+  llvm::SaveAndRestore named(options.OptionsMap);
+  llvm::SaveAndRestore positional(options.PositionalOpts);
+  options.OptionsMap.clear();
+  options.PositionalOpts.clear();
+  return success(
+      lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode == 0);
+}
+
 static FailureOr<qdqrt::Bytes> link(Location loc, StringRef object) {
   SmallString<128> folder;
   if (std::error_code error = llvm::sys::fs::createUniqueDirectory("qdq", folder))
@@ -123,10 +141,7 @@ static FailureOr<qdqrt::Bytes> link(Location loc, StringRef object) {
                              findLibrary(&_Unwind_Resume)};
   std::string log;
   llvm::raw_string_ostream stream(log);
-  static std::mutex linkerHasGlobalState;
-  if (std::scoped_lock lock(linkerHasGlobalState);
-      lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}})
-          .retCode != 0)
+  if (failed(runLinker(arguments, stream)))
     return emitError(loc) << "cannot link the generated code: " << log;
 
   qdqrt::Bytes library;

@@ -34,8 +34,8 @@ class QDQ_FormatOp<string mnemonic, list<Trait> traits = []>
     OptionalAttr<DenseI64ArrayAttr>:$block
   );
   string formatSyntax = [{
-    $input `,` $scale (`,` $zeroPoint^)? `as` $format (`block` $block^)?
-    attr-dict `:` type($input) `,` type($scale)
+    $input `,` $scale (`,` $zeroPoint^)? `format` `(` $format `)`
+    (`block` $block^)? attr-dict `:` type($input) `,` type($scale)
   }];
   let hasVerifier = 1;
   let hasCanonicalizer = 1;
@@ -55,7 +55,7 @@ def QDQ_QuantizeOp : QDQ_FormatOp<"quantize"> {
     - (C4) The codes have the format's storage type and packed shape.
 
     ```mlir
-    %q = qdq.quantize %w, %scale as #qdq.int<8> block [1, -1]
+    %q = qdq.quantize %w, %scale format(#qdq.int<8>) block [1, -1]
         : tensor<4x8xf32>, tensor<4x1xf32> -> tensor<4x8xi8>
     ```
   }];
@@ -74,7 +74,7 @@ def QDQ_DequantizeOp : QDQ_FormatOp<"dequantize"> {
     Constraints: (C1) to (C4) of `qdq.quantize`.
 
     ```mlir
-    %x = qdq.dequantize %q, %scale, %zero as #qdq.int<8, unsigned>
+    %x = qdq.dequantize %q, %scale, %zero format(#qdq.int<8, unsigned>)
         : tensor<?x8xi8>, tensor<f32> -> tensor<?x8xf32>
     ```
   }];
@@ -94,7 +94,7 @@ def QDQ_FakeQuantOp : QDQ_FormatOp<"fake_quant",
     Constraints: (C1) to (C3) of `qdq.quantize`.
 
     ```mlir
-    %y = qdq.fake_quant %x, %scale, %zero as #qdq.int<8, unsigned>
+    %y = qdq.fake_quant %x, %scale, %zero format(#qdq.int<8, unsigned>)
         : tensor<?x8xbf16>, tensor<f32>
     ```
   }];
@@ -114,7 +114,7 @@ def QDQ_FakeQuantGradOp : QDQ_FormatOp<"fake_quant_grad",
     Constraints: (C1) to (C3) of `qdq.quantize`.
 
     ```mlir
-    %dx = qdq.fake_quant_grad %dy at %x, %scale as #qdq.int<4>
+    %dx = qdq.fake_quant_grad %dy at %x, %scale format(#qdq.int<4>)
         : tensor<8xf32>, tensor<f32>
     ```
   }];
@@ -138,7 +138,7 @@ def QDQ_ChooseParamsOp : QDQ_Op<"choose_params", [Pure]> {
       needs one.
 
     ```mlir
-    %scale, %zero = qdq.choose_params %x for #qdq.int<8, unsigned> block [1, -1]
+    %scale, %zero = qdq.choose_params %x format(#qdq.int<8, unsigned>) block [1, -1]
         : tensor<?x8xf32> -> tensor<?x1xf32>, tensor<?x1xi32>
     ```
   }];
@@ -155,8 +155,9 @@ def QDQ_ChooseParamsOp : QDQ_Op<"choose_params", [Pure]> {
                    "DenseI64ArrayAttr":$block)>
   ];
   let assemblyFormat = [{
-    $input `for` $format (`symmetric` $symmetric^)? (`block` $block^)?
-    attr-dict `:` type($input) `->` type($scale) (`,` type($zeroPoint)^)?
+    $input `format` `(` $format `)` (`symmetric` $symmetric^)?
+    (`block` $block^)? attr-dict `:` type($input)
+    `->` type($scale) (`,` type($zeroPoint)^)?
   }];
   let hasVerifier = 1;
 }

@@ -1,0 +1,183 @@
+// RUN: quant-opt %s --split-input-file --verify-diagnostics
+
+func.func @quantize_c1(%x: tensor<4x8xf32>, %s: tensor<4xf32>) {
+  // expected-error @+1 {{needs one block length per axis, but has 1 for rank 2}}
+  %q = qdq.quantize %x, %s format(#qdq.int<8>) block [1] : tensor<4x8xf32>, tensor<4xf32> -> tensor<4x8xi8>
+  return
+}
+
+// -----
+
+func.func @fake_quant_c2(%x: tensor<8xf32>, %s: tensor<1xf32>) {
+  // expected-error @+1 {{needs block lengths that are positive or -1, but has 0}}
+  %y = qdq.fake_quant %x, %s format(#qdq.int<8>) block [0] : tensor<8xf32>, tensor<1xf32>
+  return
+}
+
+// -----
+
+func.func @fake_quant_grad_c3(%x: tensor<8xf32>, %s: tensor<2xf32>) {
+  // expected-error @+1 {{needs one scale per block, 'tensor<3xf32>', but has 'tensor<2xf32>'}}
+  %y = qdq.fake_quant_grad %x at %x, %s format(#qdq.int<8>) block [3] : tensor<8xf32>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @quantize_c4(%x: tensor<8xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{needs codes of type 'tensor<8xi8>' for #qdq.int<4>, but has 'tensor<8xi4>'}}
+  %q = qdq.quantize %x, %s format(#qdq.int<4>) : tensor<8xf32>, tensor<f32> -> tensor<8xi4>
+  return
+}
+
+// -----
+
+func.func @dequantize_c4(%q: tensor<4xi8>, %s: tensor<f32>) {
+  // expected-error @+1 {{needs codes of type 'tensor<8xi8>' for #qdq.int<8>, but has 'tensor<4xi8>'}}
+  %x = qdq.dequantize %q, %s format(#qdq.int<8>) : tensor<4xi8>, tensor<f32> -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @scale_is_f32(%x: tensor<8xf16>, %s: tensor<f16>) {
+  // expected-error @+1 {{'scale' must be ranked tensor of 32-bit float values, but got 'tensor<f16>'}}
+  %y = qdq.fake_quant %x, %s format(#qdq.int<8>) : tensor<8xf16>, tensor<f16>
+  return
+}
+
+// -----
+
+func.func @choose_params_c3(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{needs one scale per block, 'tensor<?x1xf32>', but has 'tensor<f32>'}}
+  %s = qdq.choose_params %x format(#qdq.int<8>) symmetric block [1, -1] : tensor<?x8xf32> -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @choose_params_c5_missing(%x: tensor<8xf32>) {
+  // expected-error @+1 {{needs a zero point of type 'tensor<i32>'}}
+  %s = qdq.choose_params %x format(#qdq.int<8>) : tensor<8xf32> -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @choose_params_c5_extra(%x: tensor<8xf32>) {
+  // expected-error @+1 {{has a zero point, but symmetric #qdq.int<8> needs none}}
+  %s, %z = qdq.choose_params %x format(#qdq.int<8>) symmetric : tensor<8xf32> -> tensor<f32>, tensor<i32>
+  return
+}
+
+// -----
+
+func.func @load_c1_missing() {
+  // expected-error @+1 {{refers to @nothing, which is not a qdq.global}}
+  %w = qdq.load @nothing : tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @transfer_c1(%x: tensor<8xf32>) {
+  // expected-error @+1 {{copies to cuda:0, but is placed on cpu}}
+  %y = qdq.transfer %x {qdq.device = #qdq.device<cpu>} : tensor<8xf32> to #qdq.device<cuda:0>
+  return
+}
+
+// -----
+
+func.func @autocast_c1() {
+  // expected-error @+1 {{casts to bf16 or f16, but has 'f64'}}
+  qdq.autocast cpu to f64 {}
+  return
+}
+
+// -----
+
+func.func @autocast_c2() {
+  // expected-error @+1 {{has results ('tensor<8xf32>'), but yields ()}}
+  %y = qdq.autocast cpu off -> tensor<8xf32> {}
+  return
+}
+
+// -----
+
+// expected-note @+1 {{the global is declared here}}
+qdq.global @w : tensor<2xf32>
+func.func @load_c1_type() {
+  // expected-error @+1 {{needs a global of type 'tensor<3xf32>', but @w has 'tensor<2xf32>'}}
+  %w = qdq.load @w : tensor<3xf32>
+  return
+}
+
+// -----
+
+// expected-note @+1 {{the global is declared here}}
+qdq.global mutable @w : tensor<2xf32>
+func.func @load_c2() {
+  // expected-error @+1 {{needs a global that is not mutable}}
+  %w = qdq.load @w : tensor<2xf32>
+  return
+}
+
+// -----
+
+// expected-note @+1 {{the global is declared here}}
+qdq.global @w : tensor<2xf32>
+func.func @observe_c1(%x: tensor<8xf32>) {
+  // expected-error @+1 {{needs a global that is mutable}}
+  qdq.observe %x into @w : tensor<8xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{needs a static shape, but has 'tensor<?xf32>'}}
+qdq.global @global_c1 : tensor<?xf32>
+
+// -----
+
+// expected-error @+1 {{has type 'tensor<2xf32>', but a value of type 'tensor<3xf32>'}}
+qdq.global @global_c2 : tensor<2xf32> = dense<0.0> : tensor<3xf32>
+
+// -----
+
+// expected-error @+1 {{an integer format has 2 to 8 bits, but got 9}}
+func.func private @int_c1() attributes {format = #qdq.int<9>}
+
+// -----
+
+// expected-error @+1 {{only 'cuda' has an ordinal, but got cpu:1}}
+func.func private @device_c1(tensor<f32> {qdq.device = #qdq.device<cpu:1>})
+
+// -----
+
+// expected-error @+1 {{expected an ordinal from 0, as in cuda:0}}
+func.func private @no_ordinal(tensor<f32> {qdq.device = #qdq.device<cuda>})
+
+// -----
+
+// expected-error @+1 {{unknown device 'tpu'; expected cpu, cuda:N or meta}}
+func.func private @unknown_device(tensor<f32> {qdq.device = #qdq.device<tpu>})
+
+// -----
+
+// expected-error @+1 {{'qdq.device' must be a #qdq.device, but is "cpu"}}
+func.func private @device_as_string(tensor<f32> {qdq.device = "cpu"})
+
+// -----
+
+// expected-error @+1 {{'qdq.weight' must be a string, but is unit}}
+func.func private @unnamed_weight(tensor<f32> {qdq.weight})
+
+// -----
+
+// expected-error @+1 {{'qdq.weight' is not an attribute of a result}}
+func.func private @weight_result() -> (tensor<f32> {qdq.weight = "w"})
+
+// -----
+
+// expected-error @+1 {{'qdq.devise' is not an attribute of an op}}
+qdq.global @misspelled : tensor<f32> {qdq.devise = #qdq.device<cpu>}

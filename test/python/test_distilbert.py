@@ -1,0 +1,65 @@
+"""The main job, on trained weights from Hugging Face."""
+
+import pytest
+import torch
+import transformers
+from helpers import ROOT, run_artifact, tool
+from safetensors.torch import save_file
+
+import qdq
+
+NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+
+def read(name):
+    return (ROOT / "docs/examples" / name).read_text().splitlines()
+
+
+@pytest.fixture(scope="module")
+def job():
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(NAME).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
+
+    def encode(text):
+        return dict(tokenizer(text, padding=True, return_tensors="pt"))
+
+    batches = [encode(sentence) for sentence in read("calibration.txt")]
+    return model, encode, batches, qdq.quantize(model, batches[0], "w8a8", batches)
+
+
+def test_is_whole_small_and_agrees(job):
+    model, encode, _, fast = job
+    assert fast.fallbacks == []
+    assert fast.nbytes <= 0.3 * sum(each.nbytes for each in model.parameters())
+    batch = encode(read("reviews.txt"))
+    result, expected = fast(**batch), model(**batch)
+    assert type(result) is type(expected)
+    assert torch.equal(result.logits.argmax(1), expected.logits.argmax(1))
+    assert (result.logits - expected.logits).abs().mean() < 0.15
+
+
+def test_takes_the_lengths_that_the_model_takes(job):
+    model, encode, _, fast = job
+    ids = encode("a fine and moving film " * 200)["input_ids"]
+    for length in (1, 2, 512):
+        batch = {"input_ids": ids[:, :length], "attention_mask": torch.ones_like(ids)[:, :length]}
+        torch.testing.assert_close(fast(**batch).logits, model(**batch).logits, rtol=0, atol=1)
+    with pytest.raises(qdq.QDQError, match=r"input_ids.*\(513 vs\. 512\)"):
+        fast(ids[:, :513], torch.ones_like(ids)[:, :513])
+
+
+def test_the_tools_give_the_same_output(job, tmp_path, monkeypatch):
+    model, encode, batches, fast = job
+    monkeypatch.chdir(tmp_path)
+    batch = encode(read("reviews.txt")[:3])
+    dynamic = {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}
+    program = torch.export.export(model, (), batch, dynamic_shapes=dict.fromkeys(batch, dynamic))
+    torch.export.save(program, "model.pt2")
+    (tmp_path / "batches").mkdir()
+    for index, each in enumerate(batches):
+        save_file(each, f"batches/{index}.safetensors")
+
+    tool("quant-import", "model.pt2", "-o", "model.mlir")
+    tool("quant-opt", "model.mlir", "--qdq-insert-fake-quant=recipe=w8a8", "-o", "fake.mlir")
+    tool("quant-compile", "fake.mlir", "--calibration", "batches", "-o", "model.qdq")
+    assert torch.equal(run_artifact(tmp_path / "model.qdq", batch)[0], fast(**batch).logits)

@@ -1,0 +1,113 @@
+"""DistilBERT on QDQ, PyTorch and ONNX Runtime, in one run."""
+
+import argparse
+import contextlib
+import multiprocessing
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import engines
+import torch
+import workload
+from engines import EAGER, ENGINES, STATIC, Engine
+from tqdm import tqdm
+
+T = TypeVar("T")
+# Calls in a row, by batch size.
+_CALLS = {1: 5, 8: 1}
+
+
+def _new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _run_apart(function: Callable[..., T], *args: Any) -> T:
+    with _new_process() as process:
+        return process.submit(function, *args).result()
+
+
+def _print_table(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    print()
+    for row in (header, ["-" * width for width in widths], *rows):
+        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+
+
+def report_costs(folder: Path) -> None:
+    rows = []
+    for engine in (each for each in ENGINES if each.recipe):
+        cost = _run_apart(engines.build_qdq, engine, folder)
+        rows.append(
+            [engine.name, f"{cost['seconds']:.1f} s", f"{cost['memory']:.2f}x", f"{cost['size']:.1%}"]
+        )
+    _print_table(["Quantize and compile", "Time", "Extra memory", "Artifact"], rows)
+    print("\nMemory and artifact are relative to the float weights.")
+
+
+def report_speed(folder: Path, rounds: int) -> None:
+    """Times the engines in turn, since the machine's speed drifts during a run."""
+    times: dict[tuple[Engine, int], list[float]] = {}
+    with contextlib.ExitStack() as stack:
+        processes = {engine: stack.enter_context(_new_process()) for engine in ENGINES}
+        for _ in tqdm(range(rounds), desc="speed", unit="round"):
+            for size, count in _CALLS.items():
+                for engine, process in processes.items():
+                    call = process.submit(engines.time_calls, engine, folder, size, count)
+                    times.setdefault((engine, size), []).append(call.result())
+
+    saturates = _run_apart(engines.onnx_saturates)
+    rows = []
+    for engine in ENGINES:
+        rows.append([engine.name, "saturates" if saturates and engine.may_saturate else "exact"])
+        for size in _CALLS:
+            pairs = zip(times[engine, size], times[STATIC, size], strict=True)
+            rows[-1].append(f"{statistics.median(times[engine, size]) * 1e3:.1f} ms")
+            rows[-1].append(f"{statistics.median(its / ours for its, ours in pairs):.2f}x")
+    columns = [text for size in _CALLS for text in (f"{size}x{workload.LENGTH}", "Ratio")]
+    _print_table(["Engine", "Sums", *columns], rows)
+    print(f"\nA ratio is how many times as fast {STATIC.name} is: the median over the rounds.")
+
+
+def report_accuracy(folder: Path) -> None:
+    logits = {
+        engine: torch.tensor(_run_apart(engines.predict, engine, folder))
+        for engine in tqdm(ENGINES, desc="accuracy", unit="engine")
+    }
+    expected = logits.pop(EAGER)
+    rows = [
+        [
+            engine.name,
+            f"{(each.argmax(1) == expected.argmax(1)).float().mean():.2%}",
+            f"{(each - expected).square().mean().sqrt():.3f}",
+        ]
+        for engine, each in logits.items()
+    ]
+    _print_table([f"{len(expected)} held-out sentences", "Same label", "RMS logit error"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parts = ["distilbert", "cost", "speed", "accuracy"]
+    parser.add_argument("name", nargs="?", choices=parts, default="distilbert", help="all or a part")
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the models")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+
+    cpu = torch.cpu.get_capabilities()["cpu_name"]
+    print(f"{workload.MODEL} on {workload.THREADS} threads of {cpu}")
+    report_costs(options.folder)
+    if options.name != "cost":
+        for engine in tqdm([e for e in ENGINES if e.onnx_kind], desc="peers", unit="engine"):
+            _run_apart(engines.build_onnx, engine, options.folder)
+    if options.name in ("distilbert", "speed"):
+        report_speed(options.folder, options.rounds)
+    if options.name in ("distilbert", "accuracy"):
+        report_accuracy(options.folder)
+
+
+if __name__ == "__main__":
+    main()
