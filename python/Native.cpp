@@ -34,7 +34,8 @@ static void check(QdqError *error) {
   Owned<QdqError> owned(error, qdqErrorDestroy);
   std::string_view text = qdqErrorGetMessage(error);
   // A message may quote bytes of a damaged file.
-  nb::object message = nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
+  nb::object message =
+      nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
   PyErr_SetObject(nb::module_::import_("qdq.errors").attr("QDQError").ptr(),
                   message.ptr());
   throw nb::python_error();
@@ -54,9 +55,10 @@ static QdqError *withoutGIL(Call call) {
 static nb::dlpack::dtype getDLPackType(int dtype) {
   using Code = nb::dlpack::dtype_code;
   constexpr std::pair<Code, uint8_t> kTypes[] = {
-      {Code::Bool, 8},   {Code::UInt, 8},  {Code::Int, 8},    {Code::Int, 16},
-      {Code::Int, 32},   {Code::Int, 64},  {Code::Float, 16}, {Code::Bfloat, 16},
-      {Code::Float, 32}, {Code::Float, 64}};
+      {Code::Bool, 8},   {Code::UInt, 8},    {Code::Int, 8},
+      {Code::Int, 16},   {Code::Int, 32},    {Code::Int, 64},
+      {Code::Float, 16}, {Code::Bfloat, 16}, {Code::Float, 32},
+      {Code::Float, 64}};
   return {static_cast<uint8_t>(kTypes[dtype].first), kTypes[dtype].second, 1};
 }
 
@@ -66,7 +68,8 @@ static std::vector<QdqTensor> borrow(const Arrays &arrays) {
     int dtype = QdqDTypeBool;
     while (getDLPackType(dtype) != array.dtype())
       if (++dtype > QdqDTypeF64)
-        throw nb::type_error(("'" + name + "' has a dtype that QDQ lacks").c_str());
+        throw nb::type_error(
+            ("'" + name + "' has a dtype that QDQ lacks").c_str());
     tensors.push_back({name.c_str(), static_cast<QdqDType>(dtype), array.ndim(),
                        array.shape_ptr(), const_cast<void *>(array.data())});
   }
@@ -111,7 +114,8 @@ private:
       return list;
     };
     try {
-      run.fallback(call, shareAll(inputs, numInputs), shareAll(outputs, numOutputs));
+      run.fallback(call, shareAll(inputs, numInputs),
+                   shareAll(outputs, numOutputs));
     } catch (...) {
       run.raised = std::current_exception();
     }
@@ -128,7 +132,8 @@ private:
 //===----------------------------------------------------------------------===//
 
 struct Artifact {
-  explicit Artifact(QdqArtifact *artifact) : handle(artifact, qdqArtifactDestroy) {}
+  explicit Artifact(QdqArtifact *artifact)
+      : handle(artifact, qdqArtifactDestroy) {}
 
   static Artifact read(const nb::bytes &folder) {
     QdqArtifact *artifact = nullptr;
@@ -154,7 +159,8 @@ struct Artifact {
 
   std::map<std::string, QdqFile> getFiles() const {
     std::map<std::string, QdqFile> files;
-    for (size_t index = 0; index < qdqArtifactGetNumFiles(handle.get()); ++index) {
+    for (size_t index = 0; index < qdqArtifactGetNumFiles(handle.get());
+         ++index) {
       QdqFile file = qdqArtifactGetFile(handle.get(), index);
       files[file.name] = file;
     }
@@ -196,7 +202,8 @@ struct Model {
     handle.reset(model);
   }
 
-  nb::list run(const Arrays &arrays, int numThreads, nb::callable fallback) const {
+  nb::list run(const Arrays &arrays, int numThreads,
+               nb::callable fallback) const {
     std::vector<QdqTensor> inputs = borrow(arrays);
     QdqOutputs *outputs = nullptr;
     Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
@@ -235,10 +242,12 @@ struct Compiler {
     handle.reset(compiler);
   }
 
-  void calibrate(const Arrays &arrays, int numThreads, nb::callable fallback) const {
+  void calibrate(const Arrays &arrays, int numThreads,
+                 nb::callable fallback) const {
     std::vector<QdqTensor> batch = borrow(arrays);
     Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
-      return qdqCompilerCalibrate(handle.get(), batch.data(), batch.size(), options);
+      return qdqCompilerCalibrate(handle.get(), batch.data(), batch.size(),
+                                  options);
     });
   }
 

@@ -16,7 +16,8 @@ extern "C" {
 
 typedef struct QdqCompiler QdqCompiler;
 
-typedef void (*QdqStringCallback)(const char *text, size_t size, void *userData);
+typedef void (*QdqStringCallback)(const char *text, size_t size,
+                                  void *userData);
 
 /// What `torch.export` made of a model.
 typedef struct QdqExportedProgram {
@@ -47,8 +48,8 @@ QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
 void qdqCompilerDestroy(QdqCompiler *compiler);
 
 /// Prints the quantized IR of an artifact.
-QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact, QdqStringCallback print,
-                             void *userData);
+QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact,
+                             QdqStringCallback print, void *userData);
 
 #ifdef __cplusplus
 }

@@ -17,7 +17,8 @@ using qdqrt::catchError;
 
 struct QdqCompiler {
   QdqCompiler(QdqStringCallback warn, void *userData)
-      : session([this, warn, userData](DiagnosticSeverity severity, StringRef text) {
+      : session([this, warn, userData](DiagnosticSeverity severity,
+                                       StringRef text) {
           if (severity == DiagnosticSeverity::Error)
             errors += (errors.empty() ? "" : "\n") + text.str();
           else if (warn)
@@ -45,10 +46,11 @@ QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
                             QdqCompiler **compiler) {
   return catchError([&] {
     if (numPrograms == 0)
- qdqrt::fail("there is no program to compile");
+      qdqrt::fail("there is no program to compile");
     std::vector<ExportedProgram> sources;
     for (const QdqExportedProgram &each : ArrayRef(programs, numPrograms))
-      sources.push_back({each.json, qdqrt::unwrap(each.tensors, each.numTensors),
+      sources.push_back({each.json,
+                         qdqrt::unwrap(each.tensors, each.numTensors),
                          each.hasExactRanges});
     auto self = std::make_unique<QdqCompiler>(warn, userData);
     FailureOr<Program> program =
@@ -60,7 +62,8 @@ QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
     if (recipe)
       self->check(insertQuantizers(module, recipe));
     if (Calibrator::isNeeded(module))
-      self->calibrator = std::make_unique<Calibrator>(module, self->program.weights);
+      self->calibrator =
+          std::make_unique<Calibrator>(module, self->program.weights);
     *compiler = self.release();
   });
 }
@@ -74,13 +77,14 @@ bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler) {
 }
 
 QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
-                               size_t numTensors, const QdqRunOptions *options) {
+                               size_t numTensors,
+                               const QdqRunOptions *options) {
   return catchError([&] {
     if (!compiler->calibrator)
       qdqrt::fail("there is nothing to calibrate");
     compiler->check(compiler->calibrator->observe(
-        qdqrt::unwrap(batch, numTensors), "batch " + Twine(compiler->numBatches++),
-        qdqrt::unwrap(options)));
+        qdqrt::unwrap(batch, numTensors),
+        "batch " + Twine(compiler->numBatches++), qdqrt::unwrap(options)));
   });
 }
 
@@ -89,7 +93,8 @@ QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
   return catchError([&] {
     if (!compiler->program.module)
       qdqrt::fail("the compiler has finished already");
-    if (std::unique_ptr<Calibrator> calibrator = std::move(compiler->calibrator))
+    if (std::unique_ptr<Calibrator> calibrator =
+            std::move(compiler->calibrator))
       compiler->check(calibrator->finish());
     FailureOr<qdqrt::Artifact> result = compile(
         std::move(compiler->program), {qdqrt::unwrap(options), std::nullopt});
@@ -100,8 +105,8 @@ QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
 
 void qdqCompilerDestroy(QdqCompiler *compiler) { delete compiler; }
 
-QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact, QdqStringCallback print,
-                             void *userData) {
+QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact,
+                             QdqStringCallback print, void *userData) {
   return catchError([&] {
     QdqCompiler reader(nullptr, nullptr);
     OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(

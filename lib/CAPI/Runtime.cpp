@@ -16,8 +16,9 @@ struct QdqOutputs {
 };
 
 static QdqTensor wrap(const Tensor &tensor) {
-  return {"", static_cast<QdqDType>(tensor.type.dtype), tensor.type.shape.size(),
-          tensor.type.shape.data(), tensor.bytes.data()};
+  return {"", static_cast<QdqDType>(tensor.type.dtype),
+          tensor.type.shape.size(), tensor.type.shape.data(),
+          tensor.bytes.data()};
 }
 
 static std::vector<QdqTensor> wrap(const std::vector<Tensor> &tensors) {
@@ -47,8 +48,8 @@ RunOptions qdqrt::unwrap(const QdqRunOptions *options) {
                                 const std::vector<Tensor> &inputs,
                                 const std::vector<Tensor> &outputs) {
       if (!options->fallback(fallback.call.c_str(), wrap(inputs).data(),
-                             inputs.size(), wrap(outputs).data(), outputs.size(),
-                             options->userData))
+                             inputs.size(), wrap(outputs).data(),
+                             outputs.size(), options->userData))
         fail("the operator '", fallback.name, "' failed");
     };
   return result;
@@ -61,7 +62,8 @@ const char *qdqErrorGetMessage(const QdqError *error) {
 void qdqErrorDestroy(QdqError *error) { delete error; }
 
 QdqError *qdqArtifactRead(const char *folder, QdqArtifact **artifact) {
-  return catchError([&] { *artifact = new QdqArtifact{Artifact::read(folder)}; });
+  return catchError(
+      [&] { *artifact = new QdqArtifact{Artifact::read(folder)}; });
 }
 
 QdqError *qdqArtifactCreate(const QdqFile *files, size_t numFiles,
@@ -92,8 +94,9 @@ void qdqArtifactDestroy(QdqArtifact *artifact) { delete artifact; }
 
 QdqError *qdqModelCreate(const QdqArtifact *artifact,
                          const QdqRunOptions *options, QdqModel **model) {
-  return catchError(
-      [&] { *model = new QdqModel{Model(artifact->artifact, unwrap(options))}; });
+  return catchError([&] {
+    *model = new QdqModel{Model(artifact->artifact, unwrap(options))};
+  });
 }
 
 const char *qdqModelGetInstructionSet(const QdqModel *model) {

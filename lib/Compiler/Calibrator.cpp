@@ -6,9 +6,9 @@
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
-#include "qdq/Codegen/CPU/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/PassManager.h"
+#include "qdq/Codegen/CPU/Passes.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -51,8 +51,10 @@ LogicalResult Calibrator::compile(const qdqrt::RunOptions &options) {
     if (!function.isPublic())
       return;
     ImplicitLocOpBuilder b(end.getLoc(), end);
-    end->setOperands(llvm::map_to_vector(
-        globals, [&](GlobalOp global) -> Value { return LoadOp::create(b, global); }));
+    end->setOperands(
+        llvm::map_to_vector(globals, [&](GlobalOp global) -> Value {
+          return LoadOp::create(b, global);
+        }));
     function.removeResAttrsAttr();
     function.setType(
         b.getFunctionType(function.getArgumentTypes(), end.getOperandTypes()));
@@ -64,13 +66,15 @@ LogicalResult Calibrator::compile(const qdqrt::RunOptions &options) {
   return success(model != nullptr);
 }
 
-LogicalResult Calibrator::observe(const qdqrt::TensorMap &batch, const Twine &name,
+LogicalResult Calibrator::observe(const qdqrt::TensorMap &batch,
+                                  const Twine &name,
                                   const qdqrt::RunOptions &options) {
   if (!model && failed(compile(options)))
     return failure();
   return callRuntime(
       UnknownLoc::get(module.getContext()),
-      [&] { ranges = model->run(batch, options); }, "calibration " + name + ": ");
+      [&] { ranges = model->run(batch, options); },
+      "calibration " + name + ": ");
 }
 
 LogicalResult Calibrator::observeFiles(StringRef path) {
@@ -92,7 +96,8 @@ LogicalResult Calibrator::observeFiles(StringRef path) {
   llvm::sort(files);
   for (const std::string &file : files) {
     qdqrt::TensorMap batch;
-    if (failed(callRuntime(loc, [&] { batch = qdqrt::readSafetensors(file); })) ||
+    if (failed(
+            callRuntime(loc, [&] { batch = qdqrt::readSafetensors(file); })) ||
         failed(observe(batch, "batch '" + file + "'")))
       return failure();
   }
@@ -102,18 +107,21 @@ LogicalResult Calibrator::observeFiles(StringRef path) {
 LogicalResult Calibrator::finish() {
   model = nullptr;
   DenseSet<StringRef> unreached;
-  for (auto [index, each] : llvm::enumerate(getObservedGlobals(module).takeVector())) {
+  for (auto [index, each] :
+       llvm::enumerate(getObservedGlobals(module).takeVector())) {
     GlobalOp global = each;
     if (!ranges.empty())
       global.setValueAttr(DenseElementsAttr::get(
           global.getType(),
-          ArrayRef(reinterpret_cast<const float *>(ranges[index].bytes.data()), 2)));
+          ArrayRef(reinterpret_cast<const float *>(ranges[index].bytes.data()),
+                   2)));
     if (!global.getValueAttr() ||
         global.getValueAttr() == ObserveOp::getEmptyRange(module.getContext()))
       unreached.insert(global.getSymName());
   }
 
-  for (auto function : llvm::make_early_inc_range(module.getOps<func::FuncOp>())) {
+  for (auto function :
+       llvm::make_early_inc_range(module.getOps<func::FuncOp>())) {
     ObserveOp blind;
     function.walk([&](ObserveOp op) {
       if (!blind && unreached.contains(op.getGlobal()))
@@ -129,12 +137,16 @@ LogicalResult Calibrator::finish() {
                 "calibration data; pass some batches, or use 'w8a8-dynamic'";
     if (!function->hasAttr(kVariantOfAttrName))
       return emitError(blind.getLoc())
-             << "calibration gave '" << blind.getGlobal() << "' no finite value";
+             << "calibration gave '" << blind.getGlobal()
+             << "' no finite value";
     emitWarning(blind.getLoc())
         << "the model takes another path for " << function.getArgumentTypes()
         << ", which calibration never did; such inputs will be refused";
     function.erase();
   }
+  for (auto global : llvm::make_early_inc_range(module.getOps<GlobalOp>()))
+    if (unreached.contains(global.getSymName()))
+      global.erase();
   return success();
 }
 
@@ -159,9 +171,11 @@ struct CalibratePass : qdq::impl::CalibratePassBase<CalibratePass> {
       path = stated.str();
     qdqrt::TensorMap tensors;
     Calibrator calibrator(module, tensors);
-    if ((!path.empty() &&
-         failed(callRuntime(module.getLoc(),
-                            [&] { tensors = qdqrt::readSafetensors(path); }))) ||
+    if ((!path.empty() && failed(callRuntime(module.getLoc(),
+                                             [&] {
+                                               tensors =
+                                                   qdqrt::readSafetensors(path);
+                                             }))) ||
         (!batches.empty() && failed(calibrator.observeFiles(batches))) ||
         failed(calibrator.finish()))
       signalPassFailure();

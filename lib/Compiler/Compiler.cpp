@@ -38,7 +38,8 @@ FailureOr<Program> qdq::readProgram(MLIRContext *context, StringRef path,
     return failure();
 
   SmallString<128> weights = weightsPath;
-  if (auto name = (*program.module)->getAttrOfType<StringAttr>(kWeightsAttrName);
+  if (auto name =
+          (*program.module)->getAttrOfType<StringAttr>(kWeightsAttrName);
       name && weights.empty()) {
     weights = name.getValue();
     if (llvm::sys::path::is_relative(weights)) {
@@ -46,11 +47,13 @@ FailureOr<Program> qdq::readProgram(MLIRContext *context, StringRef path,
       llvm::sys::path::append(weights, name.getValue());
     }
   }
-  if (!weights.empty() &&
-      failed(callRuntime(
-          loc,
-          [&] { program.weights = qdqrt::readSafetensors(weights.str().str()); },
-          "weights: ")))
+  if (!weights.empty() && failed(callRuntime(
+                              loc,
+                              [&] {
+                                program.weights =
+                                    qdqrt::readSafetensors(weights.str().str());
+                              },
+                              "weights: ")))
     return failure();
   return program;
 }
@@ -81,7 +84,8 @@ static LogicalResult verifyWeights(const qdqrt::TensorMap &weights,
   return success();
 }
 
-static LogicalResult convert(Program &program, const qdqrt::RunOptions &options) {
+static LogicalResult convert(Program &program,
+                             const qdqrt::RunOptions &options) {
   ModuleOp module = *program.module;
   // Observers that are left had no data, which is fine if their ranges are set.
   if (failed(Calibrator(module, program.weights).finish()))
@@ -106,13 +110,15 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
   ModuleOp module = *program.module;
   Location loc = module.getLoc();
   module->setDiscardableAttr(
-      kWeightsAttrName, StringAttr::get(module.getContext(), qdqrt::kWeightsFile));
+      kWeightsAttrName,
+      StringAttr::get(module.getContext(), qdqrt::kWeightsFile));
   std::string bytecode;
   llvm::raw_string_ostream stream(bytecode);
   if (failed(writeBytecodeToFile(module, stream)))
     return failure();
 
-  FailureOr<Executable> executable = Executable::create(std::move(program.module));
+  FailureOr<Executable> executable =
+      Executable::create(std::move(program.module));
   if (failed(executable))
     return failure();
   // IR that was lowered before it came here has its weights in other globals.
@@ -131,7 +137,8 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
   qdqrt::Artifact artifact;
   if (failed(callRuntime(loc, [&] {
         files[qdqrt::kBytecodeFile] = qdqrt::Bytes::copy(bytecode);
-        files[qdqrt::kWeightsFile] = qdqrt::serializeSafetensors(program.weights);
+        files[qdqrt::kWeightsFile] =
+            qdqrt::serializeSafetensors(program.weights);
         artifact = qdqrt::Artifact::create(executable->getSignature(), files);
       })))
     return failure();

@@ -33,7 +33,8 @@ static qdqrt::Entry describeEntry(func::FuncOp function) {
   return entry;
 }
 
-static LogicalResult describeEntries(ModuleOp module, qdqrt::Signature &signature) {
+static LogicalResult describeEntries(ModuleOp module,
+                                     qdqrt::Signature &signature) {
   SmallVector<StringRef> mains;
   for (auto function : module.getOps<func::FuncOp>()) {
     if (!function.isPublic() || function.getName() == qdqrt::kInitializerSymbol)
@@ -41,15 +42,16 @@ static LogicalResult describeEntries(ModuleOp module, qdqrt::Signature &signatur
     bool isMain = !function->hasAttr(kVariantOfAttrName);
     if (isMain)
       mains.push_back(function.getName());
-    signature.entries.insert(
-        isMain ? signature.entries.begin() : signature.entries.end(),
-        describeEntry(function));
+    signature.entries.insert(isMain ? signature.entries.begin()
+                                    : signature.entries.end(),
+                             describeEntry(function));
   }
   if (mains.size() == 1)
     return success();
   return emitError(module.getLoc())
          << "a model has one public function, besides its variants, but this "
-         << "module has " << mains.size() << (mains.empty() ? "" : ": ") << mains;
+         << "module has " << mains.size() << (mains.empty() ? "" : ": ")
+         << mains;
 }
 
 /// Copies the call spec, and lists the tensors in it that no entry takes.
@@ -72,11 +74,14 @@ static LogicalResult describeCallSpec(ModuleOp module,
 }
 
 /// In the order by which `qdq-cpu-plan-memory` numbers them.
-static LogicalResult describeImports(ModuleOp module, qdqrt::Signature &signature) {
+static LogicalResult describeImports(ModuleOp module,
+                                     qdqrt::Signature &signature) {
   for (Operation &op : *module.getBody()) {
     auto global = dyn_cast<ml_program::GlobalOp>(op);
-    if (global && isa_and_present<ml_program::ExternAttr>(global.getValueAttr()))
-      signature.weights.push_back(describe(global.getSymName(), global.getType()));
+    if (global &&
+        isa_and_present<ml_program::ExternAttr>(global.getValueAttr()))
+      signature.weights.push_back(
+          describe(global.getSymName(), global.getType()));
     if (auto call = op.getAttrOfType<StringAttr>(kFallbackAttrName)) {
       JsonDocument description(call, kFallbackAttrName, op.getLoc());
       signature.fallbacks.push_back(

@@ -49,9 +49,11 @@ evaluate(func::FuncOp function, const Program &source,
              << "': it holds NaN or infinity";
 
   Location loc = function.getLoc();
-  FailureOr<Executable> executable = Executable::create(std::move(program.module));
+  FailureOr<Executable> executable =
+      Executable::create(std::move(program.module));
   std::unique_ptr<qdqrt::Model> model =
-      succeeded(executable) ? executable->load(program.weights, options) : nullptr;
+      succeeded(executable) ? executable->load(program.weights, options)
+                            : nullptr;
   std::vector<qdqrt::Tensor> results;
   if (!model ||
       failed(callRuntime(loc, [&] { results = model->run({}, options); })))
@@ -61,7 +63,8 @@ evaluate(func::FuncOp function, const Program &source,
 
 /// Such as `fc.weight.codes`, or `forward.fc.linear0.lhs.scale`.
 static std::string nameWeight(OpResult result, const Origin &origin) {
-  StringRef base = origin.weightName ? origin.weightName.getValue() : "constant";
+  StringRef base =
+      origin.weightName ? origin.weightName.getValue() : "constant";
   base.consume_back("_range");
   StringRef part = isa<QuantizeOp>(result.getOwner()) ? ".codes"
                    : result.getResultNumber() == 0    ? ".scale"
@@ -107,9 +110,9 @@ LogicalResult qdq::foldWeights(Program &program,
     GlobalOp &global = globals[copy];
     if (!global) {
       b.clearInsertionPoint();
-      global = GlobalOp::create(b, value.getLoc(),
-                                nameWeight(cast<OpResult>(value), origin),
-                                getTensorType(value), /*isMutable=*/false, nullptr);
+      global = GlobalOp::create(
+          b, value.getLoc(), nameWeight(cast<OpResult>(value), origin),
+          getTensorType(value), /*isMutable=*/false, nullptr);
       if (origin.device)
         global->setDiscardableAttr(kDeviceAttrName, origin.device);
       program.weights[symbols.insert(global, firstFunction).str()] =

@@ -24,8 +24,8 @@ using namespace mlir;
 
 void qdq::registerDialects(DialectRegistry &registry) {
   registry.insert<QDQDialect, aten::AtenDialect, cpu::CPUDialect,
-                  arith::ArithDialect, cf::ControlFlowDialect, func::FuncDialect,
-                  linalg::LinalgDialect, math::MathDialect,
+                  arith::ArithDialect, cf::ControlFlowDialect,
+                  func::FuncDialect, linalg::LinalgDialect, math::MathDialect,
                   ml_program::MLProgramDialect, scf::SCFDialect,
                   tensor::TensorDialect>();
   registerRoles(registry);

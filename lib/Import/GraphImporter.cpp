@@ -2,8 +2,10 @@
 
 #include "GraphImporter.h"
 #include "Schema.h"
+#include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -20,8 +22,7 @@ Value GraphImporter::readTensor(StringRef name) {
     InFlightDiagnostic error = emitError();
     error << "'" << name << "' is read after it was changed in place through "
           << "a view; save program.run_decompositions({}) instead";
-    if (error.getUnderlyingDiagnostic())
-      error.attachNote(mutation->getLoc()) << "it was changed here";
+    error.attachNote(mutation->getLoc()) << "it was changed here";
   }
   return tensor;
 }
@@ -84,6 +85,28 @@ void GraphImporter::recordMutation(aten::CallOp op, StringRef target) {
   context.aliases.addMutation(op.getInputs()[0], op.getResult(0));
 }
 
+/// Export keeps every dynamic axis of a squeeze, but states no guard for that.
+static void guardSqueeze(ImplicitLocOpBuilder &b, aten::CallOp op) {
+  auto self = op.getTensor("self");
+  int64_t rank = self ? self.getType().getRank() : 0;
+  for (int64_t axis : llvm::seq(rank)) {
+    auto namesAxis = [&](OpFoldResult item) {
+      return item && (isConstantIntValue(item, axis) ||
+                      isConstantIntValue(item, axis - rank));
+    };
+    if (!self.getType().isDynamicDim(axis) ||
+        (op.getTarget() != "squeeze" &&
+         llvm::none_of(op.getList("dim"), namesAxis)))
+      continue;
+    Value size = buildIndex(b, getSize(b, self, axis));
+    cf::AssertOp::create(b,
+                         arith::CmpIOp::create(b, arith::CmpIPredicate::ne,
+                                               size, buildIndex(b, 1)),
+                         "squeeze" + describeModule(op) +
+                             " was exported for a size other than 1");
+  }
+}
+
 void GraphImporter::importCall(StringRef target, const JsonView &node) {
   SmallVector<StringRef> resultNames = readResultNames(node);
   // Sizes come from their expressions, and dtypes are checked by the types.
@@ -97,7 +120,8 @@ void GraphImporter::importCall(StringRef target, const JsonView &node) {
     arguments.push_back(readArgument(input["name"].getString(), input["arg"]));
   if (target == "_assert_scalar" && !arguments.empty()) {
     if (auto holds = dyn_cast_if_present<Value>(arguments[0].getSingle()))
-      cf::AssertOp::create(b, holds, "the sizes fail an assertion of the model");
+      cf::AssertOp::create(b, holds,
+                           "the sizes fail an assertion of the model");
     return;
   }
   if (resultNames.empty() || target.ends_with(".out") ||
@@ -131,6 +155,9 @@ void GraphImporter::importCall(StringRef target, const JsonView &node) {
   if (auto device = dyn_cast_if_present<Attribute>(op.getArgument("device")))
     op->setDiscardableAttr(kDeviceAttrName, device);
 
+  if (op.getBaseName() == "squeeze")
+    guardSqueeze(b, op);
+
   if (functional.empty() || functional == "detach")
     context.aliases.addCall(op);
   else
@@ -151,9 +178,9 @@ GraphImporter::importNestedGraph(ArrayRef<JsonView> graphAndOperands) {
           (*tensor)["name"].getString(),
           readTensor(operand["arg"]["as_tensor"]["name"].getString()));
   importer.importNodes();
-  return llvm::map_to_vector(
-      readResultNames(nested),
-      [&](StringRef name) { return importer.readTensor(name); });
+  return llvm::map_to_vector(readResultNames(nested), [&](StringRef name) {
+    return importer.readTensor(name);
+  });
 }
 
 void GraphImporter::importWrapper(StringRef name, const JsonView &node) {
@@ -163,7 +190,8 @@ void GraphImporter::importWrapper(StringRef name, const JsonView &node) {
                 << "'";
     return;
   }
-  // Autocast leads with its device, dtype, and two switches; the other with one.
+  // Autocast leads with its device, dtype, and two switches; the other with
+  // one.
   size_t numSettings = isAutocast ? 4 : 1;
   std::vector<JsonView> inputs = node["inputs"].getItems();
   if (inputs.size() <= numSettings)

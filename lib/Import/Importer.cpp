@@ -93,8 +93,8 @@ FunctionImporter::FunctionImporter(const ExportedProgram &source,
     : source(source), document(document), globals(globals), function(function),
       b(ImplicitLocOpBuilder::atBlockEnd(function.getLoc(),
                                          function.addEntryBlock())),
-      anchor(UnrealizedConversionCastOp::create(b, b.getNoneType(),
-                                                ValueRange())),
+      anchor(
+          UnrealizedConversionCastOp::create(b, b.getNoneType(), ValueRange())),
       sizes(document, anchor), context{document, sizes, b, {}},
       graphModule(document.getRoot()["graph_module"]),
       graph(graphModule["graph"]), nodes(context, graph) {}
@@ -108,8 +108,8 @@ void FunctionImporter::importWeight(StringRef kind, const JsonView &spec) {
   std::optional<qdqrt::TensorType> expected = getRuntimeType(type);
   if (tensor == source.tensors.end() || !type.hasStaticShape() || !expected ||
       !expected->admits(tensor->second.type)) {
-    document.emitError(b.getLoc())
-        << "the program has no data of type " << type << " for '" << name << "'";
+    document.emitError(b.getLoc()) << "the program has no data of type " << type
+                                   << " for '" << name << "'";
     return;
   }
   GlobalOp global = globals.getOrCreate(
@@ -124,8 +124,7 @@ void FunctionImporter::importWeight(StringRef kind, const JsonView &spec) {
 static json::Object describeConstant(const JsonView &literal) {
   auto [tag, payload] = literal.getCase();
   tag.consume_front("as_");
-  return json::Object{{"kind", tag.str()},
-                      {"value", payload.getValue()}};
+  return json::Object{{"kind", tag.str()}, {"value", payload.getValue()}};
 }
 
 json::Value FunctionImporter::importInput(StringRef kind, const JsonView &spec,
@@ -254,8 +253,8 @@ static FailureOr<json::Object> importFunction(const ExportedProgram &source,
   int64_t major = document.getRoot()["schema_version"]["major"].getInt();
   if (major != kSchemaMajorVersion) {
     document.emitError(function.getLoc())
-           << "the program has version " << major << " of PyTorch's export "
-           << "schema, but QDQ reads version " << kSchemaMajorVersion;
+        << "the program has version " << major << " of PyTorch's export "
+        << "schema, but QDQ reads version " << kSchemaMajorVersion;
     return failure();
   }
   return FunctionImporter(source, document, globals, function).run();
@@ -274,7 +273,8 @@ FailureOr<Program> qdq::importPrograms(ArrayRef<ExportedProgram> programs,
   SmallVector<func::FuncOp> functions;
   for (size_t index : llvm::seq(programs.size())) {
     std::string name = index ? "forward_" + std::to_string(index) : "forward";
-    functions.push_back(func::FuncOp::create(b, name, b.getFunctionType({}, {})));
+    functions.push_back(
+        func::FuncOp::create(b, name, b.getFunctionType({}, {})));
     if (index)
       functions.back()->setDiscardableAttr(kVariantOfAttrName,
                                            SymbolRefAttr::get(functions[0]));
@@ -282,14 +282,16 @@ FailureOr<Program> qdq::importPrograms(ArrayRef<ExportedProgram> programs,
 
   GlobalTable globals(program);
   for (auto [source, function] : llvm::zip_equal(programs, functions)) {
-    FailureOr<json::Object> callSpec = importFunction(source, globals, function);
+    FailureOr<json::Object> callSpec =
+        importFunction(source, globals, function);
     if (failed(callSpec))
       return failure();
     std::string text = llvm::formatv("{0}", json::Value(std::move(*callSpec)));
     // A variant that returns another structure cannot stand in.
     if (function == functions[0])
       (*program.module)->setAttr(kCallSpecAttrName, b.getStringAttr(text));
-    else if ((*program.module)->getAttr(kCallSpecAttrName) != b.getStringAttr(text))
+    else if ((*program.module)->getAttr(kCallSpecAttrName) !=
+             b.getStringAttr(text))
       function.erase();
   }
   program.eraseUnusedWeights();

@@ -31,15 +31,17 @@ JsonDocument::JsonDocument(StringRef text, StringRef what, Location loc)
     return;
   }
   if (llvm::Error error = json::parse(text).moveInto(root))
-    emitError(loc) << what
-                   << " is not valid JSON: " << llvm::toString(std::move(error));
+    emitError(loc) << what << " is not valid JSON: "
+                   << llvm::toString(std::move(error));
 }
 
 JsonView JsonDocument::getRoot() { return {*this, &root, ""}; }
 
 InFlightDiagnostic JsonDocument::emitError(Location at) {
-  return std::exchange(failed, true) ? InFlightDiagnostic()
-                                     : mlir::emitError(at);
+  InFlightDiagnostic error = mlir::emitError(at);
+  if (std::exchange(failed, true))
+    error.abandon();
+  return error;
 }
 
 JsonView::JsonView(JsonDocument &document, const json::Value *value,

@@ -21,13 +21,17 @@ std::string qdq::getFunctionalTarget(StringRef target) {
 /// Whether PyTorch may return the input's own memory.
 static bool mayReturnView(aten::CallOp op) {
   static const llvm::StringSet<> views = {
-      "_unsafe_view", "adjoint", "alias", "as_strided", "broadcast_to", "chunk",
-      "contiguous", "detach", "diagonal", "dsplit", "expand", "expand_as",
-      "flatten", "hsplit", "mH", "mT", "moveaxis", "movedim", "narrow",
-      "numpy_T", "permute", "ravel", "reshape", "reshape_as", "select", "slice",
-      "split", "split_with_sizes", "squeeze", "swapaxes", "swapdims", "t",
-      "tensor_split", "transpose", "unbind", "unflatten", "unfold", "unsqueeze",
-      "view", "view_as", "vsplit"};
+      "_unsafe_view", "adjoint",   "alias",      "as_strided",
+      "broadcast_to", "chunk",     "contiguous", "detach",
+      "diagonal",     "dsplit",    "expand",     "expand_as",
+      "flatten",      "hsplit",    "mH",         "mT",
+      "moveaxis",     "movedim",   "narrow",     "numpy_T",
+      "permute",      "ravel",     "reshape",    "reshape_as",
+      "select",       "slice",     "split",      "split_with_sizes",
+      "squeeze",      "swapaxes",  "swapdims",   "t",
+      "tensor_split", "transpose", "unbind",     "unflatten",
+      "unfold",       "unsqueeze", "view",       "view_as",
+      "vsplit"};
   StringRef name = op.getBaseName();
   if (name == "to" || name == "type_as")
     return getElementTypeOrSelf(op.getInputs()[0]) ==

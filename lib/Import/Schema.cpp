@@ -12,8 +12,8 @@ using qdqrt::DType;
 
 DType qdq::readDType(const JsonView &number) {
   constexpr std::pair<int64_t, DType> kScalarTypes[] = {
-      {1, DType::U8},  {2, DType::I8},   {3, DType::I16}, {4, DType::I32},
-      {5, DType::I64}, {6, DType::F16},  {7, DType::F32}, {8, DType::F64},
+      {1, DType::U8},    {2, DType::I8},   {3, DType::I16}, {4, DType::I32},
+      {5, DType::I64},   {6, DType::F16},  {7, DType::F32}, {8, DType::F64},
       {12, DType::Bool}, {13, DType::BF16}};
   for (auto [known, dtype] : kScalarTypes)
     if (known == number.getInt())
@@ -52,8 +52,8 @@ RankedTensorType qdq::readTensorType(MLIRContext *context,
     shape.push_back(literal ? std::max<int64_t>(literal->getInt(), 0)
                             : ShapedType::kDynamic);
   }
-  return RankedTensorType::get(shape,
-                               getElementType(context, readDType(meta["dtype"])));
+  return RankedTensorType::get(
+      shape, getElementType(context, readDType(meta["dtype"])));
 }
 
 /// Names an enum's value as an attribute of the `torch` module.

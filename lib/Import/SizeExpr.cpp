@@ -143,7 +143,8 @@ static const UnaryFunction kUnaryFunctions[] = {
     {"floor FloorToInt math.floor", roundToInt<math::FloorOp>},
     {"ceiling CeilToInt math.ceil", roundToInt<math::CeilOp>},
     {"RoundToInt round", roundToInt<math::RoundEvenOp>},
-    {"OpaqueUnaryFn_sqrt math.sqrt torch._sym_sqrt", applyToFloat<math::SqrtOp>},
+    {"OpaqueUnaryFn_sqrt math.sqrt torch._sym_sqrt",
+     applyToFloat<math::SqrtOp>},
     {"Not", invert},
     {"Abs abs",
      [](ImplicitLocOpBuilder &b, Value x) { return kMax(b, x, negate(b, x)); }},
@@ -233,8 +234,8 @@ Value Parser::parseOperand() {
   if (!rest.empty() && llvm::isDigit(rest[0]))
     return parseNumber();
 
-  StringRef name =
-      takeWhile([](char c) { return llvm::isAlnum(c) || c == '_' || c == '.'; });
+  StringRef name = takeWhile(
+      [](char c) { return llvm::isAlnum(c) || c == '_' || c == '.'; });
   if (name.equals_insensitive("true") || name.equals_insensitive("false"))
     return buildNumber(b, b.getI1Type(), name.equals_insensitive("true"));
   return consume("(") ? parseCall(name) : nullptr;
@@ -293,7 +294,8 @@ Value Parser::parseCall(StringRef name) {
     return nullptr;
 
   auto isNamed = [&](StringRef functions) {
-    return !name.empty() && llvm::is_contained(llvm::split(functions, ' '), name);
+    return !name.empty() &&
+           llvm::is_contained(llvm::split(functions, ' '), name);
   };
   for (const UnaryFunction &function : kUnaryFunctions)
     if (isNamed(function.functions) && arguments.size() == 1)

@@ -80,8 +80,8 @@ OpFoldResult SizeScope::get(const JsonView &symbolic, Location user) {
   return {};
 }
 
-void SizeScope::assertSize(Value size, arith::CmpIPredicate predicate, Value bound,
-                           const Twine &message) {
+void SizeScope::assertSize(Value size, arith::CmpIPredicate predicate,
+                           Value bound, const Twine &message) {
   if (size == bound)
     return;
   cf::AssertOp::create(b, arith::CmpIOp::create(b, predicate, size, bound),
@@ -140,7 +140,8 @@ void SizeScope::buildGuards(const JsonView &program, bool hasExactRanges) {
     if (!isFirst) {
       assertSize(size, arith::CmpIPredicate::eq,
                  getAxisSize(first->second->input, first->second->axis),
-                 axis.description + " must equal " + first->second->description);
+                 axis.description + " must equal " +
+                     first->second->description);
     } else if (symbol.empty()) {
       if (Value derived = build(axis.expression);
           derived && derived.getType().isIndex())
@@ -149,10 +150,12 @@ void SizeScope::buildGuards(const JsonView &program, bool hasExactRanges) {
     } else if (std::optional<JsonView> range = ranges.find(symbol)) {
       std::optional<JsonView> least = range->find("min_val");
       if (least && least->getInt() > (hasExactRanges ? 0 : 2))
-        assertSize(size, arith::CmpIPredicate::sge, buildIndex(b, least->getInt()),
+        assertSize(size, arith::CmpIPredicate::sge,
+                   buildIndex(b, least->getInt()),
                    axis.description + " is too short");
       if (std::optional<JsonView> greatest = range->find("max_val"))
-        assertSize(size, arith::CmpIPredicate::sle, buildIndex(b, greatest->getInt()),
+        assertSize(size, arith::CmpIPredicate::sle,
+                   buildIndex(b, greatest->getInt()),
                    axis.description + " is too long");
     }
   }
@@ -160,7 +163,7 @@ void SizeScope::buildGuards(const JsonView &program, bool hasExactRanges) {
   if (std::optional<JsonView> guards = program.find("guards_code"))
     for (const JsonView &guard : guards->getItems())
       // Inputs are always dense, so only their sizes can fail a guard.
-      if (StringRef text = guard.getString(); text.contains(".size()") &&
-                                              !text.contains(".stride()"))
+      if (StringRef text = guard.getString();
+          text.contains(".size()") && !text.contains(".stride()"))
         buildInputGuard(text);
 }

@@ -1,7 +1,10 @@
 //===- AtenAttention.cpp - Attention as two products ----------------------===//
 
 #include "AtenAttention.h"
-#include "qdq/Utils/Sizes.h"
+#include "qdq/Utils/LinalgBuilders.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 #include <cmath>
 
@@ -32,9 +35,8 @@ bool aten::isDecomposableAttention(CallOp op) {
         result.getRank() < 2 || getGroupSize(op, tensor) == 0)
       return false;
   }
-  ArrayRef<int64_t> query = op.getTensor("query").getType().getShape();
-  return query.drop_back() == result.getShape().drop_back() &&
-         (op.getArgument("scale") || ShapedType::isStatic(query.back()));
+  return op.getTensor("query").getType().getShape().drop_back() ==
+         result.getShape().drop_back();
 }
 
 /// Repeats each head of a key or value for the query heads that read it.
@@ -62,10 +64,19 @@ static Value repeatHeads(ImplicitLocOpBuilder &b, Value shared,
 static Value buildCausalMask(ImplicitLocOpBuilder &b, const Sizes &scores) {
   Sizes sizes(ArrayRef(scores).take_back(2));
   Type truth = b.getI1Type();
-  Value ones = buildCall(
-      b, "ones", {{"size", sizes}, {"dtype", TypeAttr::get(truth)}}, sizes,
-      truth);
+  Value ones =
+      buildCall(b, "ones", {{"size", sizes}, {"dtype", TypeAttr::get(truth)}},
+                sizes, truth);
   return buildCall(b, "tril", {{"self", ones}}, sizes, truth);
+}
+
+static OpFoldResult buildDefaultScale(ImplicitLocOpBuilder &b, Value query) {
+  OpFoldResult width = getSizes(b, query).back();
+  if (std::optional<int64_t> known = getConstantIntValue(width))
+    return b.getF64FloatAttr(1 / std::sqrt(*known));
+  return math::RsqrtOp::create(b,
+                               buildCast(b, cast<Value>(width), b.getF64Type()))
+      .getResult();
 }
 
 Value aten::decomposeAttention(ImplicitLocOpBuilder &b, CallOp op) {
@@ -93,8 +104,7 @@ Value aten::decomposeAttention(ImplicitLocOpBuilder &b, CallOp op) {
   };
   OpFoldResult scale = op.getArgument("scale");
   if (!scale)
-    scale = b.getF64FloatAttr(
-        1 / std::sqrt(getTensorType(query).getShape().back()));
+    scale = buildDefaultScale(b, query);
   Value scores = buildScores("matmul", {{"self", query}, {"other", key}});
   scores = buildScores("mul.Scalar", {{"self", scores}, {"other", scale}});
 

@@ -34,9 +34,9 @@ static const ProductSchema *findProductSchema(CallOp op) {
 }
 
 /// The loops of `torch.matmul`: those of the result, then the sum.
-static std::optional<Contraction>
-getMatmulLoops(OpOperand *lhs, OpOperand *rhs, int64_t resultRank,
-               bool transposesRhs) {
+static std::optional<Contraction> getMatmulLoops(OpOperand *lhs, OpOperand *rhs,
+                                                 int64_t resultRank,
+                                                 bool transposesRhs) {
   MLIRContext *context = lhs->get().getContext();
   int64_t lhsRank = getTensorType(lhs->get()).getRank();
   int64_t rhsRank = getTensorType(rhs->get()).getRank();
@@ -57,11 +57,10 @@ getMatmulLoops(OpOperand *lhs, OpOperand *rhs, int64_t resultRank,
       axes.insert(axes.end() - sumsLast, getAffineDimExpr(ownLoop, context));
     return Factor{operand, AffineMap::get(resultRank + 1, 0, axes, context)};
   };
-  return Contraction{
-      getFactor(lhs, batchRank, /*sumsLast=*/true),
-      getFactor(rhs, resultRank - 1, transposesRhs),
-      AffineMap::getMultiDimIdentityMap(resultRank + 1, context)
-          .dropResult(resultRank)};
+  return Contraction{getFactor(lhs, batchRank, /*sumsLast=*/true),
+                     getFactor(rhs, resultRank - 1, transposesRhs),
+                     AffineMap::getMultiDimIdentityMap(resultRank + 1, context)
+                         .dropResult(resultRank)};
 }
 
 namespace {

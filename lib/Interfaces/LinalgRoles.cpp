@@ -15,7 +15,8 @@ using namespace mlir::qdq;
 /// Whether the body is `acc + lhs * rhs`, with at most widening in between.
 static bool sumsFloatProducts(linalg::LinalgOp op) {
   Block *body = op.getBlock();
-  auto add = body->getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>();
+  auto add =
+      body->getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>();
   Value sum = body->getArgument(2);
   if (!add || !llvm::is_contained(add->getOperands(), sum))
     return false;

@@ -22,8 +22,8 @@ public:
   FailureOr<Recipe> read(StringRef text);
 
 private:
-  using KeyReader = std::pair<StringRef, function_ref<LogicalResult(
-                                             const toml::node &)>>;
+  using KeyReader =
+      std::pair<StringRef, function_ref<LogicalResult(const toml::node &)>>;
 
   Location locate(const toml::source_region &where) const {
     return FileLineColLoc::get(context, path, where.begin.line,
@@ -140,9 +140,8 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
     return readBool(n, "symmetric", edit.symmetric);
   };
   auto granularity = [&](const toml::node &n) {
-    return readChoice<bool>(n, "granularity",
-                            {{"channel", true}, {"tensor", false}},
-                            edit.perRow);
+    return readChoice<bool>(
+        n, "granularity", {{"channel", true}, {"tensor", false}}, edit.perRow);
   };
   auto range = [&](const toml::node &n) {
     LogicalResult result =
@@ -192,7 +191,8 @@ LogicalResult RecipeReader::readRule(const toml::node &node, Rule &rule) {
               return readString(n, "module", rule.module.emplace());
             }},
            {"pattern", [&](Node n) { return readPattern(n, rule); }},
-           {"weights", [&](Node n) { return readScheme(n, true, rule.weights); }},
+           {"weights",
+            [&](Node n) { return readScheme(n, true, rule.weights); }},
            {"activations",
             [&](Node n) { return readScheme(n, false, rule.activations); }},
            {"skip", [&](Node n) { return readBool(n, "skip", skip); }}})))

@@ -32,8 +32,8 @@ void from_json(const Json &json, NamedType &tensor) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, symbol, inputs, outputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fallback, name, call)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, entries, weights,
-                                   fallbacks, unusedInputs, callSpec)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, entries, weights, fallbacks,
+                                   unusedInputs, callSpec)
 } // namespace qdqrt
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
 
@@ -118,8 +118,9 @@ Artifact Artifact::read(const std::string &folder) {
 void Artifact::write(const std::string &folder) const {
   fs::path root(folder);
   std::error_code ignored;
-  bool isFree = !fs::exists(root, ignored) || (fs::is_directory(root, ignored) &&
-                                               fs::is_empty(root, ignored));
+  bool isFree =
+      !fs::exists(root, ignored) ||
+      (fs::is_directory(root, ignored) && fs::is_empty(root, ignored));
   if (!isFree && !fs::exists(root / kBytecodeFile, ignored))
     fail("cannot write '", folder,
          "': it exists, and is not a QDQ artifact or an empty folder");

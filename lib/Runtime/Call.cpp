@@ -209,8 +209,8 @@ std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
   if (workspace.threads.size() != numThreads)
     workspace.threads = std::vector<ThreadState>(numThreads);
 
-  Call call{model, entry, inputs, options, workspace,
-            std::vector<Tensor>(entry.outputs.size())};
+  Call call{model,   entry,     inputs,
+            options, workspace, std::vector<Tensor>(entry.outputs.size())};
   Worker host{kServices, &call};
   model.entryPoints.at(entry.symbol)(&host);
 

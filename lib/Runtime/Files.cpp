@@ -38,9 +38,9 @@ Bytes Bytes::copy(std::string_view text) {
 }
 
 Bytes Bytes::borrow(void *data, size_t size) {
-  return {std::shared_ptr<char>(std::shared_ptr<char>(),
-                                static_cast<char *>(data)),
-          size};
+  return {
+      std::shared_ptr<char>(std::shared_ptr<char>(), static_cast<char *>(data)),
+      size};
 }
 
 Bytes Bytes::slice(size_t offset, size_t size) const {
@@ -75,8 +75,8 @@ void qdqrt::writeAll(int descriptor, std::string_view contents,
 
 static void writeDurably(const fs::path &file, std::string_view contents,
                          const std::string &shownPath) {
-  std::unique_ptr<FILE, int (*)(FILE *)> stream(std::fopen(file.c_str(), "wbxe"),
-                                                std::fclose);
+  std::unique_ptr<FILE, int (*)(FILE *)> stream(
+      std::fopen(file.c_str(), "wbxe"), std::fclose);
   if (!stream)
     failToWrite(shownPath);
   writeAll(fileno(stream.get()), contents, shownPath);
@@ -128,7 +128,8 @@ static bool exchange(const fs::path &fresh, const fs::path &old) {
   if (errno != EINVAL || std::rename(old.c_str(), aside.c_str()) != 0)
     return false;
   bool moved = std::rename(fresh.c_str(), old.c_str()) == 0;
-  return std::rename(aside.c_str(), (moved ? fresh : old).c_str()) == 0 && moved;
+  return std::rename(aside.c_str(), (moved ? fresh : old).c_str()) == 0 &&
+         moved;
 }
 
 void qdqrt::replaceFolder(const std::string &path, const FileMap &files) try {

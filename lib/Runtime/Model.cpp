@@ -32,7 +32,8 @@ Model::Model(const Signature &signature, const Bytes &library,
   std::vector<Entry> entries = signature.entries;
   entries.push_back({kInitializerSymbol, {}, {}});
   for (const Entry &entry : entries)
-    state->entryPoints[entry.symbol] = state->library.getEntryPoint(entry.symbol);
+    state->entryPoints[entry.symbol] =
+        state->library.getEntryPoint(entry.symbol);
   call(*state, entries.back(), {}, options);
 }
 

@@ -46,12 +46,14 @@ static OpFoldResult getStatedSize(ImplicitLocOpBuilder &b, OpResult result,
       })
       .Case([&](tensor::CollapseShapeOp op) {
         return buildProduct(
-            b, llvm::map_to_vector(
-                   op.getReassociationIndices()[axis],
-                   [&](int64_t part) { return getSize(b, op.getSrc(), part); }));
+            b, llvm::map_to_vector(op.getReassociationIndices()[axis],
+                                   [&](int64_t part) {
+                                     return getSize(b, op.getSrc(), part);
+                                   }));
       })
       .Case([&](tensor::ReshapeOp op) -> OpFoldResult {
-        if (DenseIntElementsAttr all; matchPattern(op.getShape(), m_Constant(&all)))
+        if (DenseIntElementsAttr all;
+            matchPattern(op.getShape(), m_Constant(&all)))
           return b.getIndexAttr(all.getValues<APInt>()[axis].getSExtValue());
         auto shape = op.getShape().getDefiningOp<tensor::FromElementsOp>();
         return shape ? buildCast(b, shape.getElements()[axis], b.getIndexType())

@@ -20,8 +20,8 @@ from qdq.errors import QDQError
 # Each costs an export, and the code for one more function.
 _MAX_EXTRA_EXPORTS = 4
 
-# An axis and its length in the example. Inputs that agree in both are resized together.
-_Axis = tuple[int, int]
+# Pairs of an input's number and one of its axes.
+_Axes = set[tuple[int, int]]
 
 
 class Program(NamedTuple):
@@ -48,8 +48,8 @@ def _inference(model: torch.nn.Module) -> Iterator[None]:
             yield
 
 
-def _resize(example: Arguments, axes: set[tuple[int, int]], length: int) -> Arguments:
-    """Give `length` to each (input, axis), by repeating or dropping elements."""
+def _resize(example: Arguments, axes: _Axes, length: int) -> Arguments:
+    """Give `length` to each of `axes`, by repeating or dropping elements."""
     numbers = itertools.count()
 
     def resize(tensor: torch.Tensor) -> torch.Tensor:
@@ -67,20 +67,23 @@ def _get_shapes(example: Arguments) -> list[torch.Size]:
     return [tensor.shape for tensor in internals.get_tensors(example)]
 
 
-def _group_axes(example: Arguments) -> dict[_Axis, set[tuple[int, int]]]:
-    groups: dict[_Axis, set[tuple[int, int]]] = {}
+def _group_axes(example: Arguments) -> dict[tuple[int, int], _Axes]:
+    """Group by position and length, as the axes that likely mean the same."""
+    groups: dict[tuple[int, int], _Axes] = {}
     for number, shape in enumerate(_get_shapes(example)):
         for axis, length in enumerate(shape):
             groups.setdefault((axis, length), set()).add((number, axis))
     return groups
 
 
-def _try_export(model: torch.nn.Module, example: Arguments) -> ExportedProgram | None:
+def _try_export(
+    model: torch.nn.Module, example: Arguments, frozen: _Axes
+) -> ExportedProgram | None:
     """Return None if the model does not take these sizes."""
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        return internals.export(model, *example)
+        return internals.export(model, *example, frozen)
     except Exception:
         return None
     finally:
@@ -103,7 +106,7 @@ def _export_all_sizes(model: torch.nn.Module, example: Arguments) -> list[Export
         longer = _resize(example, axes, 2)
         if is_covered(longer):
             example = longer
-        elif program := _try_export(model, longer):
+        elif program := _try_export(model, longer, set()):
             programs.insert(0, program)
             example = longer
 
@@ -114,14 +117,14 @@ def _export_all_sizes(model: torch.nn.Module, example: Arguments) -> list[Export
         if length > 1
         and (dynamic := {(n, axis) for n, axis in axes if not isinstance(sizes[n][axis], int)})
     ]
-    shorter = (
-        _resize(example, set().union(*chosen), 1)
+    choices = (
+        set().union(*chosen)
         for count in (1, 2, 3)
         for chosen in itertools.combinations(groups, count)
     )
-    uncovered = (candidate for candidate in shorter if not is_covered(candidate))
-    for candidate in itertools.islice(uncovered, _MAX_EXTRA_EXPORTS):
-        if program := _try_export(model, candidate):
+    uncovered = (axes for axes in choices if not is_covered(_resize(example, axes, 1)))
+    for axes in itertools.islice(uncovered, _MAX_EXTRA_EXPORTS):
+        if program := _try_export(model, _resize(example, axes, 1), axes):
             programs.append(program)
     return programs
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import json
 import pkgutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -38,22 +38,39 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> 
     return pytree.tree_map_only(torch.Tensor, function, tree)
 
 
-def _mutates(program: ExportedProgram) -> bool:
-    return any(
-        isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+def _get_calls(program: ExportedProgram) -> Iterator[Any]:
+    return (
+        node
         for module in program.graph_module.modules()
         if isinstance(module, torch.fx.GraphModule)
         for node in module.graph.nodes
+        if isinstance(node.target, torch._ops.OpOverload)
     )
 
 
-def export(model: torch.nn.Module, args: Any, kwargs: Any) -> ExportedProgram:
-    """Export with every size as dynamic as the model allows, and nothing in place."""
+def _mutates(program: ExportedProgram) -> bool:
+    return any(call.target._schema.is_mutable for call in _get_calls(program))
+
+
+def _get_unsqueezed_sizes(program: ExportedProgram) -> Iterator[Any]:
+    """Export takes these not to be 1, but states no guard for that."""
+    for call in _get_calls(program):
+        if call.target.overloadpacket is torch.ops.aten.squeeze:
+            shape = call.args[0].meta["val"].shape
+            axes = pytree.tree_leaves(call.args[1:]) or range(len(shape))
+            yield from (shape[a].node.expr for a in axes if shape and not isinstance(shape[a], int))
+
+
+def export(
+    model: torch.nn.Module, args: Any, kwargs: Any, frozen: Container[tuple[int, int]] = ()
+) -> ExportedProgram:
+    """Export with nothing in place, and each size dynamic but the `frozen` (input, axis)."""
     from torch.fx.experimental import _config
 
     shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
-    for tensor in get_tensors((args, kwargs)):
-        shapes[tensor] = dict.fromkeys(range(tensor.dim()), torch.export.Dim.AUTO)
+    for number, tensor in enumerate(get_tensors((args, kwargs))):
+        axes = [axis for axis in range(tensor.dim()) if (number, axis) not in frozen]
+        shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     # Otherwise a size that is 1 in the example stays 1.
     with _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         program = torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
@@ -86,6 +103,7 @@ def accepts(program: ExportedProgram, shapes: Shapes) -> bool:
     values = {node.expr: size for node, size in symbolic if node.expr.is_Symbol}
     return (
         all(node.expr.subs(values) == size for node, size in symbolic)
+        and all(size.subs(values) != 1 for size in _get_unsqueezed_sizes(program))
         and all(size in environment.var_to_range[symbol] for symbol, size in values.items())
         and all(
             environment.replace(guard.expr).subs(values) != False  # noqa: E712, a SymPy value

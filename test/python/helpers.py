@@ -1,10 +1,9 @@
 import subprocess
 from pathlib import Path
 
+import qdq
 import torch
 from safetensors.torch import load_file, save_file
-
-import qdq
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -34,7 +33,10 @@ def mlp(features=24, hidden=70, classes=5):
 def tool(name, *args, fails=False):
     """Run a tool of the build, and return what it printed."""
     result = subprocess.run(
-        [ROOT / "build/bin" / name, *map(str, args)], capture_output=True, text=True, errors="replace"
+        [ROOT / "build/bin" / name, *map(str, args)],
+        capture_output=True,
+        text=True,
+        errors="replace",
     )
     assert result.returncode == int(fails), result.stderr
     return result.stderr if fails else result.stdout

@@ -8,10 +8,9 @@ import shutil
 import signal
 
 import pytest
+import qdq
 import torch
 from helpers import mlp
-
-import qdq
 
 X = torch.linspace(-2, 2, 72).view(3, 24)
 
@@ -71,7 +70,9 @@ def test_save_does_not_replace_other_things(fast, tmp_path):
     assert (tmp_path / "manifest.json").read_text() == "{}"
 
 
-@pytest.mark.parametrize("name", ["weights.safetensors", "cpu-avx2.so", "model.mlirbc", "manifest.json"])
+@pytest.mark.parametrize(
+    "name", ["weights.safetensors", "cpu-avx2.so", "model.mlirbc", "manifest.json"]
+)
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
 def test_damage_is_named(saved, name, damage):
     data = bytearray((saved / name).read_bytes())

@@ -5,10 +5,9 @@ import re
 from typing import NamedTuple
 
 import pytest
+import qdq
 import torch
 from helpers import Function, compile_float, mlp
-
-import qdq
 
 
 class Pair(NamedTuple):
@@ -42,7 +41,10 @@ def classifier():
 def test_keeps_the_signature_and_the_output_structure(rotary):
     x, rope = torch.randn(5, 4), list(torch.randn(2, 5, 4))
     expected = Rotary()(x, flip=True, rope=rope)
-    for result in (rotary(x, torch.ones(1), True, rope=rope), rotary(rope=rope, flip=True, x=x, gain=1)):
+    for result in (
+        rotary(x, torch.ones(1), True, rope=rope),
+        rotary(rope=rope, flip=True, x=x, gain=1),
+    ):
         assert type(result) is Pair
         assert result.rest == expected.rest
         torch.testing.assert_close(result.value, expected.value)

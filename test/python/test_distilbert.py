@@ -1,12 +1,11 @@
 """The main job, on trained weights from Hugging Face."""
 
 import pytest
+import qdq
 import torch
 import transformers
 from helpers import ROOT, run_artifact, tool
 from safetensors.torch import save_file
-
-import qdq
 
 NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 

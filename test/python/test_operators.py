@@ -3,11 +3,10 @@
 import random
 
 import pytest
+import qdq
 import torch
 import torch.nn.functional as F
 from helpers import Function, compile_float
-
-import qdq
 
 # Around the vector length, and down to 1 and 0.
 SIZES = [(3, 5), (1, 16), (2, 37), (5, 1), (2, 130)]
@@ -59,16 +58,31 @@ def logic(x, y):
         "int math": (i * j - 2 + i.abs() - j, i.clamp(-2, 3), i / 2, -i),
         "where": (torch.where(p, x, y), torch.where(q, 1, i), torch.where(p, x, -1.0)),
         "fill": x.masked_fill(q, float("-inf")),
-        "casts": (p.float(), x.bool(), i.double(), x.double().float(), i.to(torch.int8), j.type_as(x)),
+        "casts": (
+            p.float(),
+            x.bool(),
+            i.double(),
+            x.double().float(),
+            i.to(torch.int8),
+            j.type_as(x),
+        ),
     }
 
 
 def creation(x, y):
     batch, length = x.shape[:2]
     return {
-        "arange": (torch.arange(length), torch.arange(2, 3 * length + 2, 3), torch.arange(0, 1, 0.1)),
+        "arange": (
+            torch.arange(length),
+            torch.arange(2, 3 * length + 2, 3),
+            torch.arange(0, 1, 0.1),
+        ),
         "filled": (torch.zeros(batch, 2), torch.ones(length), torch.full((batch, 3), 2.5)),
-        "like": (torch.zeros_like(x), x.new_ones(length, 2), torch.full_like(x, 7, dtype=torch.int32)),
+        "like": (
+            torch.zeros_like(x),
+            x.new_ones(length, 2),
+            torch.full_like(x, 7, dtype=torch.int32),
+        ),
         "triangles": (x.tril(), x.triu(1), torch.ones(length, length).tril(-1)),
         "constant": x + torch.tensor([1.0, 2, 3, 4, 5, 6]),
     }
@@ -79,12 +93,20 @@ def views(x, y):
     return {
         "same": x,
         "again": x,
-        "reshape": (x.view(batch, length, 2, 3) * 2, x.flatten(), x.unflatten(2, (3, 2)).flatten(0, 2)),
+        "reshape": (
+            x.view(batch, length, 2, 3) * 2,
+            x.flatten(),
+            x.unflatten(2, (3, 2)).flatten(0, 2),
+        ),
         "permute": (x.permute(2, 0, 1), x.transpose(1, 2) + 1, x[0].t(), x.mT.reshape(batch, -1)),
         "units": (x.unsqueeze(1).expand(-1, 3, -1, -1), x[:, :, :1].squeeze(2)),
         "slices": (x[:, :, 1:5], x[:, :, ::2], x[:, -1], x[..., -2:], x[0], x.narrow(2, 2, 3)),
         "pieces": (*x.chunk(3, -1), *x.split([1, 5], 2), *x.unbind(2)[1:3]),
-        "joins": (torch.cat([x, y], 1), torch.cat([-x[..., 3:], y.long()], -1), torch.stack([x, y], 2)),
+        "joins": (
+            torch.cat([x, y], 1),
+            torch.cat([-x[..., 3:], y.long()], -1),
+            torch.stack([x, y], 2),
+        ),
     }
 
 
@@ -165,7 +187,9 @@ def test_approximations_are_close_and_keep_special_values(function):
     specials = torch.tensor([0, 1e-20, 80, -80, 1e4, -1e4, torch.nan])
     x = torch.cat([torch.linspace(-9, 9, 20001), specials])
     fast = compile_float(function, x)
-    torch.testing.assert_close(fast(x), function(x.double()).float(), rtol=1e-6, atol=1e-6, equal_nan=True)
+    torch.testing.assert_close(
+        fast(x), function(x.double()).float(), rtol=1e-6, atol=1e-6, equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])

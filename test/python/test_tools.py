@@ -6,13 +6,12 @@ import subprocess
 import zipfile
 
 import pytest
+import qdq
 import torch
 import transformers
 from helpers import ROOT, Function, mlp, run_artifact, tool
-from safetensors.torch import load_file, save_file
-
-import qdq
 from qdq._cli import main
+from safetensors.torch import load_file, save_file
 
 
 def save_pt2(model, example, path):
@@ -49,8 +48,17 @@ def test_every_route_gives_the_same_output(project, tmp_path, monkeypatch):
     torch.testing.assert_close(load_file("model.safetensors"), model.state_dict(), rtol=0, atol=0)
     insert = "--qdq-insert-fake-quant=recipe=w8a8"
     tool("quant-opt", "model.mlir", insert, "-o", "fake.mlir")
-    tool("quant-opt", "fake.mlir", "--qdq-calibrate=batches=batches", "--qdq-convert", "-o", "real.mlir")
-    tool("quant-opt", "real.mlir", "--qdq-lower-to-linalg", "--emit-bytecode", "-o", "linalg.mlirbc")
+    tool(
+        "quant-opt",
+        "fake.mlir",
+        "--qdq-calibrate=batches=batches",
+        "--qdq-convert",
+        "-o",
+        "real.mlir",
+    )
+    tool(
+        "quant-opt", "real.mlir", "--qdq-lower-to-linalg", "--emit-bytecode", "-o", "linalg.mlirbc"
+    )
     tool("quant-compile", "model.mlir", "--recipe", "w8a8", "--calibration", "batches/", "-o", "a")
     tool("quant-compile", "fake.mlir", "--calibration", "batches", "--target", "cpu", "-o", "b")
     tool("quant-compile", "real.mlir", "-o", "c")
@@ -81,11 +89,14 @@ def test_import_keeps_devices_locations_and_regions(tmp_path):
         b'"type": "cpu", "index": null', b'"type": "cuda", "index": 1'
     ))  # fmt: skip
     text = tool("quant-import", cuda)
-    assert "qdq.global @layers.fc.weight : tensor<4x4xf32> {qdq.device = #qdq.device<cuda:1>}" in text
+    assert (
+        "qdq.global @layers.fc.weight : tensor<4x4xf32> {qdq.device = #qdq.device<cuda:1>}" in text
+    )
     assert "tensor<?x4xf32> {qdq.device = #qdq.device<cuda:1>" in text
     assert "qdq.autocast cpu to bf16" in text
     assert 'qdq.module = "layers.fc"' in text
-    assert f'"{__file__}":{function.__code__.co_firstlineno + 2}' in text
+    forward = Function.forward.__code__
+    assert f'"{forward.co_filename}":{forward.co_firstlineno + 1}' in text
 
 
 def test_import_of_in_place_operations(tmp_path):
@@ -104,7 +115,9 @@ def test_import_of_in_place_operations(tmp_path):
     tool("quant-import", save_pt2(chain, x, tmp_path / "a.pt2"), "-o", tmp_path / "a.mlir")
     tool("quant-compile", tmp_path / "a.mlir", "-o", tmp_path / "a")
     torch.testing.assert_close(qdq.load(tmp_path / "a")(x), chain(x))
-    error = tool("quant-import", save_pt2(Function(through_a_view), x, tmp_path / "b.pt2"), fails=True)
+    error = tool(
+        "quant-import", save_pt2(Function(through_a_view), x, tmp_path / "b.pt2"), fails=True
+    )
     assert "changed in place through a view; save program.run_decompositions({})" in error
 
 
@@ -113,14 +126,23 @@ def test_foreign_and_damaged_archives(project, tmp_path, capsys):
     flipped = bytearray(good)
     flipped[good.index(project[0][2].weight.detach().numpy().tobytes()) + 9] ^= 4
     torch.save(project[0].state_dict(), tmp_path / "pickle.pt2")
-    for name, data in {"empty": b"", "text": b"hello" * 99, "cut": good[:-99], "bit": flipped}.items():
+    for name, data in {
+        "empty": b"",
+        "text": b"hello" * 99,
+        "cut": good[:-99],
+        "bit": flipped,
+    }.items():
         (tmp_path / f"{name}.pt2").write_bytes(data)
     for name, (old, new) in {
         "pickled": (b'"use_pickle": false', b'"use_pickle": true'),
         "version": (b'"major": 8', b'"major": 9'),
         "stride": (b'"strides": [{"as_int": 70}', b'"strides": [{"as_int": 7000}'),
     }.items():
-        rewrite(tmp_path / "model.pt2", tmp_path / f"{name}.pt2", lambda _, d, a=old, b=new: d.replace(a, b))
+        rewrite(
+            tmp_path / "model.pt2",
+            tmp_path / f"{name}.pt2",
+            lambda _, d, a=old, b=new: d.replace(a, b),
+        )
 
     for name, message in {
         "missing": "No such file",
@@ -136,7 +158,10 @@ def test_foreign_and_damaged_archives(project, tmp_path, capsys):
         path = tmp_path / f"{name}.pt2"
         error = tool("quant-import", path, "-o", tmp_path / "out.mlir", fails=True)
         assert message in error and path.name in error
-        assert main(["quantize", str(path), "--recipe", "w8a8-dynamic", "-o", str(tmp_path / "out")]) == 1
+        assert (
+            main(["quantize", str(path), "--recipe", "w8a8-dynamic", "-o", str(tmp_path / "out")])
+            == 1
+        )
         assert "qdq: error: " in capsys.readouterr().err
     assert not list(tmp_path.glob("out*"))
 
@@ -192,9 +217,13 @@ def test_command_calibrates_on_text(text_model, tmp_path, capsys):
     printed = capsys.readouterr()
     assert "calibrate: 3batch" in printed.err and "left to PyTorch: none" in printed.out
 
-    batches = [tokenizer(line, truncation=True, max_length=12, return_tensors="pt") for line in lines]
+    batches = [
+        tokenizer(line, truncation=True, max_length=12, return_tensors="pt") for line in lines
+    ]
     expected = qdq.quantize(model, batches[0], "w8a8", batches)
-    assert torch.equal(qdq.load(tmp_path / "out")(**batches[1]).logits, expected(**batches[1]).logits)
+    assert torch.equal(
+        qdq.load(tmp_path / "out")(**batches[1]).logits, expected(**batches[1]).logits
+    )
 
 
 @pytest.mark.parametrize(

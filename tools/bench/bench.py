@@ -41,7 +41,12 @@ def report_costs(folder: Path) -> None:
     for engine in (each for each in ENGINES if each.recipe):
         cost = _run_apart(engines.build_qdq, engine, folder)
         rows.append(
-            [engine.name, f"{cost['seconds']:.1f} s", f"{cost['memory']:.2f}x", f"{cost['size']:.1%}"]
+            [
+                engine.name,
+                f"{cost['seconds']:.1f} s",
+                f"{cost['memory']:.2f}x",
+                f"{cost['size']:.1%}",
+            ]
         )
     _print_table(["Quantize and compile", "Time", "Extra memory", "Artifact"], rows)
     print("\nMemory and artifact are relative to the float weights.")
@@ -91,7 +96,9 @@ def report_accuracy(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parts = ["distilbert", "cost", "speed", "accuracy"]
-    parser.add_argument("name", nargs="?", choices=parts, default="distilbert", help="all or a part")
+    parser.add_argument(
+        "name", nargs="?", choices=parts, default="distilbert", help="all or a part"
+    )
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the models")
     options = parser.parse_args()

@@ -17,9 +17,11 @@ namespace {
 struct Options {
   cl::OptionCategory category{"Compilation"};
   cl::opt<std::string> input{cl::Positional, cl::Required,
-                             cl::desc("<IR as text or bytecode>"), cl::cat(category)};
+                             cl::desc("<IR as text or bytecode>"),
+                             cl::cat(category)};
   cl::opt<std::string> output{"o", cl::Required, cl::value_desc("folder"),
-                              cl::desc("The artifact to write"), cl::cat(category)};
+                              cl::desc("The artifact to write"),
+                              cl::cat(category)};
   cl::opt<std::string> recipe{
       "recipe", cl::value_desc("preset or file"),
       cl::desc("What to quantize; without it the IR is compiled as it is"),
@@ -47,7 +49,8 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
   if (!StringRef(options.target).equals_insensitive("cpu"))
     return emitError(loc) << "there is no back end for the target '"
                           << options.target << "'; the targets are: cpu";
-  FailureOr<Program> program = readProgram(context, options.input, options.weights);
+  FailureOr<Program> program =
+      readProgram(context, options.input, options.weights);
   if (failed(program))
     return failure();
   ModuleOp module = *program->module;
@@ -56,8 +59,8 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
     return failure();
 
   if (!options.calibration.empty() && !Calibrator::isNeeded(module)) {
-    emitWarning(loc) << "nothing is left to calibrate, so '" << options.calibration
-                     << "' is not read";
+    emitWarning(loc) << "nothing is left to calibrate, so '"
+                     << options.calibration << "' is not read";
   } else if (!options.calibration.empty()) {
     Calibrator calibrator(module, program->weights);
     if (failed(calibrator.observeFiles(options.calibration)) ||
@@ -68,7 +71,8 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
   CompileOptions compileOptions;
   if (options.tiles.getNumOccurrences() > 0)
     compileOptions.tiles = options.tiles;
-  FailureOr<qdqrt::Artifact> artifact = compile(std::move(*program), compileOptions);
+  FailureOr<qdqrt::Artifact> artifact =
+      compile(std::move(*program), compileOptions);
   if (failed(artifact))
     return failure();
   return callRuntime(loc, [&] { artifact->write(options.output); });

@@ -40,7 +40,8 @@ static qdqrt::Tensor readTensor(StringRef name, const JsonView &meta,
   qdqrt::Tensor tensor = qdqrt::Tensor::allocate(type);
   for (size_t index : llvm::seq(numBytes / width)) {
     int64_t source =
-        offset + linearize(delinearize(static_cast<int64_t>(index), dense), strides);
+        offset +
+        linearize(delinearize(static_cast<int64_t>(index), dense), strides);
     std::copy_n(storage.data() + source * width, width,
                 tensor.bytes.data() + index * width);
   }
@@ -59,11 +60,13 @@ static LogicalResult readTensors(Archive &archive, const std::string &model,
     JsonView payload = config[name];
     std::string path = folder + payload["path_name"].getString().str();
     if (payload["use_pickle"].getBool())
-      fail("'", name.str(), "' is stored as a pickle, which could run code; only ",
+      fail("'", name.str(),
+           "' is stored as a pickle, which could run code; only ",
            "plain tensors can be imported");
     if (document.hasFailed())
       break;
-    tensors[name.str()] = readTensor(name, payload["tensor_meta"], archive.read(path));
+    tensors[name.str()] =
+        readTensor(name, payload["tensor_meta"], archive.read(path));
   }
   return failure(document.hasFailed());
 }
@@ -77,7 +80,8 @@ static std::string findModel(const Archive &archive) {
   if (models.empty())
     fail("it holds no exported program; write it with torch.export.save");
   if (models.size() > 1)
-    fail("it holds ", models.size(), " programs; save each in a file of its own");
+    fail("it holds ", models.size(),
+         " programs; save each in a file of its own");
   return models.front();
 }
 
@@ -88,9 +92,10 @@ FailureOr<ExportedProgram> qdq::readPt2(const std::string &path, Location loc) {
     Archive archive(path);
     std::string model = findModel(archive);
     program.json = archive.read("models/" + model + ".json").view();
-    isWellFormed =
-        succeeded(readTensors(archive, model, "weights", loc, program.tensors)) &&
-        succeeded(readTensors(archive, model, "constants", loc, program.tensors));
+    isWellFormed = succeeded(readTensors(archive, model, "weights", loc,
+                                         program.tensors)) &&
+                   succeeded(readTensors(archive, model, "constants", loc,
+                                         program.tensors));
   });
   if (failed(read) || !isWellFormed)
     return failure();

@@ -20,8 +20,8 @@ static LogicalResult run(const std::string &input, const std::string &output,
   SmallString<128> weights(output);
   llvm::sys::path::replace_extension(weights, "safetensors");
   if (weights == output || input == output)
-    return emitError(unknown) << "the IR cannot go to '" << output
-                              << "'; name a .mlir file";
+    return emitError(unknown)
+           << "the IR cannot go to '" << output << "'; name a .mlir file";
 
   Location loc = FileLineColLoc::get(context, input, 0, 0);
   FailureOr<ExportedProgram> source = readPt2(input, loc);
@@ -53,14 +53,15 @@ static LogicalResult run(const std::string &input, const std::string &output,
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   cl::OptionCategory category("Import");
-  cl::opt<std::string> input(cl::Positional, cl::Required, cl::desc("<model.pt2>"),
-                             cl::cat(category));
+  cl::opt<std::string> input(cl::Positional, cl::Required,
+                             cl::desc("<model.pt2>"), cl::cat(category));
   cl::opt<std::string> output(
       "o", cl::init("-"), cl::value_desc("model.mlir"),
       cl::desc("The IR, with the weights beside it; by default, print the IR"),
       cl::cat(category));
   cl::HideUnrelatedOptions(category);
-  cl::ParseCommandLineOptions(argc, argv, "Imports what torch.export.save wrote\n");
+  cl::ParseCommandLineOptions(argc, argv,
+                              "Imports what torch.export.save wrote\n");
   Session session(StringRef("quant-import"));
   return failed(run(input, output, session.getContext()));
 }

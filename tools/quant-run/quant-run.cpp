@@ -9,9 +9,11 @@
 using namespace qdqrt;
 
 static constexpr char kUsage[] =
-    "usage: quant-run ARTIFACT --input IN.safetensors --output OUT.safetensors\n"
+    "usage: quant-run ARTIFACT --input IN.safetensors --output "
+    "OUT.safetensors\n"
     "\n"
-    "Inputs are named as in `forward`, and outputs output0, output1, and so on.\n"
+    "Inputs are named as in `forward`, and outputs output0, output1, and so "
+    "on.\n"
     "QDQ_NUM_THREADS sets the threads, and QDQ_CPU caps the instruction set.\n";
 
 static void run(const std::string &folder, const std::string &input,
@@ -19,7 +21,8 @@ static void run(const std::string &folder, const std::string &input,
   Model model(Artifact::read(folder));
   TensorMap outputs;
   for (Tensor &tensor : model.run(readSafetensors(input)))
-    outputs.emplace("output" + std::to_string(outputs.size()), std::move(tensor));
+    outputs.emplace("output" + std::to_string(outputs.size()),
+                    std::move(tensor));
   replaceFile(output, serializeSafetensors(outputs).view());
 }
 
@@ -29,7 +32,8 @@ int main(int argc, char **argv) {
                                  {"help", no_argument, nullptr, 'h'},
                                  {}};
   std::map<int, std::string> values;
-  for (int key = 0; (key = getopt_long(argc, argv, "i:o:h", kOptions, nullptr)) != -1;)
+  for (int key = 0;
+       (key = getopt_long(argc, argv, "i:o:h", kOptions, nullptr)) != -1;)
     values[key] = optarg ? optarg : "";
   if (values.count('h') != 0) {
     std::cout << kUsage;

@@ -9,8 +9,8 @@
 
 namespace mlir::qdq {
 
-/// Runs a module's float arithmetic, with its observers, on one batch at a time.
-/// It keeps nothing of a batch but the ranges.
+/// Runs a module's float arithmetic, with its observers, on one batch at a
+/// time. It keeps nothing of a batch but the ranges.
 class Calibrator {
 public:
   /// Whether `module` has any observer.

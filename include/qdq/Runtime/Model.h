@@ -10,7 +10,8 @@
 
 namespace qdqrt {
 
-/// Runs an operator that was left to the embedding program, and fills `outputs`.
+/// Runs an operator that was left to the embedding program, and fills
+/// `outputs`.
 using FallbackFn =
     std::function<void(const Fallback &, const std::vector<Tensor> &inputs,
                        const std::vector<Tensor> &outputs)>;

@@ -6,10 +6,10 @@
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::qdq::cpu {
@@ -19,9 +19,9 @@ namespace mlir::qdq::cpu {
 
 using namespace mlir;
 
-/// `erf(x) = x * P(x^2) / Q(x^2)`, a minimax fit on [-4, 4]. In f32 it is within
-/// 4e-7 of the true value, relatively, and exactly 1 at the end. It takes a third
-/// of the instructions of upstream's, which matters in GELU.
+/// `erf(x) = x * P(x^2) / Q(x^2)`, a minimax fit on [-4, 4]. In f32 it is
+/// within 4e-7 of the true value, relatively, and exactly 1 at the end. It
+/// takes a third of the instructions of upstream's, which matters in GELU.
 static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
   constexpr float kEnd = 4;
   constexpr float kP[] = {1.98678254e-06F, 0.000284566835F, 0.0038833695F,
@@ -33,7 +33,8 @@ static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
 
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   auto number = [&](float value) {
-    return createScalarOrSplatConstant(b, b.getLoc(), op.getType(), APFloat(value));
+    return createScalarOrSplatConstant(b, b.getLoc(), op.getType(),
+                                       APFloat(value));
   };
   // A comparison, which unlike `minnumf` keeps NaN.
   auto limit = [&](Value x, arith::CmpFPredicate isBeyond, float end) -> Value {
@@ -60,8 +61,8 @@ struct ApproximateMathPass
   LogicalResult initialize(MLIRContext *context) override {
     // Not `sin` and `cos`, whose polynomials lose digits on large arguments.
     auto isAccurate = [](StringRef name) {
-      return llvm::is_contained({"math.erf", "math.exp", "math.log", "math.tanh"},
-                                name);
+      return llvm::is_contained(
+          {"math.erf", "math.exp", "math.log", "math.tanh"}, name);
     };
     RewritePatternSet set(context);
     populateMathF32ExpansionPatterns(set, isAccurate);

@@ -15,13 +15,14 @@ static WalkResult checkDevices(Operation *op) {
   return op->getAttrDictionary().walk([&](DeviceAttr device) -> WalkResult {
     if (device.getKind() == DeviceKind::CPU)
       return WalkResult::advance();
-    InFlightDiagnostic error = emitError(op->getLoc(), "cannot generate CPU code: ");
+    InFlightDiagnostic error =
+        emitError(op->getLoc(), "cannot generate CPU code: ");
     if (auto symbol = dyn_cast<SymbolOpInterface>(op))
       error << "'" << symbol.getName() << "'";
     else
       error << "'" << op->getName() << "'" << describeModule(op);
     error << " has a tensor on " << device.str();
- return WalkResult::interrupt();
+    return WalkResult::interrupt();
   });
 }
 

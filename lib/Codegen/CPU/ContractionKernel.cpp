@@ -1,13 +1,14 @@
 //===- ContractionKernel.cpp - Packing, multiplying and the epilogue ------===//
 //
-// A task multiplies a block of rows by a strip of columns, and finishes the sums
-// while they are in the cache.
+// A task multiplies a block of rows by a strip of columns, and finishes the
+// sums while they are in the cache.
 //
 // The tile takes an unsigned left and a signed right side, so the other kinds
 // are shifted by 128 when they are packed. With `za` and `zb` the zero points
 // after that shift,
 //
-//   sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * (sum(a) - n * za)
+//   sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * (sum(a) - n *
+//   za)
 //
 // and packing takes the sums of the rows and columns.
 //
@@ -53,37 +54,42 @@ struct RightSide {
 
 /// Packs the strip that starts at `firstColumn`. `point` has the batch loops.
 static void packStrip(KernelBuilder &k, const Tile &tile, const RightSide &side,
-                      SmallVector<Value> point, Index firstColumn, Value strip) {
+                      SmallVector<Value> point, Index firstColumn,
+                      Value strip) {
   ImplicitLocOpBuilder &b = k.b;
   Index numColumns = k.getLoopSize(side.op, side.columnLoop);
   Index depth = k.getLoopSize(side.op, side.depthLoop);
   Index panelBytes = getStripPanelBytes(depth, tile.isInteger);
   Index stripElements = panelBytes / getByteWidth(tile.getRhsType(b));
   Value panels = k.view(strip, k.index(0), tile.getRhsType(b), stripElements);
-  Value columnSums = k.view(strip, panelBytes, b.getI32Type(), k.index(kStripColumns));
+  Value columnSums =
+      k.view(strip, panelBytes, b.getI32Type(), k.index(kStripColumns));
   VectorType sumType = getVectorType(b.getI32Type());
   bool isRagged = depth.getConstant().value_or(1) % tile.depth != 0;
 
   auto packColumns = [&](const VectorStep &columns, ValueRange) {
     Index column = columns.start - firstColumn;
-    Index start =
-        column / tile.columns * (stripElements / (kStripColumns / tile.columns)) +
-        column % tile.columns * tile.depth;
+    Index start = column / tile.columns *
+                      (stripElements / (kStripColumns / tile.columns)) +
+                  column % tile.columns * tile.depth;
     auto packStep = [&](Index first, ValueRange carried) {
       Value sum = carried[0];
       SmallVector<Value> terms;
       for (int64_t i : llvm::seq(tile.depth)) {
         // The depth varies faster than the columns here, so nothing is hoisted.
         LaneEmitter lanes(k, {columns.start, columns.mask, {}});
-        point[side.depthLoop] = isRagged ? (first + i).min(depth - 1) : first + i;
+        point[side.depthLoop] =
+            isRagged ? (first + i).min(depth - 1) : first + i;
         lanes.setPoint(point, side.columnLoop);
-        Value term = toTerms(k, lanes.toVector(lanes.read(side.op, *side.values)),
-                             side.isUnsigned);
+        Value term =
+            toTerms(k, lanes.toVector(lanes.read(side.op, *side.values)),
+                    side.isUnsigned);
         if (isRagged)
           term = arith::SelectOp::create(b, first + i < depth, term,
                                          k.zero(term.getType()));
         if (tile.isInteger)
-          sum = arith::AddIOp::create(b, sum, arith::ExtSIOp::create(b, sumType, term));
+          sum = arith::AddIOp::create(b, sum,
+                                      arith::ExtSIOp::create(b, sumType, term));
         terms.push_back(term);
       }
       // Pairing the halves each time leaves every column's terms in order.
@@ -94,7 +100,8 @@ static void packStrip(KernelBuilder &k, const Tile &tile, const RightSide &side,
                               ValueRange{start + first * tile.columns});
       return SmallVector<Value>{sum};
     };
-    Value sum = k.forRange(k.index(0), depth, tile.depth, k.zero(sumType), packStep)[0];
+    Value sum =
+        k.forRange(k.index(0), depth, tile.depth, k.zero(sumType), packStep)[0];
     vector::StoreOp::create(b, sum, columnSums, ValueRange{column});
     return SmallVector<Value>();
   };
@@ -113,11 +120,12 @@ void cpu::emitPackKernel(KernelBuilder &k, const Tile &tile) {
   Value packed = op.getResult(0);
   auto encoding = cast<PackedAttr>(getTensorType(packed).getEncoding());
   RightSide side{op, op.getDpsInputOperand(0), 0, 1, encoding.getIsUnsigned()};
-  k.forEachTask(k.getSize(packed, 0).ceilDiv(kStripColumns), [&](Index task, Index) {
-    packStrip(k, tile, side, {nullptr, nullptr}, task * kStripColumns,
-              getStrip(k, tile, packed, task));
-    return task;
-  });
+  k.forEachTask(
+      k.getSize(packed, 0).ceilDiv(kStripColumns), [&](Index task, Index) {
+        packStrip(k, tile, side, {nullptr, nullptr}, task * kStripColumns,
+                  getStrip(k, tile, packed, task));
+        return task;
+      });
 }
 
 namespace {
@@ -125,8 +133,9 @@ class ContractionKernel {
 public:
   ContractionKernel(KernelBuilder &kernel, const Tile &tile,
                     const TiledContraction &loops, MultiplyFn getMultiply)
-      : k(kernel), b(kernel.b), tile(tile), loops(loops), getMultiply(getMultiply),
-        op(kernel.members.front()), depth(k.getLoopSize(op, loops.depthLoop)),
+      : k(kernel), b(kernel.b), tile(tile), loops(loops),
+        getMultiply(getMultiply), op(kernel.members.front()),
+        depth(k.getLoopSize(op, loops.depthLoop)),
         numColumns(k.getLoopSize(op, loops.columnLoop)),
         // The padding keeps the rows of a tile out of each other's cache sets.
         rowTerms(depth.roundUp(kLanes) +
@@ -169,20 +178,23 @@ void ContractionKernel::packRow(Index row) {
     Value terms = toTerms(k, lanes.toVector(lanes.read(op, *loops.lhs.values)),
                           !loops.lhs.isUnsigned);
     if (step.mask)
-      terms = arith::SelectOp::create(b, step.mask, terms, k.zero(terms.getType()));
+      terms =
+          arith::SelectOp::create(b, step.mask, terms, k.zero(terms.getType()));
     Value sum = carried[0];
     if (needsRowSums)
-      sum = arith::AddIOp::create(b, sum, arith::ExtUIOp::create(b, sumType, terms));
+      sum = arith::AddIOp::create(b, sum,
+                                  arith::ExtUIOp::create(b, sumType, terms));
     if (terms.getType() != termType)
       terms = arith::ExtUIOp::create(b, termType, terms);
     vector::StoreOp::create(b, terms, block, ValueRange{start + step.start});
     return SmallVector<Value>{sum};
   };
-  Value sum = k.forEachVector(k.index(0), depth, depth, k.zero(sumType), packTerms)[0];
+  Value sum =
+      k.forEachVector(k.index(0), depth, depth, k.zero(sumType), packTerms)[0];
   if (needsRowSums)
     memref::StoreOp::create(
-        b, vector::ReductionOp::create(b, vector::CombiningKind::ADD, sum), rowSums,
-        ValueRange{row});
+        b, vector::ReductionOp::create(b, vector::CombiningKind::ADD, sum),
+        rowSums, ValueRange{row});
 }
 
 Value ContractionKernel::readZeroPoint(LaneEmitter &lanes,
@@ -206,7 +218,8 @@ Value ContractionKernel::correct(LaneEmitter &lanes, Value sum, Value columnSum,
     return sum;
   Value zb = readZeroPoint(lanes, loops.rhs, loops.rhs.isUnsigned ? -128 : 0);
   Value count = lanes.toVector(buildCast(b, depth, b.getI32Type()));
-  return subtractProduct(sum, zb, subtractProduct(lanes.toVector(rowSum), count, za));
+  return subtractProduct(sum, zb,
+                         subtractProduct(lanes.toVector(rowSum), count, za));
 }
 
 void ContractionKernel::finishRow(Index row, Index firstColumn,
@@ -222,7 +235,8 @@ void ContractionKernel::finishRow(Index row, Index firstColumn,
                              row * kStripColumns + column);
     if (tile.isInteger)
       sum = correct(lanes, sum,
-                    k.loadVector(b.getI32Type(), kLanes, columnSums, column), rowSum);
+                    k.loadVector(b.getI32Type(), kLanes, columnSums, column),
+                    rowSum);
     Lanes initial = lanes.read(op, *op.getDpsInitOperand(0));
     lanes.define(op, lanes.apply(matchCombiner(op), {sum, initial}));
     for (GenericOp member : llvm::drop_begin(k.members))
@@ -237,8 +251,10 @@ void ContractionKernel::emit() {
   // Blocks of about equal size, each a whole number of tiles.
   Index numRows = k.countPoints(op, loops.rowLoops);
   Index rowBytes = rowTerms * getByteWidth(tile.getLhsType(b));
-  Index mostRows =
-      (k.index(kBlockBytes) / rowBytes).min(kMaxBlockRows).max(1).roundUp(tile.rows);
+  Index mostRows = (k.index(kBlockBytes) / rowBytes)
+                       .min(kMaxBlockRows)
+                       .max(1)
+                       .roundUp(tile.rows);
   Index blockRows = numRows.ceilDiv(numRows.ceilDiv(mostRows).max(1))
                         .max(1)
                         .roundUp(tile.rows);
@@ -254,9 +270,11 @@ void ContractionKernel::emit() {
   Index origin = k.index(0);
   Index rowSteps = rowTerms / tile.depth;
   block = k.view(scratch[0], origin, tile.getLhsType(b), blockRows * rowTerms);
-  Value steps = k.view(scratch[0], origin, tile.getSumType(b), blockRows * rowSteps);
+  Value steps =
+      k.view(scratch[0], origin, tile.getSumType(b), blockRows * rowSteps);
   rowSums = k.view(scratch[1], origin, b.getI32Type(), blockRows);
-  sums = k.view(scratch[2], origin, tile.getSumType(b), blockRows * kStripColumns);
+  sums =
+      k.view(scratch[2], origin, tile.getSumType(b), blockRows * kStripColumns);
 
   Index numTasks = k.countPoints(op, loops.batchLoops) * numBlocks * numStrips;
   k.forEachTask(numTasks, [&](Index task, Index packedBlock) {

@@ -39,7 +39,8 @@ struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
       target.getBody().emplaceBlock();
       KernelBuilder kernel(source, target);
       linalg::GenericOp root = kernel.members.front();
-      if (std::optional<TiledContraction> contraction = matchContraction(root)) {
+      if (std::optional<TiledContraction> contraction =
+              matchContraction(root)) {
         Tile tile = getTile(isa, contraction->isInteger);
         auto getMultiply = [&](std::optional<int64_t> rowStride) {
           func::FuncOp &multiply = multiplies[{tile.isInteger, rowStride}];

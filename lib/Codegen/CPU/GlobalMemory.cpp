@@ -29,7 +29,8 @@ GlobalMemory::GlobalMemory(ModuleOp module) : symbols(module) {
 static std::optional<std::string> getBytes(Attribute value) {
   if (auto resource = dyn_cast<DenseResourceElementsAttr>(value)) {
     AsmResourceBlob *blob = resource.getRawHandle().getBlob();
-    auto size = resource.getNumElements() * getByteWidth(resource.getElementType());
+    auto size =
+        resource.getNumElements() * getByteWidth(resource.getElementType());
     if (!blob || static_cast<int64_t>(blob->getData().size()) != size)
       return std::nullopt;
     return std::string(blob->getData().begin(), blob->getData().end());
@@ -58,9 +59,9 @@ Value GlobalMemory::getData(ImplicitLocOpBuilder &b, Attribute key,
     }
     bytes->resize(std::max<size_t>(bytes->size(), 1));
     auto size = static_cast<int64_t>(bytes->size());
-    auto contents = DenseElementsAttr::get(
-        RankedTensorType::get({size}, b.getI8Type()),
-        ArrayRef(bytes->data(), bytes->size()));
+    auto contents =
+        DenseElementsAttr::get(RankedTensorType::get({size}, b.getI8Type()),
+                               ArrayRef(bytes->data(), bytes->size()));
     OpBuilder detached(b.getContext());
     global = memref::GlobalOp::create(
         detached, b.getLoc(), "data_" + std::to_string(data.size() - 1),
@@ -68,7 +69,8 @@ Value GlobalMemory::getData(ImplicitLocOpBuilder &b, Attribute key,
         contents, /*constant=*/key == value, b.getI64IntegerAttr(8));
     symbols.insert(global);
   }
-  Value bytes = memref::GetGlobalOp::create(b, global.getType(), global.getName());
+  Value bytes =
+      memref::GetGlobalOp::create(b, global.getType(), global.getName());
   return memref::CastOp::create(b, getBytesType(b.getContext()), bytes);
 }
 

@@ -17,14 +17,14 @@ Value LoopBuilder::zero(Type type) {
 }
 
 Value LoopBuilder::view(Value bytes, Index offset, Type type, Index count) {
-  return memref::ViewOp::create(b, MemRefType::get({ShapedType::kDynamic}, type),
-                                bytes, offset, {count});
+  return memref::ViewOp::create(
+      b, MemRefType::get({ShapedType::kDynamic}, type), bytes, offset, {count});
 }
 
 Value LoopBuilder::loadVector(Type elementType, int64_t length, Value memory,
                               Value offset) {
-  return vector::LoadOp::create(b, VectorType::get({length}, elementType), memory,
-                                offset);
+  return vector::LoadOp::create(b, VectorType::get({length}, elementType),
+                                memory, offset);
 }
 
 void LoopBuilder::when(Value condition, function_ref<void()> body) {
@@ -33,11 +33,12 @@ void LoopBuilder::when(Value condition, function_ref<void()> body) {
   body();
 }
 
-SmallVector<Value>
-LoopBuilder::forRange(Index begin, Index end, int64_t step, ValueRange carried,
-                      function_ref<SmallVector<Value>(Index, ValueRange)> body) {
-  auto loop = scf::ForOp::create(b, begin, end, index(step), carried,
-                                 [](OpBuilder &, Location, Value, ValueRange) {});
+SmallVector<Value> LoopBuilder::forRange(
+    Index begin, Index end, int64_t step, ValueRange carried,
+    function_ref<SmallVector<Value>(Index, ValueRange)> body) {
+  auto loop =
+      scf::ForOp::create(b, begin, end, index(step), carried,
+                         [](OpBuilder &, Location, Value, ValueRange) {});
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
   scf::YieldOp::create(
@@ -72,15 +73,15 @@ KernelBuilder::KernelBuilder(func::FuncOp source, func::FuncOp target)
                               ? Value(addArgument(b.getIndexType()))
                               : Value(index(size))));
     buffers[argument] =
-        type.getEncoding()
-            ? bytes
-            : view(bytes, index(0), getStorageType(type.getElementType()), count);
+        type.getEncoding() ? bytes
+                           : view(bytes, index(0),
+                                  getStorageType(type.getElementType()), count);
   }
   target.setType(b.getFunctionType(target.front().getArgumentTypes(), {}));
 
   ValueRange results = source.front().getTerminator()->getOperands();
-  for (auto [result, destination] :
-       llvm::zip_equal(results, source.getArguments().take_back(results.size()))) {
+  for (auto [result, destination] : llvm::zip_equal(
+           results, source.getArguments().take_back(results.size()))) {
     Value buffer = buffers.lookup(destination);
     buffers[result] = buffer;
   }
@@ -169,9 +170,10 @@ SmallVector<Value> KernelBuilder::forEachVector(
 
   SmallVector<Value> values(carried);
   if (hasFullSteps)
-    values = forRange(begin, tail, kLanes, values, [&](Index start, ValueRange in) {
-      return body({start, nullptr, getOutside()}, in);
-    });
+    values =
+        forRange(begin, tail, kLanes, values, [&](Index start, ValueRange in) {
+          return body({start, nullptr, getOutside()}, in);
+        });
   if (!hasTail)
     return values;
   auto branch = scf::IfOp::create(b, carried.getTypes(), tail < end,
@@ -180,8 +182,8 @@ SmallVector<Value> KernelBuilder::forEachVector(
   b.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(b, values);
   b.setInsertionPointToStart(branch.thenBlock());
-  Value mask = vector::CreateMaskOp::create(
-      b, getVectorType(b.getI1Type()), ValueRange{end - tail});
+  Value mask = vector::CreateMaskOp::create(b, getVectorType(b.getI1Type()),
+                                            ValueRange{end - tail});
   scf::YieldOp::create(b, body({tail, mask, getOutside()}, values));
   return branch.getResults();
 }

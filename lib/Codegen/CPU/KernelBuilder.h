@@ -21,7 +21,8 @@ public:
   Value zero(Type type);
   /// `count` elements of `type` in `bytes`, from the byte `offset`.
   Value view(Value bytes, Index offset, Type type, Index count);
-  Value loadVector(Type elementType, int64_t length, Value memory, Value offset);
+  Value loadVector(Type elementType, int64_t length, Value memory,
+                   Value offset);
 
   void when(Value condition, function_ref<void()> body);
   void forRange(Index end, int64_t step, function_ref<void(Index)> body);
@@ -68,9 +69,9 @@ public:
 
   /// Steps from `begin`, a multiple of `kLanes`, to `end`, within a loop of the
   /// length `whole`.
-  SmallVector<Value>
-  forEachVector(Index begin, Index end, Index whole, ValueRange carried,
-                function_ref<SmallVector<Value>(const VectorStep &, ValueRange)> body);
+  SmallVector<Value> forEachVector(
+      Index begin, Index end, Index whole, ValueRange carried,
+      function_ref<SmallVector<Value>(const VectorStep &, ValueRange)> body);
 
   /// The ops that share the kernel's loops, in order.
   SmallVector<linalg::GenericOp> members;

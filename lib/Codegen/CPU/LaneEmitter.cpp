@@ -92,12 +92,13 @@ std::optional<Lanes> LaneEmitter::applyLinear(OperationName name,
       !is(arith::IndexCastOp::getOperationName()))
     return std::nullopt;
   Value step = apply(name, steps, type, nullptr).value;
-  return Lanes(create(b, name, llvm::map_to_vector(operands, firstOf), type, nullptr),
-               step);
+  return Lanes(
+      create(b, name, llvm::map_to_vector(operands, firstOf), type, nullptr),
+      step);
 }
 
-Lanes LaneEmitter::apply(OperationName name, ArrayRef<Lanes> operands, Type type,
-                         DictionaryAttr attributes) {
+Lanes LaneEmitter::apply(OperationName name, ArrayRef<Lanes> operands,
+                         Type type, DictionaryAttr attributes) {
   // A divisor of 0 traps, even in a lane that is not active.
   bool mayTrap = name.getDialectNamespace() == "arith" && type.isIntOrIndex() &&
                  (name.getStringRef().contains("div") ||
@@ -106,9 +107,10 @@ Lanes LaneEmitter::apply(OperationName name, ArrayRef<Lanes> operands, Type type
   if (llvm::all_of(operands, [](Lanes x) { return x.isUniform(); }) &&
       !(mayTrap && isConditional))
     return buildUniform([&] {
-      return create(b, name,
-                    llvm::map_to_vector(operands, [](Lanes x) { return x.value; }),
-                    type, attributes);
+      return create(
+          b, name,
+          llvm::map_to_vector(operands, [](Lanes x) { return x.value; }), type,
+          attributes);
     });
   if (std::optional<Lanes> linear = applyLinear(name, operands, type))
     return *linear;
@@ -128,8 +130,8 @@ Lanes LaneEmitter::apply(Operation *op, ArrayRef<Lanes> operands) {
 
 template <typename Op>
 Lanes LaneEmitter::binary(Lanes lhs, Lanes rhs) {
-  return apply(OperationName(Op::getOperationName(), b.getContext()), {lhs, rhs},
-               b.getIndexType(), nullptr);
+  return apply(OperationName(Op::getOperationName(), b.getContext()),
+               {lhs, rhs}, b.getIndexType(), nullptr);
 }
 
 //===----------------------------------------------------------------------===//
@@ -175,11 +177,13 @@ Lanes LaneEmitter::load(Value tensor, const Point &indices) {
     loaded = vector::FromElementsOp::create(b, type, elements);
   } else {
     loaded = vector::GatherOp::create(b, type, buffer, {kernel.index(0)},
-                                      toVector(offset), getMask(), kernel.zero(type));
+                                      toVector(offset), getMask(),
+                                      kernel.zero(type));
   }
   if (!element.isInteger(1))
     return loaded;
-  auto predicate = arith::CmpIPredicateAttr::get(b.getContext(), arith::CmpIPredicate::ne);
+  auto predicate =
+      arith::CmpIPredicateAttr::get(b.getContext(), arith::CmpIPredicate::ne);
   return apply(OperationName(arith::CmpIOp::getOperationName(), b.getContext()),
                {loaded, constant(b.getI8Type(), 0)}, element,
                b.getDictionaryAttr({{"predicate", predicate}}));
@@ -189,8 +193,9 @@ void LaneEmitter::store(Value tensor, const Point &indices, Lanes value) {
   Value buffer = kernel.getBuffer(tensor);
   Lanes offset = getOffset(tensor, indices);
   if (getTensorType(tensor).getElementType().isInteger(1))
-    value = apply(OperationName(arith::ExtUIOp::getOperationName(), b.getContext()),
-                  value, b.getI8Type(), nullptr);
+    value =
+        apply(OperationName(arith::ExtUIOp::getOperationName(), b.getContext()),
+              value, b.getI8Type(), nullptr);
   if (offset.isUniform()) {
     // The loop across the lanes has length 1, or there is none.
     Value scalar = value.isVector()
@@ -201,7 +206,8 @@ void LaneEmitter::store(Value tensor, const Point &indices, Lanes value) {
     vector::ScatterOp::create(b, Type(), buffer, {kernel.index(0)},
                               toVector(offset), getMask(), toVector(value));
   } else if (mask) {
-    vector::MaskedStoreOp::create(b, buffer, offset.value, mask, toVector(value));
+    vector::MaskedStoreOp::create(b, buffer, offset.value, mask,
+                                  toVector(value));
   } else {
     vector::StoreOp::create(b, toVector(value), buffer, offset.value);
   }
@@ -224,7 +230,8 @@ LaneEmitter::Point LaneEmitter::getPoint(GenericOp member) {
   Point own;
   for (int64_t loop :
        member->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName).asArrayRef())
-    own.push_back(loop == kUnitLoop ? constant(b.getIndexType(), 0) : point[loop]);
+    own.push_back(loop == kUnitLoop ? constant(b.getIndexType(), 0)
+                                    : point[loop]);
   return own;
 }
 
@@ -288,7 +295,8 @@ Lanes LaneEmitter::evaluate(Frame &frame, Value scalar) {
     return outer;
   if (auto found = frame.values.find(scalar); found != frame.values.end())
     return found->second;
-  OpOperand *operand = frame.op.getMatchingOpOperand(cast<BlockArgument>(scalar));
+  OpOperand *operand =
+      frame.op.getMatchingOpOperand(cast<BlockArgument>(scalar));
   Lanes element = evaluate(
       operand->get(),
       getIndices(frame.op.getMatchingIndexingMap(operand), frame.point));
@@ -307,7 +315,8 @@ void LaneEmitter::emitIf(Frame &frame, Operation *op) {
       continue;
     Value taken = condition;
     if (!yields.empty())
-      taken = arith::XOrIOp::create(b, taken, toVector(constant(b.getI1Type(), 1)));
+      taken =
+          arith::XOrIOp::create(b, taken, toVector(constant(b.getI1Type(), 1)));
     {
       llvm::SaveAndRestore conditional(isConditional, true);
       llvm::SaveAndRestore<Value> narrowed(
@@ -319,8 +328,8 @@ void LaneEmitter::emitIf(Frame &frame, Operation *op) {
         [&](Value yielded) { return toVector(evaluate(frame, yielded)); }));
   }
   for (auto [index, result] : llvm::enumerate(branch.getResults()))
-    frame.values[result] = Value(
-        arith::SelectOp::create(b, condition, yields[0][index], yields[1][index]));
+    frame.values[result] = Value(arith::SelectOp::create(
+        b, condition, yields[0][index], yields[1][index]));
 }
 
 void LaneEmitter::emitAssert(Frame &frame, Operation *op) {
@@ -336,7 +345,8 @@ void LaneEmitter::emitAssert(Frame &frame, Operation *op) {
 
   Value fails = arith::SelectOp::create(
       b, toVector(holds), toVector(constant(b.getI1Type(), 0)), getMask());
-  // Repeat the comparison for a lane that failed, whose numbers the error shows.
+  // Repeat the comparison for a lane that failed, whose numbers the error
+  // shows.
   SmallVector<Value> compared;
   auto comparison = check.getArg().getDefiningOp<arith::CmpIOp>();
   if (comparison)
@@ -347,12 +357,14 @@ void LaneEmitter::emitAssert(Frame &frame, Operation *op) {
     Value numbers = toVector({kernel.index(0), kernel.index(1)});
     Value lane = vector::ReductionOp::create(
         b, Kind::MAXUI,
-        arith::SelectOp::create(b, fails, numbers, kernel.zero(numbers.getType())));
+        arith::SelectOp::create(b, fails, numbers,
+                                kernel.zero(numbers.getType())));
     for (Value &operand : compared)
       operand = vector::ExtractOp::create(b, operand, OpFoldResult(lane));
-    Value failed = comparison ? arith::CmpIOp::create(b, comparison.getPredicate(),
-                                                      compared[0], compared[1])
-                              : kernel.zero(b.getI1Type());
+    Value failed = comparison
+                       ? arith::CmpIOp::create(b, comparison.getPredicate(),
+                                               compared[0], compared[1])
+                       : kernel.zero(b.getI1Type());
     cf::AssertOp::create(b, failed, check.getMsg());
   });
 }
@@ -390,8 +402,9 @@ Lanes LaneEmitter::emitBody(GenericOp op, Point loops, Value wanted) {
 }
 
 Lanes LaneEmitter::read(GenericOp member, OpOperand &operand) {
-  return evaluate(operand.get(), getIndices(member.getMatchingIndexingMap(&operand),
-                                            getPoint(member)));
+  return evaluate(
+      operand.get(),
+      getIndices(member.getMatchingIndexingMap(&operand), getPoint(member)));
 }
 
 Lanes LaneEmitter::compute(GenericOp member, Value inBody) {
@@ -403,5 +416,6 @@ void LaneEmitter::define(GenericOp member, Lanes value) {
   bind(result, value);
   if (kernel.getBuffer(result))
     store(result,
-          getIndices(member.getIndexingMapsArray().back(), getPoint(member)), value);
+          getIndices(member.getIndexingMapsArray().back(), getPoint(member)),
+          value);
 }

@@ -23,8 +23,9 @@ struct Lanes {
   Value step;
 };
 
-/// Vectorizes the bodies of a kernel's generic ops for one step of its innermost
-/// loop. Uniform values stay scalar, and are computed before that loop.
+/// Vectorizes the bodies of a kernel's generic ops for one step of its
+/// innermost loop. Uniform values stay scalar, and are computed before that
+/// loop.
 class LaneEmitter {
 public:
   LaneEmitter(KernelBuilder &kernel, const VectorStep &step);

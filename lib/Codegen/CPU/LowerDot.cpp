@@ -31,7 +31,8 @@ static Value emitDefinition(ImplicitLocOpBuilder &b, cpu::DotOp op) {
   return arith::AddIOp::create(b, op.getSums(), products);
 }
 
-static Value emitDot(ImplicitLocOpBuilder &b, cpu::DotOp op, InstructionSet isa) {
+static Value emitDot(ImplicitLocOpBuilder &b, cpu::DotOp op,
+                     InstructionSet isa) {
   auto call = [&](StringRef intrinsic, ValueRange operands) {
     return LLVM::CallIntrinsicOp::create(b, op.getType(),
                                          b.getStringAttr(intrinsic), operands)
@@ -41,9 +42,11 @@ static Value emitDot(ImplicitLocOpBuilder &b, cpu::DotOp op, InstructionSet isa)
   if (isa >= InstructionSet::AVX512VNNI &&
       type == VectorType::get({64}, b.getI8Type()))
     return call("llvm.x86.avx512.vpdpbusd.512", op.getOperands());
-  if (isa >= InstructionSet::AVX2 && type == VectorType::get({16}, b.getI16Type()))
+  if (isa >= InstructionSet::AVX2 &&
+      type == VectorType::get({16}, b.getI16Type()))
     return arith::AddIOp::create(
-        b, op.getSums(), call("llvm.x86.avx2.pmadd.wd", {op.getLhs(), op.getRhs()}));
+        b, op.getSums(),
+        call("llvm.x86.avx2.pmadd.wd", {op.getLhs(), op.getRhs()}));
   return emitDefinition(b, op);
 }
 

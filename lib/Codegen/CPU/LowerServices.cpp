@@ -58,7 +58,8 @@ Value ServiceLowering::toWord(Value value) {
   if (value.getType().isIndex())
     return arith::IndexCastOp::create(b, i64, value);
   if (auto type = dyn_cast<FloatType>(value.getType()))
-    value = arith::BitcastOp::create(b, b.getIntegerType(type.getWidth()), value);
+    value =
+        arith::BitcastOp::create(b, b.getIntegerType(type.getWidth()), value);
   return value.getType() == i64 ? value : arith::ExtSIOp::create(b, i64, value);
 }
 
@@ -69,7 +70,8 @@ Value ServiceLowering::fromWord(Value word, Type type) {
     // Its size stays undefined: every user takes a view with a size of its own.
     Location loc = b.getLoc();
     Value address = LLVM::IntToPtrOp::create(b, pointer, word);
-    auto descriptor = MemRefDescriptor::poison(b, loc, converter.convertType(type));
+    auto descriptor =
+        MemRefDescriptor::poison(b, loc, converter.convertType(type));
     descriptor.setAllocatedPtr(b, loc, address);
     descriptor.setAlignedPtr(b, loc, address);
     descriptor.setConstantOffset(b, loc, 0);
@@ -88,7 +90,8 @@ Value ServiceLowering::getAddress(FlatSymbolRefAttr symbol) {
   if (symbols.lookup<func::FuncOp>(symbol.getValue())) {
     Value kernel = func::ConstantOp::create(
         b, b.getFunctionType({pointer, pointer}, {}), symbol);
-    address = UnrealizedConversionCastOp::create(b, pointer, kernel).getResult(0);
+    address =
+        UnrealizedConversionCastOp::create(b, pointer, kernel).getResult(0);
   } else {
     address = LLVM::AddressOfOp::create(b, pointer, symbol);
   }
@@ -104,7 +107,8 @@ void ServiceLowering::lowerAssert(cf::AssertOp op, bool isInKernel) {
     message = FlatSymbolRefAttr::get(symbols.insert(LLVM::GlobalOp::create(
         b, LLVM::LLVMArrayType::get(b.getI8Type(), text.size()),
         /*isConstant=*/true, LLVM::Linkage::Private,
-        "message_" + std::to_string(messages.size() - 1), b.getStringAttr(text))));
+        "message_" + std::to_string(messages.size() - 1),
+        b.getStringAttr(text))));
   }
 
   b.setInsertionPoint(op);
@@ -114,7 +118,8 @@ void ServiceLowering::lowerAssert(cf::AssertOp op, bool isInKernel) {
   auto comparison = op.getArg().getDefiningOp<arith::CmpIOp>();
   if (comparison && !comparison.getLhs().getType().isInteger(1))
     words = comparison.getOperands();
-  words.insert(words.begin(), buildIndex(b, static_cast<int64_t>(words.size())));
+  words.insert(words.begin(),
+               buildIndex(b, static_cast<int64_t>(words.size())));
   // Outside the kernels only sizes are known, which another entry may take.
   callService(b, isInKernel ? Service::Fail : Service::Reject, nullptr, words,
               message);
@@ -135,10 +140,11 @@ void ServiceLowering::lowerService(ServiceOp op, Value worker, Value words) {
 
   Value table = LLVM::LoadOp::create(b, pointer, worker);
   Value service = LLVM::LoadOp::create(
-      b, pointer, getElement(table, pointer, llvm::to_underlying(op.getService())));
-  auto call =
-      LLVM::CallOp::create(b, LLVM::LLVMFunctionType::get(i64, {pointer, pointer}),
-                           ValueRange{service, worker, words});
+      b, pointer,
+      getElement(table, pointer, llvm::to_underlying(op.getService())));
+  auto call = LLVM::CallOp::create(
+      b, LLVM::LLVMFunctionType::get(i64, {pointer, pointer}),
+      ValueRange{service, worker, words});
   if (Value result = op.getResult())
     result.replaceAllUsesWith(fromWord(call.getResult(), result.getType()));
   op.erase();
@@ -191,7 +197,8 @@ struct LowerServicesPass : cpu::impl::LowerServicesPassBase<LowerServicesPass> {
       bool isKernel = kernels.contains(function.getName());
       if (function.isExternal() || (!isKernel && !function.isPublic()))
         continue;
-      function.walk([&](cf::AssertOp op) { lowering.lowerAssert(op, isKernel); });
+      function.walk(
+          [&](cf::AssertOp op) { lowering.lowerAssert(op, isKernel); });
       lowering.lowerFunction(function, isKernel);
     }
   }

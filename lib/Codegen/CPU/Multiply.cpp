@@ -14,13 +14,17 @@ using namespace mlir::qdq::cpu;
 namespace {
 class MultiplyBuilder : LoopBuilder {
 public:
-  MultiplyBuilder(func::FuncOp function, const Tile &tile, std::optional<int64_t> staticRowStride)
+  MultiplyBuilder(func::FuncOp function, const Tile &tile,
+                  std::optional<int64_t> staticRowStride)
       : LoopBuilder(function.getLoc(), function.addEntryBlock()), tile(tile),
-        lhs(function.getArgument(0)), rowStride(staticRowStride ? index(*staticRowStride) : index(function.getArgument(1))),
+        lhs(function.getArgument(0)),
+        rowStride(staticRowStride ? index(*staticRowStride)
+                                  : index(function.getArgument(1))),
         numRows(index(function.getArgument(2))), strip(function.getArgument(3)),
         panelStride(index(function.getArgument(4))),
         numColumns(index(function.getArgument(5))),
-        numSteps(index(function.getArgument(6))), sums(function.getArgument(7)) {}
+        numSteps(index(function.getArgument(6))),
+        sums(function.getArgument(7)) {}
 
   void emit();
 
@@ -46,8 +50,8 @@ private:
 Value MultiplyBuilder::emitProduct(Value sum, Value left, Value right) {
   if (!tile.isInteger)
     return vector::FMAOp::create(b, left, right, sum);
-  return DotOp::create(b, sum, vector::BitCastOp::create(b, right.getType(), left),
-                       right);
+  return DotOp::create(
+      b, sum, vector::BitCastOp::create(b, right.getType(), left), right);
 }
 
 void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
@@ -72,8 +76,8 @@ void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
     }
     SmallVector<Value> next;
     for (int64_t i : llvm::seq(height)) {
-      Value word =
-          memref::LoadOp::create(b, lhs, ValueRange{(row + i) * rowStride + step});
+      Value word = memref::LoadOp::create(
+          b, lhs, ValueRange{(row + i) * rowStride + step});
       Value left = vector::BroadcastOp::create(b, sumType, word);
       for (Value right : rights)
         next.push_back(emitProduct(soFar[next.size()], left, right));
@@ -95,19 +99,22 @@ void MultiplyBuilder::emit() {
   // The tiles of one panel share the job of fetching the next from memory.
   Index numTiles = numRows / tile.rows;
   int64_t lineElements = kCacheLine / getByteWidth(tile.getRhsType(b));
-  Index stride =
-      index(tile.columns * tile.depth).ceilDiv(numTiles.max(1)).min(lineElements);
+  Index stride = index(tile.columns * tile.depth)
+                     .ceilDiv(numTiles.max(1))
+                     .min(lineElements);
 
   forRange(numColumns, tile.columns, [&](Index column) {
     Index panel = column / tile.columns * panelStride;
     forRange(numTiles, 1, [&](Index number) {
-      Prefetch prefetch{panel + panelStride + number * numSteps * stride, stride};
+      Prefetch prefetch{panel + panelStride + number * numSteps * stride,
+                        stride};
       emitTile(tile.rows, number * tile.rows, column, panel, prefetch);
     });
     // The rows that are left, by powers of two.
     Index row = numTiles * tile.rows;
     Index left = numRows - row;
-    for (auto height = static_cast<int64_t>(llvm::bit_floor<uint64_t>(tile.rows - 1));
+    for (auto height =
+             static_cast<int64_t>(llvm::bit_floor<uint64_t>(tile.rows - 1));
          height > 0; height /= 2) {
       Index count = left / height % 2;
       when(count.differsFrom(0),
@@ -118,7 +125,8 @@ void MultiplyBuilder::emit() {
   func::ReturnOp::create(b);
 }
 
-func::FuncOp cpu::buildMultiply(Location loc, const Tile &tile, std::optional<int64_t> staticRowStride) {
+func::FuncOp cpu::buildMultiply(Location loc, const Tile &tile,
+                                std::optional<int64_t> staticRowStride) {
   Builder b(loc.getContext());
   auto memory = [](Type type) {
     return MemRefType::get({ShapedType::kDynamic}, type);

@@ -17,8 +17,8 @@ namespace mlir::qdq::cpu {
 ///   numSteps
 ///   sums: `numRows x kStripColumns`, which it overwrites
 ///
-/// A `staticRowStride` replaces the argument, so that one register addresses all
-/// rows of a tile.
+/// A `staticRowStride` replaces the argument, so that one register addresses
+/// all rows of a tile.
 func::FuncOp buildMultiply(Location loc, const Tile &tile,
                            std::optional<int64_t> staticRowStride);
 

@@ -53,7 +53,8 @@ static std::unique_ptr<llvm::TargetMachine> createMachine(InstructionSet isa) {
   });
   llvm::Triple triple(kTriple);
   std::string error;
-  const llvm::Target *target = llvm::TargetRegistry::lookupTarget(triple, error);
+  const llvm::Target *target =
+      llvm::TargetRegistry::lookupTarget(triple, error);
   // Only the multiply-adds that the IR asks for are fused, on every CPU.
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
@@ -72,8 +73,8 @@ static void prepareFunctions(llvm::Module &module, InstructionSet isa,
     function.addFnAttr(llvm::Attribute::NoInline);
     // The runtime's errors unwind through these frames.
     function.setUWTableKind(llvm::UWTableKind::Sync);
-    function.addFnAttr("tune-cpu", isa == InstructionSet::AVX512VNNI ? "znver4"
-                                                                     : "generic");
+    function.addFnAttr(
+        "tune-cpu", isa == InstructionSet::AVX512VNNI ? "znver4" : "generic");
   }
 }
 
@@ -115,14 +116,18 @@ static LogicalResult runLinker(ArrayRef<const char *> arguments,
   options.OptionsMap.clear();
   options.PositionalOpts.clear();
   return success(
-      lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode == 0);
+      lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}})
+          .retCode == 0);
 }
 
 static FailureOr<qdqrt::Bytes> link(Location loc, StringRef object) {
   SmallString<128> folder;
-  if (std::error_code error = llvm::sys::fs::createUniqueDirectory("qdq", folder))
-    return emitError(loc) << "cannot create a temporary folder: " << error.message();
-  llvm::scope_exit cleanup([&] { (void)llvm::sys::fs::remove_directories(folder); });
+  if (std::error_code error =
+          llvm::sys::fs::createUniqueDirectory("qdq", folder))
+    return emitError(loc) << "cannot create a temporary folder: "
+                          << error.message();
+  llvm::scope_exit cleanup(
+      [&] { (void)llvm::sys::fs::remove_directories(folder); });
   std::string input = (folder + "/kernels.o").str();
   std::string output = (folder + "/kernels.so").str();
   if (failed(callRuntime(loc, [&] { qdqrt::replaceFile(input, object); })))
@@ -150,8 +155,9 @@ static FailureOr<qdqrt::Bytes> link(Location loc, StringRef object) {
   return library;
 }
 
-FailureOr<qdqrt::Bytes> cpu::emitSharedLibrary(ModuleOp module, InstructionSet isa,
-                                               ArrayRef<std::string> entryPoints) {
+FailureOr<qdqrt::Bytes>
+cpu::emitSharedLibrary(ModuleOp module, InstructionSet isa,
+                       ArrayRef<std::string> entryPoints) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, context);
   if (!code)

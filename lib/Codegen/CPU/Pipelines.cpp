@@ -68,9 +68,9 @@ void cpu::buildLLVMPipeline(OpPassManager &pm, InstructionSet isa,
 
 namespace {
 struct LowerToCPUOptions : PassPipelineOptions<LowerToCPUOptions> {
-  Option<InstructionSet> isa{*this, "isa", llvm::cl::desc("The instruction set"),
-                             llvm::cl::init(InstructionSet::AVX2),
-                             cpu::getInstructionSetValues()};
+  Option<InstructionSet> isa{
+      *this, "isa", llvm::cl::desc("The instruction set"),
+      llvm::cl::init(InstructionSet::AVX2), cpu::getInstructionSetValues()};
 };
 } // namespace
 

@@ -33,7 +33,9 @@ public:
 private:
   /// Whether the results of `op` need memory of their own.
   bool fillsBuffers(Operation *op) const;
-  Value getBuffer(Value tensor) const { return buffers.lookup(getRoot(tensor)); }
+  Value getBuffer(Value tensor) const {
+    return buffers.lookup(getRoot(tensor));
+  }
   static Value getRoot(Value tensor);
 
   LogicalResult bindSources();
@@ -113,7 +115,8 @@ static double estimateBytes(Value tensor) {
   RankedTensorType type = getTensorType(tensor);
   auto bytes = static_cast<double>(getByteWidth(type.getElementType()));
   for (int64_t size : type.getShape())
-    bytes *= static_cast<double>(ShapedType::isDynamic(size) ? kTypicalSize : size);
+    bytes *=
+        static_cast<double>(ShapedType::isDynamic(size) ? kTypicalSize : size);
   return bytes;
 }
 
@@ -126,7 +129,8 @@ void FunctionPlanner::planArena() {
       read = read.drop_back(op.getNumResults());
     for (Value tensor : llvm::concat<Value>(read, ValueRange(op.getResults())))
       if (isa<TensorType>(tensor.getType()) && !getBuffer(tensor) &&
-          (fillsBuffers(&op) || isa<func::ReturnOp, ml_program::GlobalStoreOp>(op)))
+          (fillsBuffers(&op) ||
+           isa<func::ReturnOp, ml_program::GlobalStoreOp>(op)))
         lastReaders[getRoot(tensor)] = &op;
   }
 
@@ -163,9 +167,8 @@ void FunctionPlanner::planArena() {
   }
   Value arena = callService(b, Service::Arena, bytesType, {offsets.back()});
   for (auto [index, slot] : llvm::enumerate(slots)) {
-    Value view =
-        memref::ViewOp::create(b, bytesType, arena, offsets[index],
-                               {offsets[index + 1] - offsets[index]});
+    Value view = memref::ViewOp::create(b, bytesType, arena, offsets[index],
+                                        {offsets[index + 1] - offsets[index]});
     for (Value tensor : slot.tensors)
       buffers[tensor] = view;
   }
@@ -176,8 +179,8 @@ void FunctionPlanner::copy(Value tensor, Value from, Value to) {
     return;
   Value bytes = getTensorBytes(b, tensor), start = buildIndex(b, 0);
   Value source = memref::ViewOp::create(b, bytesType, from, start, bytes);
-  memref::CopyOp::create(b, source,
-                         memref::ViewOp::create(b, bytesType, to, start, bytes));
+  memref::CopyOp::create(
+      b, source, memref::ViewOp::create(b, bytesType, to, start, bytes));
 }
 
 void FunctionPlanner::launch(func::CallOp call) {
@@ -206,8 +209,9 @@ void FunctionPlanner::launch(func::CallOp call) {
   }
 
   if (fallback) {
-    words.insert(words.begin(), {buildIndex(b, *fallback), buildIndex(b, numInputs),
-                                 buildIndex(b, call.getNumResults())});
+    words.insert(words.begin(),
+                 {buildIndex(b, *fallback), buildIndex(b, numInputs),
+                  buildIndex(b, call.getNumResults())});
     callService(b, Service::Fallback, nullptr, words);
   } else {
     words.insert(words.begin(), touched);
@@ -232,7 +236,8 @@ void FunctionPlanner::emitSteps() {
 
 void FunctionPlanner::eraseTensors() {
   DenseMap<std::pair<Value, int64_t>, Value> inputSizes;
-  for (auto dim : llvm::make_early_inc_range(function.getOps<tensor::DimOp>())) {
+  for (auto dim :
+       llvm::make_early_inc_range(function.getOps<tensor::DimOp>())) {
     auto input = cast<BlockArgument>(dim.getSource());
     int64_t axis = dim.getConstantIndex().value_or(0);
     Value &size = inputSizes[{input, axis}];
@@ -246,7 +251,8 @@ void FunctionPlanner::eraseTensors() {
   }
 
   function.front().getTerminator()->setOperands({});
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(function.front())))
     if (llvm::any_of(op.getOperandTypes(), llvm::IsaPred<TensorType>) ||
         llvm::any_of(op.getResultTypes(), llvm::IsaPred<TensorType>) ||
         isOpTriviallyDead(&op))
@@ -260,7 +266,8 @@ void FunctionPlanner::eraseTensors() {
 LogicalResult FunctionPlanner::run() {
   // Kernel formation left all sizes and their checks before the first step.
   b.setInsertionPoint(&*llvm::find_if(function.front(), [&](Operation &op) {
-    return fillsBuffers(&op) || isa<func::ReturnOp, ml_program::GlobalStoreOp>(op);
+    return fillsBuffers(&op) ||
+           isa<func::ReturnOp, ml_program::GlobalStoreOp>(op);
   }));
   if (failed(bindSources()))
     return failure();

@@ -70,8 +70,8 @@ void RowKernel::splitLoops() {
   if (reduction == k.members.end()) {
     laneLoop = getInnermostLoop(root);
   } else {
-    for (auto [loop, iterator] :
-         llvm::zip_equal(getLoops(*reduction), reduction->getIteratorTypesArray()))
+    for (auto [loop, iterator] : llvm::zip_equal(
+             getLoops(*reduction), reduction->getIteratorTypesArray()))
       if (loop != kUnitLoop && iterator == utils::IteratorType::reduction &&
           k.getLoopSize(root, loop).getConstant() != 1)
         middleLoops.push_back(loop);
@@ -100,8 +100,8 @@ void RowKernel::planSweeps() {
     Sweep &sweep = sweeps[index];
 
     bool reduces = !member.isAllParallelLoops();
-    bool isPerRow =
-        !reduces && laneLoop && !llvm::is_contained(getLoops(member), *laneLoop);
+    bool isPerRow = !reduces && laneLoop &&
+                    !llvm::is_contained(getLoops(member), *laneLoop);
     (reduces    ? sweep.reductions
      : isPerRow ? sweep.perRow
                 : sweep.perElement)
@@ -126,8 +126,8 @@ LaneEmitter RowKernel::getRowEmitter() {
 }
 
 SmallVector<Value> RowKernel::emitStep(const Sweep &sweep,
-                                       const VectorStep &step, Index cacheOffset,
-                                       ValueRange partial) {
+                                       const VectorStep &step,
+                                       Index cacheOffset, ValueRange partial) {
   LaneEmitter lanes(k, step);
   lanes.setPoint(point, laneLoop);
   for (auto [tensor, value] : rowValues)
@@ -136,7 +136,8 @@ SmallVector<Value> RowKernel::emitStep(const Sweep &sweep,
   Value offset = cacheOffset + step.start;
   for (Value tensor : sweep.reloaded) {
     Type type = getElementTypeOrSelf(tensor);
-    Value cached = k.loadVector(getStorageType(type), kLanes, caches[tensor], offset);
+    Value cached =
+        k.loadVector(getStorageType(type), kLanes, caches[tensor], offset);
     if (type.isInteger(1))
       cached = arith::TruncIOp::create(b, getVectorType(type), cached);
     lanes.bind(tensor, cached);
@@ -148,8 +149,8 @@ SmallVector<Value> RowKernel::emitStep(const Sweep &sweep,
     if (Value cache = caches.lookup(member.getResult(0))) {
       Value stored = lanes.toVector(value);
       if (getElementTypeOrSelf(stored).isInteger(1))
-        stored = arith::ExtUIOp::create(
-            b, getVectorType(b.getI8Type()), stored);
+        stored =
+            arith::ExtUIOp::create(b, getVectorType(b.getI8Type()), stored);
       vector::StoreOp::create(b, stored, cache, offset);
     }
   }
@@ -173,7 +174,8 @@ void RowKernel::emitSweep(const Sweep &sweep, Index begin, Index end) {
     Lanes value = lanes.compute(member);
     lanes.define(member, value);
     rowValues[member.getResult(0)] =
-        value.isVector() ? vector::ExtractOp::create(b, value.value, 0) : value.value;
+        value.isVector() ? vector::ExtractOp::create(b, value.value, 0)
+                         : value.value;
   }
   if (sweep.perElement.empty() && sweep.reductions.empty())
     return;
@@ -187,16 +189,16 @@ void RowKernel::emitSweep(const Sweep &sweep, Index begin, Index end) {
     partial.push_back(LaneEmitter(k).toVector(neutral));
   }
   Index length = getLaneLoopSize();
-  partial = k.forRange(
-      k.index(0), k.countPoints(root, middleLoops), 1, partial,
-      [&](Index middle, ValueRange carried) {
-        k.locate(root, middleLoops, middle, point);
-        Index cacheOffset = middle * length.roundUp(kLanes);
-        return k.forEachVector(begin, end, length, carried,
-                               [&](const VectorStep &step, ValueRange soFar) {
-                                 return emitStep(sweep, step, cacheOffset, soFar);
-                               });
-      });
+  partial = k.forRange(k.index(0), k.countPoints(root, middleLoops), 1, partial,
+                       [&](Index middle, ValueRange carried) {
+                         k.locate(root, middleLoops, middle, point);
+                         Index cacheOffset = middle * length.roundUp(kLanes);
+                         return k.forEachVector(
+                             begin, end, length, carried,
+                             [&](const VectorStep &step, ValueRange soFar) {
+                               return emitStep(sweep, step, cacheOffset, soFar);
+                             });
+                       });
   for (unsigned loop : middleLoops)
     point[loop] = nullptr;
 
@@ -229,28 +231,31 @@ void RowKernel::emit() {
   Index rowElements = k.countPoints(root, middleLoops) * length.roundUp(kLanes);
   SmallVector<Index> cacheBytes;
   for (Value tensor : caches.keys())
-    cacheBytes.push_back(rowElements * getByteWidth(getElementTypeOrSelf(tensor)));
+    cacheBytes.push_back(rowElements *
+                         getByteWidth(getElementTypeOrSelf(tensor)));
   for (auto [cache, bytes] : llvm::zip_equal(caches, k.getScratch(cacheBytes)))
     cache.second =
         k.view(bytes, k.index(0),
                getStorageType(getElementTypeOrSelf(cache.first)), rowElements);
 
-  // A task is several short rows, or, if nothing is reduced, part of a long one.
+  // A task is several short rows, or, if nothing is reduced, part of a long
+  // one.
   bool splitsRows = sweeps[0].reductions.empty();
   Index numRows = k.countPoints(root, rowLoops);
   Index rowsPerTask = (k.index(kTaskElements) / rowElements.max(1)).max(1);
   Index numParts = splitsRows ? length.ceilDiv(kTaskElements) : k.index(1);
-  k.forEachTask(numRows.ceilDiv(rowsPerTask) * numParts, [&](Index task, Index) {
-    Index firstRow = task / numParts.max(1) * rowsPerTask;
-    Index begin = task % numParts.max(1) * kTaskElements;
-    Index end = splitsRows ? length.min(begin + kTaskElements) : length;
-    k.forRange(rowsPerTask.min(numRows - firstRow), 1, [&](Index row) {
-      k.locate(root, rowLoops, firstRow + row, point);
-      for (const Sweep &sweep : sweeps)
-        emitSweep(sweep, begin, end);
-    });
-    return task;
-  });
+  k.forEachTask(
+      numRows.ceilDiv(rowsPerTask) * numParts, [&](Index task, Index) {
+        Index firstRow = task / numParts.max(1) * rowsPerTask;
+        Index begin = task % numParts.max(1) * kTaskElements;
+        Index end = splitsRows ? length.min(begin + kTaskElements) : length;
+        k.forRange(rowsPerTask.min(numRows - firstRow), 1, [&](Index row) {
+          k.locate(root, rowLoops, firstRow + row, point);
+          for (const Sweep &sweep : sweeps)
+            emitSweep(sweep, begin, end);
+        });
+        return task;
+      });
 }
 
 void cpu::emitRowKernel(KernelBuilder &kernel) { RowKernel(kernel).emit(); }

@@ -22,8 +22,8 @@ class KernelOutliner {
 public:
   KernelOutliner(const Grouping &grouping, Location loc)
       : grouping(grouping),
-        kernel(func::FuncOp::create(loc, "kernel",
-                                    FunctionType::get(loc.getContext(), {}, {}))),
+        kernel(func::FuncOp::create(
+            loc, "kernel", FunctionType::get(loc.getContext(), {}, {}))),
         b(OpBuilder::atBlockEnd(kernel.addEntryBlock())) {}
 
   /// Clones `op`, after whatever it reads that has no buffer.

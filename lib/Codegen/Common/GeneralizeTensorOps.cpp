@@ -53,8 +53,7 @@ static Value generalizeReshape(ImplicitLocOpBuilder &b, Operation *op) {
 namespace {
 /// Where the elements of a smaller tensor lie in a larger one.
 struct Window {
-  Window(OffsetSizeAndStrideOpInterface op,
-                  llvm::SmallBitVector dropped)
+  Window(OffsetSizeAndStrideOpInterface op, llvm::SmallBitVector dropped)
       : offsets(op.getMixedOffsets()), lengths(op.getMixedSizes()),
         strides(op.getMixedStrides()), droppedAxes(std::move(dropped)) {}
   Window(Builder &b, Sizes offsets, Sizes lengths)
@@ -146,7 +145,8 @@ static Value buildInsertion(ImplicitLocOpBuilder &b, Operation *op, Value part,
     return scf::IfOp::create(
                b, isInside,
                [&](OpBuilder &then, Location loc) {
-                 Value read = tensor::ExtractOp::create(then, loc, part, location);
+                 Value read =
+                     tensor::ExtractOp::create(then, loc, part, location);
                  scf::YieldOp::create(then, loc, read);
                },
                [&](OpBuilder &otherwise, Location loc) {
@@ -191,7 +191,8 @@ static Value generalizePad(ImplicitLocOpBuilder &b, tensor::PadOp op) {
        llvm::zip_equal(op.getMixedLowPad(), lengths, op.getMixedHighPad(),
                        op.getType().getShape())) {
     Value size = b.createOrFold<arith::AddIOp>(
-        b.createOrFold<arith::AddIOp>(buildIndex(b, low), buildIndex(b, length)),
+        b.createOrFold<arith::AddIOp>(buildIndex(b, low),
+                                      buildIndex(b, length)),
         buildIndex(b, high));
     sizes.push_back(ShapedType::isDynamic(stated) ? OpFoldResult(size)
                                                   : b.getIndexAttr(stated));
@@ -207,7 +208,7 @@ static Value generalizeConstant(ImplicitLocOpBuilder &b, arith::ConstantOp op) {
   auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
   if (!splat || !isa<RankedTensorType>(op.getType()) ||
       splat.getType().getRank() == 0 ||
- llvm::any_of(op->getUsers(), llvm::IsaPred<tensor::ReshapeOp>))
+      llvm::any_of(op->getUsers(), llvm::IsaPred<tensor::ReshapeOp>))
     return nullptr;
   return buildConstantTensor(
       b, getSizes(b, op),
@@ -219,17 +220,20 @@ void qdq::generalizeTensorOps(func::FuncOp function) {
     ImplicitLocOpBuilder b(op.getLoc(), &op);
     Value replacement =
         TypeSwitch<Operation *, Value>(&op)
-            .Case<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp,
-                  tensor::ReshapeOp>(
+            .Case<tensor::CastOp, tensor::CollapseShapeOp,
+                  tensor::ExpandShapeOp, tensor::ReshapeOp>(
                 [&](Operation *each) { return generalizeReshape(b, each); })
             .Case([&](tensor::ExtractSliceOp slice) {
               return generalizeExtractSlice(b, slice);
             })
             .Case([&](tensor::InsertSliceOp slice) {
-              return buildInsertion(b, slice, slice.getSource(), slice.getDest(),
+              return buildInsertion(b, slice, slice.getSource(),
+                                    slice.getDest(),
                                     Window(slice, slice.getDroppedDims()));
             })
-            .Case([&](tensor::ConcatOp join) { return generalizeConcat(b, join); })
+            .Case([&](tensor::ConcatOp join) {
+              return generalizeConcat(b, join);
+            })
             .Case([&](tensor::PadOp pad) { return generalizePad(b, pad); })
             .Case([&](tensor::SplatOp splat) {
               return buildConstantTensor(

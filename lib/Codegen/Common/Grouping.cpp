@@ -79,9 +79,10 @@ void Grouper::findSingleReads() {
       continue;
     AffineMap map = reader.getMatchingIndexingMap(&use);
     SmallVector<int64_t> lengths = reader.getStaticLoopRanges();
-    bool repeats = llvm::any_of(llvm::seq(map.getNumDims()), [&](unsigned loop) {
-      return lengths[loop] != 1 && !map.isFunctionOfDim(loop);
-    });
+    bool repeats =
+        llvm::any_of(llvm::seq(map.getNumDims()), [&](unsigned loop) {
+          return lengths[loop] != 1 && !map.isFunctionOfDim(loop);
+        });
     // A contraction packs each factor before it reuses it.
     if (!repeats || matchContraction(reader))
       readOnce.insert(op);
@@ -108,7 +109,8 @@ Grouper::alignLoops(GenericOp op, size_t step, const Sizes &sizes) const {
     if (times.lookup(operand.get()).first != step)
       continue;
     auto producer = operand.get().getDefiningOp<GenericOp>();
-    auto producerLoops = producer->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName);
+    auto producerLoops =
+        producer->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName);
     for (auto [read, written, size] :
          llvm::zip_equal(op.getMatchingIndexingMap(&operand).getResults(),
                          producer.getIndexingMapsArray().back().getResults(),
@@ -116,7 +118,8 @@ Grouper::alignLoops(GenericOp op, size_t step, const Sizes &sizes) const {
       if (size == 1)
         continue;
       auto loop = dyn_cast<AffineDimExpr>(read);
-      int64_t target = producerLoops[cast<AffineDimExpr>(written).getPosition()];
+      int64_t target =
+          producerLoops[cast<AffineDimExpr>(written).getPosition()];
       if (!loop || (loops[loop.getPosition()] != target &&
                     (loops[loop.getPosition()] != kUnitLoop ||
                      llvm::is_contained(loops, target))))
@@ -128,8 +131,8 @@ Grouper::alignLoops(GenericOp op, size_t step, const Sizes &sizes) const {
   // A loop along which only other tensors vary takes a free one of its length.
   for (auto [loop, size] : llvm::zip_equal(loops, sizes)) {
     for (auto [candidate, length] : llvm::enumerate(group.sizes))
-      if (loop == kUnitLoop && !isOneInteger(size) && isSameSize(size, length) &&
-          !llvm::is_contained(loops, candidate))
+      if (loop == kUnitLoop && !isOneInteger(size) &&
+          isSameSize(size, length) && !llvm::is_contained(loops, candidate))
         loop = static_cast<int64_t>(candidate);
     if (loop == kUnitLoop && !isOneInteger(size))
       return std::nullopt;
@@ -160,7 +163,8 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
   llvm::SmallBitVector all(group.sizes.size()), covered = all, reduced = all;
   for (auto [loop, size] : llvm::enumerate(group.sizes))
     all[loop] = !isOneInteger(size);
-  for (auto [loop, iterator] : llvm::zip_equal(*loops, op.getIteratorTypesArray())) {
+  for (auto [loop, iterator] :
+       llvm::zip_equal(*loops, op.getIteratorTypesArray())) {
     if (loop == kUnitLoop || !all[loop])
       continue;
     covered.set(loop);
@@ -169,8 +173,8 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
 
   if (isReduction(op)) {
     // Reducing everything would leave the group to one thread.
-    bool fits = group.kind == Kind::Rows ? reduced == group.reduced
-                                         : reduced != all;
+    bool fits =
+        group.kind == Kind::Rows ? reduced == group.reduced : reduced != all;
     if (covered != all || reduced.none() || !fits)
       return false;
     group.kind = Kind::Rows;
@@ -217,8 +221,8 @@ void Grouper::startGroup(GenericOp op, Sizes sizes) {
     sizes[contraction->depthLoop] = Builder(op).getIndexAttr(1);
   } else if (isReduction(op)) {
     for (auto [loop, iterator] : llvm::enumerate(op.getIteratorTypesArray()))
-      group.reduced[loop] =
-          iterator == utils::IteratorType::reduction && !isOneInteger(sizes[loop]);
+      group.reduced[loop] = iterator == utils::IteratorType::reduction &&
+                            !isOneInteger(sizes[loop]);
     // With nothing to reduce, rows and elements cannot be told apart.
     group.kind = group.reduced.any() ? Kind::Rows : Kind::Single;
   }
@@ -253,7 +257,8 @@ Grouping Grouper::run() {
       size_t step = getLatestInput(&op).first;
       reshapes[step].push_back(&op);
       times[reshape] = {step, true};
-    } else if (isa<func::CallOp, func::ReturnOp, ml_program::GlobalStoreOp>(op) ||
+    } else if (isa<func::CallOp, func::ReturnOp, ml_program::GlobalStoreOp>(
+                   op) ||
                (load && stored.contains(load.getGlobal()))) {
       groups.emplace_back().ops.push_back(&op);
       for (Value value : op.getResults())

@@ -78,8 +78,9 @@ void HoistConstantsPass::runOnOperation() {
       llvm::append_range(results, findResults(function, origins));
 
   IRRewriter rewriter(&getContext());
-  auto initializer = func::FuncOp::create(
-      module.getLoc(), qdqrt::kInitializerSymbol, rewriter.getFunctionType({}, {}));
+  auto initializer =
+      func::FuncOp::create(module.getLoc(), qdqrt::kInitializerSymbol,
+                           rewriter.getFunctionType({}, {}));
   symbols.insert(initializer);
   func::ReturnOp end = cloneComputation(results, initializer);
 
@@ -89,16 +90,17 @@ void HoistConstantsPass::runOnOperation() {
     if (!name) {
       rewriter.clearInsertionPoint();
       auto global = ml_program::GlobalOp::create(
-          rewriter, result.getLoc(), "hoisted_" + std::to_string(names.size() - 1),
-          result.getType(), /*is_mutable=*/true, Attribute(),
-          rewriter.getStringAttr("private"));
-      name = SymbolRefAttr::get(symbols.insert(global, initializer->getIterator()));
+          rewriter, result.getLoc(),
+          "hoisted_" + std::to_string(names.size() - 1), result.getType(),
+          /*is_mutable=*/true, Attribute(), rewriter.getStringAttr("private"));
+      name = SymbolRefAttr::get(
+          symbols.insert(global, initializer->getIterator()));
       rewriter.setInsertionPoint(end);
       ml_program::GlobalStoreOp::create(rewriter, result.getLoc(), name, clone);
     }
     rewriter.setInsertionPoint(result.getDefiningOp());
-    rewriter.replaceOpWithNewOp<ml_program::GlobalLoadOp>(result.getDefiningOp(),
-                                                          result.getType(), name);
+    rewriter.replaceOpWithNewOp<ml_program::GlobalLoadOp>(
+        result.getDefiningOp(), result.getType(), name);
   }
   end.getOperandsMutable().clear();
 

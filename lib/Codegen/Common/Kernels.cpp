@@ -38,7 +38,8 @@ std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
   Operation *sum = op.getNumReductionLoops() == 1 ? matchCombiner(op) : nullptr;
   if (!isa_and_present<arith::AddIOp, arith::AddFOp>(sum))
     return std::nullopt;
-  Value term = sum->getOperand(sum->getOperand(0) == op.getRegionOutputArgs()[0]);
+  Value term =
+      sum->getOperand(sum->getOperand(0) == op.getRegionOutputArgs()[0]);
   Operation *product = term.getDefiningOp();
   if (!isa_and_present<arith::MulIOp, arith::MulFOp>(product) ||
       product->getParentOp() != op ||
@@ -49,7 +50,8 @@ std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
   found.isInteger = term.getType().isInteger();
   found.lhs = matchSide(op, product->getOperand(0));
   found.rhs = matchSide(op, product->getOperand(1));
-  ArrayRef<AffineExpr> resultAxes = op.getIndexingMapsArray().back().getResults();
+  ArrayRef<AffineExpr> resultAxes =
+      op.getIndexingMapsArray().back().getResults();
   if (!found.lhs.values || !found.rhs.values || resultAxes.empty() ||
       !isa<AffineDimExpr>(resultAxes.back()))
     return std::nullopt;

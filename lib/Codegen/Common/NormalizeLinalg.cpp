@@ -28,8 +28,9 @@ using linalg::GenericOp;
 //===----------------------------------------------------------------------===//
 
 static LogicalResult refuse(Operation *op, const Twine &reason) {
-  return emitError(op->getLoc()) << "cannot generate code for '" << op->getName()
-                                 << "'" << describeModule(op) << ": " << reason;
+  return emitError(op->getLoc())
+         << "cannot generate code for '" << op->getName() << "'"
+         << describeModule(op) << ": " << reason;
 }
 
 static bool isScalar(Type type) { return type.isSignlessIntOrIndexOrFloat(); }
@@ -79,10 +80,12 @@ static LogicalResult verifyTopLevelOp(Operation *op) {
       reshape && !listsSizes(reshape.getShape()))
     return refuse(op, "its sizes have to follow from those of the inputs");
   auto isShape = [](OpOperand &use) {
-    return isa<tensor::ReshapeOp>(use.getOwner()) && use.getOperandNumber() == 1;
+    return isa<tensor::ReshapeOp>(use.getOwner()) &&
+           use.getOperandNumber() == 1;
   };
   if (isScalarArithmetic(op) ||
-      (isa<tensor::FromElementsOp>(op) && llvm::all_of(op->getUses(), isShape)) ||
+      (isa<tensor::FromElementsOp>(op) &&
+       llvm::all_of(op->getUses(), isShape)) ||
       (isa<tensor::DimOp>(op) && cast<tensor::DimOp>(op).getConstantIndex()) ||
       isa<arith::ConstantOp, cf::AssertOp, func::CallOp, func::ReturnOp,
           ml_program::GlobalLoadConstOp, ml_program::GlobalLoadOp,
@@ -126,7 +129,8 @@ static void purifyLoads(RewriterBase &rewriter, func::FuncOp function,
     if (!isa<ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp>(op))
       return;
     auto name = op->getAttrOfType<SymbolRefAttr>("global");
-    auto global = symbols.lookupNearestSymbolFrom<ml_program::GlobalOp>(op, name);
+    auto global =
+        symbols.lookupNearestSymbolFrom<ml_program::GlobalOp>(op, name);
     if (global.getIsMutable())
       return;
     rewriter.setInsertionPoint(op);
@@ -176,6 +180,13 @@ struct NormalizeLinalgPass
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
     SymbolTableCollection symbols;
+    for (auto global : getOperation().getOps<ml_program::GlobalOp>()) {
+      if (global.getIsMutable() &&
+          !isa_and_present<DenseElementsAttr>(global.getValueAttr())) {
+        (void)refuse(global, "it is mutable, but has no first value");
+        return signalPassFailure();
+      }
+    }
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (!function.isExternal() &&
           failed(normalize(rewriter, function, symbols)))

@@ -22,7 +22,8 @@ static void check(ImplicitLocOpBuilder &b, Operation *op,
   if (isSameSize(lhs, rhs))
     return;
   Value left = buildIndex(b, lhs);
-  Value holds = b.createOrFold<arith::CmpIOp>(predicate, left, buildIndex(b, rhs));
+  Value holds =
+      b.createOrFold<arith::CmpIOp>(predicate, left, buildIndex(b, rhs));
   if (!matchPattern(holds, m_One()))
     cf::AssertOp::create(b, holds, fault.str() + describeModule(op));
 }

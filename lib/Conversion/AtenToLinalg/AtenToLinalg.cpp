@@ -87,7 +87,8 @@ void qdq::lowerAtenToLinalg(ModuleOp module) {
   eraseDeadOps(module);
   // Each step leaves simpler calls for the next.
   module.walk([](CallOp op) {
-    if (auto role = dyn_cast<CompositeRole>(*op); role && role.hidesContractions())
+    if (auto role = dyn_cast<CompositeRole>(*op);
+        role && role.hidesContractions())
       decomposeComposite(role);
   });
   module.walk(lowerContraction);

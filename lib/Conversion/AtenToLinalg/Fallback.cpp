@@ -59,8 +59,9 @@ static std::string describeCall(ImplicitLocOpBuilder &b, CallOp op,
     for (OpFoldResult item : argument.items) {
       auto value = dyn_cast_if_present<Value>(item);
       if (!value) {
-        items.push_back(item ? describeLiteral(argument.name, cast<Attribute>(item))
-                             : tagged("none", nullptr));
+        items.push_back(
+            item ? describeLiteral(argument.name, cast<Attribute>(item))
+                 : tagged("none", nullptr));
         continue;
       }
       bool isTensor = isa<TensorType>(value.getType());
@@ -68,7 +69,8 @@ static std::string describeCall(ImplicitLocOpBuilder &b, CallOp op,
       operands.push_back(isTensor ? value : buildFilled(b, {}, value));
     }
     arguments[json::fixUTF8(argument.name)] =
-        argument.isList ? tagged("list", std::move(items)) : std::move(items[0]);
+        argument.isList ? tagged("list", std::move(items))
+                        : std::move(items[0]);
   }
   return llvm::formatv(
       "{0}", json::Value(json::Object{{"name", getQualifiedName(op)},
@@ -77,7 +79,8 @@ static std::string describeCall(ImplicitLocOpBuilder &b, CallOp op,
 
 void aten::replaceWithFallbacks(ArrayRef<CallOp> ops) {
   SymbolTableCollection symbols;
-  DenseMap<std::tuple<Operation *, StringAttr, Type>, func::FuncOp> declarations;
+  DenseMap<std::tuple<Operation *, StringAttr, Type>, func::FuncOp>
+      declarations;
   llvm::StringSet<> warned;
   for (CallOp op : ops) {
     std::string name = getQualifiedName(op);
@@ -89,7 +92,8 @@ void aten::replaceWithFallbacks(ArrayRef<CallOp> ops) {
     SmallVector<Value> operands;
     StringAttr description = b.getStringAttr(describeCall(b, op, operands));
     for (OpResult result : op.getResults())
-      operands.push_back(buildEmpty(b, op.getResultSizes(result.getResultNumber()),
+      operands.push_back(buildEmpty(b,
+                                    op.getResultSizes(result.getResultNumber()),
                                     getTensorType(result).getElementType()));
     FunctionType type =
         b.getFunctionType(ValueRange(operands).getTypes(), op.getResultTypes());

@@ -29,9 +29,9 @@ static Value checkIndex(Lowering &l, Value element, Value size,
   return index;
 }
 
-/// Reads `source` with `indices[i]` along `axes[i]`. The index tensors broadcast
-/// to `indexRank` axes of the result, from `firstIndexAxis` on; the other axes of
-/// `source` fill the rest in order.
+/// Reads `source` with `indices[i]` along `axes[i]`. The index tensors
+/// broadcast to `indexRank` axes of the result, from `firstIndexAxis` on; the
+/// other axes of `source` fill the rest in order.
 static Value buildGather(Lowering &l, Value source, ValueRange indices,
                          ArrayRef<int64_t> axes, int64_t firstIndexAxis,
                          const Twine &message, bool wraps) {
@@ -40,16 +40,18 @@ static Value buildGather(Lowering &l, Value source, ValueRange indices,
   for (Value index : indices)
     indexRank = std::max(indexRank, getTensorType(index).getRank());
   RankedTensorType sourceType = getTensorType(source);
-  if (sourceType.getElementType() != l.type || axes.back() >= sourceType.getRank() ||
-      sourceType.getRank() + indexRank != l.getRank() + static_cast<int64_t>(axes.size()))
+  if (sourceType.getElementType() != l.type ||
+      axes.back() >= sourceType.getRank() ||
+      sourceType.getRank() + indexRank !=
+          l.getRank() + static_cast<int64_t>(axes.size()))
     return nullptr;
 
   SmallVector<IndexedTensor> inputs;
   SmallVector<Value> limits;
   for (auto [index, axis] : llvm::zip_equal(indices, axes)) {
     AffineMap map = getBroadcastMap(index, firstIndexAxis + indexRank);
-    inputs.push_back(
-        {index, AffineMap::get(l.getRank(), 0, map.getResults(), b.getContext())});
+    inputs.push_back({index, AffineMap::get(l.getRank(), 0, map.getResults(),
+                                            b.getContext())});
     limits.push_back(buildIndex(b, getSize(b, source, axis)));
   }
   return buildIndexed(b, l.sizes, inputs, [&](ValueRange elements) {
@@ -98,7 +100,8 @@ static Value lowerIndex(Lowering &l) {
   if (!self || axes.empty())
     return nullptr;
   // As in NumPy, indices that are not adjacent move to the front.
-  bool areAdjacent = axes.back() - axes.front() + 1 == static_cast<int64_t>(axes.size());
+  bool areAdjacent =
+      axes.back() - axes.front() + 1 == static_cast<int64_t>(axes.size());
   return buildGather(l, self, indices, axes, areAdjacent ? axes.front() : 0,
                      "an index is out of range", /*wraps=*/true);
 }
@@ -117,9 +120,9 @@ static Value lowerGather(Lowering &l) {
   return l.buildPointwise({"index"}, Type(), [&](ValueRange x) {
     SmallVector<Value> position;
     for (int64_t each : llvm::seq(l.getRank()))
-      position.push_back(checkIndex(l, each == *axis ? x[0] : buildPosition(b, each),
-                                    limits[each],
-                                    "an index of gather is out of range"));
+      position.push_back(
+          checkIndex(l, each == *axis ? x[0] : buildPosition(b, each),
+                     limits[each], "an index of gather is out of range"));
     return tensor::ExtractOp::create(b, self, position);
   });
 }

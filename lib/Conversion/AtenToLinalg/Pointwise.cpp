@@ -26,8 +26,9 @@ static LoweringFn binary(const BinaryFn &build) {
   return [=](Lowering &l) -> Value {
     if (l.type.isInteger(1))
       return nullptr;
-    return l.buildPointwise({"self", "other"}, l.getComputeType(),
-                            [&](ValueRange x) { return build(l.b, x[0], x[1]); });
+    return l.buildPointwise(
+        {"self", "other"}, l.getComputeType(),
+        [&](ValueRange x) { return build(l.b, x[0], x[1]); });
   };
 }
 
@@ -89,16 +90,16 @@ static Value lowerPow(Lowering &l) {
     return nullptr;
   ImplicitLocOpBuilder &b = l.b;
   std::optional<double> exponent = l.op.getFloat("exponent");
-  return l.buildPointwise(
-      {"self", "exponent"}, l.getComputeType(), [&](ValueRange x) -> Value {
-        if (exponent == 2.0)
-          return mul(b, x[0], x[0]);
-        if (exponent == 3.0)
-          return mul(b, mul(b, x[0], x[0]), x[0]);
-        if (exponent == 0.5)
-          return math::SqrtOp::create(b, x[0]);
-        return math::PowFOp::create(b, x[0], x[1]);
-      });
+  return l.buildPointwise({"self", "exponent"}, l.getComputeType(),
+                          [&](ValueRange x) -> Value {
+                            if (exponent == 2.0)
+                              return mul(b, x[0], x[0]);
+                            if (exponent == 3.0)
+                              return mul(b, mul(b, x[0], x[0]), x[0]);
+                            if (exponent == 0.5)
+                              return math::SqrtOp::create(b, x[0]);
+                            return math::PowFOp::create(b, x[0], x[1]);
+                          });
 }
 
 /// Clamps to the bounds that are not null.
@@ -161,15 +162,16 @@ static Value lowerLeakyRelu(Lowering &l) {
 // Comparison and choice
 //===----------------------------------------------------------------------===//
 
-/// PyTorch's promotion: the highest kind of number wins; within it, tensors with
-/// axes outrank those without, which outrank scalars; then the widest wins.
+/// PyTorch's promotion: the highest kind of number wins; within it, tensors
+/// with axes outrank those without, which outrank scalars; then the widest
+/// wins.
 static Type getPromotedType(Builder &b, ArrayRef<OpFoldResult> arguments) {
   std::tuple<int, int, unsigned> best{-1, 0, 0};
   Type promoted;
   for (OpFoldResult argument : arguments) {
     auto value = dyn_cast_if_present<Value>(argument);
-    auto literal =
-        dyn_cast_if_present<TypedAttr>(dyn_cast_if_present<Attribute>(argument));
+    auto literal = dyn_cast_if_present<TypedAttr>(
+        dyn_cast_if_present<Attribute>(argument));
     if (!value && !literal)
       return nullptr;
     Type whole = value ? value.getType() : literal.getType();
@@ -317,7 +319,8 @@ void aten::addPointwiseLowerings(LoweringTable &table) {
   table.add("expand expand_as broadcast_to", copyOf("self"));
   table.add("copy", copyOf("src"));
   table.add("dropout", [](Lowering &l) {
-    bool dropsNothing = l.op.getBool("train") == false || l.op.getFloat("p") == 0;
+    bool dropsNothing =
+        l.op.getBool("train") == false || l.op.getFloat("p") == 0;
     return dropsNothing ? copyOf("input")(l) : Value();
   });
 }

@@ -59,7 +59,8 @@ static LoweringFn reduction(CombineFn combine, double neutral,
       return nullptr;
 
     self = castTensor(b, self, l.getComputeType());
-    Value result = axes.empty() ? self : reduce(b, self, axes, neutral, combine);
+    Value result =
+        axes.empty() ? self : reduce(b, self, axes, neutral, combine);
     if (averages) {
       Value count = countElements(b, self, axes);
       result = mapTensors(b, result, [&](ValueRange x) {
@@ -108,12 +109,11 @@ static LoweringFn softmax(Softmax kind) {
       return l.buildPointwise({self, max, sum}, Type(), [&](ValueRange x) {
         return sub(b, sub(b, x[0], x[1]), math::LogOp::create(b, x[2]));
       });
-    return l.buildPointwise(
-        {powers, sum}, Type(), [&](ValueRange x) {
-          Value divisor = replaceIfSafe(x[1], 0, 1);
-          return mul(b, x[0],
-                     arith::DivFOp::create(b, number(b, x[0], 1), divisor));
-        });
+    return l.buildPointwise({powers, sum}, Type(), [&](ValueRange x) {
+      Value divisor = replaceIfSafe(x[1], 0, 1);
+      return mul(b, x[0],
+                 arith::DivFOp::create(b, number(b, x[0], 1), divisor));
+    });
   };
 }
 
@@ -122,13 +122,15 @@ static LoweringFn normalization(bool centers) {
   return [=](Lowering &l) -> Value {
     ImplicitLocOpBuilder &b = l.b;
     Value input = l.op.getTensor("input");
-    auto numAxes = static_cast<int64_t>(l.op.getList("normalized_shape").size());
+    auto numAxes =
+        static_cast<int64_t>(l.op.getList("normalized_shape").size());
     if (!input || !isa<FloatType>(l.type) || numAxes == 0 ||
         numAxes > l.getRank() || getTensorType(input).getRank() != l.getRank())
       return nullptr;
     Type type = l.getComputeType();
     double machineEpsilon = type.isF32() ? 0x1p-23 : 0x1p-52;
-    double epsilon = l.op.getFloat("eps").value_or(centers ? 1e-5 : machineEpsilon);
+    double epsilon =
+        l.op.getFloat("eps").value_or(centers ? 1e-5 : machineEpsilon);
     auto axes = llvm::to_vector(llvm::seq(l.getRank() - numAxes, l.getRank()));
 
     input = castTensor(b, input, type);
@@ -161,8 +163,7 @@ static LoweringFn normalization(bool centers) {
 void aten::addReductionLowerings(LoweringTable &table) {
   auto ofTruths = [](CombineFn combine, bool neutral) {
     return [=](Lowering &l) {
-      return l.type.isInteger(1) ? reduction(combine, neutral)(l)
-                                                : Value();
+      return l.type.isInteger(1) ? reduction(combine, neutral)(l) : Value();
     };
   };
   table.add("sum sum.dim_IntList", [](Lowering &l) {

@@ -85,8 +85,7 @@ static std::optional<Slice> getSlice(Lowering &l, Sizes partSizes,
   OpFoldResult stated = l.op.getArgument(selects ? "index" : "start");
   Value start =
       l.buildScalar(stated ? stated : b.getIndexAttr(0), b.getIndexType());
-  int64_t step =
-      l.op.getArgument("step") ? l.op.getInt("step").value_or(0) : 1;
+  int64_t step = l.op.getArgument("step") ? l.op.getInt("step").value_or(0) : 1;
   if (!self || self.getType().getRank() != rank || !axis || !start || step < 1)
     return std::nullopt;
 

@@ -73,14 +73,16 @@ static LogicalResult lowerFormatOp(OpTy op, PatternRewriter &rewriter) {
                                    : getBlockMap(b, rank, op.getBlockAttr())});
 
   rewriter.replaceOp(op, buildIndexed(b, sizes, inputs, [&](ValueRange x) {
-    SmallVector<Value> elements(x.take_front(numTensors));
-    for (Value &element : elements)
-      if (isa<FloatType>(element.getType()))
-        element = buildCast(b, element, b.getF32Type());
-    QuantParams params{x[numTensors], op.getZeroPoint() ? x.back() : Value()};
-    return buildCast(b, emitElement(b, op, elements, params),
-                     op.getType().getElementType());
-  }));
+                       SmallVector<Value> elements(x.take_front(numTensors));
+                       for (Value &element : elements)
+                         if (isa<FloatType>(element.getType()))
+                           element = buildCast(b, element, b.getF32Type());
+                       QuantParams params{x[numTensors], op.getZeroPoint()
+                                                             ? x.back()
+                                                             : Value()};
+                       return buildCast(b, emitElement(b, op, elements, params),
+                                        op.getType().getElementType());
+                     }));
   return success();
 }
 
@@ -111,8 +113,8 @@ static Value splitGroups(ImplicitLocOpBuilder &b, Value tensor,
       continue;
     Value numGroups = b.createOrFold<arith::CeilDivUIOp>(
         buildIndex(b, sizes[axis]), buildIndex(b, length));
-    split[axis] = isa<Value>(sizes[axis]) ? numGroups
-                                          : getAsOpFoldResult(numGroups);
+    split[axis] =
+        isa<Value>(sizes[axis]) ? numGroups : getAsOpFoldResult(numGroups);
     split.push_back(b.getIndexAttr(length));
   }
   if (split.size() == sizes.size())
@@ -178,11 +180,10 @@ static Value findExtreme(ImplicitLocOpBuilder &b, Value tensor, double start) {
   int64_t rank = getTensorType(tensor).getRank();
   if (rank > 1)
     tensor = reduceToExtreme<ExtremeOp>(b, tensor, rank - 1, start);
-  return buildReshape(
-      b,
-      reduceToExtreme<ExtremeOp>(b, tensor, llvm::to_vector(llvm::seq(rank)),
-                                 start),
-      {});
+  return buildReshape(b,
+                      reduceToExtreme<ExtremeOp>(
+                          b, tensor, llvm::to_vector(llvm::seq(rank)), start),
+                      {});
 }
 
 static LogicalResult lowerObserve(ObserveOp op, PatternRewriter &rewriter) {
@@ -191,7 +192,8 @@ static LogicalResult lowerObserve(ObserveOp op, PatternRewriter &rewriter) {
   Value min = findExtreme<arith::MinNumFOp>(b, values, kInfinity);
   Value max = findExtreme<arith::MaxNumFOp>(b, values, -kInfinity);
   Value range = ml_program::GlobalLoadOp::create(
-      b, ObserveOp::getEmptyRange(b.getContext()).getType(), op.getGlobalAttr());
+      b, ObserveOp::getEmptyRange(b.getContext()).getType(),
+      op.getGlobalAttr());
   range = buildElementwise(
       b, getSizes(b, range), {range, min, max}, [&](ValueRange x) {
         Value isMax = buildCast(b, buildPosition(b, 0), b.getI1Type());

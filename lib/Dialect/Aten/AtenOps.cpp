@@ -66,8 +66,8 @@ LogicalResult CallOp::verify() {
   for (StringRef name : getNames().getAsValueRange<StringAttr>())
     if (!seen.insert(name).second)
       return emitOpError() << "has two arguments named '" << name << "'";
-  size_t numOperands = llvm::sum_of(llvm::map_range(getValues(), countOperands),
-                                    size_t{0});
+  size_t numOperands =
+      llvm::sum_of(llvm::map_range(getValues(), countOperands), size_t{0});
   if (numOperands != getInputs().size())
     return emitOpError() << "has arguments for " << numOperands
                          << " operands, but " << getInputs().size()
@@ -85,11 +85,13 @@ LogicalResult CallOp::verify() {
 /// Whether two equal calls may give different results.
 static bool isRandom(CallOp op) {
   static const llvm::StringSet<> samplers = {
-      "bernoulli",    "binomial",   "cauchy",      "exponential", "geometric",
-      "log_normal",   "multinomial", "normal",     "normal_functional",
-      "poisson",      "rand",       "rand_like",   "randint",     "randint_like",
-      "randn",        "randn_like", "random",      "randperm",    "rrelu",
-      "uniform"};
+      "bernoulli",   "binomial",     "cauchy",
+      "exponential", "geometric",    "log_normal",
+      "multinomial", "normal",       "normal_functional",
+      "poisson",     "rand",         "rand_like",
+      "randint",     "randint_like", "randn",
+      "randn_like",  "random",       "randperm",
+      "rrelu",       "uniform"};
   StringRef name = op.getBaseName();
   return samplers.contains(name) ||
          (name.contains("dropout") && op.getBool("train").value_or(true)) ||

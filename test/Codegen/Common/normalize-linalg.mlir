@@ -47,3 +47,8 @@ func.func @size_from_data(%x: tensor<1xindex>) -> tensor<?xf32> {
   %0 = tensor.empty(%size) : tensor<?xf32>
   return %0 : tensor<?xf32>
 }
+
+// -----
+
+// expected-error @+1 {{cannot generate code for 'ml_program.global': it is mutable, but has no first value}}
+ml_program.global private mutable @state : tensor<2xf32>

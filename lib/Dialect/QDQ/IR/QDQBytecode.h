@@ -9,7 +9,7 @@ namespace mlir::qdq {
 
 struct QDQBytecodeInterface : BytecodeDialectInterface {
   explicit QDQBytecodeInterface(Dialect *dialect)
- : BytecodeDialectInterface(dialect) {}
+      : BytecodeDialectInterface(dialect) {}
 
   Attribute readAttribute(DialectBytecodeReader &reader) const override;
   LogicalResult writeAttribute(Attribute attribute,

@@ -71,9 +71,8 @@ LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
     return verifyAttribute(op, attribute, {kWeightsAttrName, kCallSpecAttrName},
                            "a module");
   if (isa<FunctionOpInterface>(op))
-    return verifyAttribute(op, attribute,
-                           {kVariantOfAttrName, kFallbackAttrName},
-                           "a function");
+    return verifyAttribute(
+        op, attribute, {kVariantOfAttrName, kFallbackAttrName}, "a function");
   return verifyAttribute(op, attribute, {kDeviceAttrName, kModuleAttrName},
                          "an op");
 }

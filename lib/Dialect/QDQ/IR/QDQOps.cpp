@@ -43,9 +43,8 @@ static LogicalResult verifyBlocks(OpTy op, RankedTensorType real) {
   if (block) {
     // (C1)
     if (block.size() != real.getRank())
-      return op.emitOpError()
-             << "needs one block length per axis, but has " << block.size()
-             << " for rank " << real.getRank();
+      return op.emitOpError() << "needs one block length per axis, but has "
+                              << block.size() << " for rank " << real.getRank();
     // (C2)
     for (int64_t length : block.asArrayRef())
       if (length <= 0 && length != kWholeAxis)
@@ -123,7 +122,8 @@ LogicalResult GlobalOp::verify() {
   if (!getType().hasStaticShape())
     return emitOpError() << "needs a static shape, but has " << getType();
   // (C2)
-  if (ElementsAttr value = getValueAttr(); value && value.getType() != getType())
+  if (ElementsAttr value = getValueAttr();
+      value && value.getType() != getType())
     return emitOpError() << "has type " << getType() << ", but a value of type "
                          << value.getType();
   return success();
@@ -135,8 +135,8 @@ static LogicalResult verifyGlobalUse(Operation *op, FlatSymbolRefAttr name,
                                      SymbolTableCollection &symbols) {
   auto global = symbols.lookupNearestSymbolFrom<GlobalOp>(op, name);
   if (!global)
-    return op->emitOpError() << "refers to " << name
-                             << ", which is not a qdq.global";
+    return op->emitOpError()
+           << "refers to " << name << ", which is not a qdq.global";
   if (global.getType() == type && global.getIsMutable() == isMutable)
     return success();
 

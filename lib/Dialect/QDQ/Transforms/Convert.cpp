@@ -47,8 +47,9 @@ static void splitFakeQuant(FakeQuantOp op) {
       format.getPackedShape(op.getType().getShape()), format.getStorageType());
   auto codes = QuantizeOp::create(b, codeType, op.getInput(), op.getScale(),
                                   op.getZeroPoint(), format, op.getBlockAttr());
-  auto real = DequantizeOp::create(b, op.getType(), codes, op.getScale(),
-                                   op.getZeroPoint(), format, op.getBlockAttr());
+  auto real =
+      DequantizeOp::create(b, op.getType(), codes, op.getScale(),
+                           op.getZeroPoint(), format, op.getBlockAttr());
   codes->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   real->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   op.replaceAllUsesWith(real.getResult());

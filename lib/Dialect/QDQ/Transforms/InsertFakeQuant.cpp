@@ -76,6 +76,16 @@ static bool isReal(Value value) {
          isa<Float32Type, BFloat16Type, Float16Type>(type.getElementType());
 }
 
+/// Codes save nothing on rows of one element. Such a product is an outer one,
+/// as of rotary frequencies by positions, which rounding would ruin.
+static bool hasRowsOfOne(const Site &site) {
+  for (auto [length, size] : llvm::zip_equal(
+           site.rowBlock, getTensorType(site.operand->get()).getShape()))
+    if (length == kWholeAxis && size != 1)
+      return false;
+  return true;
+}
+
 static std::optional<Layer> findLayer(Operation *op,
                                       const OriginAnalysis &origins) {
   Layer layer{op, LayerKind::Matmul, getModulePath(op), {}};
@@ -110,6 +120,8 @@ static std::optional<Layer> findLayer(Operation *op,
         weight.getValue().contains('.'))
       layer.modulePath = weight.getValue().rsplit('.').first;
   }
+  if (llvm::all_of(layer.sites, hasRowsOfOne))
+    layer.sites.clear();
   return layer;
 }
 
@@ -138,8 +150,9 @@ GlobalOp Inserter::getRange(const Layer &layer, const std::string &name) {
   global = GlobalOp::create(builder, layer.op->getLoc(), name,
                             cast<RankedTensorType>(empty.getType()),
                             /*isMutable=*/true, empty);
-  symbols.insert(global,
-                 module.getBody()->findAncestorOpInBlock(*layer.op)->getIterator());
+  symbols.insert(
+      global,
+      module.getBody()->findAncestorOpInBlock(*layer.op)->getIterator());
   return global;
 }
 
@@ -165,7 +178,8 @@ Value Inserter::buildQuantizer(const Layer &layer, const Site &site,
   auto params = place(ChooseParamsOp::create(b, covered, scheme.format,
                                              scheme.symmetric, block));
   return place(FakeQuantOp::create(b, input.getType(), input, params.getScale(),
-                                   params.getZeroPoint(), scheme.format, block));
+                                   params.getZeroPoint(), scheme.format,
+                                   block));
 }
 
 void Inserter::quantize(const Layer &layer, const LayerSchemes &schemes) {
@@ -197,7 +211,8 @@ static LogicalResult verifyRulesMatch(const Recipe &recipe,
           return rule.matches(layer.kind, layer.modulePath);
         }))
       continue;
-    InFlightDiagnostic error = emitError(rule.loc, "this rule matches no layer");
+    InFlightDiagnostic error =
+        emitError(rule.loc, "this rule matches no layer");
     Diagnostic &note = error.attachNote() << "the model's layers are";
     for (const Layer &layer : layers.take_front(kMaxListed))
       note << " " << stringifyLayerKind(layer.kind) << " '" << layer.modulePath

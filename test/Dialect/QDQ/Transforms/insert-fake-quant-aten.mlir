@@ -71,3 +71,10 @@ func.func @integers_and_activation_tables(%i: tensor<2x2xi64>, %x: tensor<4x8xf3
   %1 = aten.call "embedding"(weight = %x, indices = %i) : (tensor<4x8xf32>, tensor<2x2xi64>) -> tensor<2x2x8xf32>
   return %0, %1 : tensor<2x2xi64>, tensor<2x2x8xf32>
 }
+
+// CHECK-LABEL: func @outer_product
+// CHECK-NOT: qdq.fake_quant
+func.func @outer_product(%frequencies: tensor<4x1xf32> {qdq.weight = "f"}, %positions: tensor<1x9xf32>) -> tensor<4x9xf32> {
+  %0 = aten.call "matmul"(self = %frequencies, other = %positions) : (tensor<4x1xf32>, tensor<1x9xf32>) -> tensor<4x9xf32>
+  return %0 : tensor<4x9xf32>
+}

@@ -10,7 +10,8 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
   let description = [{
     Puts a `qdq.fake_quant` on both factors of each contraction and on the table
     of each lookup, in any dialect that has the roles. Attention is first taken
-    apart into its two products.
+    apart into its two products. An outer product stays in float, as does a table
+    with one column.
 
     A weight is a value that depends only on globals, constants and arguments
     marked `qdq.weight`. Its parameters come from `qdq.choose_params`, as do
