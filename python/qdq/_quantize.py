@@ -86,8 +86,11 @@ def compile_programs(
         batches = tqdm(calibration, desc="calibrate", unit="batch", disable=not progress)
         for number, batch in enumerate(batches):
             try:
-                is_named = isinstance(batch, NamedTensors)
-                tensors = batch if is_named else calls.bind(*split_batch(batch, "a batch"))
+                tensors = (
+                    batch
+                    if isinstance(batch, NamedTensors)
+                    else calls.bind(*split_batch(batch, "a batch"))
+                )
             except QDQError as error:
                 raise QDQError(f"calibration batch {number}: {error}") from None
             compiler.calibrate(tensors, threads, run_fallback)

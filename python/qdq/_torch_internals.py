@@ -99,7 +99,7 @@ def accepts(program: ExportedProgram, shapes: Shapes) -> bool:
         return False
     if not symbolic:
         return True
-    environment = symbolic[0][0].shape_env
+    environment: Any = symbolic[0][0].shape_env
     values = {node.expr: size for node, size in symbolic if node.expr.is_Symbol}
     return (
         all(node.expr.subs(values) == size for node, size in symbolic)

@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument(
         "name", nargs="?", choices=parts, default="distilbert", help="all or a part"
     )
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the models")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

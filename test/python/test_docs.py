@@ -1,0 +1,36 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+
+import pytest
+import torch
+from helpers import ROOT, Function
+
+import qdq
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def get_example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_getting_started(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(get_example("docs/getting-started.md", "python"), {})
+    assert (tmp_path / "model.qdq/manifest.json").exists()
+
+
+def test_recipe(tmp_path):
+    (tmp_path / "recipe.toml").write_text(get_example("docs/recipes.md", "toml"))
+    ffn = torch.nn.ModuleDict({"lin2": torch.nn.Linear(6, 3)})
+    model = Function(lambda ffn, x: ffn["lin2"](x), ffn=ffn)
+    text = qdq.quantize(model, torch.randn(2, 6), tmp_path / "recipe.toml").mlir()
+    assert "lin2.weight.scale : tensor<f32>" in text
+    assert "qdq.choose_params %arg0 format(#qdq.int<8, unsigned>) block [1, -1]" in text
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
