@@ -266,6 +266,7 @@ struct Compiler {
 };
 } // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro decides.
 NB_MODULE(_native, module) {
   nb::class_<Artifact>(module, "Artifact")
       .def_static("read", &Artifact::read)

@@ -4,9 +4,10 @@ import statistics
 import time
 from pathlib import Path
 
-import qdq
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+import qdq
 
 NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 HERE = Path(__file__).parent

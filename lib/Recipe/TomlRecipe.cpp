@@ -220,6 +220,10 @@ FailureOr<Recipe> RecipeReader::read(StringRef text) {
            << "the recipe is not valid UTF-8 TOML: "
            << StringRef(parsed.error().description());
 
+  if (parsed.table().empty())
+    return emitError(FileLineColLoc::get(context, path, 1, 1),
+                     "the recipe is empty");
+
   using Node = const toml::node &;
   Recipe recipe;
   std::optional<LayerSchemes> base = lookupPreset(context, "w8a8");

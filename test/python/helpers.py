@@ -1,9 +1,10 @@
 import subprocess
 from pathlib import Path
 
-import qdq
 import torch
 from safetensors.torch import load_file, save_file
+
+import qdq
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -8,9 +8,10 @@ import shutil
 import signal
 
 import pytest
-import qdq
 import torch
 from helpers import mlp
+
+import qdq
 
 X = torch.linspace(-2, 2, 72).view(3, 24)
 

@@ -5,9 +5,10 @@ import re
 from typing import NamedTuple
 
 import pytest
-import qdq
 import torch
 from helpers import Function, compile_float, mlp
+
+import qdq
 
 
 class Pair(NamedTuple):

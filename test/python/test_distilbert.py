@@ -1,11 +1,12 @@
 """The main job, on trained weights from Hugging Face."""
 
 import pytest
-import qdq
 import torch
 import transformers
 from helpers import ROOT, run_artifact, tool
 from safetensors.torch import save_file
+
+import qdq
 
 NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -39,10 +40,13 @@ def test_is_whole_small_and_agrees(job):
 
 def test_takes_the_lengths_that_the_model_takes(job):
     model, encode, _, fast = job
+    # In float, since on one or two tokens rounding would hide a wrong path.
+    exact = qdq.quantize(model, encode("fine"), recipe=None)
     ids = encode("a fine and moving film " * 200)["input_ids"]
     for length in (1, 2, 512):
         batch = {"input_ids": ids[:, :length], "attention_mask": torch.ones_like(ids)[:, :length]}
-        torch.testing.assert_close(fast(**batch).logits, model(**batch).logits, rtol=0, atol=1)
+        torch.testing.assert_close(exact(**batch).logits, model(**batch).logits, rtol=0, atol=1e-4)
+        assert fast(**batch).logits.shape == (1, 2)
     with pytest.raises(qdq.QDQError, match=r"input_ids.*\(513 vs\. 512\)"):
         fast(ids[:, :513], torch.ones_like(ids)[:, :513])
 

@@ -2,14 +2,16 @@
 
 import copy
 import random
+import weakref
 
 import pytest
-import qdq
 import torch
 import torch.nn.functional as F
 from helpers import Function, mlp, run_artifact, tool
 from safetensors.torch import load_file
 from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
+
+import qdq
 
 INSTRUCTION_SETS = ["generic", "avx2", "avx512vnni"]
 
@@ -139,6 +141,21 @@ def test_calibration_does_not_depend_on_batching_and_skips_infinities():
     whole = qdq.quantize(layer, x, "w8a8", [x])
     pieces = qdq.quantize(layer, x, "w8a8", (each for each in (x[:1], spoiled, x[1:])))
     assert torch.equal(whole(x), pieces(x))
+
+
+def test_calibration_keeps_no_batch():
+    made = []
+
+    def batches():
+        for _ in range(20):
+            # The loop's variables may still hold the one before.
+            assert sum(each() is not None for each in made) <= 1
+            batch = torch.randn(4, 24)
+            made.append(weakref.ref(batch.untyped_storage()))
+            yield batch
+
+    qdq.quantize(mlp(), torch.randn(4, 24), "w8a8", batches())
+    assert len(made) == 20
 
 
 def test_in_place_operations_change_nothing():

@@ -3,10 +3,11 @@
 import random
 
 import pytest
-import qdq
 import torch
 import torch.nn.functional as F
 from helpers import Function, compile_float
+
+import qdq
 
 # Around the vector length, and down to 1 and 0.
 SIZES = [(3, 5), (1, 16), (2, 37), (5, 1), (2, 130)]

@@ -6,12 +6,13 @@ import subprocess
 import zipfile
 
 import pytest
-import qdq
 import torch
 import transformers
 from helpers import ROOT, Function, mlp, run_artifact, tool
-from qdq._cli import main
 from safetensors.torch import load_file, save_file
+
+import qdq
+from qdq._cli import main
 
 
 def save_pt2(model, example, path):

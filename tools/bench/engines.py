@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import qdq
 import torch
 import workload
+
+import qdq
 
 Predict = Callable[[workload.Batch], torch.Tensor]
 

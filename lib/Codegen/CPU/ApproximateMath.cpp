@@ -21,7 +21,7 @@ using namespace mlir;
 
 /// `erf(x) = x * P(x^2) / Q(x^2)`, a minimax fit on [-4, 4]. In f32 it is
 /// within 4e-7 of the true value, relatively, and exactly 1 at the end. It
-/// takes a third of the instructions of upstream's, which matters in GELU.
+/// takes fewer instructions than upstream's, which matters in GELU.
 static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
   constexpr float kEnd = 4;
   constexpr float kP[] = {1.98678254e-06F, 0.000284566835F, 0.0038833695F,

@@ -127,7 +127,7 @@ static FailureOr<qdqrt::Bytes> link(Location loc, StringRef object) {
     return emitError(loc) << "cannot create a temporary folder: "
                           << error.message();
   llvm::scope_exit cleanup(
-      [&] { (void)llvm::sys::fs::remove_directories(folder); });
+      [&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
   std::string input = (folder + "/kernels.o").str();
   std::string output = (folder + "/kernels.so").str();
   if (failed(callRuntime(loc, [&] { qdqrt::replaceFile(input, object); })))

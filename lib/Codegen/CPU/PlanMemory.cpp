@@ -81,7 +81,8 @@ LogicalResult FunctionPlanner::bindSources() {
       continue;
     Value tensor = op.getResult(0);
     if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
-      if (!(buffers[tensor] = globals.getConstant(b, constant.getValue())))
+      buffers[tensor] = globals.getConstant(b, constant.getValue());
+      if (!buffers[tensor])
         return failure();
     } else if (auto name = op.getAttrOfType<SymbolRefAttr>("global")) {
       buffers[tensor] = globals.getGlobal(b, name, tensor);
