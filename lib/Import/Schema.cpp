@@ -127,11 +127,15 @@ static std::vector<std::string> readChildKeys(const JsonView &node,
     keys.push_back(std::to_string(index));
   // A mapping lists its keys, as JSON inside the JSON.
   std::optional<StringRef> text = node["context"].getValue().getAsString();
-  if (!text || !text->starts_with("[\""))
+  if (!text || !text->starts_with("["))
     return keys;
   JsonDocument context(*text, "the list of keys of an input", loc);
-  for (auto [key, item] : llvm::zip(keys, context.getRoot().getItems()))
-    key = item.getValue().getAsString().value_or(key).str();
+  for (auto [key, item] : llvm::zip(keys, context.getRoot().getItems())) {
+    if (std::optional<int64_t> number = item.getValue().getAsInteger())
+      key = std::to_string(*number);
+    else
+      key = item.getValue().getAsString().value_or(key).str();
+  }
   return keys;
 }
 

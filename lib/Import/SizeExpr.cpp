@@ -178,8 +178,8 @@ private:
     return taken;
   }
   StringRef takeUpTo(char end) {
-    StringRef taken = takeWhile([&](char c) { return c != end; });
-    rest = rest.substr(1);
+    StringRef taken;
+    std::tie(taken, rest) = rest.split(end);
     return taken;
   }
 
@@ -259,8 +259,10 @@ Value Parser::parseInputSize() {
   consume("L");
   SmallVector<std::string> path;
   while (!consume(".size()[")) {
-    if (consume("['")) {
-      path.emplace_back(takeUpTo('\''));
+    if (rest.starts_with("['") || rest.starts_with("[\"")) {
+      char quote = rest[1];
+      rest = rest.drop_front(2);
+      path.emplace_back(takeUpTo(quote));
       consume("]");
     } else if (consume("[")) {
       path.emplace_back(takeUpTo(']'));

@@ -91,6 +91,14 @@ def test_token_out_of_range(classifier, token, length):
     assert torch.equal(classifier(ids * 0), expected)
 
 
+def test_odd_names_stay_text():
+    name = 'a"b\\n %s{} é'
+    model = Function(lambda layer, batch: layer(batch[" it's"]) + layer(batch[3]), **{name: mlp()})
+    batch = {" it's": torch.randn(5, 24), 3: torch.randn(5, 24)}
+    fast = qdq.quantize(model, (batch,), recipe=None)
+    torch.testing.assert_close(fast(batch), model(batch))
+
+
 def test_strided_inputs_and_gradients():
     fast = compile_float(lambda x: x + 1, torch.randn(2, 3))
     x = torch.randn(4, 10, requires_grad=True)[:, ::2].t()

@@ -69,6 +69,14 @@ def test_both_attention_products_are_quantized():
     assert (fast(q, k, v) - F.scaled_dot_product_attention(q, k, v)).abs().median() > 1e-4
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_sixteen_bit_models_are_quantized_in_f32(dtype):
+    layer, x = torch.nn.Linear(40, 9).to(dtype), torch.randn(6, 40).to(dtype)
+    result = qdq.quantize(layer, x, "w8a8-dynamic")(x)
+    expected = reference_linear(layer.float(), x.float()).to(dtype)
+    torch.testing.assert_close(result, expected, rtol=0, atol=2 * torch.finfo(dtype).eps)
+
+
 def test_embedding_has_a_scale_per_row():
     layer, ids = torch.nn.Embedding(50, 19), torch.randint(50, (3, 11))
     codes, scale = weight_codes(layer.weight)
