@@ -150,14 +150,15 @@ Value qdq::buildCast(ImplicitLocOpBuilder &b, Value scalar, Type type) {
       return arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, scalar, zero);
     return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, scalar, zero);
   }
-  // Index converts only to and from integers; and f16 to bf16 goes by f32.
+  // Index converts only to and from integers; and 16-bit floats go by f32.
   if (source.isIndex())
     return buildCast(b, arith::IndexCastOp::create(b, b.getI64Type(), scalar),
                      type);
   if (type.isIndex())
     return arith::IndexCastOp::create(b, type,
                                       buildCast(b, scalar, b.getI64Type()));
-  if ((source.isF16() || source.isBF16()) && !type.isF32())
+  auto isHalf = [](Type each) { return each.isF16() || each.isBF16(); };
+  if ((isHalf(source) && !type.isF32()) || (isHalf(type) && !source.isF32()))
     return buildCast(b, buildCast(b, scalar, b.getF32Type()), type);
   return convertScalarToDtype(b, b.getLoc(), scalar, type,
                               /*isUnsignedCast=*/source.isInteger(1));

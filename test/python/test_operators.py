@@ -202,6 +202,19 @@ def test_other_float_types(dtype):
     torch.testing.assert_close(fast(x), model(x), rtol=0, atol=4 * torch.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("isa", ["generic", "avx2", "avx512vnni"])
+def test_sixteen_bit_casts_and_choices(dtype, isa, monkeypatch):
+    def function(x, y):
+        rounded = y.to(dtype)
+        return torch.where(x > 0, x, rounded).t(), torch.cat([x, rounded], 1), (x * 9).long()
+
+    monkeypatch.setenv("QDQ_CPU", isa)
+    x, y = torch.randn(3, 21).to(dtype), torch.randn(3, 21, dtype=torch.float64)
+    fast = compile_float(function, x, y)
+    torch.testing.assert_close(fast(x, y), function(x, y), rtol=0, atol=0)
+
+
 def test_empty_batch():
     model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Softmax(-1))
     fast = qdq.quantize(model, torch.randn(2, 4), "w8a8-dynamic")

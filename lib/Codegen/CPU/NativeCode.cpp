@@ -6,6 +6,7 @@
 #include "lld/Common/Driver.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -19,6 +20,7 @@
 #include <mutex>
 
 #include <dlfcn.h>
+#include <unistd.h>
 #include <unwind.h>
 
 LLD_HAS_DRIVER(elf)
@@ -60,6 +62,27 @@ static std::unique_ptr<llvm::TargetMachine> createMachine(InstructionSet isa) {
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
       triple, "x86-64", getFeatures(isa), options, llvm::Reloc::PIC_));
+}
+
+/// LLVM calls this wherever it has widened a bf16 value, as in a select, and
+/// libgcc has it only from version 13.
+static void defineBFloat16Truncation(llvm::Module &module) {
+  llvm::IRBuilder<> b(module.getContext());
+  llvm::Function *function = llvm::Function::Create(
+      llvm::FunctionType::get(b.getBFloatTy(), b.getFloatTy(), false),
+      llvm::GlobalValue::ExternalLinkage, "__truncsfbf2", module);
+  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "", function));
+  llvm::Value *real = function->getArg(0);
+  llvm::Value *bits = b.CreateBitCast(real, b.getInt32Ty());
+  llvm::Value *isOdd = b.CreateAnd(b.CreateLShr(bits, 16), 1);
+  llvm::Value *rounded =
+      b.CreateAdd(bits, b.CreateAdd(isOdd, b.getInt32(0x7FFF)));
+  rounded = b.CreateSelect(b.CreateFCmpUNO(real, real), b.getInt32(0x7FC00000),
+                           rounded);
+  b.CreateRet(
+      b.CreateBitCast(b.CreateTrunc(b.CreateLShr(rounded, 16), b.getInt16Ty()),
+                      b.getBFloatTy()));
 }
 
 static void prepareFunctions(llvm::Module &module, InstructionSet isa,
@@ -133,15 +156,17 @@ static FailureOr<qdqrt::Bytes> link(Location loc, StringRef object) {
   if (failed(callRuntime(loc, [&] { qdqrt::replaceFile(input, object); })))
     return failure();
 
-  // Without FMA or F16C, LLVM calls libm and libgcc.
+  // LLVM calls libc to copy, and libm and libgcc where FMA or F16C is missing.
   const char *arguments[] = {"ld.lld",
                              "-shared",
                              "--eh-frame-hdr",
                              "--as-needed",
+                             "--no-undefined",
                              "--threads=1",
                              "-o",
                              output.c_str(),
                              input.c_str(),
+                             findLibrary(&::getpid),
                              findLibrary(&::fmaf),
                              findLibrary(&_Unwind_Resume)};
   std::string log;
@@ -167,6 +192,7 @@ cpu::emitSharedLibrary(ModuleOp module, InstructionSet isa,
   code->setDataLayout(machine->createDataLayout());
   prepareFunctions(*code, isa, entryPoints);
   optimize(*code, *machine);
+  defineBFloat16Truncation(*code);
 
   SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
