@@ -182,3 +182,17 @@ def test_autocast_regions():
     torch.testing.assert_close(fast(x), layer(x).relu(), rtol=0, atol=0.03)
     with refuses("autocasts to 'bf16'"):
         qdq.quantize(Function(function, layer=layer), (x, True), "w8a8-dynamic")
+
+
+def test_state_and_data_dependent_branches():
+    x = torch.ones(3)
+    with pytest.warns(qdq.QDQWarning, match="leaves the caller's alone"):
+        fast = compile_float(lambda x: x.add_(1) * 2, x)
+    assert fast(x).tolist() == [4, 4, 4] and x.tolist() == [1, 1, 1]
+
+    counter = torch.nn.Module()
+    counter.register_buffer("calls", torch.zeros(1))
+    with refuses("keeps no state between calls"):
+        qdq.quantize(Function(lambda counter, x: x + counter.calls.add_(1), counter=counter), x)
+    with refuses("the higher-order operator 'cond'"):
+        compile_float(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), x)
