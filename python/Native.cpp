@@ -27,6 +27,18 @@ using Program = std::tuple<std::string, Arrays, bool>;
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T *)>;
 
+using OptionalText = std::optional<std::string>;
+
+template <typename Text>
+static const char *getText(const std::optional<Text> &text) {
+  return text ? text->c_str() : nullptr;
+}
+
+/// A `QdqStringCallback` for a vector of strings.
+static void appendText(const char *text, size_t size, void *into) {
+  static_cast<std::vector<std::string> *>(into)->emplace_back(text, size);
+}
+
 /// Takes `error`, and raises it as a `QDQError`.
 static void check(QdqError *error) {
   if (!error)
@@ -223,7 +235,8 @@ struct Model {
 };
 
 struct Compiler {
-  Compiler(std::vector<Program> sources, const std::optional<nb::bytes> &recipe)
+  Compiler(std::vector<Program> sources, const std::optional<nb::bytes> &recipe,
+           const OptionalText &device, const OptionalText &autocast)
       : programs(std::move(sources)) {
     std::vector<std::vector<QdqTensor>> tensors;
     std::vector<QdqExportedProgram> exported;
@@ -232,13 +245,12 @@ struct Compiler {
       exported.push_back(
           {json.c_str(), tensors.back().data(), arrays.size(), hasExactRanges});
     }
-    auto warn = [](const char *text, size_t size, void *into) {
-      static_cast<std::vector<std::string> *>(into)->emplace_back(text, size);
-    };
+    QdqCompilerOptions options = {getText(recipe), getText(device),
+                                  getText(autocast)};
     QdqCompiler *compiler = nullptr;
-    check(qdqCompilerCreate(exported.data(), exported.size(),
-                            recipe ? recipe->c_str() : nullptr, warn, &warnings,
-                            &compiler));
+    check(qdqCompilerCreateWithOptions(exported.data(), exported.size(),
+                                       &options, appendText, &warnings,
+                                       &compiler));
     handle.reset(compiler);
   }
 
@@ -266,8 +278,18 @@ struct Compiler {
 };
 } // namespace
 
+static std::vector<std::string> findFaults(const std::string &graph,
+                                           const OptionalText &autocast) {
+  QdqExportedProgram program = {graph.c_str(), nullptr, 0, false};
+  std::vector<std::string> faults;
+  check(qdqCheck(&program, getText(autocast), appendText, &faults));
+  return faults;
+}
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro decides.
 NB_MODULE(_native, module) {
+  module.def("check", findFaults, nb::arg(), nb::arg().none());
+
   nb::class_<Artifact>(module, "Artifact")
       .def_static("read", &Artifact::read)
       .def_static("create", &Artifact::create)
@@ -284,8 +306,9 @@ NB_MODULE(_native, module) {
       });
 
   nb::class_<Compiler>(module, "Compiler")
-      .def(nb::init<std::vector<Program>, const std::optional<nb::bytes> &>(),
-           nb::arg(), nb::arg().none())
+      .def(nb::init<std::vector<Program>, const std::optional<nb::bytes> &,
+                    const OptionalText &, const OptionalText &>(),
+           nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("needs_calibration",
            [](const Compiler &compiler) {
              return qdqCompilerNeedsCalibration(compiler.handle.get());

@@ -37,6 +37,21 @@ QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
                             size_t numPrograms, const char *recipe,
                             QdqStringCallback warn, void *userData,
                             QdqCompiler **compiler);
+
+typedef struct QdqCompilerOptions {
+  /// As for `qdqCompilerCreate`.
+  const char *recipe;
+  /// Where to move every tensor; null makes devices that meet an error.
+  const char *device;
+  /// "bf16" or "f16"; null makes dtypes that meet an error.
+  const char *autocast;
+} QdqCompilerOptions;
+
+QdqError *qdqCompilerCreateWithOptions(const QdqExportedProgram *programs,
+                                       size_t numPrograms,
+                                       const QdqCompilerOptions *options,
+                                       QdqStringCallback warn, void *userData,
+                                       QdqCompiler **compiler);
 /// JSON that maps the arguments of `forward` to named tensors.
 const char *qdqCompilerGetCallSpec(const QdqCompiler *compiler);
 bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler);
@@ -46,6 +61,12 @@ QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
 QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
                             QdqArtifact **artifact);
 void qdqCompilerDestroy(QdqCompiler *compiler);
+
+/// Calls `report` for each fault of device or dtype that the program has under
+/// `autocast`, which may be null. It reads no tensors. An error means that the
+/// program could not be checked.
+QdqError *qdqCheck(const QdqExportedProgram *program, const char *autocast,
+                   QdqStringCallback report, void *userData);
 
 /// Prints the quantized IR of an artifact.
 QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact,

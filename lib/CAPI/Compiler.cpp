@@ -10,6 +10,7 @@
 #include "qdq/Runtime/Error.h"
 
 #include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -20,7 +21,7 @@ struct QdqCompiler {
       : session([this, warn, userData](DiagnosticSeverity severity,
                                        StringRef text) {
           if (severity == DiagnosticSeverity::Error)
-            errors += (errors.empty() ? "" : "\n") + text.str();
+            errors.insert(text.str());
           else if (warn)
             warn(text.data(), text.size(), userData);
         }) {}
@@ -28,10 +29,12 @@ struct QdqCompiler {
   /// Throws the errors that were reported for a failure.
   void check(LogicalResult result) {
     if (failed(result))
-      qdqrt::fail(std::exchange(errors, ""));
+      qdqrt::fail(llvm::join(errors.takeVector(), "\n"));
   }
 
-  std::string errors;
+  /// Each once, though every variant of a function has it.
+  llvm::SetVector<std::string, std::vector<std::string>, llvm::StringSet<>>
+      errors;
   Session session;
   Program program;
   std::string callSpec;
@@ -44,6 +47,16 @@ QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
                             size_t numPrograms, const char *recipe,
                             QdqStringCallback warn, void *userData,
                             QdqCompiler **compiler) {
+  QdqCompilerOptions options = {recipe, nullptr, nullptr};
+  return qdqCompilerCreateWithOptions(programs, numPrograms, &options, warn,
+                                      userData, compiler);
+}
+
+QdqError *qdqCompilerCreateWithOptions(const QdqExportedProgram *programs,
+                                       size_t numPrograms,
+                                       const QdqCompilerOptions *options,
+                                       QdqStringCallback warn, void *userData,
+                                       QdqCompiler **compiler) {
   return catchError([&] {
     if (numPrograms == 0)
       qdqrt::fail("there is no program to compile");
@@ -59,8 +72,11 @@ QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
     self->program = std::move(*program);
     ModuleOp module = *self->program.module;
     self->callSpec = module->getAttrOfType<StringAttr>(kCallSpecAttrName).str();
-    if (recipe)
-      self->check(insertQuantizers(module, recipe));
+    self->check(prepare(module, {StringRef(options->device).str(),
+                                 StringRef(options->autocast).str()}));
+    self->check(verifyHasWeights(self->program));
+    if (options->recipe)
+      self->check(insertQuantizers(module, options->recipe));
     if (Calibrator::isNeeded(module))
       self->calibrator =
           std::make_unique<Calibrator>(module, self->program.weights);
@@ -104,6 +120,20 @@ QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
 }
 
 void qdqCompilerDestroy(QdqCompiler *compiler) { delete compiler; }
+
+QdqError *qdqCheck(const QdqExportedProgram *program, const char *autocast,
+                   QdqStringCallback report, void *userData) {
+  return catchError([&] {
+    QdqCompiler checker(nullptr, nullptr);
+    FailureOr<OwningOpRef<ModuleOp>> module =
+        importForChecking({program->json, {}, program->hasExactRanges},
+                          UnknownLoc::get(checker.session.getContext()));
+    checker.check(module);
+    if (failed(check(**module, autocast)))
+      for (const std::string &fault : checker.errors)
+        report(fault.data(), fault.size(), userData);
+  });
+}
 
 QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact,
                              QdqStringCallback print, void *userData) {

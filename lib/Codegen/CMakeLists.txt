@@ -26,4 +26,4 @@ qdq_library(QDQCodegenCPU
   CPU/Pipelines.cpp
   CPU/PlanMemory.cpp
   CPU/RowKernel.cpp
-  LINK QDQCodegenCommon QDQConversion QDQRuntime lldELF lldCommon)
+  LINK QDQCodegenCommon QDQConversion QDQRuntime QDQTransforms lldELF lldCommon)

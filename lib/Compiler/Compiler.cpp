@@ -58,13 +58,50 @@ FailureOr<Program> qdq::readProgram(MLIRContext *context, StringRef path,
   return program;
 }
 
+static void addVerifiers(OpPassManager &pm) {
+  pm.addPass(createVerifyPlacementPass());
+  pm.addPass(createVerifyDTypesPass({/*lenient=*/true}));
+}
+
+static std::unique_ptr<Pass> createCasts(StringRef autocast, bool repair) {
+  return createAutocastPass(
+      {autocast.empty() ? "none" : autocast.str(), repair});
+}
+
+LogicalResult qdq::prepare(ModuleOp module, const PrepareOptions &options) {
+  PassManager pm(module.getContext());
+  if (!options.device.empty())
+    pm.addPass(createPlacePass({options.device}));
+  pm.addPass(createVerifyPlacementPass());
+  pm.addPass(
+      createCasts(options.autocast, /*repair=*/!options.autocast.empty()));
+  // For IR that has its quantizers already.
+  pm.addPass(createWidenQuantizedPass());
+  addVerifiers(pm);
+  return pm.run(module);
+}
+
+LogicalResult qdq::check(ModuleOp module, StringRef autocast) {
+  // Apart, since a pass manager stops at the first pass that fails.
+  PassManager devices(module.getContext()), dtypes(module.getContext());
+  devices.addPass(createVerifyPlacementPass());
+  dtypes.addPass(createCasts(autocast, /*repair=*/false));
+  dtypes.addPass(createVerifyDTypesPass());
+  bool isPlaced = succeeded(devices.run(module));
+  return success(succeeded(dtypes.run(module)) && isPlaced);
+}
+
 LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe) {
   PassManager pm(module.getContext());
   // First, so that nobody calibrates a model that cannot be compiled.
   pm.addPass(cpu::createCheckDevicesPass());
+  // Equal ops are equal only once the casts of their regions are spelled out.
+  pm.addPass(createCasts("", /*repair=*/false));
   // Equal views of a value become one, and so are quantized once.
   pm.addPass(createCSEPass());
   pm.addPass(createInsertFakeQuantPass({recipe.str()}));
+  pm.addPass(createWidenQuantizedPass());
+  addVerifiers(pm);
   return pm.run(module);
 }
 
@@ -75,12 +112,27 @@ static LogicalResult verifyWeights(const qdqrt::TensorMap &weights,
     return emitError(loc) << "'" << name << "' was converted before it was "
                           << "calibrated; compile the IR from before "
                           << "qdq-convert, or run qdq-calibrate first";
-  if (weight == weights.end())
-    return emitError(loc) << "the weight '" << name << "' is missing";
+  if (weight == weights.end()) {
+    InFlightDiagnostic error = emitError(loc)
+                               << "the weight '" << name << "' is missing";
+    error.attachNote()
+        << "one that was on meta has no values; load them before exporting, or "
+           "supply them in the weights file";
+    return error;
+  }
   std::optional<qdqrt::TensorType> expected = getRuntimeType(type);
   if (!expected || !expected->admits(weight->second.type))
     return emitError(loc) << "the weight '" << name << "' must be " << type
                           << ", but is " << weight->second.type.str();
+  return success();
+}
+
+LogicalResult qdq::verifyHasWeights(const Program &program) {
+  for (GlobalOp global : program.module.get().getOps<GlobalOp>())
+    if (!global.getValueAttr() &&
+        failed(verifyWeights(program.weights, global.getSymName(),
+                             global.getType(), global.getLoc())))
+      return failure();
   return success();
 }
 
@@ -92,14 +144,12 @@ static LogicalResult convert(Program &program,
     return failure();
   PassManager pm(module.getContext());
   pm.addPass(createConvertPass());
+  addVerifiers(pm);
   if (failed(pm.run(module)))
     return failure();
   program.eraseUnusedWeights();
-  for (GlobalOp global : module.getOps<GlobalOp>())
-    if (!global.getValueAttr() &&
-        failed(verifyWeights(program.weights, global.getSymName(),
-                             global.getType(), global.getLoc())))
-      return failure();
+  if (failed(verifyHasWeights(program)))
+    return failure();
   return foldWeights(program, options);
 }
 

@@ -2,14 +2,21 @@
 
 #include "qdq/Conversion/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/Slices.h"
 
+#include "mlir/Conversion/TosaToArith/TosaToArith.h"
+#include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
+#include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Tosa/IR/TosaOps.h"
+#include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 namespace mlir::qdq {
@@ -24,7 +31,7 @@ static WalkResult inlineAutocast(AutocastOp op) {
   if (std::optional<Type> dtype = op.getDtype())
     return emitError(op.getLoc())
            << "cannot lower a region that autocasts to " << *dtype
-           << describeModule(op) << "; run the model without autocast";
+           << describeModule(op) << "; run qdq-autocast first";
   IRRewriter rewriter(op);
   Operation *yield = op.getBody()->getTerminator();
   rewriter.inlineBlockBefore(op.getBody(), op);
@@ -33,9 +40,24 @@ static WalkResult inlineAutocast(AutocastOp op) {
   return WalkResult::advance();
 }
 
-/// Upstream tools could not parse the attribute's type.
-static void dropDevices(Operation *op) {
+static OpPassManager getTosaPipeline() {
+  OpPassManager pm(ModuleOp::getOperationName());
+  pm.addNestedPass<func::FuncOp>(tosa::createTosaToLinalgNamed());
+  pm.addNestedPass<func::FuncOp>(tosa::createTosaToLinalg());
+  pm.addPass(createTosaToTensorPass());
+  pm.addPass(createTosaToArithPass());
+  return pm;
+}
+
+static bool holdsTosa(ModuleOp module) {
+  auto check = [](tosa::TosaOp) { return WalkResult::interrupt(); };
+  return module.walk(check).wasInterrupted();
+}
+
+/// Upstream tools could not parse a device, and need no marks on casts.
+static void dropAttributes(Operation *op) {
   op->removeDiscardableAttr(kDeviceAttrName);
+  op->removeDiscardableAttr(kImplicitCastAttrName);
   auto function = dyn_cast<FunctionOpInterface>(op);
   if (!function)
     return;
@@ -51,8 +73,14 @@ struct LowerToLinalgPass : qdq::impl::LowerToLinalgPassBase<LowerToLinalgPass> {
   LogicalResult initialize(MLIRContext *context) override {
     RewritePatternSet set(context);
     populateQDQToLinalgPatterns(set);
+    linalg::populateElementwiseToLinalgConversionPatterns(set);
     patterns = std::move(set);
     return success();
+  }
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    getTosaPipeline().getDependentDialects(registry);
   }
 
   void runOnOperation() override {
@@ -61,7 +89,13 @@ struct LowerToLinalgPass : qdq::impl::LowerToLinalgPassBase<LowerToLinalgPass> {
       return signalPassFailure();
     lowerAtenToLinalg(module);
     walkAndApplyPatterns(module, patterns);
-    module.walk(dropDevices);
+    module.walk(dropAttributes);
+    if (!holdsTosa(module))
+      return;
+    OpPassManager pm = getTosaPipeline();
+    if (failed(runPipeline(pm, module)))
+      return signalPassFailure();
+    eraseDeadOps(module);
   }
 
   FrozenRewritePatternSet patterns;

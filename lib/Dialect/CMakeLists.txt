@@ -13,10 +13,20 @@ qdq_library(QDQAtenDialect
 
 qdq_library(QDQAnalysis
   QDQ/Analysis/Origins.cpp
-  LINK QDQDialect)
+  QDQ/Analysis/Placement.cpp
+  QDQ/Analysis/PlacementGraph.cpp
+  LINK QDQInterfaces QDQUtils)
 
 qdq_library(QDQTransforms
+  QDQ/Transforms/Autocast.cpp
+  QDQ/Transforms/AutocastModes.cpp
   QDQ/Transforms/Convert.cpp
+  QDQ/Transforms/FunctionRetyper.cpp
   QDQ/Transforms/InsertFakeQuant.cpp
   QDQ/Transforms/IntegerContraction.cpp
+  QDQ/Transforms/Place.cpp
+  QDQ/Transforms/Transfers.cpp
+  QDQ/Transforms/VerifyDTypes.cpp
+  QDQ/Transforms/VerifyPlacement.cpp
+  QDQ/Transforms/WidenQuantized.cpp
   LINK QDQAnalysis QDQInterfaces QDQRecipe QDQUtils)

@@ -1,5 +1,6 @@
 qdq_library(QDQImport
   GraphImporter.cpp
+  ImplicitMoves.cpp
   Importer.cpp
   JsonView.cpp
   Mutation.cpp

@@ -1,6 +1,7 @@
 //===- GraphImporter.cpp - The nodes of one graph -------------------------===//
 
 #include "GraphImporter.h"
+#include "ImplicitMoves.h"
 #include "Schema.h"
 #include "qdq/Utils/Sizes.h"
 
@@ -11,14 +12,23 @@ using namespace mlir;
 using namespace mlir::qdq;
 using aten::NamedArgument;
 
+void GraphImporter::bind(StringRef name, Value tensor) {
+  tensors[name] = tensor;
+  if (std::optional<JsonView> meta = graph["tensor_values"].find(name))
+    context.devices[tensor] = readDevice(b.getContext(), (*meta)["device"]);
+}
+
 Value GraphImporter::readTensor(StringRef name) {
   Value tensor = tensors.lookup(name);
   if (!tensor) {
     emitError() << "the graph reads '" << name << "' before it defines it";
     return nullptr;
   }
+  if (context.unread.erase(tensor))
+    tensor.setLoc(b.getLoc());
   tensor = context.aliases.getCurrent(tensor);
-  if (Operation *mutation = context.aliases.findMissedMutation(tensor)) {
+  if (Operation *mutation = context.aliases.findMissedMutation(tensor);
+      mutation && !context.onlyChecks) {
     InFlightDiagnostic error = emitError();
     error << "'" << name << "' is read after it was changed in place through "
           << "a view; save program.run_decompositions({}) instead";
@@ -69,20 +79,29 @@ SmallVector<StringRef> GraphImporter::readResultNames(const JsonView &node) {
   return names;
 }
 
-void GraphImporter::recordMutation(aten::CallOp op, StringRef target) {
+/// Returns what the changed tensor has become.
+Value GraphImporter::recordMutation(aten::CallOp op, StringRef target) {
   if (op.getInputs().empty() || op.getNumResults() != 1) {
     emitError() << "QDQ cannot import the in-place operator '" << target << "'";
-    return;
+    return op.getResult(0);
   }
-  Value base = context.aliases.getBase(op.getInputs()[0]);
-  if (auto load = base.getDefiningOp<LoadOp>())
+  Value self = op.getInputs()[0], result = op.getResult(0);
+  Value base = context.aliases.getBase(self);
+  if (auto load = base.getDefiningOp<LoadOp>(); load && !context.onlyChecks)
     emitError() << "'" << target << "' changes '" << load.getGlobal()
                 << "', but a compiled model keeps no state between calls; "
                    "export the model in eval mode";
-  else if (isa<BlockArgument>(base))
+  else if (isa<BlockArgument>(base) && !context.onlyChecks)
     emitWarning(b.getLoc()) << "'" << target << "' changes an input in place; "
                             << "the compiled model leaves the caller's alone";
-  context.aliases.addMutation(op.getInputs()[0], op.getResult(0));
+
+  // It keeps its dtype, even if autocast should widen another operand.
+  if (getFloatType(self) && op.getTarget() != "copy" &&
+      llvm::any_of(op.getInputs().drop_front(), getFloatType))
+    result = aten::buildCall(b, "copy", {{"self", self}, {"src", result}},
+                             op.getResultSizes(), getFloatType(self));
+  context.aliases.addMutation(self, result);
+  return result;
 }
 
 /// Export keeps every dynamic axis of a squeeze, but states no guard for that.
@@ -124,8 +143,11 @@ void GraphImporter::importCall(StringRef target, const JsonView &node) {
                            "the sizes fail an assertion of the model");
     return;
   }
-  if (resultNames.empty() || target.ends_with(".out") ||
-      target.ends_with("_out")) {
+  if (resultNames.empty() && context.onlyChecks)
+    return;
+  if (resultNames.empty() ||
+      (!context.onlyChecks &&
+       (target.ends_with(".out") || target.ends_with("_out")))) {
     emitError() << "'" << target << "' works by changing its arguments; save "
                 << "program.run_decompositions({}) instead";
     return;
@@ -158,11 +180,17 @@ void GraphImporter::importCall(StringRef target, const JsonView &node) {
   if (op.getBaseName() == "squeeze")
     guardSqueeze(b, op);
 
+  spellOutMoves(op,
+                readDevice(b.getContext(),
+                           graph["tensor_values"][resultNames[0]]["device"]),
+                context.devices);
+
+  SmallVector<Value> results = op.getResults();
   if (functional.empty() || functional == "detach")
     context.aliases.addCall(op);
   else
-    recordMutation(op, target);
-  for (auto [name, result] : llvm::zip_equal(resultNames, op.getResults()))
+    results[0] = recordMutation(op, target);
+  for (auto [name, result] : llvm::zip_equal(resultNames, results))
     bind(name, result);
 }
 

@@ -10,10 +10,20 @@ namespace mlir::qdq {
 
 /// What the graphs of one program share.
 struct ImportContext {
+  ImportContext(JsonDocument &document, SizeScope &sizes,
+                ImplicitLocOpBuilder &b, bool onlyChecks)
+      : document(document), sizes(sizes), b(b), onlyChecks(onlyChecks) {}
+
   JsonDocument &document;
   SizeScope &sizes;
   ImplicitLocOpBuilder &b;
+  /// The IR will be checked, not compiled.
+  bool onlyChecks;
   AliasTracker aliases;
+  /// Where each tensor was while the model was traced.
+  DenseMap<Value, DeviceAttr> devices;
+  /// Inputs and weights, until they get the place of their first reader.
+  DenseSet<Value> unread;
 };
 
 /// Builds the nodes of a graph at the builder's position. Errors go to the
@@ -23,7 +33,7 @@ public:
   GraphImporter(ImportContext &context, JsonView graph)
       : context(context), b(context.b), graph(std::move(graph)) {}
 
-  void bind(StringRef name, Value tensor) { tensors[name] = tensor; }
+  void bind(StringRef name, Value tensor);
   void importNodes();
 
   /// An `Argument` of the schema.
@@ -34,7 +44,7 @@ private:
   Value readTensor(StringRef name);
   SmallVector<StringRef> readResultNames(const JsonView &node);
   void importCall(StringRef target, const JsonView &node);
-  void recordMutation(aten::CallOp op, StringRef target);
+  Value recordMutation(aten::CallOp op, StringRef target);
   SmallVector<Value> importNestedGraph(ArrayRef<JsonView> graphAndOperands);
   void importWrapper(StringRef name, const JsonView &node);
 

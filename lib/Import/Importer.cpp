@@ -25,13 +25,15 @@ public:
   explicit GlobalTable(Program &program)
       : program(program), symbols(*program.module) {}
 
-  GlobalOp getOrCreate(StringRef name, const qdqrt::Tensor &tensor,
+  /// `tensor` is null for a weight without data.
+  GlobalOp getOrCreate(StringRef name, const qdqrt::Tensor *tensor,
                        RankedTensorType type, DeviceAttr device);
 
 private:
   Program &program;
   SymbolTable symbols;
   DenseMap<std::pair<const void *, Type>, GlobalOp> byMemory;
+  llvm::StringMap<GlobalOp> withoutData;
   Operation *last = nullptr;
 };
 
@@ -39,7 +41,8 @@ private:
 class FunctionImporter {
 public:
   FunctionImporter(const ExportedProgram &source, JsonDocument &document,
-                   GlobalTable &globals, func::FuncOp function);
+                   GlobalTable &globals, func::FuncOp function,
+                   bool onlyChecks);
 
   /// Returns the call spec, which tells a front end how Python's arguments and
   /// results map to the function's tensors.
@@ -71,9 +74,10 @@ private:
 };
 } // namespace
 
-GlobalOp GlobalTable::getOrCreate(StringRef name, const qdqrt::Tensor &tensor,
+GlobalOp GlobalTable::getOrCreate(StringRef name, const qdqrt::Tensor *tensor,
                                   RankedTensorType type, DeviceAttr device) {
-  GlobalOp &global = byMemory[{tensor.bytes.data(), type}];
+  GlobalOp &global =
+      tensor ? byMemory[{tensor->bytes.data(), type}] : withoutData[name];
   if (global)
     return global;
   OpBuilder builder(type.getContext());
@@ -83,19 +87,20 @@ GlobalOp GlobalTable::getOrCreate(StringRef name, const qdqrt::Tensor &tensor,
   symbols.insert(global, last ? std::next(last->getIterator())
                               : program.module->begin());
   last = global;
-  program.weights[global.getSymName().str()] = tensor;
+  if (tensor)
+    program.weights[global.getSymName().str()] = *tensor;
   return global;
 }
 
 FunctionImporter::FunctionImporter(const ExportedProgram &source,
                                    JsonDocument &document, GlobalTable &globals,
-                                   func::FuncOp function)
+                                   func::FuncOp function, bool onlyChecks)
     : source(source), document(document), globals(globals), function(function),
       b(ImplicitLocOpBuilder::atBlockEnd(function.getLoc(),
                                          function.addEntryBlock())),
       anchor(
           UnrealizedConversionCastOp::create(b, b.getNoneType(), ValueRange())),
-      sizes(document, anchor), context{document, sizes, b, {}},
+      sizes(document, anchor), context(document, sizes, b, onlyChecks),
       graphModule(document.getRoot()["graph_module"]),
       graph(graphModule["graph"]), nodes(context, graph) {}
 
@@ -106,18 +111,22 @@ void FunctionImporter::importWeight(StringRef kind, const JsonView &spec) {
   RankedTensorType type = readTensorType(b.getContext(), meta);
   auto tensor = source.tensors.find(name.str());
   std::optional<qdqrt::TensorType> expected = getRuntimeType(type);
-  if (tensor == source.tensors.end() || !type.hasStaticShape() || !expected ||
-      !expected->admits(tensor->second.type)) {
+  DeviceAttr device = readDevice(b.getContext(), meta["device"]);
+  bool needsData = !context.onlyChecks && device.getKind() != DeviceKind::Meta;
+  if (!type.hasStaticShape() ||
+      (needsData && (tensor == source.tensors.end() || !expected ||
+                     !expected->admits(tensor->second.type)))) {
     document.emitError(b.getLoc()) << "the program has no data of type " << type
                                    << " for '" << name << "'";
     return;
   }
   GlobalOp global = globals.getOrCreate(
-      name, tensor->second, type, readDevice(b.getContext(), meta["device"]));
+      name, needsData ? &tensor->second : nullptr, type, device);
   Value &load = loads[global];
   if (!load)
     load = LoadOp::create(b, global);
   nodes.bind(placeholder, load);
+  context.unread.insert(load);
 }
 
 /// A literal of the schema as a constant of the call spec.
@@ -149,6 +158,7 @@ json::Value FunctionImporter::importInput(StringRef kind, const JsonView &spec,
       {{kNameAttrName, b.getStringAttr(leaf.name)},
        {kDeviceAttrName, readDevice(b.getContext(), meta["device"])}}));
   nodes.bind(placeholder, input);
+  context.unread.insert(input);
   sizes.addInput(input, leaf.name, leaf.path, meta["sizes"]);
   return json::Object{{"kind", "tensor"}, {"name", leaf.name}};
 }
@@ -210,12 +220,17 @@ FailureOr<json::Object> FunctionImporter::run() {
   }
 
   nodes.importNodes();
+  for (auto [global, load] : loads)
+    if (global->getLoc() == function.getLoc())
+      global->setLoc(load.getLoc());
 
   for (const JsonView &output :
        graphModule["signature"]["output_specs"].getItems()) {
     auto [kind, spec] = output.getCase();
     if (kind == "user_output")
       outputs.push_back(importOutput(spec["arg"]));
+    else if (context.onlyChecks)
+      continue;
     else if (kind == "user_input_mutation")
       emitWarning(b.getLoc())
           << "the model changes its input '"
@@ -237,7 +252,12 @@ FailureOr<json::Object> FunctionImporter::run() {
                         {"outputs", std::move(outputs)}};
   for (StringRef key : {"in_spec", "out_spec", "forward_arg_names"})
     callSpec[key] = signature[key].getValue();
-  // Not PyTorch's: a front end adds it if it knows the model's own signature.
+  // Not PyTorch's: a front end adds these if it knows the model's own
+  // signature, and if the graph holds the casts of an autocast.
+  if (std::optional<JsonView> dtype = signature.find("autocast_dtype"))
+    function->setDiscardableAttr(
+        kAutocastAttrName,
+        readLiteral(b.getContext(), "as_scalar_type", *dtype));
   if (std::optional<JsonView> names = signature.find("parameters"))
     callSpec["parameters"] = names->getValue();
   if (document.hasFailed())
@@ -248,7 +268,8 @@ FailureOr<json::Object> FunctionImporter::run() {
 /// Adds the function for `source`, and returns its call spec.
 static FailureOr<json::Object> importFunction(const ExportedProgram &source,
                                               GlobalTable &globals,
-                                              func::FuncOp function) {
+                                              func::FuncOp function,
+                                              bool onlyChecks) {
   JsonDocument document(source.json, "the exported program", function.getLoc());
   int64_t major = document.getRoot()["schema_version"]["major"].getInt();
   if (major != kSchemaMajorVersion) {
@@ -257,11 +278,12 @@ static FailureOr<json::Object> importFunction(const ExportedProgram &source,
         << "schema, but QDQ reads version " << kSchemaMajorVersion;
     return failure();
   }
-  return FunctionImporter(source, document, globals, function).run();
+  return FunctionImporter(source, document, globals, function, onlyChecks)
+      .run();
 }
 
-FailureOr<Program> qdq::importPrograms(ArrayRef<ExportedProgram> programs,
-                                       Location loc) {
+static FailureOr<Program> importModule(ArrayRef<ExportedProgram> programs,
+                                       Location loc, bool onlyChecks) {
   MLIRContext *context = loc.getContext();
   context->loadDialect<aten::AtenDialect, arith::ArithDialect,
                        cf::ControlFlowDialect, func::FuncDialect,
@@ -283,7 +305,7 @@ FailureOr<Program> qdq::importPrograms(ArrayRef<ExportedProgram> programs,
   GlobalTable globals(program);
   for (auto [source, function] : llvm::zip_equal(programs, functions)) {
     FailureOr<json::Object> callSpec =
-        importFunction(source, globals, function);
+        importFunction(source, globals, function, onlyChecks);
     if (failed(callSpec))
       return failure();
     std::string text = llvm::formatv("{0}", json::Value(std::move(*callSpec)));
@@ -294,8 +316,23 @@ FailureOr<Program> qdq::importPrograms(ArrayRef<ExportedProgram> programs,
              b.getStringAttr(text))
       function.erase();
   }
-  program.eraseUnusedWeights();
+  // PyTorch runs an op whose result is not used, and so meets its faults.
+  if (!onlyChecks)
+    program.eraseUnusedWeights();
   if (failed(verify(*program.module)))
     return failure();
   return program;
+}
+
+FailureOr<Program> qdq::importPrograms(ArrayRef<ExportedProgram> programs,
+                                       Location loc) {
+  return importModule(programs, loc, /*onlyChecks=*/false);
+}
+
+FailureOr<OwningOpRef<ModuleOp>>
+qdq::importForChecking(const ExportedProgram &program, Location loc) {
+  FailureOr<Program> imported = importModule(program, loc, /*onlyChecks=*/true);
+  if (failed(imported))
+    return failure();
+  return std::move(imported->module);
 }

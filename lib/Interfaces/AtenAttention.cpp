@@ -1,6 +1,7 @@
 //===- AtenAttention.cpp - Attention as two products ----------------------===//
 
 #include "AtenAttention.h"
+#include "qdq/Utils/FloatTypes.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -32,6 +33,7 @@ bool aten::isDecomposableAttention(CallOp op) {
   for (StringRef name : {"query", "key", "value"}) {
     auto tensor = op.getTensor(name);
     if (!tensor || tensor.getType().getRank() != result.getRank() ||
+        tensor.getType().getElementType() != result.getElementType() ||
         result.getRank() < 2 || getGroupSize(op, tensor) == 0)
       return false;
   }
@@ -89,6 +91,13 @@ Value aten::decomposeAttention(ImplicitLocOpBuilder &b, CallOp op) {
   Value value = getHeads("value");
   Type type = getTensorType(op.getResult(0)).getElementType();
   Attribute last = b.getI64IntegerAttr(-1);
+  // As in PyTorch, the scores of 16-bit inputs are f32; f16 would overflow.
+  Type wide = isHalf(type) ? b.getF32Type() : type;
+  auto widen = [&](Value factor) {
+    return isHalf(getTensorType(factor).getElementType())
+               ? markImplicitCasts(factor, buildFloatCast(b, factor, wide))
+               : factor;
+  };
 
   Sizes keySizes = getSizes(b, key);
   std::swap(keySizes.back(), keySizes[keySizes.size() - 2]);
@@ -100,12 +109,13 @@ Value aten::decomposeAttention(ImplicitLocOpBuilder &b, CallOp op) {
   Sizes sizes = op.getResultSizes();
   sizes.back() = keySizes.back();
   auto buildScores = [&](StringRef target, ArrayRef<NamedArgument> arguments) {
-    return buildCall(b, target, arguments, sizes, type);
+    return buildCall(b, target, arguments, sizes, wide);
   };
   OpFoldResult scale = op.getArgument("scale");
   if (!scale)
     scale = buildDefaultScale(b, query);
-  Value scores = buildScores("matmul", {{"self", query}, {"other", key}});
+  Value scores =
+      buildScores("matmul", {{"self", widen(query)}, {"other", widen(key)}});
   scores = buildScores("mul.Scalar", {{"self", scores}, {"other", scale}});
 
   auto applyMask = [&](Value mask) {
@@ -124,6 +134,8 @@ Value aten::decomposeAttention(ImplicitLocOpBuilder &b, CallOp op) {
 
   Value weights =
       buildScores("_safe_softmax", {{"self", scores}, {"dim", last}});
-  return buildCall(b, "matmul", {{"self", weights}, {"other", value}},
-                   op.getResultSizes(), type);
+  Value result =
+      buildCall(b, "matmul", {{"self", weights}, {"other", widen(value)}},
+                op.getResultSizes(), wide);
+  return markImplicitCasts(result, buildFloatCast(b, result, type));
 }

@@ -1,7 +1,7 @@
 //===- AtenRoles.cpp - The roles of PyTorch's operators -------------------===//
 
 #include "AtenAttention.h"
-#include "qdq/Interfaces/Roles.h"
+#include "Models.h"
 #include "qdq/Utils/Sizes.h"
 
 using namespace mlir;
@@ -92,6 +92,12 @@ struct ContractionModel
                      op.getResultSizes(),
                      getTensorType(op.getResult(0)).getElementType());
   }
+
+  Value buildFromWideProduct(Operation *op, ImplicitLocOpBuilder &b,
+                             Value product) const {
+    return buildFloatCast(b, buildFromProduct(op, b, product),
+                          getFloatType(op->getResult(0)));
+  }
 };
 
 struct LookupModel : LookupRole::ExternalModel<LookupModel, CallOp> {
@@ -130,11 +136,36 @@ struct CompositeModel : CompositeRole::ExternalModel<CompositeModel, CallOp> {
     return decomposeAttention(b, cast<CallOp>(op));
   }
 };
+
+struct PlacementModel : PlacementRole::ExternalModel<PlacementModel, CallOp> {
+  bool readsElements(Operation *operation, OpOperand &operand) const {
+    auto op = cast<CallOp>(operation);
+    StringRef name = op.getBaseName(), argument = op.getArgumentName(operand);
+    // Without a device of their own, these make their result beside `self`.
+    if (name.ends_with("_like") || name.starts_with("new_"))
+      return !getStatedDevice(op);
+    // PyTorch reads these sizes on the host, wherever the data is.
+    if (llvm::is_contained({"batch_sizes", "input_lengths", "lengths",
+                            "target_lengths", "tensor_indices_or_sections"},
+                           argument))
+      return false;
+    return argument != "other" ||
+           !llvm::is_contained({"expand_as", "reshape_as", "view_as"}, name);
+  }
+
+  DeviceAttr getStatedDevice(Operation *op) const {
+    for (Attribute value : cast<CallOp>(op).getValues())
+      if (auto device = dyn_cast<DeviceAttr>(value))
+        return device;
+    return nullptr;
+  }
+};
 } // namespace
 
 void qdq::registerAtenRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, AtenDialect *) {
-    CallOp::attachInterface<ContractionModel, LookupModel, CompositeModel>(
-        *context);
+    CallOp::attachInterface<ContractionModel, LookupModel, CompositeModel,
+                            PlacementModel>(*context);
+    attachAtenPrecisionModel(context);
   });
 }

@@ -1,6 +1,12 @@
 qdq_library(QDQInterfaces
   AtenAttention.cpp
+  AtenAutocast.cpp
+  AtenPrecision.cpp
   AtenRoles.cpp
+  CoreRoles.cpp
+  LinalgPrecision.cpp
   LinalgRoles.cpp
+  Precision.cpp
   Roles.cpp
+  TosaRoles.cpp
   LINK QDQUtils)

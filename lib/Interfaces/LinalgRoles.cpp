@@ -1,6 +1,6 @@
 //===- LinalgRoles.cpp - The roles of linalg ops --------------------------===//
 
-#include "qdq/Interfaces/Roles.h"
+#include "Models.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -12,9 +12,8 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-/// Whether the body is `acc + lhs * rhs`, with at most widening in between.
-static bool sumsFloatProducts(linalg::LinalgOp op) {
-  Block *body = op.getBlock();
+bool qdq::sumsFloatProducts(Operation *op) {
+  Block *body = cast<linalg::LinalgOp>(op).getBlock();
   auto add =
       body->getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>();
   Value sum = body->getArgument(2);
@@ -24,11 +23,13 @@ static bool sumsFloatProducts(linalg::LinalgOp op) {
   auto product = term.getDefiningOp<arith::MulFOp>();
   if (!product)
     return false;
-  auto unwiden = [](Value value) {
-    auto extension = value.getDefiningOp<arith::ExtFOp>();
-    return extension ? extension.getIn() : value;
+  auto uncast = [](Value value) {
+    while (
+        isa_and_present<arith::ExtFOp, arith::TruncFOp>(value.getDefiningOp()))
+      value = value.getDefiningOp()->getOperand(0);
+    return value;
   };
-  Value factors[] = {unwiden(product.getLhs()), unwiden(product.getRhs())};
+  Value factors[] = {uncast(product.getLhs()), uncast(product.getRhs())};
   return llvm::is_contained(factors, body->getArgument(0)) &&
          llvm::is_contained(factors, body->getArgument(1));
 }
@@ -132,10 +133,11 @@ static void attachContractionModels(MLIRContext &context) {
 
 void qdq::registerLinalgRoles(DialectRegistry &registry) {
   using namespace linalg;
-  registry.addExtension(+[](MLIRContext *context, LinalgDialect *) {
+  registry.addExtension(+[](MLIRContext *context, LinalgDialect *dialect) {
     attachContractionModels<GenericOp, ContractOp, MatmulOp, BatchMatmulOp,
                             BatchReduceMatmulOp, MatvecOp, VecmatOp,
                             BatchMatvecOp, BatchVecmatOp, DotOp>(*context);
     GenericOp::attachInterface<LookupModel>(*context);
+    attachLinalgPrecisionModels(dialect);
   });
 }

@@ -10,7 +10,9 @@ using namespace mlir::qdq;
 
 void qdq::registerRoles(DialectRegistry &registry) {
   registerAtenRoles(registry);
+  registerCoreRoles(registry);
   registerLinalgRoles(registry);
+  registerTosaRoles(registry);
 }
 
 void qdq::decomposeComposite(CompositeRole op) {
@@ -19,7 +21,7 @@ void qdq::decomposeComposite(CompositeRole op) {
   Value result = op.decompose(b);
   for (Operation *part = op->getPrevNode(); part != before;
        part = part->getPrevNode())
-    if (part->getDialect() == op->getDialect())
+    if (part->getDialect() == op->getDialect() && !isImplicitCast(part))
       part->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   op->getResult(0).replaceAllUsesWith(result);
   op->erase();

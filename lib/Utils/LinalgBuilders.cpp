@@ -1,6 +1,7 @@
 //===- LinalgBuilders.cpp - Short ways to build linalg ops ----------------===//
 
 #include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Utils/FloatTypes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -157,7 +158,6 @@ Value qdq::buildCast(ImplicitLocOpBuilder &b, Value scalar, Type type) {
   if (type.isIndex())
     return arith::IndexCastOp::create(b, type,
                                       buildCast(b, scalar, b.getI64Type()));
-  auto isHalf = [](Type each) { return each.isF16() || each.isBF16(); };
   if ((isHalf(source) && !type.isF32()) || (isHalf(type) && !source.isF32()))
     return buildCast(b, buildCast(b, scalar, b.getF32Type()), type);
   return convertScalarToDtype(b, b.getLoc(), scalar, type,

@@ -19,6 +19,8 @@ static Value getShapeSource(OpResult result) {
   if (owner->hasAttr(kDestinationsAttrName))
     return owner->getOperands().take_back(
         owner->getNumResults())[result.getResultNumber()];
+  if (isImplicitCast(owner) || isa<arith::ExtFOp, arith::TruncFOp>(owner))
+    return owner->getOperand(0);
   return TypeSwitch<Operation *, Value>(owner)
       .Case([&](DestinationStyleOpInterface op) {
         return op.getTiedOpOperand(result)->get();

@@ -4,17 +4,16 @@ import contextlib
 import inspect
 import itertools
 import json
-import logging
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.export import ExportedProgram
 
 from qdq import _torch_internals as internals
 from qdq._calling import Arguments
 from qdq._tensors import dense
+from qdq._tracing import Trace, copy_example, get_signature, trace
 from qdq.errors import QDQError
 
 # Each costs an export, and the code for one more function.
@@ -33,19 +32,12 @@ class Program(NamedTuple):
 
 
 @contextlib.contextmanager
-def _inference(model: torch.nn.Module) -> Iterator[None]:
-    """Put `model` in the state that is compiled, and afterwards back."""
+def _eval_mode(model: torch.nn.Module) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
             module.training = False
-            # A Hugging Face model's KV cache cannot be exported.
-            config = getattr(module, "config", None)
-            if config is not None and getattr(config, "use_cache", None) is True:
-                undo.callback(setattr, config, "use_cache", True)
-                config.use_cache = False
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            yield
+        yield
 
 
 def _resize(example: Arguments, axes: _Axes, length: int) -> Arguments:
@@ -56,7 +48,8 @@ def _resize(example: Arguments, axes: _Axes, length: int) -> Arguments:
         number = next(numbers)
         for axis in range(tensor.dim()):
             if (number, axis) in axes:
-                tensor = tensor.index_select(axis, torch.arange(length) % tensor.size(axis))
+                indices = torch.arange(length, device=tensor.device) % tensor.size(axis)
+                tensor = tensor.index_select(axis, indices)
         return tensor
 
     resized: Arguments = internals.map_tensors(resize, example)
@@ -76,29 +69,21 @@ def _group_axes(example: Arguments) -> dict[tuple[int, int], _Axes]:
     return groups
 
 
-def _try_export(
-    model: torch.nn.Module, example: Arguments, frozen: _Axes
-) -> ExportedProgram | None:
-    """Return None if the model does not take these sizes."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        return internals.export(model, *example, frozen)
-    except Exception:
-        return None
-    finally:
-        logging.disable(disabled)
-
-
-def _export_all_sizes(model: torch.nn.Module, example: Arguments) -> list[ExportedProgram]:
+def _export_all_sizes(
+    model: torch.nn.Module, example: Arguments, autocast: torch.dtype | None
+) -> list[Trace]:
     """Models often treat a size of 1 apart, which then needs a program of its own."""
-    try:
-        programs = [internals.export(model, *example)]
-    except Exception as error:
-        raise QDQError(f"torch.export cannot export the model: {error}") from error
+    traces = [trace(model, example, autocast, functional=True)]
+
+    def try_export(candidate: Arguments, frozen: _Axes) -> Trace | None:
+        """Return None if the model does not take these sizes."""
+        try:
+            return trace(model, candidate, autocast, frozen, functional=True)
+        except QDQError:
+            return None
 
     def is_covered(candidate: Arguments) -> bool:
-        return any(internals.accepts(program, _get_shapes(candidate)) for program in programs)
+        return any(internals.accepts(each.program, _get_shapes(candidate)) for each in traces)
 
     for (_, length), axes in _group_axes(example).items():
         if length != 1:
@@ -106,11 +91,11 @@ def _export_all_sizes(model: torch.nn.Module, example: Arguments) -> list[Export
         longer = _resize(example, axes, 2)
         if is_covered(longer):
             example = longer
-        elif program := _try_export(model, longer, set()):
-            programs.insert(0, program)
+        elif variant := try_export(longer, set()):
+            traces.insert(0, variant)
             example = longer
 
-    sizes = internals.get_axes(programs[0])
+    sizes = internals.get_axes(traces[0].program)
     groups = [
         dynamic
         for (_, length), axes in _group_axes(example).items()
@@ -124,9 +109,9 @@ def _export_all_sizes(model: torch.nn.Module, example: Arguments) -> list[Export
     )
     uncovered = (axes for axes in choices if not is_covered(_resize(example, axes, 1)))
     for axes in itertools.islice(uncovered, _MAX_EXTRA_EXPORTS):
-        if program := _try_export(model, _resize(example, axes, 1), axes):
-            programs.append(program)
-    return programs
+        if variant := try_export(_resize(example, axes, 1), axes):
+            traces.append(variant)
+    return traces
 
 
 def _describe_parameters(model: torch.nn.Module, given_by_position: list[str]) -> dict[str, Any]:
@@ -144,31 +129,27 @@ def _describe_parameters(model: torch.nn.Module, given_by_position: list[str]) -
     }
 
 
-def export_model(model: torch.nn.Module, example: Arguments) -> list[Program]:
+def export_model(
+    model: torch.nn.Module, example: Arguments, autocast: torch.dtype | None = None
+) -> list[Program]:
     """Return the program for most sizes, and then those for the sizes that it refuses."""
-    for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
-        if not tensor.is_cpu:
-            raise QDQError(f"'{name}' is on {tensor.device}, but QDQ generates code for cpu")
-    # Copies, because export takes a tensor that is passed twice for one input.
-    example = internals.map_tensors(lambda t: dense(t, "an example input").clone(), example)
-    with _inference(model):
-        exported = _export_all_sizes(model, example)
+    with _eval_mode(model):
+        traces = _export_all_sizes(model, copy_example(example), autocast)
 
     # The importer finds tied weights by their memory, so each is made dense only once.
     weights: dict[int, torch.Tensor] = {}
     programs = []
-    for program in exported:
-        try:
-            graph = internals.serialize(program)
-        except Exception as error:
-            raise QDQError(f"PyTorch cannot serialize the exported model: {error}") from error
-        signature = graph["graph_module"]["module_call_graph"][0]["signature"]
+    for each in traces:
+        graph = each.serialize()
+        signature = get_signature(graph)
         given_by_position = signature["forward_arg_names"][: len(example[0])]
         signature["parameters"] = _describe_parameters(model, given_by_position)
         tensors = {}
-        for name, tensor in (program.state_dict | program.constants).items():
+        for name, tensor in (each.program.state_dict | each.program.constants).items():
+            if tensor.is_meta:
+                continue
             if id(tensor) not in weights:
-                weights[id(tensor)] = dense(tensor, f"'{name}'")
+                weights[id(tensor)] = dense(tensor.cpu(), f"'{name}'")
             tensors[name] = weights[id(tensor)]
         programs.append(Program(json.dumps(graph), tensors, has_exact_ranges=True))
     return programs

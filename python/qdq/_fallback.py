@@ -44,6 +44,11 @@ def decode(literal: dict[str, Any], operands: list[torch.Tensor]) -> Any:
             return value
 
 
+def _get_kind(tensor: torch.Tensor) -> tuple[torch.Size, torch.dtype | None]:
+    """Which float type a result has may depend on the device that the model was traced on."""
+    return tensor.shape, None if tensor.is_floating_point() else tensor.dtype
+
+
 def run_fallback(call: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
     """Run the operator that `call` describes, and copy its results to `outputs`."""
     name, operator, arguments = _parse(call)
@@ -56,7 +61,7 @@ def run_fallback(call: str, inputs: list[torch.Tensor], outputs: list[torch.Tens
 
     results = [returned] if isinstance(returned, torch.Tensor) else list(returned)
     results = [result for result in results if isinstance(result, torch.Tensor)]
-    if [(r.dtype, r.shape) for r in results] != [(o.dtype, o.shape) for o in outputs]:
+    if list(map(_get_kind, results)) != list(map(_get_kind, outputs)):
         raise QDQError(f"the operator '{name}' gave other shapes or dtypes than were exported")
     for output, result in zip(outputs, results, strict=True):
         output.copy_(result)

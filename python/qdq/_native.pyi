@@ -4,6 +4,8 @@ from torch import Tensor
 
 _Fallback = Callable[[str, list[Tensor], list[Tensor]], None]
 
+def check(graph: str, autocast: str | None, /) -> list[str]: ...
+
 class Artifact:
     @staticmethod
     def read(folder: bytes, /) -> Artifact: ...
@@ -23,7 +25,12 @@ class Model:
 
 class Compiler:
     def __init__(
-        self, programs: Sequence[tuple[str, Mapping[str, Tensor], bool]], recipe: bytes | None, /
+        self,
+        programs: Sequence[tuple[str, Mapping[str, Tensor], bool]],
+        recipe: bytes | None,
+        device: str | None,
+        autocast: str | None,
+        /,
     ) -> None: ...
     @property
     def warnings(self) -> list[str]: ...

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from tqdm.auto import tqdm
@@ -11,12 +12,22 @@ from qdq._calling import Batch, CallSpec, split_batch
 from qdq._export import Program, export_model
 from qdq._fallback import run_fallback
 from qdq._model import QuantizedModel
-from qdq._tensors import StrPath, encode_path
+from qdq._tensors import StrPath, encode_path, name_autocast, to_cpu
+from qdq._torch_internals import map_tensors
+from qdq._tracing import require_module
 from qdq.errors import QDQError, QDQWarning
 
 
 class NamedTensors(dict[str, torch.Tensor]):
     """A batch from a tensor file, whose names are already those of the compiled inputs."""
+
+
+class CompileOptions(NamedTuple):
+    recipe: StrPath | None
+    # By the compiler's names.
+    device: str | None
+    autocast: str | None
+    progress: bool
 
 
 def _stage(name: str, progress: bool) -> "tqdm[None]":
@@ -42,18 +53,17 @@ def quantize(
         recipe: `w8a8`, `w8a8-dynamic` or the path of a recipe. None compiles in float.
         calibration: Batches like `example_inputs`, read once and one at a time. Only a
             recipe with calibrated activations reads them.
-        device: `cpu`. None means where the model is.
-        autocast: Must be None.
+        device: `cpu` moves every tensor there, wherever the model, its inputs and its
+            calibration batches are. None means where the model is.
+        autocast: `torch.bfloat16` or `torch.float16` compiles what the model does under
+            `torch.autocast`, and casts where its dtypes would still disagree.
         progress: Whether to show progress bars.
 
     Raises:
         QDQError: For anything that QDQ refuses.
     """
-    if not isinstance(model, torch.nn.Module):
-        raise QDQError(f"the model must be a torch.nn.Module, but is {type(model).__name__}")
-    check_device(device)
-    if autocast is not None:
-        raise QDQError(f"QDQ cannot compile for autocast to {autocast}; leave autocast=None")
+    require_module(model)
+    options = CompileOptions(recipe, name_device(device), name_autocast(autocast), progress)
     if isinstance(calibration, torch.Tensor | Mapping | str) or not isinstance(
         calibration, Iterable | torch.utils.data.Dataset | None
     ):
@@ -62,35 +72,43 @@ def quantize(
             f"but is {type(calibration).__name__}"
         )
     for _ in _stage("export", progress):
-        programs = export_model(model, split_batch(example_inputs, "example_inputs"))
-    return compile_programs(programs, recipe, calibration, progress)
+        programs = export_model(model, split_batch(example_inputs, "example_inputs"), autocast)
+    return compile_programs(programs, calibration, options)
 
 
-def check_device(device: str | torch.device | None) -> None:
-    if device is not None and str(device).lower() not in ("cpu", "cpu:0"):
+def name_device(device: str | torch.device | None) -> str | None:
+    if device is None:
+        return None
+    if str(device).lower() not in ("cpu", "cpu:0"):
         raise QDQError(f"there is no back end for the device '{device}'; the devices are: cpu")
+    return "cpu"
+
+
+def _bind_batch(calls: CallSpec, batch: Batch, move: bool) -> dict[str, torch.Tensor]:
+    if isinstance(batch, NamedTensors):
+        return batch
+    arguments = split_batch(batch, "a batch")
+    if move:
+        arguments = map_tensors(lambda tensor: to_cpu(tensor, "a tensor"), arguments)
+    return calls.bind(*arguments)
 
 
 def compile_programs(
     programs: Sequence[Program],
-    recipe: StrPath | None,
     calibration: Iterable[Batch] | None,
-    progress: bool,
+    options: CompileOptions,
 ) -> QuantizedModel:
+    recipe, device, autocast, progress = options
     threads = torch.get_num_threads()
     encoded_recipe = None if recipe is None else encode_path(recipe, "the recipe")
-    compiler = _native.Compiler(programs, encoded_recipe)
+    compiler = _native.Compiler(programs, encoded_recipe, device, autocast)
 
     if calibration is not None and compiler.needs_calibration():
         calls = CallSpec(compiler.call_spec())
         batches = tqdm(calibration, desc="calibrate", unit="batch", disable=not progress)
         for number, batch in enumerate(batches):
             try:
-                tensors = (
-                    batch
-                    if isinstance(batch, NamedTensors)
-                    else calls.bind(*split_batch(batch, "a batch"))
-                )
+                tensors = _bind_batch(calls, batch, move=device is not None)
             except QDQError as error:
                 raise QDQError(f"calibration batch {number}: {error}") from None
             compiler.calibrate(tensors, threads, run_fallback)

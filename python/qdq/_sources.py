@@ -35,6 +35,8 @@ def _read_archive(archive: zipfile.ZipFile) -> Program:
         for name, payload in config["config"].items():
             if payload["use_pickle"]:
                 raise QDQError(f"'{name}' is stored as a pickle, which could run code")
+            if payload["tensor_meta"]["device"]["type"] == "meta":
+                continue
             record = f"{folder}/{payload['path_name']}"
             if record not in storages:
                 data = bytearray(archive.read(record)) or bytearray(8)

@@ -23,17 +23,32 @@ DTYPES = (
 )
 
 
-def dense(tensor: object, what: str) -> torch.Tensor:
+def dense(tensor: object, what: str, any_device: bool = False) -> torch.Tensor:
     """Return `tensor` in row-major order, or refuse it as `what`."""
     if not isinstance(tensor, torch.Tensor):
         raise QDQError(f"{what} must be a tensor, but is {type(tensor).__name__}")
-    if not tensor.is_cpu:
-        raise QDQError(f"{what} is on {tensor.device}, but QDQ generates code for cpu")
+    if not tensor.is_cpu and not any_device:
+        raise QDQError(f"{what} is on {tensor.device}, but the compiled model is on cpu")
     if tensor.dtype not in DTYPES:
         raise QDQError(f"{what} is {tensor.dtype}, which QDQ does not have")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise QDQError(f"{what} is sparse or nested, but must be dense")
     return tensor.detach().resolve_neg().contiguous()
+
+
+def to_cpu(tensor: torch.Tensor, what: str) -> torch.Tensor:
+    if tensor.is_meta:
+        raise QDQError(f"{what} is on meta, where it has no values to move to cpu")
+    return tensor.cpu()
+
+
+def name_autocast(dtype: torch.dtype | None) -> str | None:
+    """Return the compiler's name for the dtype of an autocast."""
+    if dtype is None:
+        return None
+    if dtype is not torch.bfloat16 and dtype is not torch.float16:
+        raise QDQError(f"autocast must be torch.bfloat16, torch.float16 or None, but is {dtype!r}")
+    return "bf16" if dtype is torch.bfloat16 else "f16"
 
 
 def encode_path(path: StrPath, what: str) -> bytes:

@@ -19,12 +19,17 @@ __all__ = [
     "TreeSpec",
     "accepts",
     "export",
+    "functionalize",
     "get_axes",
     "get_dtype",
+    "get_scalar_type",
     "get_tensors",
     "load_tree",
     "map_tensors",
+    "mutates",
+    "recover_calls",
     "serialize",
+    "trace_autocast",
 ]
 
 Shapes = Sequence[Sequence[int]]
@@ -48,7 +53,7 @@ def _get_calls(program: ExportedProgram) -> Iterator[Any]:
     )
 
 
-def _mutates(program: ExportedProgram) -> bool:
+def mutates(program: ExportedProgram) -> bool:
     return any(call.target._schema.is_mutable for call in _get_calls(program))
 
 
@@ -61,20 +66,70 @@ def _get_unsqueezed_sizes(program: ExportedProgram) -> Iterator[Any]:
             yield from (shape[a].node.expr for a in axes if shape and not isinstance(shape[a], int))
 
 
+@contextlib.contextmanager
+def recover_calls(recover: Callable[[Any, Any, Any], Any]) -> Iterator[list[Any]]:
+    """While tracing, ask `recover(operator, args, kwargs)` for the result of a call that raises.
+
+    The graph holds the call as it was made. If the answer is None, the error stands.
+    Yields the list of the operators that were recovered.
+    """
+    from torch.fx.experimental import proxy_tensor
+
+    original = proxy_tensor.proxy_call
+    recovered = []
+
+    def call(mode: Any, operator: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
+        try:
+            return original(mode, operator, pre_dispatch, args, kwargs)
+        except Exception:
+            node = next(iter(reversed(mode.tracer.graph.nodes)))
+            is_recorded = node.target is operator and "val" not in node.meta
+            result = recover(operator, args, kwargs) if is_recorded else None
+            if result is None:
+                raise
+            recovered.append(operator)
+            proxy = mode.tracer.proxy(node)
+            return proxy_tensor.track_tensor_tree(result, proxy, constant=None, tracer=mode.tracer)
+
+    with mock.patch.object(proxy_tensor, "proxy_call", call):
+        yield recovered
+
+
+@contextlib.contextmanager
+def trace_autocast(dtype: torch.dtype | None) -> Iterator[None]:
+    """Set autocast on every device. That of CUDA works without a GPU, as a trace needs none."""
+    with (
+        mock.patch.object(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False),
+        mock.patch.object(torch.cuda, "is_bf16_supported", lambda *args, **kwargs: True),
+        torch.autocast("cpu", dtype, enabled=dtype is not None, cache_enabled=False),
+        torch.autocast("cuda", dtype, enabled=dtype is not None),
+    ):
+        yield
+
+
+def _size_oblivious() -> Any:
+    """Without this, a size that is 1 in the example stays 1."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
 def export(
     model: torch.nn.Module, args: Any, kwargs: Any, frozen: Container[tuple[int, int]] = ()
 ) -> ExportedProgram:
-    """Export with nothing in place, and each size dynamic but the `frozen` (input, axis)."""
-    from torch.fx.experimental import _config
-
+    """Export with each size dynamic but the `frozen` (input, axis)."""
     shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for number, tensor in enumerate(get_tensors((args, kwargs))):
         axes = [axis for axis in range(tensor.dim()) if (number, axis) not in frozen]
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-    # Otherwise a size that is 1 in the example stays 1.
-    with _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        program = torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
-        return program.run_decompositions({}) if _mutates(program) else program
+    with _size_oblivious():
+        return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
+
+
+def functionalize(program: ExportedProgram) -> ExportedProgram:
+    """Return the program with nothing in place, and with the casts of autocast spelled out."""
+    with _size_oblivious():
+        return program.run_decompositions({})
 
 
 def get_axes(program: ExportedProgram) -> list[list[Any]]:
@@ -162,3 +217,10 @@ def get_dtype(scalar_type: int) -> torch.dtype:
     from torch._export.serde.serialize import deserialize_scalar_type
 
     return deserialize_scalar_type(scalar_type)  # type: ignore[arg-type]
+
+
+def get_scalar_type(dtype: torch.dtype) -> int:
+    """The reverse of `get_dtype`."""
+    from torch._export.serde.serialize import _TORCH_TO_SERIALIZE_DTYPE
+
+    return int(_TORCH_TO_SERIALIZE_DTYPE[dtype])

@@ -41,7 +41,7 @@ func.func @fallback(%x: tensor<?xf32>, %n: index) -> tensor<?xf32> {
 // -----
 
 func.func @autocast() {
-  // expected-error @+1 {{cannot lower a region that autocasts to 'bf16'; run the model without autocast}}
+  // expected-error @+1 {{cannot lower a region that autocasts to 'bf16'; run qdq-autocast first}}
   qdq.autocast cpu to bf16 {}
   return
 }

@@ -150,7 +150,7 @@ def test_many_threads_share_one_model(classifier):
         ({"calibration": [torch.full((2, 24), torch.nan)]}, "no finite value"),
         ({"recipe": "w9a9"}, "neither a preset (w8a8, w8a8-dynamic) nor a readable file"),
         ({"device": "cuda"}, "no back end for the device 'cuda'"),
-        ({"autocast": torch.bfloat16}, "cannot compile for autocast"),
+        ({"autocast": torch.float32}, "autocast must be torch.bfloat16, torch.float16 or None"),
     ],
 )
 def test_bad_options(options, message):
@@ -160,7 +160,7 @@ def test_bad_options(options, message):
 
 def test_bad_models():
     x = torch.randn(2, 24)
-    with refuses("'0.weight' is on meta"):
+    with refuses("is on meta: it is the weight '0.weight'"):
         qdq.quantize(mlp().to("meta"), x, "w8a8-dynamic")
     with refuses("torch.export cannot export the model"):
         qdq.quantize(mlp(), x[:, :5], "w8a8-dynamic")
@@ -170,18 +170,6 @@ def test_bad_models():
     broken[2].weight[1, 1] = torch.nan
     with refuses("the weight '2.weight': it holds NaN or infinity"):
         qdq.quantize(broken, x, "w8a8-dynamic")
-
-
-def test_autocast_regions():
-    def function(layer, x, enabled=False):
-        with torch.autocast("cpu", enabled=enabled):
-            return layer(x).relu()
-
-    layer, x = torch.nn.Linear(4, 4), torch.randn(3, 4)
-    fast = qdq.quantize(Function(function, layer=layer), x, "w8a8", [x])
-    torch.testing.assert_close(fast(x), layer(x).relu(), rtol=0, atol=0.03)
-    with refuses("autocasts to 'bf16'"):
-        qdq.quantize(Function(function, layer=layer), (x, True), "w8a8-dynamic")
 
 
 def test_state_and_data_dependent_branches():

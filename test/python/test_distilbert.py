@@ -38,6 +38,18 @@ def test_is_whole_small_and_agrees(job):
     assert (result.logits - expected.logits).abs().mean() < 0.15
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_keeps_its_labels_under_autocast(job, dtype):
+    model, encode, batches, fast = job
+    mixed = qdq.quantize(model, batches[0], "w8a8", batches, autocast=dtype)
+    assert mixed.fallbacks == []
+    batch = encode(read("reviews.txt") + read("calibration.txt"))
+    result, expected = mixed(**batch).logits, fast(**batch).logits
+    assert result.dtype == dtype
+    assert (result.argmax(1) == expected.argmax(1)).float().mean() >= 0.98
+    torch.testing.assert_close(result, expected.to(dtype))
+
+
 def test_takes_the_lengths_that_the_model_takes(job):
     model, encode, _, fast = job
     # In float, since on one or two tokens rounding would hide a wrong path.

@@ -37,6 +37,13 @@ struct Options {
   cl::opt<std::string> target{"target", cl::init("cpu"),
                               cl::desc("What to generate code for: cpu"),
                               cl::cat(category)};
+  cl::opt<std::string> device{
+      "device",
+      cl::desc("Move every tensor there, wherever the IR has it: cpu"),
+      cl::cat(category)};
+  cl::opt<std::string> autocast{"autocast", cl::value_desc("bf16 or f16"),
+                                cl::desc("Compile as under PyTorch's autocast"),
+                                cl::cat(category)};
   cl::opt<qdqrt::InstructionSet> tiles{
       "cpu-tiles",
       cl::desc("Use these register tiles on every CPU, in order to check them"),
@@ -49,11 +56,17 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
   if (!StringRef(options.target).equals_insensitive("cpu"))
     return emitError(loc) << "there is no back end for the target '"
                           << options.target << "'; the targets are: cpu";
+  if (!options.device.empty() &&
+      !llvm::is_contained({"cpu", "cpu:0"}, StringRef(options.device).lower()))
+    return emitError(loc) << "there is no back end for the device '"
+                          << options.device << "'; the devices are: cpu";
   FailureOr<Program> program =
       readProgram(context, options.input, options.weights);
   if (failed(program))
     return failure();
   ModuleOp module = *program->module;
+  if (failed(prepare(module, {options.device, options.autocast})))
+    return failure();
   if (options.recipe.getNumOccurrences() > 0 &&
       failed(insertQuantizers(module, options.recipe)))
     return failure();

@@ -65,6 +65,8 @@ static LogicalResult readTensors(Archive &archive, const std::string &model,
            "plain tensors can be imported");
     if (document.hasFailed())
       break;
+    if (payload["tensor_meta"]["device"]["type"].getString() == "meta")
+      continue;
     tensors[name.str()] =
         readTensor(name, payload["tensor_meta"], archive.read(path));
   }

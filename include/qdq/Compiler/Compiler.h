@@ -1,7 +1,7 @@
 //===- Compiler.h - From a program to an artifact ---------------*- C++ -*-===//
 //
-// The steps are `insertQuantizers`, a `Calibrator` if one is needed, and
-// `compile`. Errors go to the context.
+// The steps are `prepare`, `insertQuantizers`, a `Calibrator` if one is needed,
+// and `compile`. Errors go to the context.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,6 +17,24 @@ namespace mlir::qdq {
 /// module names.
 FailureOr<Program> readProgram(MLIRContext *context, StringRef path,
                                StringRef weightsPath);
+
+struct PrepareOptions {
+  /// Where to move everything. If empty, devices that meet are an error.
+  std::string device;
+  /// bf16 or f16. If empty, only the model's own regions autocast, and dtypes
+  /// that meet are an error.
+  std::string autocast;
+};
+
+/// Places the module and spells out its casts, and verifies both.
+LogicalResult prepare(ModuleOp module, const PrepareOptions &options = {});
+
+/// Makes sure that each global without a value has its data.
+LogicalResult verifyHasWeights(const Program &program);
+
+/// Reports all faults of device and dtype that the module would have under
+/// `autocast`, which may be empty. It mends none, but inserts the casts.
+LogicalResult check(ModuleOp module, StringRef autocast);
 
 /// `recipe` is a preset or a path.
 LogicalResult insertQuantizers(ModuleOp module, StringRef recipe);

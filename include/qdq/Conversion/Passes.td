@@ -6,7 +6,7 @@
 include "mlir/Pass/PassBase.td"
 
 def LowerToLinalgPass : Pass<"qdq-lower-to-linalg", "::mlir::ModuleOp"> {
-  let summary = "Lowers `qdq` and `aten` to upstream dialects";
+  let summary = "Lowers `qdq`, `aten` and `tosa` to `linalg`";
   let description = [{
     Leaves `linalg` on tensors, with `arith`, `math`, `tensor`, `cf.assert` and
     `ml_program` globals. Devices are dropped, and the arithmetic of a format

@@ -13,6 +13,7 @@ struct ExportedProgram {
   /// The graph in PyTorch's serialization schema, as in `models/model.json`.
   std::string json;
   /// Parameters, buffers and constants by name. Tied ones share their bytes.
+  /// Those on `meta` need no entry.
   qdqrt::TensorMap tensors;
   /// PyTorch states 2 as the least of most sizes, and lets 0 and 1 pass. Set
   /// this if the export was size-oblivious, so that a 2 is a real limit.
@@ -23,6 +24,11 @@ struct ExportedProgram {
 /// exported for other sizes, and becomes a variant.
 FailureOr<Program> importPrograms(ArrayRef<ExportedProgram> programs,
                                   Location loc);
+
+/// Imports a program only to look at it: without the data of its weights, and
+/// whatever it changes in place.
+FailureOr<OwningOpRef<ModuleOp>>
+importForChecking(const ExportedProgram &program, Location loc);
 
 /// Reads a `ScalarType` of the schema; rejects one that QDQ cannot hold.
 qdqrt::DType readDType(const JsonView &number);

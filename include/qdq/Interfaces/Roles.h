@@ -3,9 +3,13 @@
 #ifndef QDQ_INTERFACES_ROLES_H
 #define QDQ_INTERFACES_ROLES_H
 
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/FloatTypes.h"
+
 #include "mlir/IR/AffineMap.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::qdq {
 
@@ -27,6 +31,30 @@ struct Contraction {
   }
 };
 
+using Operands = SmallVector<OpOperand *, 4>;
+
+/// PyTorch's classes of operators under autocast. None casts f64.
+enum class AutocastPolicy : uint8_t {
+  /// The op takes its inputs as they come.
+  None,
+  /// They are cast to the autocast dtype.
+  Lower,
+  /// They are cast to f32.
+  Float32,
+  /// They are cast to the widest of their types.
+  Promote,
+};
+
+/// What an op needs to fit itself to new types.
+struct Retyping {
+  /// Builds right after the op.
+  ImplicitLocOpBuilder &b;
+  /// The element type that each operand had.
+  ArrayRef<Type> formerTypes;
+  /// Gives an operand another element type, by a cast that readers share.
+  function_ref<void(OpOperand &, Type)> cast;
+};
+
 } // namespace mlir::qdq
 
 #include "qdq/Interfaces/Roles.h.inc"
@@ -36,6 +64,11 @@ namespace mlir::qdq {
 /// Attach the roles to the ops of one dialect.
 void registerAtenRoles(DialectRegistry &registry);
 void registerLinalgRoles(DialectRegistry &registry);
+void registerTosaRoles(DialectRegistry &registry);
+
+/// Attaches the roles to `qdq`, and to the `arith`, `math` and `tensor` ops
+/// that stand between those of the others.
+void registerCoreRoles(DialectRegistry &registry);
 
 /// Attaches the roles for every dialect that QDQ serves.
 void registerRoles(DialectRegistry &registry);

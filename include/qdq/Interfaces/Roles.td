@@ -22,6 +22,15 @@ def QDQ_ContractionRole : QDQ_Role<"ContractionRole"> {
         bias, and returns what replaces its result.
       }], "::mlir::Value", "buildFromProduct",
       (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$product)>,
+    InterfaceMethod<[{
+        The same for a 16-bit op, given the sum in f32. The default rounds the
+        sum first; an op with a bias is more exact if it rounds last.
+      }], "::mlir::Value", "buildFromWideProduct",
+      (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$product), "", [{
+        return ::llvm::cast<::mlir::qdq::ContractionRole>($_op.getOperation())
+            .buildFromProduct(b, ::mlir::qdq::buildFloatCast(b, product,
+                ::mlir::getElementTypeOrSelf($_op->getResult(0))));
+      }]>,
   ];
 }
 
@@ -49,6 +58,49 @@ def QDQ_CompositeRole : QDQ_Role<"CompositeRole"> {
     InterfaceMethod<"Whether `decompose` applies.", "bool", "hidesContractions">,
     InterfaceMethod<"Builds the op from its parts, and returns the result.",
       "::mlir::Value", "decompose", (ins "::mlir::ImplicitLocOpBuilder &":$b)>,
+  ];
+}
+
+def QDQ_PlacementRole : QDQ_Role<"PlacementRole"> {
+  let description = [{
+    An op that departs from the rule for devices, which needs no role: all
+    tensor operands are on one device, and the results are there too.
+  }];
+  let methods = [
+    InterfaceMethod<[{
+        Whether the op reads the elements of `operand`. One that gives only its
+        shape may be on any device.
+      }], "bool", "readsElements", (ins "::mlir::OpOperand &":$operand)>,
+    InterfaceMethod<"The device that the op names for its results, or null.",
+      "::mlir::qdq::DeviceAttr", "getStatedDevice">,
+  ];
+}
+
+def QDQ_PrecisionRole : QDQ_Role<"PrecisionRole"> {
+  let description = [{
+    An op that can take other float types than it has. An op without the role
+    keeps its types: autocast casts its operands back. `UniformPrecisionModel`
+    answers for ops whose float operands and results all have one type.
+  }];
+  let methods = [
+    InterfaceMethod<"What autocast does to the inputs on this kind of device.",
+      "::mlir::qdq::AutocastPolicy", "getAutocastPolicy",
+      (ins "::mlir::qdq::DeviceKind":$device)>,
+    InterfaceMethod<[{
+        The float tensors whose type may change. An accumulator or a scale is
+        not among them.
+      }], "::mlir::qdq::Operands", "getFloatInputs">,
+    InterfaceMethod<"Those inputs that have to have one type on this device.",
+      "::mlir::qdq::Operands", "getMatchedInputs",
+      (ins "::mlir::qdq::DeviceKind":$device)>,
+    InterfaceMethod<[{
+        Fits the op to the types that its inputs have now, and returns the
+        values that stand for its results.
+      }], "::llvm::SmallVector<::mlir::Value>", "retype",
+      (ins "const ::mlir::qdq::Retyping &":$retyping)>,
+    InterfaceMethod<"Builds a cast of a float tensor in the op's own dialect.",
+      "::mlir::Value", "buildCast", (ins "::mlir::ImplicitLocOpBuilder &":$b,
+        "::mlir::Value":$tensor, "::mlir::Type":$elementType)>,
   ];
 }
 

@@ -21,7 +21,8 @@ static WalkResult checkDevices(Operation *op) {
       error << "'" << symbol.getName() << "'";
     else
       error << "'" << op->getName() << "'" << describeModule(op);
-    error << " has a tensor on " << device.str();
+    error << " has a tensor on " << device.str()
+          << "; to move it, name the device cpu (device= or --device)";
     return WalkResult::interrupt();
   });
 }

@@ -3,6 +3,7 @@
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/Common/Passes.h"
 #include "qdq/Conversion/Passes.h"
+#include "qdq/Dialect/QDQ/Transforms/Passes.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -32,8 +33,11 @@ llvm::cl::ValuesClass cpu::getInstructionSetValues() {
 }
 
 void cpu::buildKernelFormationPipeline(OpPassManager &pm) {
-  // Lowering drops the devices.
+  // Lowering drops the devices and the regions.
+  pm.addPass(createVerifyPlacementPass());
   pm.addPass(createCheckDevicesPass());
+  pm.addPass(createAutocastPass({/*dtype=*/"none", /*repair=*/false}));
+  pm.addPass(createVerifyDTypesPass({/*lenient=*/true}));
   pm.addPass(createLowerToLinalgPass());
   pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   pm.addPass(createSymbolDCEPass());

@@ -4,6 +4,9 @@
 #include "qdq/Codegen/Common/Kernels.h"
 #include "qdq/Codegen/Common/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/FloatTypes.h"
+#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Utils/LinalgPrecision.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -122,6 +125,30 @@ static void generalizeLinalgOps(RewriterBase &rewriter, func::FuncOp function) {
   });
 }
 
+/// A 16-bit sum stops growing after a few hundred terms, so it is kept in f32.
+static void widenAccumulator(GenericOp op) {
+  if (!op.hasPureTensorSemantics() || op.getNumResults() != 1 ||
+      op.isAllParallelLoops())
+    return;
+  Value result = op.getResult(0);
+  Type type = getTensorType(result).getElementType();
+  if (!isHalf(type))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  OpOperand *init = op.getDpsInitOperand(0);
+  Sizes sizes = getSizes(b, init->get());
+  auto castTensor = [&](Value tensor, Type elementType) {
+    return buildElementwise(b, sizes, tensor, [&](ValueRange x) {
+      return buildCast(b, x[0], elementType);
+    });
+  };
+  init->set(castTensor(init->get(), b.getF32Type()));
+  computeInF32(op);
+  b.setInsertionPointAfter(op);
+  Value rounded = castTensor(result, type);
+  result.replaceAllUsesExcept(rounded, rounded.getDefiningOp());
+}
+
 /// A read of a global that cannot change has no effect, and so can move.
 static void purifyLoads(RewriterBase &rewriter, func::FuncOp function,
                         SymbolTableCollection &symbols) {
@@ -198,6 +225,7 @@ struct NormalizeLinalgPass
     if (failed(verifySignature(function)))
       return failure();
     generalizeLinalgOps(rewriter, function);
+    function.walk(widenAccumulator);
     purifyLoads(rewriter, function, symbols);
     // Equal sizes have to be one value before reshapes compare them.
     traceSizes(rewriter, function);

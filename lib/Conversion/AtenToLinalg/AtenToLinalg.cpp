@@ -14,6 +14,7 @@ using namespace mlir::qdq::aten;
 static const LoweringTable &getLowerings() {
   static const LoweringTable table = [] {
     LoweringTable table;
+    addConvolutionLowerings(table);
     addCreationLowerings(table);
     addIndexingLowerings(table);
     addPointwiseLowerings(table);
@@ -57,10 +58,9 @@ static void lowerContraction(CallOp op) {
         Value lhs = buildCast(b, x[0], wide);
         return add(b, x[2], mul(b, lhs, buildCast(b, x[1], wide)));
       });
-  if (wide != l.type)
-    product = l.buildPointwise(OpFoldResult(product), wide,
-                               [](ValueRange x) { return x[0]; });
-  op.getResult(0).replaceAllUsesWith(role.buildFromProduct(b, product));
+  op.getResult(0).replaceAllUsesWith(
+      wide == l.type ? role.buildFromProduct(b, product)
+                     : role.buildFromWideProduct(b, product));
   op.erase();
 }
 

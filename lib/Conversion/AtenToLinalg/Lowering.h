@@ -56,6 +56,7 @@ private:
   llvm::StringMap<LoweringFn> lowerings;
 };
 
+void addConvolutionLowerings(LoweringTable &table);
 void addCreationLowerings(LoweringTable &table);
 void addIndexingLowerings(LoweringTable &table);
 void addPointwiseLowerings(LoweringTable &table);

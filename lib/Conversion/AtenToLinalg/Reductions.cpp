@@ -160,6 +160,70 @@ static LoweringFn normalization(bool centers) {
   };
 }
 
+/// The mean and the variance of each channel of `input`, over the whole batch.
+static SmallVector<IndexedTensor> buildBatchStatistics(Lowering &l,
+                                                       Value input) {
+  ImplicitLocOpBuilder &b = l.b;
+  auto axes = llvm::to_vector(llvm::seq(l.getRank()));
+  axes.erase(axes.begin() + 1);
+  input = castTensor(b, input, l.getComputeType());
+  Value count = countElements(b, input, axes);
+  auto average = [&](Value tensor) {
+    return mapTensors(b, reduce(b, tensor, axes, 0, add), [&](ValueRange x) {
+      return arith::DivFOp::create(b, x[0], count);
+    });
+  };
+  Value mean = average(input);
+  Value variance = average(mapTensors(b, {input, mean}, [&](ValueRange x) {
+    Value distance = sub(b, x[0], x[1]);
+    return mul(b, distance, distance);
+  }));
+  AffineMap map = getBroadcastMap(mean, l.getRank());
+  return {{mean, map}, {variance, map}};
+}
+
+static Value lowerBatchNorm(Lowering &l) {
+  ImplicitLocOpBuilder &b = l.b;
+  // The other results serve the backward pass.
+  if (l.resultIndex > 0)
+    return l.op.getResult(l.resultIndex).use_empty()
+               ? buildEmpty(b, l.sizes, l.type)
+               : nullptr;
+  Value input = l.op.getTensor("input");
+  std::optional<double> epsilon = l.op.getFloat("eps");
+  // In training it would have to update the running statistics.
+  bool usesBatch = l.op.getBool("training").value_or(false);
+  if (!input || !epsilon || !isa<FloatType>(l.type) || l.getRank() < 2 ||
+      getTensorType(input).getRank() != l.getRank() ||
+      usesBatch == (l.op.getTensor("running_mean") != nullptr) ||
+      usesBatch == (l.op.getTensor("running_var") != nullptr))
+    return nullptr;
+
+  SmallVector<IndexedTensor> inputs = {
+      {input, b.getMultiDimIdentityMap(l.getRank())}};
+  if (usesBatch)
+    llvm::append_range(inputs, buildBatchStatistics(l, input));
+  for (StringRef name : {"running_mean", "running_var", "weight", "bias"})
+    if (auto perChannel = l.op.getTensor(name)) {
+      if (perChannel.getType().getRank() != 1)
+        return nullptr;
+      inputs.push_back(
+          {perChannel, AffineMap::get(l.getRank(), 0, b.getAffineDimExpr(1))});
+    }
+  return buildIndexed(b, l.sizes, inputs, [&](ValueRange elements) {
+    SmallVector<Value> x = llvm::map_to_vector(elements, [&](Value element) {
+      return buildCast(b, element, l.getComputeType());
+    });
+    Value scale =
+        math::RsqrtOp::create(b, add(b, x[2], number(b, x[0], *epsilon)));
+    if (l.op.getTensor("weight"))
+      scale = mul(b, scale, x[3]);
+    Value result = mul(b, sub(b, x[0], x[1]), scale);
+    return buildCast(
+        b, l.op.getTensor("bias") ? add(b, result, x.back()) : result, l.type);
+  });
+}
+
 void aten::addReductionLowerings(LoweringTable &table) {
   auto ofTruths = [](CombineFn combine, bool neutral) {
     return [=](Lowering &l) {
@@ -181,4 +245,7 @@ void aten::addReductionLowerings(LoweringTable &table) {
   table.add("_safe_softmax", softmax(Softmax::Safe));
   table.add("layer_norm", normalization(/*centers=*/true));
   table.add("rms_norm", normalization(/*centers=*/false));
+  table.add("batch_norm native_batch_norm _native_batch_norm_legit.no_stats "
+            "_native_batch_norm_legit_no_training",
+            lowerBatchNorm);
 }

@@ -155,6 +155,17 @@ TypedValue<RankedTensorType> CallOp::getTensor(StringRef name) {
   return operand ? cast<TypedValue<RankedTensorType>>(operand->get()) : nullptr;
 }
 
+StringRef CallOp::getArgumentName(OpOperand &operand) {
+  size_t end = 0;
+  for (auto [name, value] :
+       llvm::zip_equal(getNames().getAsValueRange<StringAttr>(), getValues())) {
+    end += countOperands(value);
+    if (operand.getOperandNumber() < end)
+      return name;
+  }
+  return "";
+}
+
 template <typename AttrTy>
 static AttrTy getLiteral(CallOp op, StringRef name) {
   return dyn_cast_if_present<AttrTy>(

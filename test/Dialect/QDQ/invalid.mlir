@@ -97,7 +97,8 @@ func.func @autocast_c1() {
 // -----
 
 func.func @autocast_c2() {
-  // expected-error @+1 {{has results ('tensor<8xf32>'), but yields ()}}
+  // expected-error @+2 {{region branch point has 0 operands, but region successor needs 1}}
+  // expected-note @+1 {{region branch point}}
   %y = qdq.autocast cpu off -> tensor<8xf32> {}
   return
 }
@@ -181,3 +182,16 @@ func.func private @weight_result() -> (tensor<f32> {qdq.weight = "w"})
 
 // expected-error @+1 {{'qdq.devise' is not an attribute of an op}}
 qdq.global @misspelled : tensor<f32> {qdq.devise = #qdq.device<cpu>}
+
+// -----
+
+// expected-error @+1 {{'qdq.autocast_dtype' must be bf16 or f16}}
+func.func private @autocast_dtype() attributes {qdq.autocast_dtype = f32}
+
+// -----
+
+func.func @implicit_cast(%x: tensor<4xf32>) {
+  // expected-error @+1 {{'qdq.implicit_cast' needs an op from one float tensor to another}}
+  %0 = arith.addf %x, %x {qdq.implicit_cast} : tensor<4xf32>
+  return
+}

@@ -69,6 +69,8 @@ def Aten_CallOp : Op<Aten_Dialect, "call", [AttrSizedOperandSegments,
     /// The operand that argument `name` is, if it is a tensor.
     OpOperand *getTensorOperand(StringRef name);
     TypedValue<RankedTensorType> getTensor(StringRef name);
+    /// The argument that `operand` is, or is an item of; empty for a size.
+    StringRef getArgumentName(OpOperand &operand);
     /// Literal arguments; nothing if absent or of another kind.
     std::optional<int64_t> getInt(StringRef name);
     std::optional<double> getFloat(StringRef name);

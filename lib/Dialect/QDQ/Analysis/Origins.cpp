@@ -1,21 +1,14 @@
 //===- Origins.cpp - Which values are weights, and where ------------------===//
 
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
+#include "qdq/Dialect/QDQ/Analysis/Placement.h"
+#include "qdq/Utils/Globals.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
-
-/// Whether `op` reads a global of another dialect that nothing can change.
-static bool loadsForeignWeight(Operation *op, SymbolTableCollection &symbols) {
-  auto name = op->getAttrOfType<SymbolRefAttr>("global");
-  if (!name || op->getName().getStringRef() != "ml_program.global_load")
-    return false;
-  Operation *global = symbols.lookupNearestSymbolFrom(op, name);
-  return global && !global->hasAttr("is_mutable");
-}
 
 Origin OriginAnalysis::inherit(Operation *op) const {
   llvm::SetVector<Value> sources(op->operand_begin(), op->operand_end());
@@ -29,10 +22,6 @@ Origin OriginAnalysis::inherit(Operation *op) const {
     origin.isConstant &= inherited.isConstant;
     if (!origin.weightName)
       origin.weightName = inherited.weightName;
-    // As in PyTorch, a 0-d tensor may join an op on any device.
-    auto type = dyn_cast<RankedTensorType>(source.getType());
-    if (type && inherited.device && (!origin.device || type.getRank() > 0))
-      origin.device = inherited.device;
   }
   return origin;
 }
@@ -45,22 +34,30 @@ OriginAnalysis::OriginAnalysis(Operation *root) {
         auto name = function.getArgAttrOfType<StringAttr>(
             argument.getArgNumber(), kWeightAttrName);
         origins[argument] = {/*isWeight=*/name != nullptr, /*isConstant=*/false,
-                             name, getDeclaredDevice(argument)};
+                             name, /*device=*/nullptr};
       }
       return;
     }
 
+    // The body of an autocast region runs once, so it is plain code.
+    if (isa<YieldOp>(op))
+      for (auto [result, yielded] :
+           llvm::zip_equal(op->getParentOp()->getResults(), op->getOperands()))
+        origins[result] = lookup(yielded);
+    if (isa<AutocastOp>(op) || op->getNumResults() == 0)
+      return;
+
     Origin origin = inherit(op);
-    origin.isWeight |= loadsForeignWeight(op, symbols);
-    if (auto load = dyn_cast<LoadOp>(op)) {
+    if (Operation *global = findAccessedGlobal(op, symbols))
+      origin.isWeight = !isMutableGlobal(global);
+    if (auto load = dyn_cast<LoadOp>(op))
       origin.weightName = load.getGlobalAttr().getAttr();
-      origin.device = symbols.lookupNearestSymbolFrom(op, origin.weightName)
-                          ->getAttrOfType<DeviceAttr>(kDeviceAttrName);
-    }
-    for (Value result : op->getResults()) {
-      Origin &stored = origins[result] = origin;
-      if (DeviceAttr declared = getDeclaredDevice(result))
-        stored.device = declared;
-    }
+    for (Value result : op->getResults())
+      origins[result] = origin;
   });
+
+  PlacementAnalysis placement(root);
+  for (auto [value, node] : placement.getGraph().valueNodes)
+    if (!placement.getFact(node).isContested)
+      origins[value].device = placement.getFact(node).device;
 }

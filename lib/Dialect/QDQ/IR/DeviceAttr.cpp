@@ -21,6 +21,16 @@ std::string DeviceAttr::str() const {
   return text;
 }
 
+DeviceAttr DeviceAttr::fromString(MLIRContext *context, StringRef text) {
+  auto [name, number] = text.split(':');
+  std::optional<DeviceKind> kind = symbolizeDeviceKind(name.lower());
+  unsigned ordinal = 0;
+  if (!kind || (text.contains(':') && number.getAsInteger(10, ordinal)) ||
+      !llvm::isUInt<31>(ordinal) || (kind != DeviceKind::CUDA && ordinal != 0))
+    return nullptr;
+  return get(context, *kind, ordinal);
+}
+
 Attribute DeviceAttr::parse(AsmParser &parser, Type) {
   SMLoc loc = parser.getCurrentLocation();
   StringRef name;

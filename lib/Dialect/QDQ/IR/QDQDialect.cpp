@@ -62,7 +62,19 @@ static LogicalResult verifyAttribute(Operation *op, NamedAttribute attribute,
     return expect(isa<DeviceAttr>(attribute.getValue()), "a #qdq.device");
   if (name == kVariantOfAttrName)
     return expect(isa<FlatSymbolRefAttr>(attribute.getValue()), "a symbol");
+  if (name == kAutocastAttrName) {
+    auto dtype = dyn_cast<TypeAttr>(attribute.getValue());
+    return expect(dtype && isa<BFloat16Type, Float16Type>(dtype.getValue()),
+                  "bf16 or f16");
+  }
+  if (name == kImplicitCastAttrName)
+    return expect(isa<UnitAttr>(attribute.getValue()), "a unit attribute");
   return expect(isa<StringAttr>(attribute.getValue()), "a string");
+}
+
+static bool castsFloats(Operation *op) {
+  return op->getNumOperands() == 1 && op->getNumResults() == 1 &&
+         getFloatType(op->getOperand(0)) && getFloatType(op->getResult(0));
 }
 
 LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
@@ -72,9 +84,15 @@ LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
                            "a module");
   if (isa<FunctionOpInterface>(op))
     return verifyAttribute(
-        op, attribute, {kVariantOfAttrName, kFallbackAttrName}, "a function");
-  return verifyAttribute(op, attribute, {kDeviceAttrName, kModuleAttrName},
-                         "an op");
+        op, attribute,
+        {kVariantOfAttrName, kFallbackAttrName, kAutocastAttrName},
+        "a function");
+  if (attribute.getName() == kImplicitCastAttrName && !castsFloats(op))
+    return op->emitError() << "'" << kImplicitCastAttrName
+                           << "' needs an op from one float tensor to another";
+  return verifyAttribute(
+      op, attribute, {kDeviceAttrName, kModuleAttrName, kImplicitCastAttrName},
+      "an op");
 }
 
 LogicalResult QDQDialect::verifyRegionArgAttribute(Operation *op, unsigned,
@@ -103,6 +121,15 @@ DeviceAttr qdq::getDeclaredDevice(Value value) {
     return nullptr;
   return function.getArgAttrOfType<DeviceAttr>(argument.getArgNumber(),
                                                kDeviceAttrName);
+}
+
+FloatType qdq::getFloatType(Value value) {
+  auto tensor = dyn_cast<TensorType>(value.getType());
+  return tensor ? dyn_cast<FloatType>(tensor.getElementType()) : nullptr;
+}
+
+bool qdq::isImplicitCast(Operation *op) {
+  return op && op->getDiscardableAttr(kImplicitCastAttrName);
 }
 
 StringRef qdq::getModulePath(Location loc) {

@@ -195,15 +195,19 @@ LogicalResult TransferOp::verify() {
   return success();
 }
 
+void AutocastOp::getSuccessorRegions(
+    RegionBranchPoint point, SmallVectorImpl<RegionSuccessor> &successors) {
+  if (point.isParent())
+    successors.emplace_back(&getRegion());
+  else
+    successors.emplace_back(getOperation(), getResults());
+}
+
 LogicalResult AutocastOp::verifyRegions() {
   // (C1)
   if (std::optional<Type> dtype = getDtype();
       dtype && !isa<BFloat16Type, Float16Type>(*dtype))
     return emitOpError() << "casts to bf16 or f16, but has " << *dtype;
-  // (C2)
-  TypeRange yielded = getBody()->getTerminator()->getOperandTypes();
-  if (yielded != getResultTypes())
-    return emitOpError() << "has results (" << getResultTypes()
-                         << "), but yields (" << yielded << ")";
+  // RegionBranchOpInterface checks (C2).
   return success();
 }

@@ -1,6 +1,7 @@
 //===- Convert.cpp - From fake quantization to the real thing -------------===//
 
 #include "IntegerContraction.h"
+#include "Transfers.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Utils/Sizes.h"
@@ -56,6 +57,29 @@ static void splitFakeQuant(FakeQuantOp op) {
   op.erase();
 }
 
+/// Decodes right before the readers: after any transfer, and to the type that
+/// autocast wants.
+static void decodeLate(ModuleOp module) {
+  Transfers transfers(getDeclaredDevice);
+  module.walk([&](Operation *op) {
+    if (!isa<TransferOp>(op) && !isImplicitCast(op))
+      return;
+    auto decoded = op->getOperand(0).getDefiningOp<DequantizeOp>();
+    if (!decoded)
+      return;
+    if (auto transfer = dyn_cast<TransferOp>(op))
+      return transfers.adopt(transfer);
+    Type type = getFloatType(op->getResult(0));
+    if (!isHalf(type) && !type.isF32())
+      return;
+    Operation *copy = OpBuilder(op).clone(*decoded);
+    copy->getResult(0).setType(op->getResult(0).getType());
+    op->replaceAllUsesWith(copy);
+    op->erase();
+  });
+  transfers.eraseUnused();
+}
+
 /// Builds a lookup in the codes of a dequantized table, and decodes the rows.
 static Value buildCodeLookup(ImplicitLocOpBuilder &b, LookupRole op) {
   OpOperand *operand = op.getTable();
@@ -91,6 +115,8 @@ static void moveOntoCodes(Operation *op) {
     replacement = buildCodeLookup(b, lookup);
   if (!replacement)
     return;
+  if (Attribute device = op->getDiscardableAttr(kDeviceAttrName))
+    replacement.getDefiningOp()->setDiscardableAttr(kDeviceAttrName, device);
   op->getResult(0).replaceAllUsesWith(replacement);
   op->erase();
 }
@@ -101,6 +127,7 @@ struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
     ModuleOp module = getOperation();
     freezeState(module);
     module.walk(splitFakeQuant);
+    decodeLate(module);
     module.walk(moveOntoCodes);
     module.walk([](DequantizeOp op) {
       if (op->use_empty())

@@ -30,6 +30,8 @@ struct Site {
   /// The block that gives each row of the sum, or of the table, its own scale.
   SmallVector<int64_t> rowBlock;
   Origin origin;
+  /// The operand before any transfer or implicit cast.
+  Value source;
 };
 
 /// An op that a recipe's rules select.
@@ -46,8 +48,11 @@ public:
   explicit Inserter(ModuleOp module) : module(module), symbols(module) {}
 
   void quantize(const Layer &layer, const LayerSchemes &schemes);
+  /// Erases the casts and transfers that now have no reader.
+  void eraseBypassedOps();
 
 private:
+  Value repeatRoute(Value end, Value source, Value quantized);
   std::string getLayerName(const Layer &layer);
   GlobalOp getRange(const Layer &layer, const std::string &name);
   Value buildQuantizer(const Layer &layer, const Site &site,
@@ -61,6 +66,9 @@ private:
   /// How many layers of each function took a name.
   DenseMap<Operation *, llvm::StringMap<unsigned>> nameCounts;
   llvm::StringMap<GlobalOp> ranges;
+  /// The copy of a cast or a transfer, by the op and by the copy's operand.
+  DenseMap<std::pair<Operation *, Value>, Value> routes;
+  llvm::SetVector<Operation *> bypassed;
 };
 
 struct InsertFakeQuantPass
@@ -74,6 +82,17 @@ static bool isReal(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   return type &&
          isa<Float32Type, BFloat16Type, Float16Type>(type.getElementType());
+}
+
+static Site getSite(OpOperand *operand, StringRef role,
+                    const OriginAnalysis &origins) {
+  Value source = operand->get();
+  for (Operation *op = source.getDefiningOp();
+       (isa_and_present<TransferOp>(op) || isImplicitCast(op)) &&
+       isReal(op->getOperand(0));
+       op = source.getDefiningOp())
+    source = op->getOperand(0);
+  return {operand, role, {}, origins.lookup(source), source};
 }
 
 /// Codes save nothing on rows of one element. Such a product is an outer one,
@@ -94,19 +113,19 @@ static std::optional<Layer> findLayer(Operation *op,
   if (auto contraction = product ? product.getContraction() : std::nullopt) {
     for (auto [factor, role] : {std::pair(contraction->lhs, "lhs"),
                                 std::pair(contraction->rhs, "rhs")}) {
-      Site &site = layer.sites.emplace_back(Site{
-          factor.operand, role, {}, origins.lookup(factor.operand->get())});
+      Site &site =
+          layer.sites.emplace_back(getSite(factor.operand, role, origins));
       for (AffineExpr axis : factor.map.getResults())
         site.rowBlock.push_back(contraction->isSummed(axis) ? kWholeAxis : 1);
       if (site.origin.isWeight)
         layer.kind = LayerKind::Linear;
     }
   } else if (OpOperand *table = lookup ? lookup.getTable() : nullptr) {
-    Origin origin = origins.lookup(table->get());
-    if (!origin.isWeight)
+    Site &site = layer.sites.emplace_back(getSite(table, "table", origins));
+    if (!site.origin.isWeight)
       return std::nullopt;
     layer.kind = LayerKind::Embedding;
-    layer.sites.push_back({table, "table", {1, kWholeAxis}, origin});
+    site.rowBlock = {1, kWholeAxis};
   } else {
     return std::nullopt;
   }
@@ -160,7 +179,7 @@ Value Inserter::buildQuantizer(const Layer &layer, const Site &site,
                                const Scheme &scheme, DenseI64ArrayAttr block,
                                const std::string &name) {
   // Right after the definition, it dominates every reader that may share it.
-  Value input = site.operand->get();
+  Value input = site.source;
   ImplicitLocOpBuilder b(layer.op->getLoc(), module.getContext());
   b.setInsertionPointAfterValue(input);
   auto place = [&](auto op) {
@@ -182,10 +201,36 @@ Value Inserter::buildQuantizer(const Layer &layer, const Site &site,
                                    block));
 }
 
+/// Repeats, for `quantized`, the ops that lead from `source` to `end`.
+Value Inserter::repeatRoute(Value end, Value source, Value quantized) {
+  SmallVector<Operation *> route;
+  for (; end != source; end = route.back()->getOperand(0))
+    route.push_back(end.getDefiningOp());
+  OpBuilder builder(module.getContext());
+  for (Operation *op : llvm::reverse(route)) {
+    Value &copy = routes[{op, quantized}];
+    if (!copy) {
+      builder.setInsertionPointAfter(op);
+      copy = builder.clone(*op)->getResult(0);
+      copy.getDefiningOp()->setOperand(0, quantized);
+    }
+    quantized = copy;
+    bypassed.insert(op);
+  }
+  return quantized;
+}
+
+void Inserter::eraseBypassedOps() {
+  for (Operation *op : llvm::reverse(bypassed))
+    if (op->use_empty())
+      op->erase();
+  bypassed.clear();
+}
+
 void Inserter::quantize(const Layer &layer, const LayerSchemes &schemes) {
   std::string layerName = getLayerName(layer);
   for (const Site &site : layer.sites) {
-    Value input = site.operand->get();
+    Value input = site.source;
     const Scheme &scheme =
         site.origin.isWeight ? schemes.weights : schemes.activations;
     if (!scheme.format ||
@@ -199,7 +244,7 @@ void Inserter::quantize(const Layer &layer, const LayerSchemes &schemes) {
     if (!quantized)
       quantized = buildQuantizer(layer, site, scheme, block,
                                  layerName + "." + site.role.str() + "_range");
-    site.operand->set(quantized);
+    site.operand->set(repeatRoute(site.operand->get(), input, quantized));
   }
 }
 
@@ -257,4 +302,6 @@ void InsertFakeQuantPass::runOnOperation() {
       inserter = std::make_unique<Inserter>(owner);
     inserter->quantize(layer, loaded->getSchemes(layer.kind, layer.modulePath));
   }
+  for (auto &[owner, inserter] : inserters)
+    inserter->eraseBypassedOps();
 }

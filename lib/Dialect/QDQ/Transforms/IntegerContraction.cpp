@@ -6,6 +6,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -93,6 +94,24 @@ static LogicalResult guardAgainstOverflow(ImplicitLocOpBuilder &b,
   return success();
 }
 
+static Sizes getResultSizes(ImplicitLocOpBuilder &b, Operation *op,
+                            const Contraction &contraction) {
+  Sizes sizes = getSizes(b, op->getResult(0));
+  // A size that the op does not state can only be read off its factors.
+  for (auto [size, loop] :
+       llvm::zip_equal(sizes, contraction.resultMap.getResults())) {
+    auto value = dyn_cast<Value>(size);
+    auto dim = value ? value.getDefiningOp<tensor::DimOp>() : nullptr;
+    if (!dim || dim.getSource().getDefiningOp() != op)
+      continue;
+    for (Factor factor : {contraction.lhs, contraction.rhs})
+      if (std::optional<unsigned> axis = factor.map.getResultPosition(loop))
+        size = buildIndex(b, getSize(b, factor.operand->get(), *axis));
+    dim.erase();
+  }
+  return sizes;
+}
+
 static Value buildExactSum(ImplicitLocOpBuilder &b,
                            MutableArrayRef<AffineFactor> factors,
                            const Sizes &sizes, AffineMap resultMap) {
@@ -136,7 +155,7 @@ Value qdq::buildIntegerContraction(ImplicitLocOpBuilder &b,
     return nullptr;
 
   Value result = op->getResult(0);
-  Sizes sizes = getSizes(b, result);
+  Sizes sizes = getResultSizes(b, op, *contraction);
   AffineFactor factors[] = {*lhs, *rhs};
   Value sums = buildExactSum(b, factors, sizes, contraction->resultMap);
 
@@ -146,11 +165,13 @@ Value qdq::buildIntegerContraction(ImplicitLocOpBuilder &b,
       {sums, b.getMultiDimIdentityMap(sizes.size())}};
   for (AffineFactor &factor : factors)
     inputs.push_back({factor.op.getScale(), factor.paramMap.compose(toLoops)});
+  Type type = getTensorType(result).getElementType();
   Value product = buildIndexed(b, sizes, inputs, [&](ValueRange x) {
     Value scale = arith::MulFOp::create(b, x[1], x[2]);
     Value real =
         arith::MulFOp::create(b, buildCast(b, x[0], b.getF32Type()), scale);
-    return buildCast(b, real, getTensorType(result).getElementType());
+    return isHalf(type) ? real : buildCast(b, real, type);
   });
-  return op.buildFromProduct(b, product);
+  return isHalf(type) ? op.buildFromWideProduct(b, product)
+                      : op.buildFromProduct(b, product);
 }

@@ -15,12 +15,12 @@ struct Origin {
   bool isConstant = false;
   /// The name of a weight that it depends on, or null.
   StringAttr weightName;
-  /// Null where nothing is placed.
+  /// Null where nothing is placed, or `qdq-place` has yet to decide.
   DeviceAttr device;
 };
 
-/// Finds the origin of every value in one forward walk. It does not look
-/// through calls or into the arguments of regions.
+/// Finds the origin of every value in one forward walk. Only the device
+/// is followed through calls and into the arguments of regions.
 class OriginAnalysis {
 public:
   explicit OriginAnalysis(Operation *root);

@@ -24,6 +24,8 @@ inline constexpr StringLiteral kVariantOfAttrName = "qdq.variant_of";
 inline constexpr StringLiteral kWeightsAttrName = "qdq.weights";
 inline constexpr StringLiteral kCallSpecAttrName = "qdq.call_spec";
 inline constexpr StringLiteral kFallbackAttrName = "qdq.fallback";
+inline constexpr StringLiteral kAutocastAttrName = "qdq.autocast_dtype";
+inline constexpr StringLiteral kImplicitCastAttrName = "qdq.implicit_cast";
 
 /// The entry of a block shape that stands for a whole axis.
 inline constexpr int64_t kWholeAxis = -1;
@@ -62,6 +64,12 @@ namespace mlir::qdq {
 
 /// The device that the IR states for `value` itself, or null.
 DeviceAttr getDeclaredDevice(Value value);
+
+/// The element type of a tensor of floats; null for any other value.
+FloatType getFloatType(Value value);
+
+/// Whether `op`, which may be null, is a cast that QDQ inserted.
+bool isImplicitCast(Operation *op);
 
 /// The path of the module that made `op`: its `qdq.module` attribute, else the
 /// name in its location. Empty for the root module, or if unknown.

@@ -32,6 +32,9 @@ def QDQ_DeviceAttr : AttrDef<QDQ_Dialect, "Device"> {
   let extraClassDeclaration = [{
     /// The device as PyTorch spells it.
     std::string str() const;
+    /// Reads that spelling in any letter case, with `cuda` for `cuda:0`. Null
+    /// if it names no device.
+    static DeviceAttr fromString(MLIRContext *context, StringRef text);
   }];
 }
 

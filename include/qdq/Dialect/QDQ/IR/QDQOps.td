@@ -252,8 +252,9 @@ def QDQ_TransferOp : QDQ_Op<"transfer",
     [Pure, AllTypesMatch<["input", "result"]>]> {
   let summary = "Copies a tensor to a device";
   let description = [{
-    The only op that changes a tensor's device. `qdq-lower-to-linalg` removes
-    it, since upstream dialects have one address space.
+    The only op that changes a tensor's device. The importer and `qdq-place`
+    create it. `qdq-lower-to-linalg` removes it, since upstream dialects have
+    one address space.
 
     Constraints:
 
@@ -273,11 +274,13 @@ def QDQ_TransferOp : QDQ_Op<"transfer",
 }
 
 def QDQ_AutocastOp : QDQ_Op<"autocast", [RecursiveMemoryEffects,
-    NoRegionArguments, SingleBlockImplicitTerminator<"YieldOp">]> {
+    NoRegionArguments, SingleBlockImplicitTerminator<"YieldOp">,
+    DeclareOpInterfaceMethods<RegionBranchOpInterface>]> {
   let summary = "A region under PyTorch's autocast";
   let description = [{
     Runs its body once, with autocast for one kind of device set to `dtype`, or
     turned off if there is no `dtype`. The importer creates it.
+    `qdq-autocast` spells out the casts inside and turns the region off.
     `qdq-lower-to-linalg` inlines a region that is off, and refuses the others.
 
     Constraints:

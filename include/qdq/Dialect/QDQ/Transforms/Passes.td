@@ -5,6 +5,77 @@
 
 include "mlir/Pass/PassBase.td"
 
+def PlacePass : Pass<"qdq-place", "::mlir::ModuleOp"> {
+  let summary = "Puts every tensor on a device, and inserts transfers";
+  let description = [{
+    With `device`, everything goes there: inputs, weights, state, and the tensors
+    that ops make. No transfer is left.
+
+    Without it, what is pinned stays. An input, a weight or state that has no
+    device goes beside the tensor that it serves, else on the CPU. Where devices
+    meet, a `qdq.transfer` moves a weight rather than an activation, and codes
+    rather than floats. There is one per value and destination, outside any loop
+    in which the value does not change.
+
+    Arguments, results, globals and `qdq` ops then state their device, and a
+    second run changes nothing.
+  }];
+  let options = [
+    Option<"device", "device", "std::string", "",
+           "Where to put everything: cpu, meta, cuda or cuda:N">
+  ];
+  let dependentDialects = ["::mlir::qdq::QDQDialect"];
+}
+
+def VerifyPlacementPass : Pass<"qdq-verify-placement", "::mlir::ModuleOp"> {
+  let summary = "Reports each op at which devices meet";
+  let description = [{
+    Follows devices through calls, control flow and globals. An error has a note
+    at the origin of each operand, and one on how to mend it. A tensor without a
+    device goes with any other, and so does a 0-d tensor on the CPU. A transfer
+    out of `meta` gets a warning.
+  }];
+}
+
+def AutocastPass : Pass<"qdq-autocast", "::mlir::ModuleOp"> {
+  let summary = "Inserts the casts of PyTorch's autocast";
+  let description = [{
+    Casts the inputs of each op as PyTorch does on the op's device, which is the
+    CPU if it has none. Within a `qdq.autocast` region, the region's setting holds
+    instead of `dtype`; the region is then turned off. A value is cast once per
+    type. Scales and quantizer state stay f32.
+
+    Loops and calls keep their types. A function that nothing calls may return
+    other types than before, and one that is called with autocast both on and off
+    is copied. The function gets `qdq.autocast_dtype`, so a second run changes
+    nothing.
+  }];
+  let options = [
+    Option<"dtype", "dtype", "std::string", [{"bf16"}],
+           "bf16, f16, or none for autocast in regions alone">,
+    Option<"repair", "repair", "bool", "true",
+           "Widen the inputs that still disagree outside autocast">
+  ];
+  let dependentDialects = [
+    "::mlir::qdq::QDQDialect", "::mlir::arith::ArithDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def VerifyDTypesPass : Pass<"qdq-verify-dtypes", "::mlir::ModuleOp"> {
+  let summary = "Reports each op whose float types do not go together";
+  let description = [{
+    Applies PyTorch's rules for the op's device: the factors of a product have to
+    agree, for example, while a sum promotes. An op that a `qdq.autocast` region
+    will cast is in order. Quantizer state must not be 16-bit. An error has a note
+    at the origin of each operand's type, and one on how to mend it.
+  }];
+  let options = [
+    Option<"lenient", "lenient", "bool", "false",
+           "Only warn of faults in IR that has a meaning: linalg ops and state">
+  ];
+}
+
 def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
   let summary = "Inserts fake quantization where a recipe asks for it";
   let description = [{
@@ -16,7 +87,9 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
     A weight is a value that depends only on globals, constants and arguments
     marked `qdq.weight`. Its parameters come from `qdq.choose_params`, as do
     those of a dynamic activation. A calibrated activation gets a `qdq.observe`
-    and a global for its range, on the activation's device.
+    and a global for its range, on the activation's device. A quantizer goes before
+    the transfers and the casts of autocast that lead to its reader, so the sites
+    are the same whether those passes run before this one or after it.
 
     Readers that want a value in the same form share one `qdq.fake_quant`, and
     other readers keep the float value. An operand that is already quantized is
@@ -33,13 +106,27 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
   ];
 }
 
+def WidenQuantizedPass : Pass<"qdq-widen-quantized", "::mlir::ModuleOp"> {
+  let summary = "Leaves out the roundings of autocast between quantized layers";
+  let description = [{
+    A product of codes gains nothing from a 16-bit type, and each rounding before
+    the next quantizer moves some codes. So in a function with
+    `qdq.autocast_dtype`, such a product takes its bias and gives its result in
+    f32. The result stays f32 up to the first op that needs the 16-bit type: a
+    float product, a loop, a call or the return. Run it before calibration.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def ConvertPass : Pass<"qdq-convert", "::mlir::ModuleOp"> {
   let summary = "Turns fake quantization into quantized arithmetic";
   let description = [{
     Freezes the observed ranges and splits each `qdq.fake_quant` into
     `qdq.quantize` and `qdq.dequantize`. A contraction of two dequantized factors
     becomes an exact i32 contraction of their codes, scaled afterwards. A lookup
-    reads codes and decodes only the rows that it took.
+    reads codes and decodes only the rows that it took. A transfer moves the codes.
 
     A contraction stays in float if its scales vary along the sum, or if the sum
     is so long that it could leave i32: 33,025 terms for two asymmetric 8-bit

@@ -1,0 +1,93 @@
+//===- AtenAutocast.cpp - PyTorch's autocast policy -----------------------===//
+//
+// These are the registrations of PyTorch 2.14, which
+// test/python/test_autocast_policy.py reads back from its dispatcher.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Models.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+using PolicyTable = DenseMap<std::pair<DeviceKind, StringRef>, AutocastPolicy>;
+
+static PolicyTable buildPolicyTable() {
+  constexpr DeviceKind cpu = DeviceKind::CPU, cuda = DeviceKind::CUDA;
+  PolicyTable table;
+  auto add = [&](ArrayRef<DeviceKind> devices, AutocastPolicy policy,
+                 StringRef targets) {
+    for (StringRef target : llvm::split(targets, ' '))
+      for (DeviceKind device : devices)
+        table[{device, target}] = policy;
+  };
+  add({cpu, cuda}, AutocastPolicy::Lower,
+      "_convolution.deprecated addbmm addmm baddbmm bmm conv1d conv2d "
+      "conv3d conv_tbc conv_transpose1d conv_transpose2d.input "
+      "conv_transpose3d.input linalg_vecdot linear matmul mm prelu "
+      "scaled_dot_product_attention");
+  add({cpu}, AutocastPolicy::Lower,
+      "_addmm_activation _native_multi_head_attention conv1d.padding "
+      "conv2d.padding conv3d.padding mkldnn_rnn_layer");
+  add({cuda}, AutocastPolicy::Lower,
+      "_convolution _cudnn_rnn _scaled_dot_product_flash_attention "
+      "_thnn_fused_gru_cell _thnn_fused_lstm_cell addmv addr chain_matmul "
+      "convolution cudnn_convolution cudnn_convolution_transpose einsum "
+      "gru_cell linalg_multi_dot lstm_cell mv rnn_relu_cell rnn_tanh_cell");
+  add({cpu, cuda}, AutocastPolicy::Float32,
+      "binary_cross_entropy_with_logits cdist cosine_embedding_loss "
+      "hinge_embedding_loss huber_loss kl_div l1_loss linalg_matrix_sqrth "
+      "margin_ranking_loss mse_loss multi_margin_loss "
+      "multilabel_margin_loss nll_loss nll_loss2d poisson_nll_loss prod "
+      "prod.dim_int smooth_l1_loss soft_margin_loss triplet_margin_loss");
+  add({cpu}, AutocastPolicy::Float32,
+      "_grid_sampler_2d_cpu_fallback _lu_with_info adaptive_avg_pool3d "
+      "adaptive_max_pool3d avg_pool3d binary_cross_entropy cholesky_inverse "
+      "cholesky_solve cross_entropy_loss ctc_loss.IntList ctc_loss.Tensor "
+      "fake_quantize_per_tensor_affine fft_fft fft_fft2 fft_fftn fft_hfft "
+      "fft_ifft fft_ifft2 fft_ifftn fft_ihfft fft_irfft fft_irfft2 "
+      "fft_irfftn fft_rfft fft_rfft2 fft_rfftn fractional_max_pool2d "
+      "fractional_max_pool3d geqrf grid_sampler grid_sampler_2d "
+      "grid_sampler_3d inverse linalg_cholesky linalg_cholesky_ex "
+      "linalg_cond linalg_cond.p_str linalg_eig linalg_eigh linalg_eigvals "
+      "linalg_eigvalsh linalg_householder_product linalg_inv linalg_inv_ex "
+      "linalg_lstsq linalg_matrix_rank linalg_matrix_rank.atol_rtol_float "
+      "linalg_matrix_rank.atol_rtol_tensor linalg_matrix_rank.tol_tensor "
+      "linalg_qr linalg_solve linalg_svd linalg_svdvals linalg_tensorinv "
+      "linalg_tensorsolve lu_solve max_pool3d max_unpool2d max_unpool3d "
+      "multilabel_margin_loss_forward nanquantile nanquantile.scalar orgqr "
+      "ormqr pinverse polar quantile quantile.scalar reflection_pad1d "
+      "reflection_pad2d replication_pad1d replication_pad2d "
+      "replication_pad3d stft stft.center svd trace triangular_solve "
+      "view_as_complex");
+  add({cuda}, AutocastPolicy::Float32,
+      "_upsample_bicubic2d_aa _upsample_bilinear2d_aa "
+      "_upsample_nearest_exact1d _upsample_nearest_exact2d "
+      "_upsample_nearest_exact3d acos asin cosh cosine_similarity cumprod "
+      "cumsum dist erfinv exp expm1 frobenius_norm.dim group_norm "
+      "layer_norm linalg_matrix_norm linalg_matrix_norm.str_ord "
+      "linalg_vector_norm log log10 log1p log2 log_softmax.int logsumexp "
+      "native_layer_norm norm.Scalar norm.ScalarOpt_dim nuclear_norm "
+      "nuclear_norm.dim pdist pow.Scalar pow.Tensor_Scalar "
+      "pow.Tensor_Tensor reciprocal renorm rms_norm rsqrt sinh softmax.int "
+      "softplus sum sum.dim_IntList tan upsample_bicubic2d "
+      "upsample_bilinear2d upsample_linear1d upsample_nearest1d "
+      "upsample_nearest2d upsample_nearest3d upsample_trilinear3d");
+  add({cpu}, AutocastPolicy::Promote, "cat index_copy stack");
+  add({cuda}, AutocastPolicy::Promote,
+      "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put "
+      "scatter_add tensordot vdot");
+  return table;
+}
+
+AutocastPolicy qdq::lookupAutocastPolicy(aten::CallOp op, DeviceKind device) {
+  static const PolicyTable table = buildPolicyTable();
+  AutocastPolicy policy = table.lookup({device, op.getTarget()});
+  // On CUDA, f32 is only the default of an operator that takes a dtype.
+  if (device == DeviceKind::CUDA && policy == AutocastPolicy::Float32 &&
+      op.getArgument("dtype"))
+    return AutocastPolicy::None;
+  return policy;
+}

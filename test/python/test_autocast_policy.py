@@ -1,0 +1,246 @@
+"""qdq-autocast against PyTorch's own, operator by operator. CUDA is fake tensors."""
+
+import contextlib
+import itertools
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import ROOT, Function, tool
+from test_operators import FAMILIES
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from qdq._torch_internals import trace_autocast
+
+aten = torch.ops.aten
+NAMES = {torch.float64: "f64", torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
+DEVICES = ["cpu", "cuda"]
+
+
+def get_floats(tree):
+    return [t for t in tree_leaves(tree) if isinstance(t, torch.Tensor) and t.is_floating_point()]
+
+
+def get_target(operator):
+    return str(operator).removeprefix("aten.").removesuffix(".default")
+
+
+# Which inputs are cast, for every operator that PyTorch has.
+
+
+class FirstCall(TorchDispatchMode):
+    """Stops at what autocast hands on, and notes its dtypes."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "prim" or operator.overloadpacket in (aten.to, aten._to_copy):
+            return operator(*args, **(kwargs or {}))
+        # Some operators are told to compute in f32, in place of a cast.
+        is_told = torch.float32 in [
+            a for a in tree_leaves((args, kwargs)) if type(a) is torch.dtype
+        ]
+        self.dtypes = {"f32"} if is_told else {NAMES[t.dtype] for t in get_floats((args, kwargs))}
+        raise StopIteration
+
+
+def make_arguments(operator, dtypes, device):
+    """Return any arguments that fit the schema, with tensors of `dtypes` in turn."""
+    dtypes = itertools.cycle(dtypes)
+
+    def make(kind):
+        if isinstance(kind, torch.OptionalType):
+            return None
+        if isinstance(kind, torch.ListType):
+            return [make(kind.getElementType()) for _ in range(2)]
+        if isinstance(kind, torch.TensorType):
+            return torch.empty(2, 2, dtype=next(dtypes), device=device)
+        return {"bool": False, "str": "ij,jk"}.get(str(kind), 1)
+
+    required = [each for each in operator._schema.arguments if not each.has_default_value()]
+    return {each.name: make(each.type) for each in required}
+
+
+def find_pytorch_policy(operator, device):
+    if not operator.has_kernel_for_dispatch_key(f"Autocast{device.upper()}"):
+        return "none"
+    seen = []
+    for dtypes in ([torch.float32], [torch.bfloat16], [torch.float32, torch.bfloat16]):
+        with FakeTensorMode(), torch.inference_mode(), trace_autocast(torch.bfloat16):
+            arguments = make_arguments(operator, dtypes, device)
+            with contextlib.suppress(StopIteration), FirstCall() as call:
+                operator(**arguments)
+        seen.append(call.dtypes)
+    return classify(*seen)
+
+
+def classify(of_f32, of_bf16, of_both):
+    if of_f32 == {"bf16"}:
+        return "lower"
+    if of_bf16 == {"f32"}:
+        return "f32"
+    return "promote" if of_both == {"f32"} else "none"
+
+
+def find_qdq_policies(operators, device, folder):
+    lines = [
+        f'aten.call "{get_target(operator)}"(a = %{a}, b = %{b}) : (tensor<2x{a}>, tensor<2x{b}>) -> ()'
+        for operator in operators
+        for a, b in [("f32", "f32"), ("bf16", "bf16"), ("f32", "bf16")]
+    ]
+    body = "\n".join(lines)
+    source = folder / "calls.mlir"
+    source.write_text(
+        f"func.func @f(%f32: tensor<2xf32>, %bf16: tensor<2xbf16>) {{\n{body}\nreturn}}"
+    )
+    text = tool("quant-opt", source, f"--qdq-place=device={device}", "--qdq-autocast=repair=false")
+    seen = [set(pair) for pair in re.findall(r"\(tensor<2x(\w+)>, tensor<2x(\w+)>\) -> \(", text)]
+    return [classify(*seen[start : start + 3]) for start in range(0, len(seen), 3)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_policy_of_every_operator(device, tmp_path):
+    # On CUDA, the first is refused under autocast, and the second needs cuDNN to get that far.
+    unprobed = {"aten::binary_cross_entropy", "aten::_cudnn_rnn"} if device == "cuda" else set()
+    operators = []
+    for name in sorted(set(torch._C._dispatch_get_all_op_names()) - unprobed):
+        if name.startswith("aten::"):
+            packet, _, overload = name.removeprefix("aten::").partition(".")
+            operators.append(getattr(getattr(aten, packet), overload or "default"))
+    expected = {get_target(each): find_pytorch_policy(each, device) for each in operators}
+    assert set(expected.values()) == {"lower", "f32", "promote", "none"}
+    found = find_qdq_policies(operators, device, tmp_path)
+    assert dict(zip(expected, found, strict=True)) == expected
+
+
+# The dtypes of the results, for every operator with a lowering, and more.
+
+
+def other_operators(x, y):
+    row, square, scalar = x[0, 0], x[0, :6], x.sum()
+    ids, mask = torch.zeros(2, 7, 6, dtype=torch.int64), x > 0
+    channels = y[0, :, 0].abs()
+    for rank in (1, 2, 3):
+        image, kernel = x.view(2, 7, *[1] * (rank - 1), 6), y[..., 0].view(2, 7, *[1] * rank)
+        getattr(F, f"conv{rank}d")(image, kernel, row[:2])
+        getattr(F, f"conv{rank}d")(image, kernel, padding="same")
+        getattr(F, f"conv_transpose{rank}d")(image, kernel.transpose(0, 1))
+    convolution = (x, y[..., :1], None, [1], [0], [1], False, [0], 1)
+    statistics = (x, channels, channels, channels, channels)
+    aten.convolution(*convolution), aten._convolution(*convolution, False, False, False, False)
+    F.batch_norm(*statistics), aten.native_batch_norm(*statistics, False, 0.1, 1e-5)
+    aten._native_batch_norm_legit_no_training(*statistics, 0.1, 1e-5)
+    aten._native_batch_norm_legit(x, channels, channels, True, 0.1, 1e-5)
+    F.group_norm(x, 7, channels, channels), aten.native_layer_norm(x, [6], row, row, 1e-5)
+    aten._softmax(x, 1, False), aten._log_softmax(x, 1, False), aten._safe_softmax(x, 1)
+    x.softmax(1, torch.float32), x.sum(1, dtype=torch.float32), x.to(y), aten._to_copy(x)
+    x * scalar, scalar * scalar, torch.where(mask, x, scalar), x.masked_fill(mask, scalar)
+    aten.slice_scatter(x, y), aten.select_scatter(x, y[0], 0, 0), aten.copy(x, y), aten.fill(x, 1)
+    x.expand_as(y), x.reshape_as(y), x.view_as(y), square.mm(square)
+    x.cumsum(1), x.prod(1), x.var(1), x.norm(), x.sort(), x.topk(2), x.argmax(), x.flip(0)
+    x.lerp(y, 0.5), x.addcmul(y, y), x.atan2(y), x.scatter(2, ids, y), x.scatter_add(2, ids, y)
+    x.index_put((ids[:, 0, 0],), y), torch.outer(row, row), torch.tensordot(square, square)
+    torch.einsum("ij,jk->ik", square, square), torch.einsum("i,j->ij", row, row)
+    F.softplus(x), F.prelu(x, channels), F.mse_loss(x, y), F.cross_entropy(x, ids[:, 0])
+    F.max_pool1d(x, 2), F.avg_pool1d(x, 2), F.interpolate(x, 9), F.pad(x, (1, 1)), F.normalize(x)
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps one call for each operator and each pattern of ranks."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        call = (args, kwargs or {})
+        if not operator._schema.is_mutable and operator is not aten.lift_fresh.default:
+            has_dtype = any(type(each) is torch.dtype for each in tree_leaves(call))
+            pattern = tuple(t.dim() == 0 for t in get_floats(call))
+            self.calls.setdefault((operator, pattern, has_dtype), call)
+        return operator(*args, **(kwargs or {}))
+
+
+def replace_floats(call, pattern, replace):
+    """Apply `replace` to the float tensors of `call` that `pattern` marks."""
+    marks = iter(pattern)
+    return tree_map_only(
+        torch.Tensor, lambda t: replace(t) if t.is_floating_point() and next(marks) else t, call
+    )
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """Each call, with each of its f32 inputs, all of them or none in the autocast dtype."""
+    torch.manual_seed(0)
+    x, y = torch.randn(2, 2, 7, 6)
+    with torch.inference_mode(), Recorder() as recorder:
+        for family in [*FAMILIES, other_operators]:
+            family(x, y)
+    found = []
+    for (operator, ranks, _), call in recorder.calls.items():
+        call = tree_map_only(torch.Tensor, torch.clone, call)
+        count = len(ranks)
+        patterns = {(False,) * count, (True,) * count}
+        patterns |= {tuple(i == j for j in range(count)) for i in range(count)}
+        if all(t.dtype == torch.float32 for t in get_floats(call)):
+            found += [(operator, call, pattern) for pattern in sorted(patterns)]
+    return found
+
+
+@pytest.fixture(scope="module")
+def imported(cases, tmp_path_factory):
+    """All cases in f32. A prelu stands before each input that autocast is to narrow."""
+
+    def run_all(slope):
+        results = []
+        for operator, call, pattern in cases:
+            args, kwargs = replace_floats(call, pattern, lambda t: aten.prelu(t, slope))
+            results.append(tree_leaves(operator(*args, **kwargs))[0])
+        return results
+
+    folder = tmp_path_factory.mktemp("policy")
+    with torch.no_grad():
+        program = torch.export.export(Function(run_all), (torch.ones(1),))
+    torch.export.save(program, folder / "m.pt2")
+    tool("quant-import", folder / "m.pt2", "-o", folder / "m.mlir")
+    return folder / "m.mlir"
+
+
+def find_pytorch_dtype(operator, call, pattern, device, dtype):
+    """Return None if PyTorch refuses the call."""
+    with FakeTensorMode() if device == "cuda" else contextlib.nullcontext():
+        if device == "cuda":
+            call = tree_map_only(torch.device, lambda _: torch.device(device), call)
+            call = tree_map_only(
+                torch.Tensor, lambda t: torch.empty(t.shape, dtype=t.dtype, device=device), call
+            )
+        args, kwargs = replace_floats(call, pattern, lambda t: t.to(dtype))
+        with contextlib.suppress(RuntimeError, AssertionError), trace_autocast(dtype):
+            return NAMES.get(tree_leaves(operator(*args, **kwargs))[0].dtype, "no float")
+    return None
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_result_dtypes(cases, imported, device, dtype):
+    passes = [f"--qdq-place=device={device}", f"--qdq-autocast=dtype={NAMES[dtype]}"]
+    text = tool("quant-opt", imported, *passes, "--qdq-verify-dtypes")
+    types = re.findall(r"tensor<(?:\d+x)*(\w+)>", re.search(r"\n +return .* : (.*)", text)[1])
+    wrong, compared = [], set()
+    for (operator, call, pattern), found in zip(cases, types, strict=True):
+        if expected := find_pytorch_dtype(operator, call, pattern, device, dtype):
+            compared.add(operator)
+            if expected != (found if found in NAMES.values() else "no float"):
+                wrong.append((get_target(operator), pattern, found, expected))
+    assert wrong == []
+    assert compared == {operator for operator, _, _ in cases}
+
+
+def test_every_lowered_operator_is_compared(cases):
+    sources = "".join(p.read_text() for p in (ROOT / "lib/Conversion/AtenToLinalg").glob("*.cpp"))
+    lists = re.findall(r'table\.add\(((?:\s*"[^"]*")+)', sources)
+    lowered = {name.split(".")[0] for each in lists for name in each.replace('"', " ").split()}
+    assert len(lowered) > 100
+    assert lowered - {get_target(operator).split(".")[0] for operator, _, _ in cases} == set()
