@@ -79,6 +79,27 @@ static PolicyTable buildPolicyTable() {
   add({cuda}, AutocastPolicy::Promote,
       "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put "
       "scatter_add tensordot vdot");
+
+  // These have no registration, but are made of operators that have.
+  add({cpu, cuda}, AutocastPolicy::Lower,
+      "linalg_matmul lstm.data lstm.input rnn_relu.data rnn_relu.input "
+      "rnn_tanh.data rnn_tanh.input");
+  add({cpu}, AutocastPolicy::Lower,
+      "chain_matmul einsum inner linalg_multi_dot rnn_relu_cell rnn_tanh_cell "
+      "tensordot");
+  add({cuda}, AutocastPolicy::Lower,
+      "conv1d.padding conv2d.padding conv3d.padding gru.data gru.input");
+  add({cuda}, AutocastPolicy::Float32,
+      "arccos arcsin cross_entropy_loss cumulative_trapezoid.dx "
+      "cumulative_trapezoid.x linalg_norm nll_loss_nd norm_except_dim "
+      "pairwise_distance special_erfinv special_expm1 special_log1p "
+      "special_log_softmax special_logsumexp special_softmax square "
+      "trapezoid.dx trapezoid.x upsample_bicubic2d.vec upsample_bilinear2d.vec "
+      "upsample_linear1d.vec upsample_nearest1d.vec upsample_nearest2d.vec "
+      "upsample_nearest3d.vec upsample_trilinear3d.vec");
+  add({cpu}, AutocastPolicy::Float32, "nll_loss_nd");
+  add({cpu}, AutocastPolicy::Promote, "gru.data gru.input gru_cell lstm_cell");
+  add({cuda}, AutocastPolicy::Promote, "inner");
   return table;
 }
 

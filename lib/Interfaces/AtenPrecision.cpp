@@ -74,6 +74,14 @@ static bool sumsProducts(CallOp op) {
       });
 }
 
+/// Whether an operator that usually calls `mm` or `bmm` does without.
+static bool avoidsMatrixProduct(CallOp op) {
+  if (op.getTarget() == "tensordot" || op.getTarget() == "inner")
+    return op.getNumResults() == 1 &&
+           getTensorType(op.getResult(0)).getRank() == 0;
+  return op.getTarget() == "einsum" && !sumsProducts(op);
+}
+
 static Operands getStrictInputs(CallOp op, Operands inputs) {
   StringRef name = op.getBaseName();
   if (name == "einsum" && !sumsProducts(op))
@@ -144,7 +152,10 @@ static Type inferDType(CallOp op, const Operands &inputs) {
 namespace {
 struct PrecisionModel : UniformPrecisionModel<PrecisionModel> {
   AutocastPolicy getAutocastPolicy(Operation *op, DeviceKind device) const {
-    return lookupAutocastPolicy(cast<CallOp>(op), device);
+    auto call = cast<CallOp>(op);
+    if (device == DeviceKind::CPU && avoidsMatrixProduct(call))
+      return AutocastPolicy::None;
+    return lookupAutocastPolicy(call, device);
   }
 
   Operands getFloatInputs(Operation *op) const {
@@ -167,6 +178,12 @@ struct PrecisionModel : UniformPrecisionModel<PrecisionModel> {
   }
 
   SmallVector<Value> retype(Operation *op, const Retyping &) const {
+    if (cast<CallOp>(op).getTarget() == "broadcast_tensors") {
+      for (auto [input, result] :
+           llvm::zip(cast<CallOp>(op).getInputs(), op->getResults()))
+        result.setType(withElementType(result, getElementTypeOrSelf(input)));
+      return op->getResults();
+    }
     auto first = llvm::find_if(op->getResults(), getFloatType);
     Type dtype = inferDType(cast<CallOp>(op), getFloatInputs(op));
     if (dtype && first != op->result_end())

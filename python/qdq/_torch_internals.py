@@ -129,7 +129,8 @@ def export(
 def functionalize(program: ExportedProgram) -> ExportedProgram:
     """Return the program with nothing in place, and with the casts of autocast spelled out."""
     with _size_oblivious():
-        return program.run_decompositions({})
+        functional: ExportedProgram = program.run_decompositions({})
+    return functional
 
 
 def get_axes(program: ExportedProgram) -> list[list[Any]]:

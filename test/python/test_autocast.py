@@ -123,7 +123,7 @@ def test_f32_quantizer_in_a_bf16_model():
     model, x = LookupFreeQuantizer().bfloat16(), torch.randn(5, 4).bfloat16()
     with pytest.raises(RuntimeError, match="same dtype"):
         model(x)
-    with pytest.raises(qdq.QDQError, match="'aten.matmul' needs one dtype, but has f32 and bf16"):
+    with pytest.raises(qdq.QDQError, match=r"'aten.matmul' needs one dtype, but has f32 and bf16"):
         qdq.quantize(model, x, recipe=None)
 
     fast = qdq.quantize(model, x, recipe=None, autocast=torch.bfloat16)

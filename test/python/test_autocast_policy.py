@@ -62,8 +62,16 @@ def make_arguments(operator, dtypes, device):
     return {each.name: make(each.type) for each in required}
 
 
+def is_registered(operator, device):
+    return operator.has_kernel_for_dispatch_key(f"Autocast{device.upper()}")
+
+
+def is_composite(operator):
+    return operator.has_kernel_for_dispatch_key("CompositeImplicitAutograd")
+
+
 def find_pytorch_policy(operator, device):
-    if not operator.has_kernel_for_dispatch_key(f"Autocast{device.upper()}"):
+    if not is_registered(operator, device):
         return "none"
     seen = []
     for dtypes in ([torch.float32], [torch.bfloat16], [torch.float32, torch.bfloat16]):
@@ -85,7 +93,8 @@ def classify(of_f32, of_bf16, of_both):
 
 def find_qdq_policies(operators, device, folder):
     lines = [
-        f'aten.call "{get_target(operator)}"(a = %{a}, b = %{b}) : (tensor<2x{a}>, tensor<2x{b}>) -> ()'
+        f'aten.call "{get_target(operator)}"(a = %{a}, b = %{b}) '
+        f": (tensor<2x{a}>, tensor<2x{b}>) -> ()"
         for operator in operators
         for a, b in [("f32", "f32"), ("bf16", "bf16"), ("f32", "bf16")]
     ]
@@ -108,6 +117,10 @@ def test_policy_of_every_operator(device, tmp_path):
         if name.startswith("aten::"):
             packet, _, overload = name.removeprefix("aten::").partition(".")
             operators.append(getattr(getattr(aten, packet), overload or "default"))
+    # One that is made of others has their policies, which only running it shows.
+    operators = [
+        each for each in operators if is_registered(each, device) or not is_composite(each)
+    ]
     expected = {get_target(each): find_pytorch_policy(each, device) for each in operators}
     assert set(expected.values()) == {"lower", "f32", "promote", "none"}
     found = find_qdq_policies(operators, device, tmp_path)
@@ -144,6 +157,22 @@ def other_operators(x, y):
     torch.einsum("ij,jk->ik", square, square), torch.einsum("i,j->ij", row, row)
     F.softplus(x), F.prelu(x, channels), F.mse_loss(x, y), F.cross_entropy(x, ids[:, 0])
     F.max_pool1d(x, 2), F.avg_pool1d(x, 2), F.interpolate(x, 9), F.pad(x, (1, 1)), F.normalize(x)
+    torch.linalg.matmul(square, square), torch.linalg.multi_dot([square] * 2), square.inner(square)
+    torch.tensordot(square, square, 1), row.inner(row)
+    x.arccos(), x.arcsin(), torch.linalg.norm(x), F.pairwise_distance(x, y), torch.trapezoid(x)
+    torch.special.expm1(x), torch.special.softmax(x, 1), F.nll_loss(x, ids[:, 0])
+    F.interpolate(x[None], 9, mode="bilinear"), F.interpolate(x[None], 9, mode="bicubic")
+    aten.rnn_tanh_cell(square, square, square, square)
+
+
+def other_spellings(x, y):
+    mask = x > 0
+    aten._unsafe_view(x, [-1]), aten.alias(x), aten.detach(x), aten.numpy_T(x[0]), aten.zero(x)
+    aten.contiguous(x.mT), aten.lift_fresh_copy(x), aten.split.Tensor(x, 1), torch.concat([x, y])
+    x.broadcast_to(2, 2, 7, 6), x.clamp_max(1), x.clip(0, 1), x.logical_xor(y)
+    mask.bitwise_and(mask), mask.bitwise_or(mask), mask.bitwise_xor(mask)
+    torch.empty(2), torch.empty_like(x), torch.ones_like(x), torch.scalar_tensor(1.0)
+    x.new_empty(2), x.new_full((2,), 1), x.new_zeros(2)
 
 
 class Recorder(TorchDispatchMode):
@@ -154,12 +183,14 @@ class Recorder(TorchDispatchMode):
         self.calls = {}
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        call = (args, kwargs or {})
+        call, result = (args, kwargs or {}), operator(*args, **(kwargs or {}))
         if not operator._schema.is_mutable and operator is not aten.lift_fresh.default:
             has_dtype = any(type(each) is torch.dtype for each in tree_leaves(call))
+            rank = min(tree_leaves(result)[0].dim(), 1)
+            texts = [each for each in args if isinstance(each, str)]
             pattern = tuple(t.dim() == 0 for t in get_floats(call))
-            self.calls.setdefault((operator, pattern, has_dtype), call)
-        return operator(*args, **(kwargs or {}))
+            self.calls.setdefault((operator, pattern, has_dtype, rank, *texts), call)
+        return result
 
 
 def replace_floats(call, pattern, replace):
@@ -176,10 +207,10 @@ def cases():
     torch.manual_seed(0)
     x, y = torch.randn(2, 2, 7, 6)
     with torch.inference_mode(), Recorder() as recorder:
-        for family in [*FAMILIES, other_operators]:
+        for family in [*FAMILIES, other_operators, other_spellings]:
             family(x, y)
     found = []
-    for (operator, ranks, _), call in recorder.calls.items():
+    for (operator, ranks, *_), call in recorder.calls.items():
         call = tree_map_only(torch.Tensor, torch.clone, call)
         count = len(ranks)
         patterns = {(False,) * count, (True,) * count}

@@ -34,7 +34,7 @@ def line_of(text):
 @pytest.mark.parametrize("training", [False, True])
 def test_all_faults_at_once_where_export_stops(training):
     model, x = Faulty().train(training), torch.randn(4, 8)
-    with pytest.raises(RuntimeError, match="(?i)device"):
+    with pytest.raises(RuntimeError, match=r"(?i)device"):
         torch.export.export(model, (x,))
 
     norm, add, project = qdq.check(model, x)
@@ -109,7 +109,7 @@ def test_a_fault_that_only_autocast_causes():
 def test_other_errors_are_raised():
     with pytest.raises(qdq.QDQError, match="cannot export"):
         qdq.check(mlp().bfloat16(), torch.randn(2, 5))
-    with pytest.raises(qdq.QDQError, match="must be a torch.nn.Module"):
+    with pytest.raises(qdq.QDQError, match=r"must be a torch.nn.Module"):
         qdq.check(torch.relu, torch.randn(2))
 
 

@@ -1,18 +1,19 @@
-"""DistilBERT on QDQ, PyTorch and ONNX Runtime, in one run."""
+"""DistilBERT on QDQ, PyTorch and ONNX Runtime in one run, and the time of the passes."""
 
 import argparse
 import contextlib
 import multiprocessing
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import engines
+import passes
 import torch
 import workload
-from engines import EAGER, ENGINES, STATIC, Engine
+from engines import AUTOCAST, EAGER, ENGINES, STATIC, Engine
 from tqdm import tqdm
 
 T = TypeVar("T")
@@ -76,12 +77,12 @@ def report_speed(folder: Path, rounds: int) -> None:
     print(f"\nA ratio is how many times as fast {STATIC.name} is: the median over the rounds.")
 
 
-def report_accuracy(folder: Path) -> None:
+def _compare_logits(reference: Engine, others: Sequence[Engine], folder: Path) -> None:
     logits = {
         engine: torch.tensor(_run_apart(engines.predict, engine, folder))
-        for engine in tqdm(ENGINES, desc="accuracy", unit="engine")
+        for engine in tqdm([reference, *others], desc="accuracy", unit="engine")
     }
-    expected = logits.pop(EAGER)
+    expected = logits.pop(reference)
     rows = [
         [
             engine.name,
@@ -91,29 +92,57 @@ def report_accuracy(folder: Path) -> None:
         for engine, each in logits.items()
     ]
     _print_table([f"{len(expected)} held-out sentences", "Same label", "RMS logit error"], rows)
+    print(f"\nBoth are against {reference.name}.")
+
+
+def report_distilbert(name: str, folder: Path, rounds: int) -> None:
+    cpu = torch.cpu.get_capabilities()["cpu_name"]
+    print(f"{workload.MODEL} on {workload.THREADS} threads of {cpu}")
+    report_costs(folder)
+    if name != "cost":
+        for engine in tqdm([e for e in ENGINES if e.onnx_kind], desc="peers", unit="engine"):
+            _run_apart(engines.build_onnx, engine, folder)
+    if name in ("distilbert", "speed"):
+        report_speed(folder, rounds)
+    if name in ("distilbert", "accuracy"):
+        _compare_logits(EAGER, [each for each in ENGINES if each != EAGER], folder)
+
+
+def report_autocast(folder: Path) -> None:
+    for engine in (STATIC, *AUTOCAST):
+        _run_apart(engines.build_qdq, engine, folder)
+    _compare_logits(STATIC, AUTOCAST, folder)
+
+
+def report_passes(folder: Path, rounds: int) -> None:
+    rows = [
+        [name, f"{small * 1e3:.1f} ms", f"{large * 1e3:.1f} ms", f"{large / small:.1f}"]
+        for name, (small, large) in passes.measure(folder, rounds).items()
+    ]
+    _print_table(["Pass", *(f"{size:,} ops" for size in passes.SIZES), "Ratio"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parts = ["distilbert", "cost", "speed", "accuracy"]
+    parts = ["distilbert", "cost", "speed", "accuracy", "autocast", "passes"]
     parser.add_argument(
-        "name", nargs="?", choices=parts, default="distilbert", help="all or a part"
+        "name",
+        nargs="?",
+        choices=parts,
+        default="distilbert",
+        help="distilbert is cost, speed and accuracy",
     )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the models")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
 
-    cpu = torch.cpu.get_capabilities()["cpu_name"]
-    print(f"{workload.MODEL} on {workload.THREADS} threads of {cpu}")
-    report_costs(options.folder)
-    if options.name != "cost":
-        for engine in tqdm([e for e in ENGINES if e.onnx_kind], desc="peers", unit="engine"):
-            _run_apart(engines.build_onnx, engine, options.folder)
-    if options.name in ("distilbert", "speed"):
-        report_speed(options.folder, options.rounds)
-    if options.name in ("distilbert", "accuracy"):
-        report_accuracy(options.folder)
+    if options.name == "passes":
+        report_passes(options.folder, options.rounds)
+    elif options.name == "autocast":
+        report_autocast(options.folder)
+    else:
+        report_distilbert(options.name, options.folder, options.rounds)
 
 
 if __name__ == "__main__":

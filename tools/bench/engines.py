@@ -24,17 +24,24 @@ class Engine:
     onnx_kind: str | None = None
     # ONNX Runtime's switch from uint8 x int8 to uint8 x uint8, which cannot saturate.
     precise: bool = False
+    autocast: torch.dtype | None = None
 
     @property
     def may_saturate(self) -> bool:
         return self.onnx_kind not in (None, "dynamic-u8") and not self.precise
 
     def get_path(self, folder: Path) -> Path:
-        return folder / (f"{self.onnx_kind}.onnx" if self.onnx_kind else f"{self.recipe}.qdq")
+        if self.onnx_kind:
+            return folder / f"{self.onnx_kind}.onnx"
+        return folder / f"{self.recipe}-{self.autocast or torch.float32}.qdq"
 
 
 EAGER = Engine("PyTorch eager f32")
 STATIC = Engine("QDQ w8a8", recipe="w8a8")
+AUTOCAST = (
+    Engine("QDQ w8a8, bf16", recipe="w8a8", autocast=torch.bfloat16),
+    Engine("QDQ w8a8, f16", recipe="w8a8", autocast=torch.float16),
+)
 ENGINES = (
     EAGER,
     STATIC,
@@ -62,7 +69,7 @@ def build_qdq(engine: Engine, folder: Path) -> dict[str, float]:
     # This resets the peak.
     Path("/proc/self/clear_refs").write_text("5")
     loaded, start = _read_memory("VmRSS"), time.perf_counter()
-    fast = qdq.quantize(model, batches[0], engine.recipe, batches)
+    fast = qdq.quantize(model, batches[0], engine.recipe, batches, autocast=engine.autocast)
     seconds, peak = time.perf_counter() - start, _read_memory("VmHWM")
     fast.save(engine.get_path(folder))
     return {

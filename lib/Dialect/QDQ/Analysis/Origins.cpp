@@ -28,22 +28,35 @@ Origin OriginAnalysis::inherit(Operation *op) const {
 
 OriginAnalysis::OriginAnalysis(Operation *root) {
   SymbolTableCollection symbols;
+  PlacementAnalysis placement(root);
+  origins.reserve(placement.getGraph().valueNodes.size());
+  auto record = [&](Value value, Origin origin) {
+    PlacementAnalysis::Fact fact = placement.getFact(value);
+    origin.device = fact.isContested ? nullptr : fact.device;
+    origins[value] = origin;
+  };
   root->walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (auto function = dyn_cast<FunctionOpInterface>(op)) {
       for (BlockArgument argument : function.getArguments()) {
         auto name = function.getArgAttrOfType<StringAttr>(
             argument.getArgNumber(), kWeightAttrName);
-        origins[argument] = {/*isWeight=*/name != nullptr, /*isConstant=*/false,
-                             name, /*device=*/nullptr};
+        record(argument, {/*isWeight=*/name != nullptr, /*isConstant=*/false,
+                          name, /*device=*/nullptr});
       }
-      return;
     }
+
+    for (Region &region : op->getRegions())
+      for (Block &block : region)
+        for (BlockArgument argument : block.getArguments())
+          if (isa<TensorType>(argument.getType()) &&
+              !origins.contains(argument))
+            record(argument, {});
 
     // The body of an autocast region runs once, so it is plain code.
     if (isa<YieldOp>(op))
       for (auto [result, yielded] :
            llvm::zip_equal(op->getParentOp()->getResults(), op->getOperands()))
-        origins[result] = lookup(yielded);
+        record(result, lookup(yielded));
     if (isa<AutocastOp>(op) || op->getNumResults() == 0)
       return;
 
@@ -53,11 +66,6 @@ OriginAnalysis::OriginAnalysis(Operation *root) {
     if (auto load = dyn_cast<LoadOp>(op))
       origin.weightName = load.getGlobalAttr().getAttr();
     for (Value result : op->getResults())
-      origins[result] = origin;
+      record(result, origin);
   });
-
-  PlacementAnalysis placement(root);
-  for (auto [value, node] : placement.getGraph().valueNodes)
-    if (!placement.getFact(node).isContested)
-      origins[value].device = placement.getFact(node).device;
 }

@@ -171,7 +171,9 @@ void PlacementAnalysis::Solver::sweep() {
     decide(node);
 
   // On a cycle, a node may get its first placed input after its turn.
-  std::vector<unsigned> worklist(order.rbegin(), order.rend());
+  std::vector<unsigned> worklist;
+  llvm::copy_if(llvm::reverse(order), std::back_inserter(worklist),
+                [&](unsigned node) { return !facts[node].device; });
   while (!worklist.empty()) {
     unsigned node = worklist.back();
     worklist.pop_back();
@@ -224,6 +226,9 @@ PlacementAnalysis::Fact PlacementAnalysis::getFact(Value value) const {
 }
 
 DeviceAttr PlacementAnalysis::getDevice(Operation *op) const {
+  for (Value result : op->getResults())
+    if (isa<TensorType>(result.getType()))
+      return getDevice(result);
   auto node = graph.opNodes.find(op);
   return node == graph.opNodes.end() ? nullptr : facts[node->second].device;
 }

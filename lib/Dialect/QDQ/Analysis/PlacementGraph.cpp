@@ -62,6 +62,7 @@ private:
 
   unsigned addNode(NodeKind kind, Operation *op, DeviceAttr pin = nullptr);
   void addEdge(OpOperand &use, unsigned to, EdgeKind kind = EdgeKind::Strict);
+  void connect(unsigned edge, unsigned from);
   void assign(ValueRange values, unsigned node);
   void checkPin(Operation *op, unsigned node);
   unsigned getGlobalNode(Operation *global);
@@ -78,6 +79,8 @@ private:
   DenseMap<Operation *, Signature> signatures;
   /// The operands that control flow hands on, with their nodes.
   DenseMap<OpOperand *, unsigned> forwarded;
+  /// Those whose source comes later in the IR.
+  SmallVector<unsigned> openEdges;
 };
 } // namespace
 
@@ -87,9 +90,20 @@ unsigned GraphBuilder::addNode(NodeKind kind, Operation *op, DeviceAttr pin) {
 }
 
 void GraphBuilder::addEdge(OpOperand &use, unsigned to, EdgeKind kind) {
-  // The source may not have been visited yet.
-  if (isTensor(use.get()))
-    graph.edges.push_back({kind, &use, /*from=*/0, to});
+  if (!isTensor(use.get()))
+    return;
+  graph.nodes[to].inputs.push_back(graph.edges.size());
+  graph.edges.push_back({kind, &use, /*from=*/0, to});
+  if (auto source = graph.valueNodes.find(use.get());
+      source != graph.valueNodes.end())
+    connect(graph.edges.size() - 1, source->second);
+  else
+    openEdges.push_back(graph.edges.size() - 1);
+}
+
+void GraphBuilder::connect(unsigned edge, unsigned from) {
+  graph.edges[edge].from = from;
+  graph.nodes[from].users.push_back(edge);
 }
 
 void GraphBuilder::assign(ValueRange values, unsigned node) {
@@ -212,16 +226,18 @@ bool GraphBuilder::visitControlFlow(Operation *op) {
 void GraphBuilder::visitCompute(Operation *op) {
   // What reads or yields tensors inside an op that computes is part of it.
   bool makesTensors = llvm::any_of(op->getResults(), isTensor);
-  auto owner = graph.opNodes.find(op->getParentOp());
+  auto owner = makesTensors ? graph.opNodes.end()
+                            : graph.opNodes.find(op->getParentOp());
   unsigned node = 0;
-  if (!makesTensors && owner != graph.opNodes.end())
+  if (owner != graph.opNodes.end())
     node = owner->second;
   else if (makesTensors || llvm::any_of(op->getOperands(), isTensor))
     node = addNode(NodeKind::Compute, op, getPin(op));
   else
     return;
 
-  graph.opNodes[op] = node;
+  if (!makesTensors || op->getNumRegions() > 0)
+    graph.opNodes[op] = node;
   assign(op->getResults(), node);
   for (Region &region : op->getRegions())
     if (!region.empty())
@@ -249,7 +265,9 @@ void GraphBuilder::visit(Operation *op) {
     getGlobalNode(op);
   } else if (Operation *global = findAccessedGlobal(op, symbols)) {
     unsigned node = getGlobalNode(global);
-    graph.opNodes[op] = node;
+    if (op->getNumResults() == 0)
+      graph.opNodes[op] = node;
+    graph.accessors.emplace_back(op, node);
     checkPin(op, node);
     assign(op->getResults(), node);
     for (OpOperand &use : op->getOpOperands())
@@ -267,14 +285,13 @@ void GraphBuilder::visit(Operation *op) {
 
 void GraphBuilder::build(Operation *root) {
   root->walk<WalkOrder::PreOrder>([&](Operation *op) { visit(op); });
-  for (auto [index, edge] : llvm::enumerate(graph.edges)) {
+  for (unsigned edge : openEdges) {
+    OpOperand *use = graph.edges[edge].use;
     // Such as the argument of a block that nothing branches to.
-    auto [source, isNew] = graph.valueNodes.try_emplace(edge.use->get());
+    auto [source, isNew] = graph.valueNodes.try_emplace(use->get());
     if (isNew)
-      source->second = addNode(NodeKind::Carried, edge.use->getOwner());
-    edge.from = source->second;
-    graph.nodes[edge.from].users.push_back(index);
-    graph.nodes[edge.to].inputs.push_back(index);
+      source->second = addNode(NodeKind::Carried, use->getOwner());
+    connect(edge, source->second);
   }
 }
 

@@ -29,6 +29,7 @@ public:
 
 private:
   bool castInputs(PrecisionRole op) override;
+  void leave(AutocastOp region) override { region.removeDtypeAttr(); }
   bool applyPolicy(PrecisionRole op);
 
   AutocastMode mode;
@@ -84,16 +85,13 @@ static std::optional<Type> parseDType(MLIRContext *context, StringRef name) {
 }
 
 static LogicalResult verifyNoOtherAutocast(ModuleOp module, Type dtype) {
-  WalkResult result =
-      module.walk([&](FunctionOpInterface function) -> WalkResult {
-        auto former = function->getAttrOfType<TypeAttr>(kAutocastAttrName);
-        if (!dtype || !former || former.getValue() == dtype)
-          return WalkResult::advance();
-        return emitError(function.getLoc())
-               << "cannot autocast '" << function.getName() << "' to " << dtype
-               << ", since it has been autocast to " << former.getValue();
-      });
-  return failure(result.wasInterrupted());
+  for (FunctionOpInterface function : getDefinedFunctions(module))
+    if (auto former = function->getAttrOfType<TypeAttr>(kAutocastAttrName);
+        dtype && former && former.getValue() != dtype)
+      return emitError(function.getLoc())
+             << "cannot autocast '" << function.getName() << "' to " << dtype
+             << ", since it has been autocast to " << former.getValue();
+  return success();
 }
 
 namespace {
@@ -121,7 +119,6 @@ struct AutocastPass : qdq::impl::AutocastPassBase<AutocastPass> {
     }
     for (Autocaster &caster : casters)
       caster.eraseUnusedCasts();
-    module.walk([](AutocastOp region) { region.removeDtypeAttr(); });
   }
 };
 } // namespace

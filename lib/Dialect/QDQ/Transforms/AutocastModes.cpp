@@ -1,6 +1,7 @@
 //===- AutocastModes.cpp - Where autocast is on ---------------------------===//
 
 #include "AutocastModes.h"
+#include "FunctionRetyper.h"
 #include "qdq/Interfaces/Precision.h"
 
 #include "mlir/Interfaces/CallInterfaces.h"
@@ -59,7 +60,7 @@ private:
   void followCalls();
 
   SymbolTableCollection symbols;
-  DenseSet<Operation *> called, sensitive;
+  DenseSet<Operation *> called, callers, sensitive;
   /// The function that each one is a copy of.
   DenseMap<Operation *, FunctionOpInterface> originals;
   DenseMap<Operation *, SmallVector<FunctionMode, 1>> versions;
@@ -100,6 +101,9 @@ FunctionOpInterface ModeAssigner::getVersion(FunctionOpInterface function,
 void ModeAssigner::followCalls() {
   for (; numFollowed < modes.size(); ++numFollowed) {
     FunctionMode caller = modes[numFollowed];
+    if (!callers.contains(
+            originals.lookup_or(caller.function, caller.function)))
+      continue;
     caller.function->walk([&](CallOpInterface call) {
       FunctionOpInterface callee = getCallee(call);
       if (!callee)
@@ -114,14 +118,12 @@ void ModeAssigner::followCalls() {
 
 std::vector<FunctionMode> ModeAssigner::run(ModuleOp module,
                                             AutocastMode outer) {
-  SmallVector<FunctionOpInterface> functions;
-  module.walk([&](Operation *op) {
-    if (auto call = dyn_cast<CallOpInterface>(op))
+  SmallVector<FunctionOpInterface> functions = getDefinedFunctions(module);
+  for (FunctionOpInterface function : functions)
+    function->walk([&](CallOpInterface call) {
       called.insert(getCallee(call));
-    if (auto function = dyn_cast<FunctionOpInterface>(op);
-        function && !function.isExternal())
-      functions.push_back(function);
-  });
+      callers.insert(function);
+    });
   sensitive.insert_range(llvm::make_filter_range(functions, dependsOnMode));
 
   for (FunctionOpInterface function : functions)

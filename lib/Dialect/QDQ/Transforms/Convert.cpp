@@ -20,20 +20,17 @@ using namespace mlir;
 using namespace mlir::qdq;
 
 /// Makes all quantizer state read-only.
-static void freezeState(ModuleOp module) {
-  module.walk([](ObserveOp op) { op.erase(); });
-  module.walk([](LoadOp op) { op.setIsMutable(false); });
-
+static void freezeState(ModuleOp module, ArrayRef<GlobalOp> state) {
   SmallVector<GlobalOp> uncalibrated;
   Attribute emptyRange = ObserveOp::getEmptyRange(module.getContext());
-  module.walk([&](GlobalOp global) {
-    if (global.getIsMutable() && global.getValueAttr() == emptyRange) {
+  for (GlobalOp global : state) {
+    if (global.getValueAttr() == emptyRange) {
       // An empty range would give a scale, and with it wrong numbers.
       global.removeValueAttr();
       uncalibrated.push_back(global);
     }
     global.setIsMutable(false);
-  });
+  }
   if (!uncalibrated.empty())
     emitWarning(uncalibrated[0].getLoc())
         << "ranges that were never calibrated are left without a value: '"
@@ -59,25 +56,19 @@ static void splitFakeQuant(FakeQuantOp op) {
 
 /// Decodes right before the readers: after any transfer, and to the type that
 /// autocast wants.
-static void decodeLate(ModuleOp module) {
-  Transfers transfers(getDeclaredDevice);
-  module.walk([&](Operation *op) {
-    if (!isa<TransferOp>(op) && !isImplicitCast(op))
-      return;
-    auto decoded = op->getOperand(0).getDefiningOp<DequantizeOp>();
-    if (!decoded)
-      return;
-    if (auto transfer = dyn_cast<TransferOp>(op))
-      return transfers.adopt(transfer);
-    Type type = getFloatType(op->getResult(0));
-    if (!isHalf(type) && !type.isF32())
-      return;
-    Operation *copy = OpBuilder(op).clone(*decoded);
-    copy->getResult(0).setType(op->getResult(0).getType());
-    op->replaceAllUsesWith(copy);
-    op->erase();
-  });
-  transfers.eraseUnused();
+static void decodeLate(Operation *op, Transfers &transfers) {
+  auto decoded = op->getOperand(0).getDefiningOp<DequantizeOp>();
+  if (!decoded)
+    return;
+  if (auto transfer = dyn_cast<TransferOp>(op))
+    return transfers.adopt(transfer);
+  Type type = getFloatType(op->getResult(0));
+  if (!isHalf(type) && !type.isF32())
+    return;
+  Operation *copy = OpBuilder(op).clone(*decoded);
+  copy->getResult(0).setType(op->getResult(0).getType());
+  op->replaceAllUsesWith(copy);
+  op->erase();
 }
 
 /// Builds a lookup in the codes of a dequantized table, and decodes the rows.
@@ -125,10 +116,26 @@ namespace {
 struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    freezeState(module);
-    module.walk(splitFakeQuant);
-    decodeLate(module);
-    module.walk(moveOntoCodes);
+    SmallVector<GlobalOp> state;
+    Transfers transfers(getDeclaredDevice);
+    // In one walk, each op finds its operands converted, and still in the
+    // cache.
+    module.walk([&](Operation *op) {
+      if (auto global = dyn_cast<GlobalOp>(op); global && global.getIsMutable())
+        state.push_back(global);
+      else if (auto load = dyn_cast<LoadOp>(op))
+        load.setIsMutable(false);
+      else if (isa<ObserveOp>(op))
+        op->erase();
+      else if (auto quantizer = dyn_cast<FakeQuantOp>(op))
+        splitFakeQuant(quantizer);
+      else if (isa<TransferOp>(op) || isImplicitCast(op))
+        decodeLate(op, transfers);
+      else
+        moveOntoCodes(op);
+    });
+    freezeState(module, state);
+    transfers.eraseUnused();
     module.walk([](DequantizeOp op) {
       if (op->use_empty())
         op.erase();

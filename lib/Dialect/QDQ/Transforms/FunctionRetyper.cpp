@@ -4,10 +4,19 @@
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/Iterators.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
+
+SmallVector<FunctionOpInterface> qdq::getDefinedFunctions(Operation *root) {
+  SmallVector<FunctionOpInterface> functions;
+  root->walk<WalkOrder::PreOrder>([&](FunctionOpInterface function) {
+    if (!function.isExternal())
+      functions.push_back(function);
+    return WalkResult::skip();
+  });
+  return functions;
+}
 
 Type FunctionRetyper::getFormerType(Value value) const {
   return formerTypes.lookup_or(value, getElementTypeOrSelf(value));
@@ -28,12 +37,18 @@ void FunctionRetyper::cast(OpOperand &operand, Type elementType) {
     Operation *op = operand.getOwner();
     ImplicitLocOpBuilder b(op->getLoc(), op->getContext());
     b.setInsertionPointAfterValue(value);
+    Block *block = value.getParentBlock();
+    Operation *first = value.getDefiningOp();
     auto role = dyn_cast<PrecisionRole>(op);
     if (!role)
       role = value.getDefiningOp<PrecisionRole>();
     result =
         markImplicitCasts(value, role ? role.buildCast(b, value, elementType)
                                       : buildFloatCast(b, value, elementType));
+    for (Operation &built : llvm::make_range(
+             first ? std::next(first->getIterator()) : block->begin(),
+             b.getInsertionPoint()))
+      maybeUnused.push_back(&built);
   }
   operand.set(result);
 }
@@ -79,6 +94,10 @@ void FunctionRetyper::visit(Operation *op) {
     return;
   for (Region &region : op->getRegions())
     visit(region);
+  if (isImplicitCast(op) || isa<tensor::EmptyOp>(op))
+    maybeUnused.push_back(op);
+  if (auto region = dyn_cast<AutocastOp>(op))
+    leave(region);
 
   if (isa<YieldOp>(op)) {
     for (auto [result, type] : llvm::zip_equal(op->getParentOp()->getResults(),
@@ -102,25 +121,22 @@ void FunctionRetyper::visit(Operation *op) {
 }
 
 void FunctionRetyper::visit(Region &region) {
-  // Collected first, since what is built on the way needs no visit.
-  SmallVector<Operation *> ops;
-  if (region.hasOneBlock())
-    llvm::append_range(ops, llvm::make_pointer_range(region.front()));
-  else if (!region.empty())
-    for (Block *block : getBlocksSortedByDominance(region))
-      llvm::append_range(ops, llvm::make_pointer_range(*block));
-  for (Operation *op : ops)
-    visit(op);
+  if (region.empty())
+    return;
+  // What is built on the way comes before the next op, and needs no visit.
+  for (Block *block : getBlocksSortedByDominance(region))
+    for (Operation &op : llvm::make_early_inc_range(*block))
+      visit(&op);
 }
 
 void FunctionRetyper::eraseUnusedCasts() {
   if (formerTypes.empty())
     return;
-  function->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+  for (Operation *op : llvm::reverse(maybeUnused)) {
     if (isImplicitCast(op) &&
         op->getOperand(0).getType() == op->getResult(0).getType())
       op->replaceAllUsesWith(op->getOperands());
-    if (op->use_empty() && (isImplicitCast(op) || isa<tensor::EmptyOp>(op)))
+    if (op->use_empty())
       op->erase();
-  });
+  }
 }

@@ -9,6 +9,9 @@
 
 namespace mlir::qdq {
 
+/// The functions under `root` that have a body.
+SmallVector<FunctionOpInterface> getDefinedFunctions(Operation *root);
+
 /// Changes float types in place, in the order in which a function runs. An op
 /// that cannot follow its operands gets them cast back.
 class FunctionRetyper {
@@ -27,6 +30,8 @@ protected:
   virtual bool castInputs(PrecisionRole op) = 0;
   /// Whether an implicit cast is to hand its operand on as it is.
   virtual bool bypasses(Operation *cast) const { return false; }
+  /// Comes after all ops of `region`.
+  virtual void leave(AutocastOp region) {}
 
   Type getFormerType(Value value) const;
   /// Whether the op that gives `value` has been fitted to its inputs.
@@ -45,6 +50,8 @@ private:
   bool keepsResultTypes;
   DenseMap<Value, Type> formerTypes;
   DenseMap<std::pair<Value, Type>, Value> casts;
+  /// Each after its operands.
+  std::vector<Operation *> maybeUnused;
 };
 
 } // namespace mlir::qdq

@@ -104,23 +104,26 @@ static bool pinStorage(const PlacementAnalysis &placement,
 /// Writes the plan into the IR wherever users and later passes look for it.
 static void stateDevices(const PlacementAnalysis &placement) {
   const PlacementGraph &graph = placement.getGraph();
-  for (auto [index, node] : llvm::enumerate(graph.nodes))
-    if (DeviceAttr device = placement.getFact(index).device)
-      pin(node, device);
-  for (auto [op, node] : graph.opNodes)
+  auto stamp = [&](Operation *op, unsigned node) {
     if (DeviceAttr device = placement.getFact(node).device;
         device && isa_and_present<QDQDialect>(op->getDialect()) &&
         !isa<TransferOp>(op))
       op->setDiscardableAttr(kDeviceAttrName, device);
+  };
   for (auto [op, node] : graph.misplacedOps)
     op->removeDiscardableAttr(kDeviceAttrName);
-  for (auto [op, node] : graph.misplacedOps)
-    if (isa<LoadOp, ObserveOp>(op))
-      op->setDiscardableAttr(kDeviceAttrName, placement.getFact(node).device);
+  for (auto [op, node] : graph.accessors)
+    stamp(op, node);
+  for (auto [index, node] : llvm::enumerate(graph.nodes)) {
+    if (node.kind == NodeKind::Compute)
+      stamp(node.op, index);
+    else if (DeviceAttr device = placement.getFact(index).device)
+      pin(node, device);
+  }
 }
 
 /// Takes what is the same in each iteration out of the loops with a transfer.
-static void hoistTransfers(ModuleOp module,
+static void hoistTransfers(Operation *root,
                            const PlacementAnalysis &placement) {
   // Work on weights alone is safe even if the loop never runs.
   auto mayMove = [&](Operation *op, Region *) {
@@ -128,7 +131,7 @@ static void hoistTransfers(ModuleOp module,
                           placement.getFact(op->getResult(0)).hasStorage &&
                           !placement.getFact(op->getResult(0)).isActivation);
   };
-  module.walk([&](LoopLikeOpInterface loop) {
+  root->walk([&](LoopLikeOpInterface loop) {
     if (!loop->walk([](TransferOp) { return WalkResult::interrupt(); })
              .wasInterrupted())
       return;
@@ -141,20 +144,30 @@ static void hoistTransfers(ModuleOp module,
   });
 }
 
-static LogicalResult insertTransfers(ModuleOp module,
-                                     const PlacementAnalysis &placement) {
+static LogicalResult insertTransfers(const PlacementAnalysis &placement) {
   const PlacementGraph &graph = placement.getGraph();
   Transfers transfers([&](Value value) {
     DeviceAttr device = placement.getDevice(value);
     return device ? device : getDeclaredDevice(value);
   });
+  llvm::SetVector<Operation *> outerLoops;
+  auto noteLoops = [&](Operation *op) {
+    Operation *outermost = nullptr;
+    while ((op = op->getParentOfType<LoopLikeOpInterface>()))
+      outermost = op;
+    if (outermost)
+      outerLoops.insert(outermost);
+  };
   for (const Edge &edge : graph.edges)
-    if (auto existing = dyn_cast<TransferOp>(edge.use->getOwner()))
-      transfers.adopt(existing);
+    if (edge.kind == PlacementGraph::EdgeKind::Crossing) {
+      noteLoops(edge.use->getOwner());
+      transfers.adopt(cast<TransferOp>(edge.use->getOwner()));
+    }
   for (const Edge &edge : graph.edges) {
     if (!placement.isFault(edge))
       continue;
     Operation *op = edge.use->getOwner();
+    noteLoops(op);
     if (!isa<RankedTensorType>(edge.use->get().getType()))
       return emitError(op->getLoc())
              << "cannot move " << describeOperand(*edge.use) << " of "
@@ -162,7 +175,8 @@ static LogicalResult insertTransfers(ModuleOp module,
     edge.use->set(transfers.get(
         edge.use->get(), placement.getFact(edge.to).device, op->getLoc()));
   }
-  hoistTransfers(module, placement);
+  for (Operation *loop : outerLoops)
+    hoistTransfers(loop, placement);
   transfers.eraseUnused();
   return success();
 }
@@ -189,7 +203,7 @@ struct PlacePass : qdq::impl::PlacePassBase<PlacePass> {
     if (pinStorage(*placement, home))
       placement.emplace(module, kPlan);
     stateDevices(*placement);
-    if (failed(insertTransfers(module, *placement)))
+    if (failed(insertTransfers(*placement)))
       signalPassFailure();
   }
 };

@@ -26,7 +26,8 @@ Value Transfers::loadAtEntry(LoadOp load) {
   Block &entry = function.front();
   if (first != &entry.front() && (first != load || load->getBlock() != &entry))
     first->moveBefore(&entry.front());
-  maybeUnused.insert(load);
+  if (first != load)
+    maybeUnused.insert(load);
   return first;
 }
 

@@ -120,13 +120,14 @@ void Reporter::reportMisplacedOp(Operation *op, unsigned node) const {
   adviseMending(error);
 }
 
-static void warnIfOutOfMeta(TransferOp op, const PlacementAnalysis &placement) {
-  DeviceAttr source = placement.getDevice(op.getInput());
-  if (source && source.getKind() == DeviceKind::Meta &&
-      op.getTarget() != source)
-    emitWarning(op.getLoc())
-        << "a tensor on meta has no values to copy to " << op.getTarget().str()
-        << describeModule(op) << "; they have to be supplied when it runs";
+static bool isOnMeta(const PlacementAnalysis::Fact &fact) {
+  return fact.device && fact.device.getKind() == DeviceKind::Meta;
+}
+
+static void warnOfMissingValues(TransferOp op) {
+  emitWarning(op.getLoc()) << "a tensor on meta has no values to copy to "
+                           << op.getTarget().str() << describeModule(op)
+                           << "; they have to be supplied when it runs";
 }
 
 namespace {
@@ -143,8 +144,10 @@ struct VerifyPlacementPass
     DenseSet<unsigned> reported;
     bool hasFaults = !graph.misplacedOps.empty();
     for (const Edge &edge : graph.edges) {
-      if (auto transfer = dyn_cast<TransferOp>(edge.use->getOwner()))
-        warnIfOutOfMeta(transfer, placement);
+      if (edge.kind == PlacementGraph::EdgeKind::Crossing &&
+          isOnMeta(placement.getFact(edge.from)) &&
+          !isOnMeta(placement.getFact(edge.to)))
+        warnOfMissingValues(cast<TransferOp>(edge.use->getOwner()));
       if (!placement.isFault(edge))
         continue;
       hasFaults = true;

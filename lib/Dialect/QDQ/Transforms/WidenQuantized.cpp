@@ -68,14 +68,14 @@ private:
 struct WidenQuantizedPass
     : qdq::impl::WidenQuantizedPassBase<WidenQuantizedPass> {
   void runOnOperation() override {
-    getOperation().walk([](FunctionOpInterface function) {
+    for (FunctionOpInterface function : getDefinedFunctions(getOperation())) {
       // Elsewhere, 16-bit types are the model's own.
       if (!function->getDiscardableAttr(kAutocastAttrName))
-        return;
+        continue;
       Widener widener(function);
       widener.run();
       widener.eraseUnusedCasts();
-    });
+    }
   }
 };
 } // namespace

@@ -60,7 +60,10 @@ struct PlacementGraph {
   std::vector<Node> nodes;
   std::vector<Edge> edges;
   DenseMap<Value, unsigned> valueNodes;
+  /// For globals, and for ops that have regions or no tensor result.
   DenseMap<Operation *, unsigned> opNodes;
+  /// The ops that read and write globals.
+  std::vector<std::pair<Operation *, unsigned>> accessors;
   /// Ops that state another device than their node has.
   SmallVector<std::pair<Operation *, unsigned>> misplacedOps;
 };
