@@ -110,5 +110,11 @@ AutocastPolicy qdq::lookupAutocastPolicy(aten::CallOp op, DeviceKind device) {
   if (device == DeviceKind::CUDA && policy == AutocastPolicy::Float32 &&
       op.getArgument("dtype"))
     return AutocastPolicy::None;
+  // A gated cell multiplies in the autocast dtype, but keeps that of its state.
+  if (SmallVector<OpFoldResult> state = op.getList("hx");
+      policy == AutocastPolicy::Promote && !state.empty())
+    if (auto hidden = dyn_cast_if_present<Value>(state.back());
+        hidden && isHalf(getElementTypeOrSelf(hidden)))
+      return AutocastPolicy::Lower;
   return policy;
 }
