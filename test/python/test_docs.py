@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 
 import pytest
 import torch
@@ -19,6 +20,14 @@ def test_getting_started(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(get_example("docs/getting-started.md", "python"), {})
     assert (tmp_path / "model.qdq/manifest.json").exists()
+
+
+@pytest.mark.parametrize("page", ["docs/placement.md", "docs/mixed-precision.md"])
+def test_devices_and_dtypes(page, tmp_path):
+    (tmp_path / "model.py").write_text(get_example(page, "python"))
+    names = runpy.run_path(tmp_path / "model.py")
+    if "The fault is reported" in (text := (ROOT / page).read_text()):
+        assert names["fault"].replace(f"{tmp_path}/", "") in text
 
 
 def test_recipe(tmp_path):
