@@ -82,13 +82,19 @@ LogicalResult qdq::prepare(ModuleOp module, const PrepareOptions &options) {
 }
 
 LogicalResult qdq::check(ModuleOp module, StringRef autocast) {
-  // Apart, since a pass manager stops at the first pass that fails.
-  PassManager devices(module.getContext()), dtypes(module.getContext());
-  devices.addPass(createVerifyPlacementPass());
-  dtypes.addPass(createCasts(autocast, /*repair=*/false));
-  dtypes.addPass(createVerifyDTypesPass());
-  bool isPlaced = succeeded(devices.run(module));
-  return success(succeeded(dtypes.run(module)) && isPlaced);
+  // Each apart, since a pass manager stops at the first pass that fails.
+  auto passes = [&](std::unique_ptr<Pass> pass) {
+    PassManager pm(module.getContext());
+    pm.addPass(std::move(pass));
+    return succeeded(pm.run(module));
+  };
+  bool isPlaced = passes(createVerifyPlacementPass());
+  if (!passes(createCasts(autocast, /*repair=*/false)))
+    return failure();
+  // Nothing has moved since, so each op is held to the rules of its own device.
+  for (Operation &op : module)
+    op.removeDiscardableAttr(kAutocastAttrName);
+  return success(passes(createVerifyDTypesPass()) && isPlaced);
 }
 
 LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe) {

@@ -21,6 +21,10 @@ static bool takesFrom(aten::CallOp op, StringRef argument, DeviceKind source) {
 
 void qdq::spellOutMoves(aten::CallOp op, DeviceAttr device,
                         const DenseMap<Value, DeviceAttr> &devices) {
+  // For a buffer that `forward` assigns, export states the device of the
+  // source.
+  if (op.getBaseName() == "copy" && op.getTensor("self"))
+    device = devices.lookup_or(op.getTensor("self"), device);
   OpBuilder builder(op);
   for (OpOperand &operand : op->getOpOperands()) {
     DeviceAttr source = devices.lookup(operand.get());

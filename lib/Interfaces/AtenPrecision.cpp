@@ -98,6 +98,21 @@ static Operands getStrictInputs(CallOp op, Operands inputs) {
   return inputs;
 }
 
+/// All tensors of a product or a convolution, if only some of them are floats.
+static Operands getMixedFactors(CallOp op) {
+  StringRef name = op.getBaseName();
+  if (getRule(op) != DTypeRule::Strict ||
+      !(name.contains("conv") || name.ends_with("mm") || name.ends_with("mv") ||
+        name == "linear" || name == "matmul" || name == "dot"))
+    return {};
+  Operands tensors;
+  for (OpOperand &operand : op->getOpOperands())
+    if (isa<TensorType>(operand.get().getType()))
+      tensors.push_back(&operand);
+  size_t numFloats = llvm::count_if(op->getOperands(), getFloatType);
+  return numFloats > 0 && numFloats < tensors.size() ? tensors : Operands();
+}
+
 static Operands getNormalizedInputs(CallOp op, Operands inputs,
                                     DeviceKind device) {
   StringRef name = op.getBaseName();
@@ -149,6 +164,8 @@ static Type inferDType(CallOp op, const Operands &inputs) {
   llvm_unreachable("unknown dtype rule");
 }
 
+// MLIR's external models override by hiding.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
 namespace {
 struct PrecisionModel : UniformPrecisionModel<PrecisionModel> {
   AutocastPolicy getAutocastPolicy(Operation *op, DeviceKind device) const {
@@ -170,6 +187,8 @@ struct PrecisionModel : UniformPrecisionModel<PrecisionModel> {
   Operands getMatchedInputs(Operation *operation, DeviceKind device) const {
     auto op = cast<CallOp>(operation);
     DTypeRule rule = getRule(op);
+    if (Operands tensors = getMixedFactors(op); !tensors.empty())
+      return tensors;
     if (rule == DTypeRule::Strict)
       return getStrictInputs(op, getFloatInputs(op));
     if (rule == DTypeRule::Normalizes)
@@ -192,6 +211,7 @@ struct PrecisionModel : UniformPrecisionModel<PrecisionModel> {
   }
 };
 } // namespace
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 void qdq::attachAtenPrecisionModel(MLIRContext *context) {
   CallOp::attachInterface<PrecisionModel>(*context);

@@ -93,6 +93,7 @@ struct ContractionModel
                      getTensorType(op.getResult(0)).getElementType());
   }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
   Value buildFromWideProduct(Operation *op, ImplicitLocOpBuilder &b,
                              Value product) const {
     return buildFloatCast(b, buildFromProduct(op, b, product),

@@ -17,6 +17,8 @@ bool qdq::isFloat32OnCUDA(Operation *op) {
              math::SinhOp, math::TanOp>(op);
 }
 
+// MLIR's external models override by hiding.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
 namespace {
 struct PlainModel : UniformPrecisionModel<PlainModel> {
   AutocastPolicy getAutocastPolicy(Operation *op, DeviceKind device) const {
@@ -50,6 +52,7 @@ struct ShapeReaderModel
   DeviceAttr getStatedDevice(Operation *) const { return nullptr; }
 };
 } // namespace
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 template <typename Model, typename... OpTys>
 static void attach(MLIRContext *context) {

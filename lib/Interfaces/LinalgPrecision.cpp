@@ -34,6 +34,8 @@ static void replaceByEmpty(OpOperand &init, Type elementType) {
   init.set(buildEmpty(b, getSizes(b, init.get()), elementType));
 }
 
+// MLIR's external models override by hiding.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
 namespace {
 struct StructuredModel : UniformPrecisionModel<StructuredModel> {
   /// The policy of the PyTorch operator that computes the same.
@@ -55,8 +57,7 @@ struct StructuredModel : UniformPrecisionModel<StructuredModel> {
 
   Operands getFloatInputs(Operation *operation) const {
     auto op = cast<LinalgOp>(operation);
-    if (!op.hasPureTensorSemantics() ||
-        llvm::any_of(op->getOperandTypes(), llvm::IsaPred<UnrankedTensorType>))
+    if (!op.hasPureTensorSemantics())
       return {};
     Operands inputs = getFloatTensors(op->getOpOperands());
     llvm::erase_if(inputs, [&](OpOperand *operand) {
@@ -87,7 +88,9 @@ struct StructuredModel : UniformPrecisionModel<StructuredModel> {
       change =
           TypeChange{promote(retyping.formerTypes[0], retyping.formerTypes[1]),
                      getPromotedType(inputs)};
-    else if (!(change = unifyInputs(inputs, retyping)))
+    else
+      change = unifyInputs(inputs, retyping);
+    if (!change)
       return results;
 
     // A reduction accumulates in at least f32, and is rounded afterwards.
@@ -135,6 +138,7 @@ struct SoftmaxModel : UniformPrecisionModel<SoftmaxModel> {
   }
 };
 } // namespace
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 void qdq::attachLinalgPrecisionModels(Dialect *dialect) {
   attachToOps<StructuredModel>(dialect, [](OperationName name) {

@@ -24,6 +24,10 @@ Type qdq::getPromotedType(ArrayRef<OpOperand *> operands) {
   return promoted;
 }
 
+bool qdq::areAllFloats(ArrayRef<OpOperand *> operands) {
+  return llvm::all_of(operands, getInputType);
+}
+
 bool qdq::hasAutocastPolicy(PrecisionRole op) {
   return op.getAutocastPolicy(DeviceKind::CPU) != AutocastPolicy::None ||
          op.getAutocastPolicy(DeviceKind::CUDA) != AutocastPolicy::None;

@@ -39,6 +39,8 @@ static void retypeAttributes(Operation *op, Type type) {
       op->setAttr(name, convert(bound.getValue(), type));
 }
 
+// MLIR's external models override by hiding.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
 namespace {
 struct PrecisionModel : UniformPrecisionModel<PrecisionModel> {
   /// The policy of the PyTorch operator that computes the same.
@@ -116,6 +118,7 @@ struct ContractionModel
   }
 };
 } // namespace
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 void qdq::registerTosaRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, tosa::TosaDialect *dialect) {

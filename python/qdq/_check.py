@@ -1,6 +1,8 @@
 """Finds a model's faults of device and dtype without running it."""
 
 import json
+import re
+import warnings
 
 import torch
 
@@ -32,5 +34,13 @@ def check(
     require_module(model)
     dtype = name_autocast(autocast)
     example = copy_example(split_batch(example_inputs, "example_inputs"))
-    graph = trace(model, example, autocast, functional=False).serialize()
-    return _native.check(json.dumps(graph), dtype)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
+        traced = trace(model, example, autocast, functional=False)
+    faults = _native.check(json.dumps(traced.serialize()), dtype)
+    # For an operator whose rule the compiler does not know, such as a custom one.
+    return faults + [
+        f"'{name}' is refused by PyTorch: {message}"
+        for name, message in traced.refusals.items()
+        if not any(re.search(rf"'{re.escape(name.rstrip('_'))}_?'", fault) for fault in faults)
+    ]

@@ -17,7 +17,7 @@ def run_on_stand_ins(operator: Callable[..., Any], args: Any, kwargs: Any) -> An
     """Return what `operator` would give if its tensors were like its activation, else None."""
     tensors = internals.get_tensors((args, kwargs))
     floats = [tensor for tensor in tensors if tensor.is_floating_point()]
-    if len({t.device for t in tensors}) < 2 and len({t.dtype for t in floats}) < 2:
+    if len({t.device for t in tensors}) < 2 and len({t.dtype for t in tensors}) < 2:
         return None
     device = _find_activation(tensors).device
 
@@ -28,7 +28,10 @@ def run_on_stand_ins(operator: Callable[..., Any], args: Any, kwargs: Any) -> An
         dtype = _find_activation(floats).dtype if tensor.is_floating_point() else None
         return torch.empty_like(tensor, device=device, dtype=dtype)
 
-    for replace in (move, move_and_cast):
+    def make_float(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(tensor, device=device, dtype=_find_activation(floats).dtype)
+
+    for replace in (move, move_and_cast, make_float):
         # What still fails has another cause, which the first error names.
         with contextlib.suppress(Exception):
             new_args, new_kwargs = internals.map_tensors(replace, (args, kwargs))

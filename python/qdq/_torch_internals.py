@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import json
 import pkgutil
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -24,6 +25,7 @@ __all__ = [
     "get_dtype",
     "get_scalar_type",
     "get_tensors",
+    "keep_attributes",
     "load_tree",
     "map_tensors",
     "mutates",
@@ -67,27 +69,27 @@ def _get_unsqueezed_sizes(program: ExportedProgram) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def recover_calls(recover: Callable[[Any, Any, Any], Any]) -> Iterator[list[Any]]:
+def recover_calls(recover: Callable[[Any, Any, Any], Any]) -> Iterator[dict[str, str]]:
     """While tracing, ask `recover(operator, args, kwargs)` for the result of a call that raises.
 
     The graph holds the call as it was made. If the answer is None, the error stands.
-    Yields the list of the operators that were recovered.
+    Yields the error of each operator that was recovered, by a name such as `aten.add`.
     """
     from torch.fx.experimental import proxy_tensor
 
     original = proxy_tensor.proxy_call
-    recovered = []
+    recovered: dict[str, str] = {}
 
     def call(mode: Any, operator: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
         try:
             return original(mode, operator, pre_dispatch, args, kwargs)
-        except Exception:
+        except Exception as error:
             node = next(iter(reversed(mode.tracer.graph.nodes)))
             is_recorded = node.target is operator and "val" not in node.meta
             result = recover(operator, args, kwargs) if is_recorded else None
             if result is None:
                 raise
-            recovered.append(operator)
+            recovered.setdefault(operator._schema.name.replace("aten::", "aten."), str(error))
             proxy = mode.tracer.proxy(node)
             return proxy_tensor.track_tensor_tree(result, proxy, constant=None, tracer=mode.tracer)
 
@@ -105,6 +107,27 @@ def trace_autocast(dtype: torch.dtype | None) -> Iterator[None]:
         torch.autocast("cuda", dtype, enabled=dtype is not None),
     ):
         yield
+
+
+@contextlib.contextmanager
+def keep_attributes(module: torch.nn.Module) -> Iterator[None]:
+    """Take back what a trace assigns, or state that is made on the first call would be fake."""
+    tables: list[Any] = [
+        vars(module),
+        module._parameters,
+        module._buffers,
+        module._modules,
+        module._non_persistent_buffers_set,
+    ]
+    copies = [copy.copy(table) for table in tables]
+    try:
+        yield
+    finally:
+        for table, saved in zip(tables, copies, strict=True):
+            # Those of a TorchScript module are views that cannot change.
+            if isinstance(table, dict | set):
+                table.clear()
+                table.update(saved)
 
 
 def _size_oblivious() -> Any:

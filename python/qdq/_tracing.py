@@ -17,6 +17,8 @@ from qdq.errors import QDQError
 
 class Trace(NamedTuple):
     program: ExportedProgram
+    # What PyTorch said of each operator whose tensors it refused.
+    refusals: dict[str, str]
     # The autocast whose casts PyTorch wrote into the graph, if it did.
     spelled_out: torch.dtype | None = None
 
@@ -51,6 +53,7 @@ def copy_example(example: Arguments) -> Arguments:
 def _exportable(model: torch.nn.Module) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for module in model.modules():
+            undo.enter_context(internals.keep_attributes(module))
             # A Hugging Face model's KV cache cannot be exported.
             config = getattr(module, "config", None)
             if config is not None and getattr(config, "use_cache", None) is True:
@@ -78,10 +81,10 @@ def trace(
     """
     with _exportable(model), internals.trace_autocast(autocast):
         try:
-            with internals.recover_calls(run_on_stand_ins) as recovered:
+            with internals.recover_calls(run_on_stand_ins) as refusals:
                 program = internals.export(model, *example, frozen)
-            if functional and not recovered and internals.mutates(program):
-                return Trace(internals.functionalize(program), autocast)
+            if functional and not refusals and internals.mutates(program):
+                return Trace(internals.functionalize(program), refusals, autocast)
         except Exception as error:
             raise QDQError(f"torch.export cannot export the model: {error}") from error
-    return Trace(program)
+    return Trace(program, refusals)

@@ -271,6 +271,28 @@ def test_result_dtypes(cases, imported, device, dtype):
     assert {operator for operator, _, _ in cases} - compared <= {aten.gru_cell.default}
 
 
+def test_faults_are_what_the_cpu_kernels_refuse(cases, imported, tmp_path):
+    # Without the locations, so that an error names its line in the IR.
+    text = tool("quant-opt", imported, "--qdq-autocast=repair=false")
+    # With this mark, the verifier would also take what only CUDA does.
+    text = text.replace("qdq.autocast_dtype = bf16", "")
+    (tmp_path / "cast.mlir").write_text(text)
+    errors = tool("quant-opt", tmp_path / "cast.mlir", "--qdq-verify-dtypes", fails=True)
+    lines = text.splitlines()
+    faulty = {
+        re.search(r"%\d+", lines[int(n) - 1])[0] for n in re.findall(r":(\d+):\d+: error", errors)
+    }
+    results = re.findall(r"%\w+", re.search(r"\n +return (.*) :", text)[1])
+    disputed = [
+        (get_target(case[0]), case[2], result in faulty)
+        for case, result in zip(cases, results, strict=True)
+        if (result in faulty) != (find_pytorch_dtype(*case, "cpu", torch.bfloat16) is None)
+    ]
+    # These compare their inputs before autocast gets to them. QDQ casts them all the same.
+    lenient = {"inner", "linalg_multi_dot", "tensordot"}
+    assert [each for each in disputed if each[0] not in lenient or each[2]] == []
+
+
 def test_every_lowered_operator_is_compared(cases):
     sources = "".join(p.read_text() for p in (ROOT / "lib/Conversion/AtenToLinalg").glob("*.cpp"))
     lists = re.findall(r'table\.add\(((?:\s*"[^"]*")+)', sources)

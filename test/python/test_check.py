@@ -56,14 +56,31 @@ def test_no_faults():
     assert qdq.check(mlp().to("meta"), x.to("meta"), torch.float16) == []
 
 
-def test_state_that_is_created_on_the_first_call():
+@pytest.mark.parametrize("make", [torch.ones, lambda size: nn.Parameter(torch.ones(size))])
+def test_state_that_is_created_on_the_first_call(make):
     class Lazy(nn.Module):
         def forward(self, x):
-            step = torch.ones(x.size(1))
-            return (x / step).round() * step
+            if not hasattr(self, "step"):
+                self.step = make(x.size(1))
+            return (x / self.step).round() * self.step
 
-    faults = qdq.check(Lazy(), torch.ones(2, 3, device="meta"))
+    model = Lazy()
+    faults = qdq.check(model, torch.ones(2, 3, device="meta"))
     assert ["operand 'other' is on cpu" in fault for fault in faults] == [True, True]
+    assert not hasattr(model, "step") and not model.state_dict()
+
+
+@pytest.mark.parametrize("layer", [nn.Linear(4, 2), nn.Conv1d(3, 2, 1)])
+@pytest.mark.parametrize("autocast", [None, torch.bfloat16])
+def test_integers_in_a_float_layer(layer, autocast):
+    [fault] = qdq.check(layer, torch.ones(1, 3, 4, dtype=torch.uint8), autocast)
+    assert "needs one dtype, but has ui8 and" in fault
+
+
+def test_a_rule_that_only_pytorch_knows():
+    model = Function(lambda x: torch.inner(x, x.bfloat16()))
+    [fault] = qdq.check(model, torch.ones(2, 2), torch.bfloat16)
+    assert fault.startswith("'aten.inner' is refused by PyTorch: ") and "dtype" in fault
 
 
 @pytest.mark.parametrize(

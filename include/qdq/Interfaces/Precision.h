@@ -13,6 +13,9 @@ Operands getFloatTensors(MutableArrayRef<OpOperand> operands);
 /// The narrowest float type that holds all of `operands`; null for none.
 Type getPromotedType(ArrayRef<OpOperand *> operands);
 
+/// Whether casts between floats can give all `operands` one type.
+bool areAllFloats(ArrayRef<OpOperand *> operands);
+
 /// Whether autocast touches `op` on any kind of device.
 bool hasAutocastPolicy(PrecisionRole op);
 
@@ -62,6 +65,10 @@ struct UniformPrecisionModel : PrecisionRole::FallbackModel<Model> {
                   Type elementType) const {
     return buildFloatCast(b, tensor, elementType);
   }
+
+private:
+  UniformPrecisionModel() = default;
+  friend Model;
 };
 
 /// Attaches `Model` to the ops of `dialect` for which `filter`, if any, holds.

@@ -90,7 +90,7 @@ def QDQ_PrecisionRole : QDQ_Role<"PrecisionRole"> {
         The float tensors whose type may change. An accumulator or a scale is
         not among them.
       }], "::mlir::qdq::Operands", "getFloatInputs">,
-    InterfaceMethod<"Those inputs that have to have one type on this device.",
+    InterfaceMethod<"The operands that have to have one type on this device.",
       "::mlir::qdq::Operands", "getMatchedInputs",
       (ins "::mlir::qdq::DeviceKind":$device)>,
     InterfaceMethod<[{

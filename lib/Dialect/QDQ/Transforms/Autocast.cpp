@@ -69,6 +69,8 @@ bool Autocaster::castInputs(PrecisionRole op) {
     return isGoverned;
   Operands mismatched =
       findMismatchedInputs(op, getRulingDevice(op, placement.getDevice(op)));
+  if (!areAllFloats(mismatched))
+    return isGoverned;
   Type promoted = getPromotedType(mismatched);
   for (OpOperand *input : mismatched)
     cast(*input, promoted);

@@ -89,6 +89,13 @@ void FunctionRetyper::visit(PrecisionRole op) {
     retype(op, operandTypes);
 }
 
+/// `arith` cannot cast a tensor of unknown rank, so none may change its type.
+static bool isRanked(Operation *op) {
+  return llvm::none_of(op->getOperandTypes(),
+                       llvm::IsaPred<UnrankedTensorType>) &&
+         llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>);
+}
+
 void FunctionRetyper::visit(Operation *op) {
   if (isa<FunctionOpInterface>(op))
     return;
@@ -112,7 +119,7 @@ void FunctionRetyper::visit(Operation *op) {
   } else if (isImplicitCast(op) && bypasses(op)) {
     // It stays for now, since its readers knew another type than its operand's.
     setType(op->getResult(0), op->getOperand(0).getType());
-  } else if (auto role = dyn_cast<PrecisionRole>(op)) {
+  } else if (auto role = dyn_cast<PrecisionRole>(op); role && isRanked(op)) {
     visit(role);
   } else {
     for (OpOperand &operand : op->getOpOperands())

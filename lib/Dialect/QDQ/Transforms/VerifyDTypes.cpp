@@ -20,7 +20,7 @@ using namespace mlir::qdq;
 /// Without the quotes that a diagnostic puts around a type.
 static std::string getTypeName(Value tensor) {
   std::string name;
-  llvm::raw_string_ostream(name) << getFloatType(tensor);
+  llvm::raw_string_ostream(name) << getElementTypeOrSelf(tensor);
   return name;
 }
 
@@ -124,7 +124,7 @@ void VerifyDTypesPass::verifyInputs(PrecisionRole op, Reporter &reporter) {
     return;
   DeviceAttr device = getAnalysis<PlacementAnalysis>().getDevice(op);
   Operands inputs = findMismatchedInputs(op, getRulingDevice(op, device));
-  if (inputs.empty() || awaitsAutocast(op, device))
+  if (inputs.empty() || (areAllFloats(inputs) && awaitsAutocast(op, device)))
     return;
 
   Value first = inputs.front()->get();
@@ -137,9 +137,10 @@ void VerifyDTypesPass::verifyInputs(PrecisionRole op, Reporter &reporter) {
         << " and " << getTypeName(other->get());
   for (OpOperand *input : inputs)
     reporter.explain(fault, *input);
-  fault.attachNote()
-      << "to mend it, cast one of them; or compile with autocast (autocast=, "
-         "--autocast or qdq-autocast), which inserts the casts";
+  Diagnostic &advice = fault.attachNote() << "to mend it, cast one of them";
+  if (areAllFloats(inputs))
+    advice << "; or compile with autocast (autocast=, --autocast or "
+              "qdq-autocast), which inserts the casts";
 }
 
 void VerifyDTypesPass::runOnOperation() {

@@ -133,3 +133,14 @@ func.func @tosa(%x: tensor<1x4x4xf32> {qdq.device = #qdq.device<cuda:0>}) -> ten
   %2 = tosa.exp %1 : (tensor<1x4x4xf32>) -> tensor<1x4x4xf32>
   return %2 : tensor<1x4x4xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @unranked
+// CHECK: arith.extf
+// CHECK-NEXT: tensor.cast {{.*}} to tensor<*xf32>
+func.func @unranked(%x: tensor<4x4xf32>) -> tensor<*xf32> {
+  %0 = aten.call "mm"(self = %x, mat2 = %x) : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  %1 = tensor.cast %0 : tensor<4x4xf32> to tensor<*xf32>
+  return %1 : tensor<*xf32>
+}

@@ -43,3 +43,14 @@ func.func @linalg(%x: tensor<4x4xf32>, %w: tensor<4x4xf16>) {
   %1 = linalg.matmul ins(%w, %w : tensor<4x4xf16>, tensor<4x4xf16>) outs(%x : tensor<4x4xf32>) -> tensor<4x4xf32>
   return
 }
+
+// -----
+
+// expected-note @+2 {{operand 'input' is ui8: it is argument #0 of 'pixels'}}
+// expected-note @+1 {{operand 'weight' is f32: it is argument #1 of 'pixels'}}
+func.func @pixels(%x: tensor<4xui8>, %w: tensor<4x4xf32>) {
+  // expected-error @+2 {{'aten.linear' needs one dtype, but has ui8 and f32}}
+  // expected-note @+1 {{to mend it, cast one of them}}
+  %0 = aten.call "linear"(input = %x, weight = %w) : (tensor<4xui8>, tensor<4x4xf32>) -> tensor<4xf32>
+  return
+}

@@ -69,6 +69,9 @@ def VerifyDTypesPass : Pass<"qdq-verify-dtypes", "::mlir::ModuleOp"> {
     agree, for example, while a sum promotes. An op that a `qdq.autocast` region
     will cast is in order. Quantizer state must not be 16-bit. An error has a note
     at the origin of each operand's type, and one on how to mend it.
+
+    An op without a device passes if any device would take it. So does one in a
+    function with `qdq.autocast_dtype`, which may have moved since it was cast.
   }];
   let options = [
     Option<"lenient", "lenient", "bool", "false",
