@@ -115,10 +115,11 @@ def report_autocast(folder: Path) -> None:
 
 
 def report_passes(folder: Path, rounds: int) -> None:
-    rows = [
-        [name, f"{small * 1e3:.1f} ms", f"{large * 1e3:.1f} ms", f"{large / small:.1f}"]
-        for name, (small, large) in passes.measure(folder, rounds).items()
-    ]
+    """As for speed, a ratio is taken within each round, since the machine drifts."""
+    rows = []
+    for name, pairs in passes.measure(folder, rounds).items():
+        times = [f"{statistics.median(each) * 1e3:.1f} ms" for each in zip(*pairs, strict=True)]
+        rows.append([name, *times, f"{statistics.median(b / a for a, b in pairs):.1f}"])
     _print_table(["Pass", *(f"{size:,} ops" for size in passes.SIZES), "Ratio"], rows)
 
 

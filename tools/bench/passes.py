@@ -52,13 +52,13 @@ def _time_passes(path: Path) -> list[float]:
     return [float(time) for time in re.findall(r"([\d.]+) \(.*\)  \w+Pass\n", report)]
 
 
-def measure(folder: Path, rounds: int) -> dict[str, list[float]]:
-    """Return the least time of each pass at each size. The sizes take turns."""
+def measure(folder: Path, rounds: int) -> dict[str, list[tuple[float, float]]]:
+    """Return the times of each pass at both sizes, for each round."""
     paths = [folder / f"chain-{size}.mlir" for size in SIZES]
     for path, size in zip(paths, SIZES, strict=True):
         _write_module(path, size)
     runs = [[_time_passes(path) for path in paths] for _ in range(rounds)]
     return {
-        name: [min(run[size][index] for run in runs) for size in range(len(SIZES))]
+        name: [(small[index], large[index]) for small, large in runs]
         for index, name in enumerate(PASSES)
     }
