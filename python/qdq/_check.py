@@ -1,7 +1,6 @@
 """Finds a model's faults of device and dtype without running it."""
 
 import json
-import re
 import warnings
 
 import torch
@@ -38,9 +37,4 @@ def check(
         warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
         traced = trace(model, example, autocast, functional=False)
     faults = _native.check(json.dumps(traced.serialize()), dtype)
-    # For an operator whose rule the compiler does not know, such as a custom one.
-    return faults + [
-        f"'{name}' is refused by PyTorch: {message}"
-        for name, message in traced.refusals.items()
-        if not any(re.search(rf"'{re.escape(name.rstrip('_'))}_?'", fault) for fault in faults)
-    ]
+    return faults + traced.find_other_refusals(faults)

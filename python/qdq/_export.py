@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from qdq import _native
 from qdq import _torch_internals as internals
 from qdq._calling import Arguments
-from qdq._tensors import dense
+from qdq._tensors import dense, name_autocast
 from qdq._tracing import Trace, copy_example, get_signature, trace
 from qdq.errors import QDQError
 
@@ -141,6 +142,11 @@ def export_model(
     programs = []
     for each in traces:
         graph = each.serialize()
+        if each.refusals:
+            # The compiler reports or repairs its own faults, but would pass over the others.
+            faults = _native.check(json.dumps(graph), name_autocast(autocast))
+            if others := each.find_other_refusals(faults):
+                raise QDQError("torch.export cannot export the model: " + "\n".join(others))
         signature = get_signature(graph)
         given_by_position = signature["forward_arg_names"][: len(example[0])]
         signature["parameters"] = _describe_parameters(model, given_by_position)

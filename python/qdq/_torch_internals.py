@@ -6,7 +6,7 @@ import copy
 import json
 import pkgutil
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -17,6 +17,7 @@ from torch.utils._pytree import TreeSpec
 from qdq.errors import QDQError
 
 __all__ = [
+    "Refusal",
     "TreeSpec",
     "accepts",
     "export",
@@ -35,6 +36,14 @@ __all__ = [
 ]
 
 Shapes = Sequence[Sequence[int]]
+
+
+class Refusal(NamedTuple):
+    """A call that PyTorch would not trace, of an operator such as `aten.add`."""
+
+    name: str
+    message: str
+    spans_devices: bool
 
 
 def get_tensors(tree: object) -> list[torch.Tensor]:
@@ -69,16 +78,16 @@ def _get_unsqueezed_sizes(program: ExportedProgram) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def recover_calls(recover: Callable[[Any, Any, Any], Any]) -> Iterator[dict[str, str]]:
+def recover_calls(recover: Callable[[Any, Any, Any], Any]) -> Iterator[list[Refusal]]:
     """While tracing, ask `recover(operator, args, kwargs)` for the result of a call that raises.
 
     The graph holds the call as it was made. If the answer is None, the error stands.
-    Yields the error of each operator that was recovered, by a name such as `aten.add`.
+    Yields the list of the calls that were recovered.
     """
     from torch.fx.experimental import proxy_tensor
 
     original = proxy_tensor.proxy_call
-    recovered: dict[str, str] = {}
+    refusals = []
 
     def call(mode: Any, operator: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
         try:
@@ -89,12 +98,14 @@ def recover_calls(recover: Callable[[Any, Any, Any], Any]) -> Iterator[dict[str,
             result = recover(operator, args, kwargs) if is_recorded else None
             if result is None:
                 raise
-            recovered.setdefault(operator._schema.name.replace("aten::", "aten."), str(error))
+            name = operator._schema.name.replace("aten::", "aten.")
+            devices = {tensor.device for tensor in get_tensors((args, kwargs))}
+            refusals.append(Refusal(name, str(error), spans_devices=len(devices) > 1))
             proxy = mode.tracer.proxy(node)
             return proxy_tensor.track_tensor_tree(result, proxy, constant=None, tracer=mode.tracer)
 
     with mock.patch.object(proxy_tensor, "proxy_call", call):
-        yield recovered
+        yield refusals
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
@@ -17,10 +18,19 @@ from qdq.errors import QDQError
 
 class Trace(NamedTuple):
     program: ExportedProgram
-    # What PyTorch said of each operator whose tensors it refused.
-    refusals: dict[str, str]
+    refusals: list[internals.Refusal]
     # The autocast whose casts PyTorch wrote into the graph, if it did.
     spelled_out: torch.dtype | None = None
+
+    def find_other_refusals(self, faults: list[str]) -> list[str]:
+        """Describe those that are none of the compiler's `faults`, as for a custom operator."""
+        # The compiler's rule for devices holds for every operator.
+        messages = {each.name: each.message for each in self.refusals if not each.spans_devices}
+        return [
+            f"'{name}' is refused by PyTorch: {message}"
+            for name, message in messages.items()
+            if not any(re.search(rf"'{re.escape(name.rstrip('_'))}_?'", each) for each in faults)
+        ]
 
     def serialize(self) -> Any:
         try:

@@ -81,6 +81,8 @@ def test_a_rule_that_only_pytorch_knows():
     model = Function(lambda x: torch.inner(x, x.bfloat16()))
     [fault] = qdq.check(model, torch.ones(2, 2), torch.bfloat16)
     assert fault.startswith("'aten.inner' is refused by PyTorch: ") and "dtype" in fault
+    with pytest.raises(qdq.QDQError, match=r"'aten.inner' is refused by PyTorch"):
+        qdq.quantize(model, torch.ones(2, 2), recipe=None, autocast=torch.bfloat16)
 
 
 @pytest.mark.parametrize(
@@ -143,6 +145,16 @@ def test_tensors_made_in_forward_follow_the_device():
         qdq.QDQError, match=r"'args_0' is on meta, but the compiled model is on cpu"
     ):
         fast(x.to("meta"))
+
+
+def test_one_fault_has_no_echo():
+    def function(x):
+        return (x + x.cuda()) @ torch.ones(4, 4, device="cuda")
+
+    x = torch.randn(3, 4)
+    assert len(qdq.check(Function(function), x)) == 1
+    fast = qdq.quantize(Function(function), x, recipe=None, device="cpu")
+    torch.testing.assert_close(fast(x), 2 * x @ torch.ones(4, 4))
 
 
 def test_weights_on_meta_cannot_be_moved():
