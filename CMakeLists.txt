@@ -35,7 +35,6 @@ list(APPEND CMAKE_MODULE_PATH
 include(TableGen)
 include(AddLLVM)
 include(AddMLIR)
-include(AddQDQ)
 
 include_directories(${PROJECT_SOURCE_DIR}/include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS})
@@ -46,6 +45,7 @@ if(QDQ_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+include(AddQDQ)
 add_subdirectory(include/qdq)
 add_subdirectory(lib)
 add_subdirectory(tools)

@@ -3,12 +3,27 @@ add_custom_target(qdq-headers)
 # Generates the op and pass reference from ODS.
 add_custom_target(qdq-reference)
 
+# Parsing upstream's headers takes most of the time of the build, and of clang-tidy.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Upstream.cpp CONTENT "")
+add_library(qdq-upstream-headers OBJECT ${PROJECT_BINARY_DIR}/Upstream.cpp)
+target_precompile_headers(qdq-upstream-headers PRIVATE
+  <mlir/Dialect/Arith/IR/Arith.h>
+  <mlir/Dialect/ControlFlow/IR/ControlFlowOps.h>
+  <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/Dialect/Linalg/IR/Linalg.h>
+  <mlir/Dialect/Math/IR/Math.h>
+  <mlir/Dialect/SCF/IR/SCF.h>
+  <mlir/Dialect/Tensor/IR/Tensor.h>
+  <mlir/Dialect/Vector/IR/VectorOps.h>
+  <mlir/Pass/PassManager.h>)
+
 # qdq_library(<name> <sources>... [LINK <libraries>...])
 # A static library that builds on MLIR.
 function(qdq_library name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PUBLIC ${ARG_LINK} MLIR LLVM)
+  target_precompile_headers(${name} REUSE_FROM qdq-upstream-headers)
   add_dependencies(${name} qdq-headers)
 endfunction()
 
