@@ -227,8 +227,8 @@ def test_a_program_on_meta_is_imported_without_weights(tmp_path, capsys):
 @pytest.mark.parametrize("autocast", [None, torch.float16])
 def test_a_model_on_a_gpu(autocast):
     model, x = JscTiny().cuda(), torch.randn(64, 16)
-    [fault] = qdq.check(model, x, autocast)
-    assert "has tensors on cpu and on cuda:0" in fault
+    faults = qdq.check(model, x, autocast)
+    assert ["has tensors on cpu and on cuda:0" in fault for fault in faults] == [True, True]
     assert qdq.check(model, x.cuda(), autocast) == []
     with pytest.raises(qdq.QDQError, match="has a tensor on cuda:0"):
         qdq.quantize(model, x.cuda(), autocast=autocast)
