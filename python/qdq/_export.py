@@ -152,10 +152,11 @@ def export_model(
         signature["parameters"] = _describe_parameters(model, given_by_position)
         tensors = {}
         for name, tensor in (each.program.state_dict | each.program.constants).items():
-            if tensor.is_meta:
-                continue
             if id(tensor) not in weights:
-                weights[id(tensor)] = dense(tensor.cpu(), f"'{name}'")
+                weight = dense(tensor, f"'{name}'", any_device=True)
+                if weight.is_meta:
+                    continue
+                weights[id(tensor)] = weight.cpu()
             tensors[name] = weights[id(tensor)]
         programs.append(Program(json.dumps(graph), tensors, has_exact_ranges=True))
     return programs

@@ -44,9 +44,13 @@ def decode(literal: dict[str, Any], operands: list[torch.Tensor]) -> Any:
             return value
 
 
-def _get_kind(tensor: torch.Tensor) -> tuple[torch.Size, torch.dtype | None]:
-    """Which float type a result has may depend on the device that the model was traced on."""
-    return tensor.shape, None if tensor.is_floating_point() else tensor.dtype
+def _fits(name: str, result: torch.Tensor, output: torch.Tensor) -> bool:
+    """Which results of a 16-bit ATen operator are f32 depends on the device it was traced on."""
+    dtypes = {result.dtype, output.dtype}
+    is_mixed = dtypes in ({torch.float32, torch.bfloat16}, {torch.float32, torch.float16})
+    return result.shape == output.shape and (
+        len(dtypes) == 1 or (is_mixed and name.startswith("aten."))
+    )
 
 
 def run_fallback(call: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
@@ -61,7 +65,9 @@ def run_fallback(call: str, inputs: list[torch.Tensor], outputs: list[torch.Tens
 
     results = [returned] if isinstance(returned, torch.Tensor) else list(returned)
     results = [result for result in results if isinstance(result, torch.Tensor)]
-    if list(map(_get_kind, results)) != list(map(_get_kind, outputs)):
+    if len(results) != len(outputs) or not all(
+        map(functools.partial(_fits, name), results, outputs)
+    ):
         raise QDQError(f"the operator '{name}' gave other shapes or dtypes than were exported")
     for output, result in zip(outputs, results, strict=True):
         output.copy_(result)

@@ -287,3 +287,15 @@ def test_failure_of_a_fallback_is_named():
         fast = compile_float(lambda i: F.one_hot(i, 4), torch.tensor([0, 1]))
     with pytest.raises(qdq.QDQError, match=r"'aten.one_hot.default' failed"):
         fast(torch.tensor([9, 1]))
+
+
+def test_a_fallback_that_gives_another_dtype_than_it_declared_is_refused():
+    @torch.library.custom_op("qdq_test::narrow", mutates_args=())
+    def narrow(x: torch.Tensor) -> torch.Tensor:
+        return x.half()
+
+    narrow.register_fake(torch.empty_like)
+    with pytest.warns(qdq.QDQWarning):
+        fast = compile_float(narrow, torch.ones(3))
+    with pytest.raises(qdq.QDQError, match="gave other shapes or dtypes"):
+        fast(torch.ones(3))
