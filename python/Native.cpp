@@ -4,9 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "qdq-c/Compiler.h"
+#include "Native.h"
 
-#include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -14,50 +13,17 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <memory>
-
-namespace nb = nanobind;
-
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Arrays = std::map<std::string, Array>;
 using Torch = nb::ndarray<nb::pytorch>;
 /// The graph, its tensors, and whether its ranges are exact.
 using Program = std::tuple<std::string, Arrays, bool>;
 
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T *)>;
-
 using OptionalText = std::optional<std::string>;
 
 template <typename Text>
 static const char *getText(const std::optional<Text> &text) {
   return text ? text->c_str() : nullptr;
-}
-
-/// A `QdqStringCallback` for a vector of strings.
-static void appendText(const char *text, size_t size, void *into) {
-  static_cast<std::vector<std::string> *>(into)->emplace_back(text, size);
-}
-
-/// Takes `error`, and raises it as a `QDQError`.
-static void check(QdqError *error) {
-  if (!error)
-    return;
-  Owned<QdqError> owned(error, qdqErrorDestroy);
-  std::string_view text = qdqErrorGetMessage(error);
-  // A message may quote bytes of a damaged file.
-  nb::object message =
-      nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
-  PyErr_SetObject(nb::module_::import_("qdq.errors").attr("QDQError").ptr(),
-                  message.ptr());
-  throw nb::python_error();
-}
-
-/// Calls into the C API while other Python threads run.
-template <typename Call>
-static QdqError *withoutGIL(Call call) {
-  nb::gil_scoped_release release;
-  return call();
 }
 
 //===----------------------------------------------------------------------===//
@@ -289,6 +255,7 @@ static std::vector<std::string> findFaults(const std::string &graph,
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro decides.
 NB_MODULE(_native, module) {
   module.def("check", findFaults, nb::arg(), nb::arg().none());
+  defineTraining(module);
 
   nb::class_<Artifact>(module, "Artifact")
       .def_static("read", &Artifact::read)

@@ -3,4 +3,5 @@ target_link_libraries(QDQCAPIRuntime PUBLIC QDQRuntime)
 
 qdq_library(QDQCAPICompiler
   Compiler.cpp
+  Training.cpp
   LINK QDQCAPIRuntime QDQCompiler)

@@ -1,41 +1,23 @@
 //===- Compiler.cpp - Quantizing exported programs from C -----------------===//
 
 #include "qdq-c/Compiler.h"
+#include "Reporter.h"
 #include "Wrap.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Compiler/Compiler.h"
-#include "qdq/Compiler/Session.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/Importer.h"
 #include "qdq/Runtime/Error.h"
 
 #include "mlir/Parser/Parser.h"
-#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using qdqrt::catchError;
 
-struct QdqCompiler {
-  QdqCompiler(QdqStringCallback warn, void *userData)
-      : session([this, warn, userData](DiagnosticSeverity severity,
-                                       StringRef text) {
-          if (severity == DiagnosticSeverity::Error)
-            errors.insert(text.str());
-          else if (warn)
-            warn(text.data(), text.size(), userData);
-        }) {}
+struct QdqCompiler : Reporter {
+  using Reporter::Reporter;
 
-  /// Throws the errors that were reported for a failure.
-  void check(LogicalResult result) {
-    if (failed(result))
-      qdqrt::fail(llvm::join(errors.takeVector(), "\n"));
-  }
-
-  /// Each once, though every variant of a function has it.
-  llvm::SetVector<std::string, std::vector<std::string>, llvm::StringSet<>>
-      errors;
-  Session session;
   Program program;
   std::string callSpec;
   /// Null if the recipe needs none, and after the compiler has finished.
@@ -66,8 +48,7 @@ QdqError *qdqCompilerCreateWithOptions(const QdqExportedProgram *programs,
                          qdqrt::unwrap(each.tensors, each.numTensors),
                          each.hasExactRanges});
     auto self = std::make_unique<QdqCompiler>(warn, userData);
-    FailureOr<Program> program =
-        importPrograms(sources, UnknownLoc::get(self->session.getContext()));
+    FailureOr<Program> program = importPrograms(sources, self->getLoc());
     self->check(program);
     self->program = std::move(*program);
     ModuleOp module = *self->program.module;
@@ -124,10 +105,9 @@ void qdqCompilerDestroy(QdqCompiler *compiler) { delete compiler; }
 QdqError *qdqCheck(const QdqExportedProgram *program, const char *autocast,
                    QdqStringCallback report, void *userData) {
   return catchError([&] {
-    QdqCompiler checker(nullptr, nullptr);
-    FailureOr<OwningOpRef<ModuleOp>> module =
-        importForChecking({program->json, {}, program->hasExactRanges},
-                          UnknownLoc::get(checker.session.getContext()));
+    Reporter checker;
+    FailureOr<OwningOpRef<ModuleOp>> module = importForChecking(
+        {program->json, {}, program->hasExactRanges}, checker.getLoc());
     checker.check(module);
     if (failed(check(**module, autocast)))
       for (const std::string &fault : checker.errors)
@@ -138,7 +118,7 @@ QdqError *qdqCheck(const QdqExportedProgram *program, const char *autocast,
 QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact,
                              QdqStringCallback print, void *userData) {
   return catchError([&] {
-    QdqCompiler reader(nullptr, nullptr);
+    Reporter reader;
     OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
         std::string(artifact->artifact.getFile(qdqrt::kBytecodeFile).view()),
         reader.session.getContext());

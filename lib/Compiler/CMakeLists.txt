@@ -3,6 +3,8 @@ qdq_library(QDQCompiler
   Compiler.cpp
   Executable.cpp
   FoldWeights.cpp
+  KernelCache.cpp
   Registration.cpp
   Session.cpp
+  TrainingKernel.cpp
   LINK QDQCodegenCPU QDQImport QDQTransforms)

@@ -111,6 +111,16 @@ LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe) {
   return pm.run(module);
 }
 
+FailureOr<std::string> qdq::planTraining(ModuleOp module, StringRef recipe) {
+  std::string plan;
+  llvm::raw_string_ostream stream(plan);
+  PassManager pm(module.getContext());
+  pm.addPass(createInsertFakeQuantPass(recipe, stream));
+  if (failed(pm.run(module)))
+    return failure();
+  return plan;
+}
+
 static LogicalResult verifyWeights(const qdqrt::TensorMap &weights,
                                    StringRef name, Type type, Location loc) {
   auto weight = weights.find(name.str());
@@ -168,6 +178,7 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
   module->setDiscardableAttr(
       kWeightsAttrName,
       StringAttr::get(module.getContext(), qdqrt::kWeightsFile));
+  module->removeDiscardableAttr(kClassesAttrName);
   std::string bytecode;
   llvm::raw_string_ostream stream(bytecode);
   if (failed(writeBytecodeToFile(module, stream)))

@@ -1,6 +1,5 @@
 qdq_library(QDQConversion
   AtenToLinalg/AtenToLinalg.cpp
-  AtenToLinalg/Convolution.cpp
   AtenToLinalg/Creation.cpp
   AtenToLinalg/Fallback.cpp
   AtenToLinalg/Indexing.cpp

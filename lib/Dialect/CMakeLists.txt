@@ -1,5 +1,6 @@
 qdq_library(QDQDialect
   QDQ/Formats/IntFormat.cpp
+  QDQ/Formats/Names.cpp
   QDQ/IR/DeviceAttr.cpp
   QDQ/IR/QDQBytecode.cpp
   QDQ/IR/QDQCanonicalize.cpp
@@ -24,7 +25,10 @@ qdq_library(QDQTransforms
   QDQ/Transforms/FunctionRetyper.cpp
   QDQ/Transforms/InsertFakeQuant.cpp
   QDQ/Transforms/IntegerContraction.cpp
+  QDQ/Transforms/IntegerWindows.cpp
+  QDQ/Transforms/Layers.cpp
   QDQ/Transforms/Place.cpp
+  QDQ/Transforms/TrainingPlan.cpp
   QDQ/Transforms/Transfers.cpp
   QDQ/Transforms/VerifyDTypes.cpp
   QDQ/Transforms/VerifyPlacement.cpp

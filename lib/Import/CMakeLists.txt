@@ -7,4 +7,5 @@ qdq_library(QDQImport
   Schema.cpp
   SizeExpr.cpp
   SizeScope.cpp
+  TrainingOps.cpp
   LINK QDQRuntime QDQUtils)

@@ -3,6 +3,7 @@
 #include "qdq/Import/Importer.h"
 #include "GraphImporter.h"
 #include "Schema.h"
+#include "TrainingOps.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -266,10 +267,9 @@ FailureOr<json::Object> FunctionImporter::run() {
 }
 
 /// Adds the function for `source`, and returns its call spec.
-static FailureOr<json::Object> importFunction(const ExportedProgram &source,
-                                              GlobalTable &globals,
-                                              func::FuncOp function,
-                                              bool onlyChecks) {
+static FailureOr<json::Object>
+importFunction(const ExportedProgram &source, GlobalTable &globals,
+               ModuleClasses &classes, func::FuncOp function, bool onlyChecks) {
   JsonDocument document(source.json, "the exported program", function.getLoc());
   int64_t major = document.getRoot()["schema_version"]["major"].getInt();
   if (major != kSchemaMajorVersion) {
@@ -278,8 +278,20 @@ static FailureOr<json::Object> importFunction(const ExportedProgram &source,
         << "schema, but QDQ reads version " << kSchemaMajorVersion;
     return failure();
   }
+  readModuleClasses(document.getRoot()["graph_module"], classes);
   return FunctionImporter(source, document, globals, function, onlyChecks)
       .run();
+}
+
+static Attribute getClassesAttr(Builder &b, const ModuleClasses &classes) {
+  std::map<StringRef, SmallVector<StringRef>> paths;
+  for (const auto &[path, name] : classes)
+    if (!name.empty())
+      paths[name].push_back(path);
+  NamedAttrList entries;
+  for (const auto &[name, each] : paths)
+    entries.append(name, b.getStrArrayAttr(each));
+  return entries.getDictionary(b.getContext());
 }
 
 static FailureOr<Program> importModule(ArrayRef<ExportedProgram> programs,
@@ -303,19 +315,24 @@ static FailureOr<Program> importModule(ArrayRef<ExportedProgram> programs,
   }
 
   GlobalTable globals(program);
+  ModuleClasses classes;
   for (auto [source, function] : llvm::zip_equal(programs, functions)) {
     FailureOr<json::Object> callSpec =
-        importFunction(source, globals, function, onlyChecks);
+        importFunction(source, globals, classes, function, onlyChecks);
     if (failed(callSpec))
       return failure();
     std::string text = llvm::formatv("{0}", json::Value(std::move(*callSpec)));
     // A variant that returns another structure cannot stand in.
     if (function == functions[0])
       (*program.module)->setAttr(kCallSpecAttrName, b.getStringAttr(text));
-    else if ((*program.module)->getAttr(kCallSpecAttrName) !=
-             b.getStringAttr(text))
+    else if (!onlyChecks && (*program.module)->getAttr(kCallSpecAttrName) !=
+                                b.getStringAttr(text))
       function.erase();
   }
+  if (!classes.empty())
+    (*program.module)->setAttr(kClassesAttrName, getClassesAttr(b, classes));
+  if (failed(importTrainingOps(*program.module)))
+    return failure();
   // PyTorch runs an op whose result is not used, and so meets its faults.
   if (!onlyChecks)
     program.eraseUnusedWeights();
@@ -331,7 +348,13 @@ FailureOr<Program> qdq::importPrograms(ArrayRef<ExportedProgram> programs,
 
 FailureOr<OwningOpRef<ModuleOp>>
 qdq::importForChecking(const ExportedProgram &program, Location loc) {
-  FailureOr<Program> imported = importModule(program, loc, /*onlyChecks=*/true);
+  return importForChecking(ArrayRef(program), loc);
+}
+
+FailureOr<OwningOpRef<ModuleOp>>
+qdq::importForChecking(ArrayRef<ExportedProgram> programs, Location loc) {
+  FailureOr<Program> imported =
+      importModule(programs, loc, /*onlyChecks=*/true);
   if (failed(imported))
     return failure();
   return std::move(imported->module);

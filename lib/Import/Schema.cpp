@@ -119,6 +119,31 @@ Location qdq::readLocation(const JsonView &node, Location fallback) {
   return NameLoc::get(StringAttr::get(loc.getContext(), path), loc);
 }
 
+static void readClassesOfNodes(const JsonView &graph, ModuleClasses &classes) {
+  for (const JsonView &node : graph["nodes"].getItems()) {
+    if (std::optional<JsonView> stack =
+            node["metadata"].find("nn_module_stack"))
+      for (StringRef entry : llvm::split(stack->getString(), ';')) {
+        auto [path, name] = entry.split(',').second.split(',');
+        classes.try_emplace(path.str(), name.substr(name.rfind('.') + 1));
+      }
+    if (node["target"].getString().starts_with("torch.ops.higher_order."))
+      for (const JsonView &input : node["inputs"].getItems())
+        if (std::optional<JsonView> nested = input["arg"].find("as_graph"))
+          readClassesOfNodes((*nested)["graph"], classes);
+  }
+}
+
+void qdq::readModuleClasses(const JsonView &graphModule,
+                            ModuleClasses &classes) {
+  std::optional<JsonView> listed =
+      graphModule["module_call_graph"][0]["signature"].find("classes");
+  if (!listed)
+    return readClassesOfNodes(graphModule["graph"], classes);
+  for (StringRef path : listed->getKeys())
+    classes.try_emplace(path.str(), (*listed)[path].getString());
+}
+
 /// What Python writes in brackets to reach each child of a `TreeSpec` node.
 static std::vector<std::string> readChildKeys(const JsonView &node,
                                               Location loc) {

@@ -32,6 +32,12 @@ struct InputLeaf {
 FailureOr<std::vector<InputLeaf>> readInputLeaves(const JsonView &signature,
                                                   Location loc);
 
+/// The name of each module's class, by the module's path.
+using ModuleClasses = std::map<std::string, std::string>;
+
+/// Adds the modules that a front end lists, or else those that made a node.
+void readModuleClasses(const JsonView &graphModule, ModuleClasses &classes);
+
 } // namespace mlir::qdq
 
 #endif // QDQ_LIB_IMPORT_SCHEMA_H

@@ -168,5 +168,6 @@ void qdq::registerAtenRoles(DialectRegistry &registry) {
     CallOp::attachInterface<ContractionModel, LookupModel, CompositeModel,
                             PlacementModel>(*context);
     attachAtenPrecisionModel(context);
+    attachAtenWindowModels(context);
   });
 }

@@ -3,6 +3,7 @@ qdq_library(QDQInterfaces
   AtenAutocast.cpp
   AtenPrecision.cpp
   AtenRoles.cpp
+  AtenWindows.cpp
   CoreRoles.cpp
   LinalgPrecision.cpp
   LinalgRoles.cpp

@@ -19,6 +19,7 @@ bool sumsFloatProducts(Operation *op);
 AutocastPolicy lookupAutocastPolicy(aten::CallOp op, DeviceKind device);
 
 void attachAtenPrecisionModel(MLIRContext *context);
+void attachAtenWindowModels(MLIRContext *context);
 void attachLinalgPrecisionModels(Dialect *dialect);
 
 } // namespace mlir::qdq

@@ -1,7 +1,10 @@
 qdq_library(QDQRecipe
+  Arithmetic.cpp
   Recipe.cpp
+  SparseMLRecipe.cpp
   TomlRecipe.cpp
-  LINK QDQDialect)
+  YamlDocument.cpp
+  LINK QDQDialect ${YAML_CPP_LIBRARIES})
 # Header-only, since the packaged library was built to throw.
 target_include_directories(QDQRecipe SYSTEM PRIVATE
   $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -2,7 +2,9 @@
 
 #include "qdq/Recipe/Recipe.h"
 
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -15,6 +17,8 @@ StringRef qdq::stringifyLayerKind(LayerKind kind) {
     return "matmul";
   case LayerKind::Embedding:
     return "embedding";
+  case LayerKind::Conv:
+    return "conv";
   }
   llvm_unreachable("unknown layer kind");
 }
@@ -24,6 +28,9 @@ void SchemeEdit::applyTo(Scheme &scheme) const {
   scheme.symmetric = symmetric.value_or(scheme.symmetric);
   scheme.perRow = perRow.value_or(scheme.perRow);
   scheme.calibrated = calibrated.value_or(scheme.calibrated);
+  scheme.observer = observer.value_or(scheme.observer);
+  scheme.momentum = momentum.value_or(scheme.momentum);
+  scheme.keepsZeros = keepsZeros.value_or(scheme.keepsZeros);
 }
 
 /// Whether `path` is the module `parent` or lies inside it.
@@ -32,16 +39,38 @@ static bool isWithin(StringRef path, StringRef parent) {
                             (path.empty() || path.starts_with('.')));
 }
 
-bool Rule::matches(LayerKind layerKind, StringRef modulePath) const {
-  return (!kind || kind == layerKind) &&
+/// transformers has renamed classes such as `SiLU` to `SiLUActivation`.
+static bool isClass(StringRef moduleClass, StringRef name) {
+  return moduleClass.consume_front(name) &&
+         (moduleClass.empty() || moduleClass == "Activation");
+}
+
+bool Rule::matches(LayerKind layerKind, StringRef modulePath,
+                   StringRef moduleClass) const {
+  bool isNamed = (!prefix && !className) ||
+                 (prefix && modulePath.starts_with(prefix)) ||
+                 (className && isClass(moduleClass, className));
+  return isNamed && (!kind || kind == layerKind) &&
          (!module || isWithin(modulePath, *module)) &&
          (!pattern || pattern->match(modulePath));
 }
 
-LayerSchemes Recipe::getSchemes(LayerKind kind, StringRef modulePath) const {
+LogicalResult Schedule::verify(Location loc) const {
+  for (auto [what, epoch] : {std::pair("ranges", freezeRanges),
+                             std::pair("batch norm", freezeBatchNorm)})
+    if (epoch && *epoch < start)
+      return emitError(loc,
+                       llvm::formatv("the recipe freezes {0} at epoch {1}, "
+                                     "before quantization starts at {2}",
+                                     what, *epoch, start));
+  return success();
+}
+
+LayerSchemes Recipe::getSchemes(LayerKind kind, StringRef modulePath,
+                                StringRef moduleClass) const {
   LayerSchemes schemes = defaults;
   for (const Rule &rule : rules) {
-    if (!rule.matches(kind, modulePath))
+    if (!rule.matches(kind, modulePath, moduleClass))
       continue;
     rule.weights.applyTo(schemes.weights);
     rule.activations.applyTo(schemes.activations);
@@ -64,6 +93,7 @@ std::optional<LayerSchemes> qdq::lookupPreset(MLIRContext *context,
       IntFormatAttr::get(context, 8, /*isUnsigned=*/true);
   schemes.activations.perRow = isDynamic;
   schemes.activations.calibrated = !isDynamic;
+  schemes.activations.observer = Observer::MovingAverage;
   return schemes;
 }
 
@@ -77,5 +107,9 @@ FailureOr<Recipe> qdq::loadRecipe(MLIRContext *context,
            << "recipe '" << presetOrPath << "' is neither a preset ("
            << listPresets()
            << ") nor a readable file: " << file.getError().message();
-  return readTomlRecipe(context, (*file)->getBuffer(), presetOrPath);
+  std::string extension = llvm::sys::path::extension(presetOrPath).lower();
+  auto read = llvm::is_contained({".md", ".yaml", ".yml"}, extension)
+                  ? readSparseMLRecipe
+                  : readTomlRecipe;
+  return read(context, (*file)->getBuffer(), presetOrPath);
 }

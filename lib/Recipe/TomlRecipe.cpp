@@ -43,11 +43,14 @@ private:
                            std::optional<T> &result);
   LogicalResult readBool(const toml::node &node, StringRef key,
                          std::optional<bool> &result);
+  LogicalResult readNumber(const toml::node &node, StringRef key,
+                           std::optional<double> &result);
   LogicalResult readFormat(const toml::node &node, SchemeEdit &edit);
   LogicalResult readScheme(const toml::node &node, bool isWeight,
                            SchemeEdit &edit);
   LogicalResult readPattern(const toml::node &node, Rule &rule);
   LogicalResult readRule(const toml::node &node, Rule &rule);
+  LogicalResult readSchedule(const toml::node &node, Schedule &schedule);
 
   MLIRContext *context;
   StringRef path;
@@ -107,28 +110,26 @@ LogicalResult RecipeReader::readBool(const toml::node &node, StringRef key,
   return success();
 }
 
+LogicalResult RecipeReader::readNumber(const toml::node &node, StringRef key,
+                                       std::optional<double> &result) {
+  result = node.value<double>();
+  if (!result || !std::isfinite(*result) || *result < 0)
+    return emitErrorAt(node) << "'" << key << "' must be a number, 0 or more";
+  return success();
+}
+
 LogicalResult RecipeReader::readFormat(const toml::node &node,
                                        SchemeEdit &edit) {
   StringAttr text;
   if (failed(readString(node, "format", text)))
     return failure();
-  StringRef name = text;
-  if (name.equals_insensitive("float")) {
+  if (text.getValue().equals_insensitive("float")) {
     edit.format = FormatAttr();
     return success();
   }
-  bool isUnsigned = name.consume_front_insensitive("u");
-  unsigned width = 0;
-  if (!name.consume_front_insensitive("int") || name.getAsInteger(10, width))
-    return emitErrorAt(node)
-           << "unknown format " << text
-           << "; the choices are int2 to int8, uint2 to uint8, float";
-  auto format = IntFormatAttr::getChecked([&] { return emitErrorAt(node); },
-                                          context, width, isUnsigned);
-  if (!format)
-    return failure();
+  FormatAttr format = lookupFormat(text, locate(node.source()), ", float");
   edit.format = format;
-  return success();
+  return success(format != nullptr);
 }
 
 LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
@@ -150,11 +151,33 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
     edit.perRow = edit.calibrated == false;
     return result;
   };
-  return readTable(node, isWeight ? "'weights'" : "'activations'",
-                   {{"format", format},
-                    {"symmetric", symmetric},
-                    isWeight ? KeyReader("granularity", granularity)
-                             : KeyReader("range", range)});
+  auto observer = [&](const toml::node &n) {
+    return readChoice<Observer>(n, "observer",
+                                {{"latest", Observer::Latest},
+                                 {"min-max", Observer::MinMax},
+                                 {"moving-average", Observer::MovingAverage},
+                                 {"learned", Observer::Learned}},
+                                edit.observer);
+  };
+  auto momentum = [&](const toml::node &n) -> LogicalResult {
+    edit.momentum = n.value<double>();
+    if (edit.momentum > 0 && edit.momentum <= 1)
+      return success();
+    return emitErrorAt(n) << "'momentum' must be above 0, and at most 1";
+  };
+  auto keepZeros = [&](const toml::node &n) {
+    return readBool(n, "keep_zeros", edit.keepsZeros);
+  };
+  SmallVector<KeyReader> keys = {{"format", format},
+                                 {"symmetric", symmetric},
+                                 isWeight
+                                     ? KeyReader("granularity", granularity)
+                                     : KeyReader("range", range),
+                                 {"observer", observer},
+                                 {"momentum", momentum}};
+  if (isWeight)
+    keys.emplace_back("keep_zeros", keepZeros);
+  return readTable(node, isWeight ? "'weights'" : "'activations'", keys);
 }
 
 LogicalResult RecipeReader::readPattern(const toml::node &node, Rule &rule) {
@@ -180,11 +203,11 @@ LogicalResult RecipeReader::readRule(const toml::node &node, Rule &rule) {
           node, "a rule",
           {{"op",
             [&](Node n) {
-              return readChoice<LayerKind>(n, "op",
-                                           {choice(LayerKind::Linear),
-                                            choice(LayerKind::Matmul),
-                                            choice(LayerKind::Embedding)},
-                                           rule.kind);
+              return readChoice<LayerKind>(
+                  n, "op",
+                  {choice(LayerKind::Linear), choice(LayerKind::Matmul),
+                   choice(LayerKind::Embedding), choice(LayerKind::Conv)},
+                  rule.kind);
             }},
            {"module",
             [&](Node n) {
@@ -206,6 +229,26 @@ LogicalResult RecipeReader::readRule(const toml::node &node, Rule &rule) {
   if (!setsScheme)
     rule.weights.format = rule.activations.format = FormatAttr();
   return success();
+}
+
+LogicalResult RecipeReader::readSchedule(const toml::node &node,
+                                         Schedule &schedule) {
+  using Node = const toml::node &;
+  std::optional<double> start;
+  if (failed(readTable(
+          node, "'schedule'",
+          {{"start", [&](Node n) { return readNumber(n, "start", start); }},
+           {"freeze_ranges",
+            [&](Node n) {
+              return readNumber(n, "freeze_ranges", schedule.freezeRanges);
+            }},
+           {"freeze_batch_norm", [&](Node n) {
+              return readNumber(n, "freeze_batch_norm",
+                                schedule.freezeBatchNorm);
+            }}})))
+    return failure();
+  schedule.start = start.value_or(0);
+  return schedule.verify(locate(node.source()));
 }
 
 FailureOr<Recipe> RecipeReader::read(StringRef text) {
@@ -253,7 +296,9 @@ FailureOr<Recipe> RecipeReader::read(StringRef text) {
            {"weights", [&](Node n) { return readScheme(n, true, weights); }},
            {"activations",
             [&](Node n) { return readScheme(n, false, activations); }},
-           {"rule", readRules}})) ||
+           {"rule", readRules},
+           {"schedule",
+            [&](Node n) { return readSchedule(n, recipe.schedule); }}})) ||
       !base)
     return failure();
 

@@ -82,7 +82,10 @@ static int64_t allocateOutput(Worker *worker, const int64_t *words) {
   TensorType type = worker->call->entry.outputs[words[0]].type;
   type.shape.assign(words + 1, words + 1 + type.shape.size());
   Tensor &output = worker->call->outputs[words[0]];
-  output = Tensor::allocate(std::move(type));
+  if (!output.bytes.data())
+    output = Tensor::allocate(std::move(type));
+  else if (!type.admits(output.type))
+    fail("an output is ", type.str(), ", but was given as ", output.type.str());
   return toWord(output.bytes);
 }
 
@@ -199,7 +202,8 @@ static int chooseNumThreads(const RunOptions &options) {
 
 std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
                                 const std::vector<const Tensor *> &inputs,
-                                const RunOptions &options) {
+                                const RunOptions &options,
+                                std::vector<Tensor> outputs) {
   Workspace workspace;
   if (std::scoped_lock lock(model.mutex); !model.idleWorkspaces.empty()) {
     workspace = std::move(model.idleWorkspaces.back());
@@ -209,8 +213,8 @@ std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
   if (workspace.threads.size() != numThreads)
     workspace.threads = std::vector<ThreadState>(numThreads);
 
-  Call call{model,   entry,     inputs,
-            options, workspace, std::vector<Tensor>(entry.outputs.size())};
+  outputs.resize(entry.outputs.size());
+  Call call{model, entry, inputs, options, workspace, std::move(outputs)};
   Worker host{kServices, &call};
   model.entryPoints.at(entry.symbol)(&host);
 

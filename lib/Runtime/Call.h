@@ -46,10 +46,12 @@ struct ModelState {
   std::vector<Workspace> idleWorkspaces;
 };
 
-/// Runs a generated function, and serves its requests. Returns its outputs.
+/// Runs a generated function, and serves its requests. Returns its outputs,
+/// which it allocates unless they are given.
 std::vector<Tensor> call(ModelState &model, const Entry &entry,
                          const std::vector<const Tensor *> &inputs,
-                         const RunOptions &options);
+                         const RunOptions &options,
+                         std::vector<Tensor> outputs = {});
 
 } // namespace qdqrt
 

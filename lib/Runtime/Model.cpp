@@ -79,6 +79,33 @@ static std::string describeInputs(const TensorMap &inputs) {
   return text;
 }
 
+void Model::runInto(const std::vector<int64_t> &sizes,
+                    const std::vector<void *> &data,
+                    const RunOptions &options) const {
+  const Entry &entry = state->signature.entries.at(0);
+  size_t count = entry.inputs.size() + entry.outputs.size();
+  if (data.size() != count)
+    fail("the code takes and gives ", count, " tensors, but got ", data.size());
+  auto next = data.begin();
+  auto borrowAll = [&](const std::vector<NamedType> &declared) {
+    std::vector<Tensor> tensors;
+    for (const NamedType &each : declared) {
+      TensorType type = each.type;
+      for (size_t axis = 0; axis < type.shape.size(); ++axis)
+        if (type.shape[axis] == kDynamicSize)
+          type.shape[axis] = sizes.at(axis);
+      tensors.push_back(Tensor::borrow(std::move(type), *next++));
+    }
+    return tensors;
+  };
+  std::vector<Tensor> inputs = borrowAll(entry.inputs);
+  std::vector<const Tensor *> bound;
+  bound.reserve(inputs.size());
+  for (const Tensor &input : inputs)
+    bound.push_back(&input);
+  call(*state, entry, bound, options, borrowAll(entry.outputs));
+}
+
 std::vector<Tensor> Model::run(const TensorMap &inputs,
                                const RunOptions &options) const {
   const Signature &signature = state->signature;

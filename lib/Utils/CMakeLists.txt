@@ -1,10 +1,13 @@
 qdq_library(QDQUtils
+  Convolution.cpp
   Describe.cpp
   FloatTypes.cpp
   Globals.cpp
   LinalgBuilders.cpp
   LinalgPrecision.cpp
+  Pooling.cpp
   Program.cpp
+  Ranges.cpp
   RuntimeTypes.cpp
   Sizes.cpp
   Slices.cpp

@@ -134,6 +134,13 @@ Value qdq::buildReduction(ImplicitLocOpBuilder &b, Value input,
   return buildAccumulation(b, IndexedTensor{input, identity}, init, combine);
 }
 
+Value qdq::buildSteps(ImplicitLocOpBuilder &b, Value code, Value zeroPoint,
+                      bool isUnsigned) {
+  Value steps =
+      convertScalarToDtype(b, b.getLoc(), code, b.getI32Type(), isUnsigned);
+  return zeroPoint ? arith::SubIOp::create(b, steps, zeroPoint) : steps;
+}
+
 Value qdq::buildNumber(ImplicitLocOpBuilder &b, Type type, double value) {
   if (isa<FloatType>(type))
     return arith::ConstantOp::create(b, b.getFloatAttr(type, value));

@@ -1,7 +1,7 @@
 """Between the arguments and results of `forward` and the named tensors of compiled code."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,16 @@ def split_batch(batch: object, what: str) -> Arguments:
         f"{what} must be a tensor, a tuple of arguments or a mapping of keyword arguments, "
         f"but is {type(batch).__name__}"
     )
+
+
+def require_batches(batches: object, what: str) -> None:
+    if isinstance(batches, torch.Tensor | Mapping | str) or not isinstance(
+        batches, Iterable | torch.utils.data.Dataset
+    ):
+        raise QDQError(
+            f"{what} must be an iterable of batches, such as [batch], "
+            f"but is {type(batches).__name__}"
+        )
 
 
 def _equals(value: object, constant: object) -> bool:

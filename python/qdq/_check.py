@@ -36,5 +36,5 @@ def check(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
         traced = trace(model, example, autocast, functional=False)
-    faults = _native.check(json.dumps(traced.serialize()), dtype)
+    faults = _native.check(json.dumps(traced.serialize(model)), dtype)
     return faults + traced.find_other_refusals(faults)

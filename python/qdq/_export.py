@@ -33,11 +33,11 @@ class Program(NamedTuple):
 
 
 @contextlib.contextmanager
-def _eval_mode(model: torch.nn.Module) -> Iterator[None]:
+def set_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
-            module.training = False
+            module.training = training
         yield
 
 
@@ -134,14 +134,14 @@ def export_model(
     model: torch.nn.Module, example: Arguments, autocast: torch.dtype | None = None
 ) -> list[Program]:
     """Return the program for most sizes, and then those for the sizes that it refuses."""
-    with _eval_mode(model):
+    with set_mode(model, training=False):
         traces = _export_all_sizes(model, copy_example(example), autocast)
 
     # The importer finds tied weights by their memory, so each is made dense only once.
     weights: dict[int, torch.Tensor] = {}
     programs = []
     for each in traces:
-        graph = each.serialize()
+        graph = each.serialize(model)
         if each.refusals:
             # The compiler reports or repairs its own faults, but would pass over the others.
             faults = _native.check(json.dumps(graph), name_autocast(autocast))

@@ -1,20 +1,21 @@
 """From a PyTorch model to a compiled one."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from tqdm.auto import tqdm
 
 from qdq import _native
-from qdq._calling import Batch, CallSpec, split_batch
+from qdq._calling import Batch, CallSpec, require_batches, split_batch
 from qdq._export import Program, export_model
 from qdq._fallback import run_fallback
 from qdq._model import QuantizedModel
 from qdq._tensors import StrPath, encode_path, name_autocast, to_cpu
 from qdq._torch_internals import map_tensors
 from qdq._tracing import require_module
+from qdq._training.plan import find_plans
 from qdq.errors import QDQError, QDQWarning
 
 
@@ -64,13 +65,10 @@ def quantize(
     """
     require_module(model)
     options = CompileOptions(recipe, name_device(device), name_autocast(autocast), progress)
-    if isinstance(calibration, torch.Tensor | Mapping | str) or not isinstance(
-        calibration, Iterable | torch.utils.data.Dataset | None
-    ):
-        raise QDQError(
-            f"calibration must be an iterable of batches, such as [batch], "
-            f"but is {type(calibration).__name__}"
-        )
+    if find_plans(model):
+        raise QDQError("the model is prepared for training; qdq.convert compiles it")
+    if calibration is not None:
+        require_batches(calibration, "calibration")
     for _ in _stage("export", progress):
         programs = export_model(model, split_batch(example_inputs, "example_inputs"), autocast)
     return compile_programs(programs, calibration, options)

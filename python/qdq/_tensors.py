@@ -51,6 +51,13 @@ def name_autocast(dtype: torch.dtype | None) -> str | None:
     return "bf16" if dtype is torch.bfloat16 else "f16"
 
 
+def encode_text(text: str, what: str) -> bytes:
+    """Return `text` as a C string."""
+    if "\0" in text:
+        raise QDQError(f"{what} holds a NUL: {text!r}")
+    return text.encode(errors="replace")
+
+
 def encode_path(path: StrPath, what: str) -> bytes:
     """Return `path` as a C string."""
     if not isinstance(path, str | os.PathLike):

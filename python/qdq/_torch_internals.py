@@ -26,6 +26,10 @@ __all__ = [
     "get_dtype",
     "get_scalar_type",
     "get_tensors",
+    "get_version",
+    "is_batch_norm",
+    "is_in_backward",
+    "is_sharded",
     "keep_attributes",
     "load_tree",
     "map_tensors",
@@ -33,6 +37,8 @@ __all__ = [
     "recover_calls",
     "serialize",
     "trace_autocast",
+    "unwrap",
+    "wrap_checkpointed_functions",
 ]
 
 Shapes = Sequence[Sequence[int]]
@@ -259,3 +265,40 @@ def get_scalar_type(dtype: torch.dtype) -> int:
     from torch._export.serde.serialize import _TORCH_TO_SERIALIZE_DTYPE
 
     return int(_TORCH_TO_SERIALIZE_DTYPE[dtype])
+
+
+def get_version(tensor: torch.Tensor) -> int | None:
+    """Return how often `tensor` was changed in place, where PyTorch counts that."""
+    return None if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def is_batch_norm(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+
+
+def is_sharded(model: torch.nn.Module) -> bool:
+    return any(hasattr(module, "_get_fsdp_state") for module in model.modules())
+
+
+def unwrap(model: torch.nn.Module) -> torch.nn.Module:
+    """Return the module inside the wrappers for parallelism and of `torch.compile`."""
+    if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return unwrap(model.module)
+    inner = model._modules.get("_orig_mod")
+    return model if inner is None else unwrap(inner)
+
+
+def wrap_checkpointed_functions(wrap: Callable[[Any], Any]) -> None:
+    """From now on, `torch.utils.checkpoint` runs `wrap(function)`. It has no hook for that."""
+    from torch.utils import checkpoint
+
+    original: Any = checkpoint._checkpoint_impl
+
+    def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(wrap(function), *args, **kwargs)
+
+    checkpoint._checkpoint_impl = call

@@ -32,11 +32,14 @@ class Trace(NamedTuple):
             if not any(re.search(rf"'{re.escape(name.rstrip('_'))}_?'", each) for each in faults)
         ]
 
-    def serialize(self) -> Any:
+    def serialize(self, model: torch.nn.Module) -> Any:
         try:
             graph = internals.serialize(self.program)
         except Exception as error:
             raise QDQError(f"PyTorch cannot serialize the exported model: {error}") from error
+        # A recipe may name a module that the graph does not pass through.
+        modules = model.named_modules(remove_duplicate=False)
+        get_signature(graph)["classes"] = {path: type(each).__name__ for path, each in modules}
         if self.spelled_out is not None:
             get_signature(graph)["autocast_dtype"] = internals.get_scalar_type(self.spelled_out)
         return graph

@@ -1,4 +1,4 @@
-"""DistilBERT on QDQ, PyTorch and ONNX Runtime in one run, and the time of the passes."""
+"""QDQ beside PyTorch and ONNX Runtime in one run, and the time of the passes."""
 
 import argparse
 import contextlib
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import engines
 import passes
 import torch
+import training
 import workload
 from engines import AUTOCAST, EAGER, ENGINES, STATIC, Engine
 from tqdm import tqdm
@@ -69,9 +70,8 @@ def report_speed(folder: Path, rounds: int) -> None:
     for engine in ENGINES:
         rows.append([engine.name, "saturates" if saturates and engine.may_saturate else "exact"])
         for size in _CALLS:
-            pairs = zip(times[engine, size], times[STATIC, size], strict=True)
             rows[-1].append(f"{statistics.median(times[engine, size]) * 1e3:.1f} ms")
-            rows[-1].append(f"{statistics.median(its / ours for its, ours in pairs):.2f}x")
+            rows[-1].append(f"{_get_ratio(times[engine, size], times[STATIC, size]):.2f}x")
     columns = [text for size in _CALLS for text in (f"{size}x{workload.LENGTH}", "Ratio")]
     _print_table(["Engine", "Sums", *columns], rows)
     print(f"\nA ratio is how many times as fast {STATIC.name} is: the median over the rounds.")
@@ -123,15 +123,59 @@ def report_passes(folder: Path, rounds: int) -> None:
     _print_table(["Pass", *(f"{size:,} ops" for size in passes.SIZES), "Ratio"], rows)
 
 
+def _get_ratio(times: Sequence[float], reference: Sequence[float]) -> float:
+    return statistics.median(a / b for a, b in zip(times, reference, strict=True))
+
+
+def report_training(rounds: int) -> None:
+    times: dict[str, list[float]] = {name: [] for name in training.TRAINERS}
+    peaks = {}
+    with contextlib.ExitStack() as stack:
+        processes = {name: stack.enter_context(_new_process()) for name in times}
+        for _ in tqdm(range(rounds), desc="training", unit="round"):
+            for name, process in processes.items():
+                seconds, peaks[name] = process.submit(training.measure_step, name).result()
+                times[name].append(seconds)
+    rows = [
+        [
+            name,
+            f"{statistics.median(each):.2f} s",
+            f"{_get_ratio(each, times[training.PLAIN]):.2f}x",
+            f"{peaks[name] / 1e6:.0f} MB",
+            f"{peaks[name] / peaks[training.PLAIN]:.2f}x",
+        ]
+        for name, each in times.items()
+    ]
+    step = f"Step at {training.BATCH_SIZE}x{workload.LENGTH}"
+    _print_table([step, "Time", "Ratio", "Peak memory", "Ratio"], rows)
+
+
+def report_fake_quant(rounds: int) -> None:
+    times = _run_apart(training.measure_fake_quant, rounds)
+    rows = [
+        [name, f"{statistics.median(each) * 1e3:.1f} ms", f"{_get_ratio(each, times['Copy']):.2f}x"]
+        for name, each in times.items()
+    ]
+    _print_table([f"{training.SIDE}x{training.SIDE} f32", "Time", "Ratio"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parts = ["distilbert", "cost", "speed", "accuracy", "autocast", "passes"]
+    parts = [
+        "distilbert",
+        "cost",
+        "speed",
+        "accuracy",
+        "autocast",
+        "passes",
+        "training",
+        "fake-quant",
+    ]
     parser.add_argument(
         "name",
         nargs="?",
         choices=parts,
-        default="distilbert",
-        help="distilbert is cost, speed and accuracy",
+        help="distilbert is cost, speed and accuracy; the default adds training and fake-quant",
     )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the models")
@@ -142,8 +186,12 @@ def main() -> None:
         report_passes(options.folder, options.rounds)
     elif options.name == "autocast":
         report_autocast(options.folder)
-    else:
-        report_distilbert(options.name, options.folder, options.rounds)
+    elif options.name not in ("training", "fake-quant"):
+        report_distilbert(options.name or "distilbert", options.folder, options.rounds)
+    if options.name in ("training", None):
+        report_training(options.rounds)
+    if options.name in ("fake-quant", None):
+        report_fake_quant(options.rounds)
 
 
 if __name__ == "__main__":

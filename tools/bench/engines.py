@@ -55,7 +55,7 @@ ENGINES = (
 )
 
 
-def _read_memory(field: str) -> int:
+def read_memory(field: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
@@ -68,9 +68,9 @@ def build_qdq(engine: Engine, folder: Path) -> dict[str, float]:
     float_bytes = sum(p.nbytes for p in model.parameters() if p.sum().isfinite())
     # This resets the peak.
     Path("/proc/self/clear_refs").write_text("5")
-    loaded, start = _read_memory("VmRSS"), time.perf_counter()
+    loaded, start = read_memory("VmRSS"), time.perf_counter()
     fast = qdq.quantize(model, batches[0], engine.recipe, batches, autocast=engine.autocast)
-    seconds, peak = time.perf_counter() - start, _read_memory("VmHWM")
+    seconds, peak = time.perf_counter() - start, read_memory("VmHWM")
     fast.save(engine.get_path(folder))
     return {
         "seconds": seconds,

@@ -39,6 +39,9 @@ LogicalResult check(ModuleOp module, StringRef autocast);
 /// `recipe` is a preset or a path.
 LogicalResult insertQuantizers(ModuleOp module, StringRef recipe);
 
+/// Inserts the quantizers, and describes them for a front end that trains.
+FailureOr<std::string> planTraining(ModuleOp module, StringRef recipe);
+
 struct CompileOptions {
   /// For the work on weights.
   qdqrt::RunOptions run;

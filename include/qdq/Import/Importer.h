@@ -25,8 +25,10 @@ struct ExportedProgram {
 FailureOr<Program> importPrograms(ArrayRef<ExportedProgram> programs,
                                   Location loc);
 
-/// Imports a program only to look at it: without the data of its weights, and
-/// whatever it changes in place.
+/// Imports programs only to look at them: without the data of their weights,
+/// and whatever they change in place or return.
+FailureOr<OwningOpRef<ModuleOp>>
+importForChecking(ArrayRef<ExportedProgram> programs, Location loc);
 FailureOr<OwningOpRef<ModuleOp>>
 importForChecking(const ExportedProgram &program, Location loc);
 

@@ -4,7 +4,9 @@
 #define QDQ_INTERFACES_ROLES_H
 
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/Convolution.h"
 #include "qdq/Utils/FloatTypes.h"
+#include "qdq/Utils/Pooling.h"
 
 #include "mlir/IR/AffineMap.h"
 #include "mlir/IR/Builders.h"
@@ -29,6 +31,17 @@ struct Contraction {
   bool isSummed(AffineExpr axis) const {
     return isa<AffineDimExpr>(axis) && !resultMap.getResultPosition(axis);
   }
+};
+
+struct Convolution {
+  OpOperand *input;
+  OpOperand *weight;
+  ConvolutionShape shape;
+};
+
+struct Pooling {
+  OpOperand *input;
+  PoolingShape shape;
 };
 
 using Operands = SmallVector<OpOperand *, 4>;

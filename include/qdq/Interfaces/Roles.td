@@ -34,6 +34,33 @@ def QDQ_ContractionRole : QDQ_Role<"ContractionRole"> {
   ];
 }
 
+def QDQ_ConvolutionRole : QDQ_Role<"ConvolutionRole"> {
+  let description = [{
+    An op that may convolve a float tensor, whose channels come before its spatial
+    axes, with a weight of static shape.
+  }];
+  let methods = [
+    InterfaceMethod<"The two factors and the windows, or nothing.",
+      "::std::optional<::mlir::qdq::Convolution>", "getConvolution">,
+    InterfaceMethod<[{
+        Given the sums of products, in f32 for a 16-bit op, builds the rest of the
+        op and returns what replaces its result.
+      }], "::mlir::Value", "buildFromSums",
+      (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$sums)>,
+  ];
+}
+
+def QDQ_PoolingRole : QDQ_Role<"PoolingRole"> {
+  let description = [{
+    An op whose first result may be the maxima or the means of windows, and whose
+    other results are not used.
+  }];
+  let methods = [
+    InterfaceMethod<"The input and the windows, or nothing.",
+      "::std::optional<::mlir::qdq::Pooling>", "getPooling">,
+  ];
+}
+
 def QDQ_LookupRole : QDQ_Role<"LookupRole"> {
   let description = [{
     An op that may copy whole rows of a matrix to the last axis of its result,

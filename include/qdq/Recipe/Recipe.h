@@ -17,9 +17,21 @@ enum class LayerKind : uint8_t {
   Matmul,
   /// A lookup of rows in a weight.
   Embedding,
+  Conv,
 };
 
 StringRef stringifyLayerKind(LayerKind kind);
+
+/// How a range changes in training.
+enum class Observer : uint8_t {
+  /// It is that of the latest value.
+  Latest,
+  /// It only ever widens.
+  MinMax,
+  MovingAverage,
+  /// The first range gives a scale, which gradients then change.
+  Learned,
+};
 
 /// How one tensor is quantized.
 struct Scheme {
@@ -31,6 +43,13 @@ struct Scheme {
   bool perRow = false;
   /// Whether the range is recorded beforehand, not taken from the value.
   bool calibrated = false;
+
+  /// The rest is for training alone.
+  Observer observer = Observer::Latest;
+  /// The share of a batch in a moving average.
+  double momentum = 0.01;
+  /// Whether a weight that is exactly zero counts as pruned.
+  bool keepsZeros = false;
 };
 
 struct LayerSchemes {
@@ -44,6 +63,9 @@ struct SchemeEdit {
   std::optional<bool> symmetric;
   std::optional<bool> perRow;
   std::optional<bool> calibrated;
+  std::optional<Observer> observer;
+  std::optional<double> momentum;
+  std::optional<bool> keepsZeros;
 
   void applyTo(Scheme &scheme) const;
 };
@@ -52,7 +74,8 @@ struct SchemeEdit {
 struct Rule {
   explicit Rule(Location loc) : loc(loc) {}
 
-  bool matches(LayerKind layerKind, StringRef modulePath) const;
+  bool matches(LayerKind layerKind, StringRef modulePath,
+               StringRef moduleClass = {}) const;
 
   Location loc;
   std::optional<LayerKind> kind;
@@ -60,16 +83,33 @@ struct Rule {
   std::optional<StringAttr> module;
   /// A glob over the whole module path.
   std::optional<llvm::GlobPattern> pattern;
+  /// Any start of the module path, and the module's class. Of these two, one
+  /// is enough.
+  StringAttr prefix, className;
   SchemeEdit weights;
   SchemeEdit activations;
+  /// What has to meet the conditions, or else the rule is taken for a mistake.
+  enum class Needs : uint8_t { Layer, Module, Nothing } needs = Needs::Layer;
+};
+
+/// The epochs from which training changes.
+struct Schedule {
+  /// Refuses an epoch of freezing that comes before the start.
+  LogicalResult verify(Location loc) const;
+
+  double start = 0;
+  std::optional<double> freezeRanges;
+  std::optional<double> freezeBatchNorm;
 };
 
 struct Recipe {
   /// The defaults, edited by each matching rule in order.
-  LayerSchemes getSchemes(LayerKind kind, StringRef modulePath) const;
+  LayerSchemes getSchemes(LayerKind kind, StringRef modulePath,
+                          StringRef moduleClass = {}) const;
 
   LayerSchemes defaults;
   SmallVector<Rule, 0> rules;
+  Schedule schedule = {};
 };
 
 /// The schemes of a preset, in any letter case.
@@ -82,7 +122,12 @@ StringRef listPresets();
 FailureOr<Recipe> readTomlRecipe(MLIRContext *context, StringRef text,
                                  StringRef path);
 
-/// Loads a preset, or else a recipe file.
+/// Reads the `QuantizationModifier` of a SparseML recipe: YAML, or the front
+/// matter of Markdown if `path` ends in `.md`. Warns of what it does not apply.
+FailureOr<Recipe> readSparseMLRecipe(MLIRContext *context, StringRef text,
+                                     StringRef path);
+
+/// Loads a preset, or else a recipe file in the syntax that its name suggests.
 FailureOr<Recipe> loadRecipe(MLIRContext *context, StringRef presetOrPath);
 
 } // namespace mlir::qdq

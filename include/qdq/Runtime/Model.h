@@ -41,6 +41,12 @@ public:
   std::vector<Tensor> run(const TensorMap &inputs,
                           const RunOptions &options = {}) const;
 
+  /// Runs the first entry on the caller's memory: `data` has its inputs, and
+  /// then its outputs. Axis `i` of any of them, if it may vary, is `sizes[i]`.
+  void runInto(const std::vector<int64_t> &sizes,
+               const std::vector<void *> &data,
+               const RunOptions &options = {}) const;
+
 private:
   Model(const Artifact &artifact, InstructionSet isa,
         const RunOptions &options);

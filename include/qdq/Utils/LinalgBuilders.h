@@ -50,6 +50,10 @@ Value buildAccumulation(ImplicitLocOpBuilder &b, ArrayRef<IndexedTensor> inputs,
 Value buildReduction(ImplicitLocOpBuilder &b, Value input,
                      ArrayRef<int64_t> axes, Value neutral, ElementFn combine);
 
+/// `code - zeroPoint` as an i32; `zeroPoint` is null for 0.
+Value buildSteps(ImplicitLocOpBuilder &b, Value code, Value zeroPoint,
+                 bool isUnsigned);
+
 /// A constant of any integer, index or float type.
 Value buildNumber(ImplicitLocOpBuilder &b, Type type, double value);
 

@@ -14,7 +14,6 @@ using namespace mlir::qdq::aten;
 static const LoweringTable &getLowerings() {
   static const LoweringTable table = [] {
     LoweringTable table;
-    addConvolutionLowerings(table);
     addCreationLowerings(table);
     addIndexingLowerings(table);
     addPointwiseLowerings(table);
@@ -64,6 +63,32 @@ static void lowerContraction(CallOp op) {
   op.erase();
 }
 
+/// As for a contraction, the bias stays in `aten`.
+static void lowerConvolution(CallOp op) {
+  auto role = dyn_cast<ConvolutionRole>(*op);
+  std::optional<Convolution> conv = role ? role.getConvolution() : std::nullopt;
+  if (!conv || !hasSignlessTypes(op))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value sums = buildConvolution(b, conv->shape, {conv->input->get()},
+                                {conv->weight->get()},
+                                Lowering(b, op, 0).getComputeType());
+  op.getResult(0).replaceAllUsesWith(role.buildFromSums(b, sums));
+  op.erase();
+}
+
+static void lowerPooling(CallOp op) {
+  auto role = dyn_cast<PoolingRole>(*op);
+  std::optional<Pooling> pooling = role ? role.getPooling() : std::nullopt;
+  if (!pooling ||
+      getFloatType(pooling->input->get()) != getFloatType(op.getResult(0)))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op.getResult(0).replaceAllUsesWith(
+      buildPooling(b, pooling->shape, pooling->input->get()));
+  op.erase();
+}
+
 static LogicalResult lowerByTable(CallOp op) {
   const LoweringFn *lowering = getLowerings().find(op.getTarget());
   if (!lowering || !hasSignlessTypes(op))
@@ -92,6 +117,8 @@ void qdq::lowerAtenToLinalg(ModuleOp module) {
       decomposeComposite(role);
   });
   module.walk(lowerContraction);
+  module.walk(lowerConvolution);
+  module.walk(lowerPooling);
   SmallVector<CallOp> unsupported;
   module.walk([&](CallOp op) {
     if (failed(lowerByTable(op)))

@@ -56,7 +56,6 @@ private:
   llvm::StringMap<LoweringFn> lowerings;
 };
 
-void addConvolutionLowerings(LoweringTable &table);
 void addCreationLowerings(LoweringTable &table);
 void addIndexingLowerings(LoweringTable &table);
 void addPointwiseLowerings(LoweringTable &table);

@@ -3,17 +3,15 @@
 #include "qdq/Conversion/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Utils/Ranges.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
-
-static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 static ArrayRef<int64_t> getLengths(DenseI64ArrayAttr block) {
   return block ? block.asArrayRef() : ArrayRef<int64_t>();
@@ -90,19 +88,6 @@ static LogicalResult lowerFormatOp(OpTy op, PatternRewriter &rewriter) {
 // Ranges
 //===----------------------------------------------------------------------===//
 
-/// The tensor in f32, with NaN, which `minnumf` and `maxnumf` skip, for each
-/// infinity.
-static Value hideInfinities(ImplicitLocOpBuilder &b, Value tensor) {
-  return buildElementwise(b, getSizes(b, tensor), tensor, [&](ValueRange x) {
-    Type f32 = b.getF32Type();
-    Value real = buildCast(b, x[0], f32);
-    Value isFinite = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
-                                           math::AbsFOp::create(b, real),
-                                           buildNumber(b, f32, kInfinity));
-    return arith::SelectOp::create(b, isFinite, real, buildNumber(b, f32, NAN));
-  });
-}
-
 /// Gives each axis that has groups a second axis, for the place in the group. A
 /// short last group repeats its last element, which changes no extreme.
 static Value splitGroups(ImplicitLocOpBuilder &b, Value tensor,
@@ -137,28 +122,18 @@ static Value splitGroups(ImplicitLocOpBuilder &b, Value tensor,
   });
 }
 
-template <typename ExtremeOp>
-static Value reduceToExtreme(ImplicitLocOpBuilder &b, Value tensor,
-                             ArrayRef<int64_t> axes, double start) {
-  return buildReduction(
-      b, tensor, axes, buildNumber(b, b.getF32Type(), start),
-      [&](ValueRange x) { return ExtremeOp::create(b, x[1], x[0]); });
-}
-
 static LogicalResult lowerChooseParams(ChooseParamsOp op,
                                        PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   ArrayRef<int64_t> lengths = getLengths(op.getBlockAttr());
-  Value values = hideInfinities(b, splitGroups(b, op.getInput(), lengths));
+  Value values = splitGroups(b, op.getInput(), lengths);
   SmallVector<int64_t> axes;
   for (int64_t axis : llvm::seq(getTensorType(values).getRank()))
     if (axis >= static_cast<int64_t>(lengths.size()) ||
         lengths[axis] == kWholeAxis)
       axes.push_back(axis);
 
-  // Starting from 0 widens the range to hold it.
-  Value min = reduceToExtreme<arith::MinNumFOp>(b, values, axes, 0);
-  Value max = reduceToExtreme<arith::MaxNumFOp>(b, values, axes, 0);
+  auto [min, max] = buildFiniteRange(b, values, axes, /*holdsZero=*/true);
   Sizes sizes = getSizes(b, min);
   SmallVector<Value> results;
   for (OpResult result : op->getResults()) {
@@ -174,23 +149,9 @@ static LogicalResult lowerChooseParams(ChooseParamsOp op,
   return success();
 }
 
-template <typename ExtremeOp>
-static Value findExtreme(ImplicitLocOpBuilder &b, Value tensor, double start) {
-  // Rows first, so that threads can share the work.
-  int64_t rank = getTensorType(tensor).getRank();
-  if (rank > 1)
-    tensor = reduceToExtreme<ExtremeOp>(b, tensor, rank - 1, start);
-  return buildReshape(b,
-                      reduceToExtreme<ExtremeOp>(
-                          b, tensor, llvm::to_vector(llvm::seq(rank)), start),
-                      {});
-}
-
 static LogicalResult lowerObserve(ObserveOp op, PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  Value values = hideInfinities(b, op.getInput());
-  Value min = findExtreme<arith::MinNumFOp>(b, values, kInfinity);
-  Value max = findExtreme<arith::MaxNumFOp>(b, values, -kInfinity);
+  auto [min, max] = buildFiniteRange(b, op.getInput());
   Value range = ml_program::GlobalLoadOp::create(
       b, ObserveOp::getEmptyRange(b.getContext()).getType(),
       op.getGlobalAttr());

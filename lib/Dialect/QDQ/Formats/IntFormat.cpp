@@ -51,6 +51,10 @@ std::optional<CodeRange> IntFormatAttr::getAffineRange() const {
   return getRange(*this);
 }
 
+std::string IntFormatAttr::getUserName() const {
+  return (getIsUnsigned() ? "uint" : "int") + std::to_string(getWidth());
+}
+
 bool IntFormatAttr::needsZeroPoint(bool symmetric) const {
   return !symmetric || getIsUnsigned();
 }
@@ -68,11 +72,15 @@ static Value emitClampedInteger(ImplicitLocOpBuilder &b, Value whole,
   return arith::FPToSIOp::create(b, b.getI32Type(), whole);
 }
 
+static Value emitSteps(ImplicitLocOpBuilder &b, Value real, Value scale) {
+  Value reciprocal = arith::DivFOp::create(b, f32(b, 1), scale);
+  return arith::MulFOp::create(b, real, reciprocal);
+}
+
 static Value emitUnclampedCode(ImplicitLocOpBuilder &b, Value real,
                                QuantParams params) {
-  Value reciprocal = arith::DivFOp::create(b, f32(b, 1), params.scale);
   Value rounded =
-      math::RoundEvenOp::create(b, arith::MulFOp::create(b, real, reciprocal));
+      math::RoundEvenOp::create(b, emitSteps(b, real, params.scale));
   if (!params.zeroPoint)
     return rounded;
   return arith::AddFOp::create(
@@ -109,6 +117,15 @@ Value IntFormatAttr::emitGradient(ImplicitLocOpBuilder &b, Value gradient,
                                        f32(b, range.hi));
   Value inRange = arith::AndIOp::create(b, fromLo, upToHi);
   return arith::SelectOp::create(b, inRange, gradient, f32(b, 0));
+}
+
+Value IntFormatAttr::emitScaleDerivative(ImplicitLocOpBuilder &b, Value real,
+                                         QuantParams params) const {
+  Value wholeSteps =
+      emitDecode(b, emitEncode(b, real, params), {f32(b, 1), params.zeroPoint});
+  Value stepsInRange =
+      emitGradient(b, emitSteps(b, real, params.scale), real, params);
+  return arith::SubFOp::create(b, wholeSteps, stepsInRange);
 }
 
 QuantParams IntFormatAttr::emitParams(ImplicitLocOpBuilder &b, Value min,

@@ -43,6 +43,14 @@ void QDQDialect::initialize() {
   addInterfaces<QDQBytecodeInterface, QDQInlinerInterface>();
 }
 
+static bool mapsToStrings(Attribute attribute) {
+  auto entries = dyn_cast<DictionaryAttr>(attribute);
+  return entries && llvm::all_of(entries, [](NamedAttribute entry) {
+           auto items = dyn_cast<ArrayAttr>(entry.getValue());
+           return items && llvm::all_of(items, llvm::IsaPred<StringAttr>);
+         });
+}
+
 /// Verifies `attribute` if `allowed` has its name; `place` is for the error.
 static LogicalResult verifyAttribute(Operation *op, NamedAttribute attribute,
                                      ArrayRef<StringRef> allowed,
@@ -67,6 +75,9 @@ static LogicalResult verifyAttribute(Operation *op, NamedAttribute attribute,
     return expect(dtype && isa<BFloat16Type, Float16Type>(dtype.getValue()),
                   "bf16 or f16");
   }
+  if (name == kClassesAttrName)
+    return expect(mapsToStrings(attribute.getValue()),
+                  "a dictionary of arrays of strings");
   if (name == kImplicitCastAttrName)
     return expect(isa<UnitAttr>(attribute.getValue()), "a unit attribute");
   return expect(isa<StringAttr>(attribute.getValue()), "a string");
@@ -80,8 +91,9 @@ static bool castsFloats(Operation *op) {
 LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
                                                    NamedAttribute attribute) {
   if (isa<ModuleOp>(op))
-    return verifyAttribute(op, attribute, {kWeightsAttrName, kCallSpecAttrName},
-                           "a module");
+    return verifyAttribute(
+        op, attribute, {kWeightsAttrName, kCallSpecAttrName, kClassesAttrName},
+        "a module");
   if (isa<FunctionOpInterface>(op))
     return verifyAttribute(
         op, attribute,
@@ -91,7 +103,8 @@ LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
     return op->emitError() << "'" << kImplicitCastAttrName
                            << "' needs an op from one float tensor to another";
   return verifyAttribute(
-      op, attribute, {kDeviceAttrName, kModuleAttrName, kImplicitCastAttrName},
+      op, attribute,
+      {kDeviceAttrName, kModuleAttrName, kImplicitCastAttrName, kCallAttrName},
       "an op");
 }
 

@@ -1,6 +1,7 @@
 //===- Convert.cpp - From fake quantization to the real thing -------------===//
 
 #include "IntegerContraction.h"
+#include "IntegerWindows.h"
 #include "Transfers.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
@@ -52,6 +53,7 @@ static void splitFakeQuant(FakeQuantOp op) {
   real->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   op.replaceAllUsesWith(real.getResult());
   op.erase();
+  poolCodes(codes);
 }
 
 /// Decodes right before the readers: after any transfer, and to the type that
@@ -102,6 +104,8 @@ static void moveOntoCodes(Operation *op) {
   Value replacement;
   if (auto contraction = dyn_cast<ContractionRole>(op))
     replacement = buildIntegerContraction(b, contraction);
+  if (auto conv = dyn_cast<ConvolutionRole>(op); conv && !replacement)
+    replacement = buildIntegerConvolution(b, conv);
   if (auto lookup = dyn_cast<LookupRole>(op); lookup && !replacement)
     replacement = buildCodeLookup(b, lookup);
   if (!replacement)

@@ -19,14 +19,19 @@ struct AffineFactor {
   AffineMap codeMap;
   /// From the loops to the axes of the scale and the zero point.
   AffineMap paramMap;
-
-  /// The greatest `|code - zeroPoint|`, for a zero point that is a code.
-  int64_t getReach() {
-    return op.getZeroPoint() ? range.hi - range.lo
-                             : std::max(-range.lo, range.hi);
-  }
 };
 } // namespace
+
+int64_t qdq::getReach(DequantizeOp op, CodeRange range) {
+  return op.getZeroPoint() ? range.hi - range.lo
+                           : std::max(-range.lo, range.hi);
+}
+
+Value qdq::buildScaledSum(ImplicitLocOpBuilder &b, ValueRange sumAndScales) {
+  Value scale = arith::MulFOp::create(b, sumAndScales[1], sumAndScales[2]);
+  return arith::MulFOp::create(b, buildCast(b, sumAndScales[0], b.getF32Type()),
+                               scale);
+}
 
 /// Matches a factor whose parameters are constant along the sum.
 static std::optional<AffineFactor> matchFactor(const Contraction &contraction,
@@ -125,18 +130,13 @@ static Value buildExactSum(ImplicitLocOpBuilder &b,
   Value zeros = buildFilled(b, sizes, buildNumber(b, i32, 0));
   return buildAccumulation(b, inputs, {zeros, resultMap}, [&](ValueRange x) {
     auto next = x.begin();
-    auto buildSteps = [&](AffineFactor &factor) {
-      Value steps;
-      if (factor.range.lo < 0)
-        steps = arith::ExtSIOp::create(b, i32, *next++);
-      else
-        steps = arith::ExtUIOp::create(b, i32, *next++);
-      if (factor.op.getZeroPoint())
-        steps = arith::SubIOp::create(b, steps, *next++);
-      return steps;
+    auto readTerm = [&](AffineFactor &factor) {
+      Value code = *next++;
+      return buildSteps(b, code, factor.op.getZeroPoint() ? *next++ : Value(),
+                        factor.range.lo >= 0);
     };
-    Value lhs = buildSteps(factors[0]);
-    Value rhs = buildSteps(factors[1]);
+    Value lhs = readTerm(factors[0]);
+    Value rhs = readTerm(factors[1]);
     return arith::AddIOp::create(b, x.back(),
                                  arith::MulIOp::create(b, lhs, rhs));
   });
@@ -151,7 +151,8 @@ Value qdq::buildIntegerContraction(ImplicitLocOpBuilder &b,
   std::optional<AffineFactor> rhs = matchFactor(*contraction, contraction->rhs);
   if (!lhs || !rhs ||
       failed(guardAgainstOverflow(b, op, *contraction,
-                                  lhs->getReach() * rhs->getReach())))
+                                  getReach(lhs->op, lhs->range) *
+                                      getReach(rhs->op, rhs->range))))
     return nullptr;
 
   Value result = op->getResult(0);
@@ -167,9 +168,7 @@ Value qdq::buildIntegerContraction(ImplicitLocOpBuilder &b,
     inputs.push_back({factor.op.getScale(), factor.paramMap.compose(toLoops)});
   Type type = getTensorType(result).getElementType();
   Value product = buildIndexed(b, sizes, inputs, [&](ValueRange x) {
-    Value scale = arith::MulFOp::create(b, x[1], x[2]);
-    Value real =
-        arith::MulFOp::create(b, buildCast(b, x[0], b.getF32Type()), scale);
+    Value real = buildScaledSum(b, x);
     return isHalf(type) ? real : buildCast(b, real, type);
   });
   return isHalf(type) ? op.buildFromWideProduct(b, product)

@@ -11,6 +11,12 @@ namespace mlir::qdq {
 /// of their codes, then the scales. Null, with nothing built, if it cannot.
 Value buildIntegerContraction(ImplicitLocOpBuilder &b, ContractionRole op);
 
+/// The greatest `|code - zeroPoint|`, for a zero point that is a code.
+int64_t getReach(DequantizeOp op, CodeRange range);
+
+/// The f32 value of an i32 sum, given the scales of its two factors.
+Value buildScaledSum(ImplicitLocOpBuilder &b, ValueRange sumAndScales);
+
 } // namespace mlir::qdq
 
 #endif // QDQ_LIB_DIALECT_QDQ_TRANSFORMS_INTEGERCONTRACTION_H

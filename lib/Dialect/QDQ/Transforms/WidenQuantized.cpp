@@ -15,18 +15,22 @@ namespace mlir::qdq {
 using namespace mlir;
 using namespace mlir::qdq;
 
-static bool isQuantized(const Factor &factor) {
-  Operation *op = factor.operand->get().getDefiningOp();
+static bool isQuantized(OpOperand *factor) {
+  Operation *op = factor->get().getDefiningOp();
   while (isImplicitCast(op) || isa_and_present<TransferOp>(op))
     op = op->getOperand(0).getDefiningOp();
   return isa_and_present<FakeQuantOp, DequantizeOp>(op);
 }
 
 static bool multipliesCodes(Operation *op) {
+  if (auto role = dyn_cast<ConvolutionRole>(op))
+    if (std::optional<Convolution> conv = role.getConvolution())
+      return isQuantized(conv->input) && isQuantized(conv->weight);
   auto role = dyn_cast<ContractionRole>(op);
   std::optional<Contraction> product =
       role ? role.getContraction() : std::nullopt;
-  return product && isQuantized(product->lhs) && isQuantized(product->rhs);
+  return product && isQuantized(product->lhs.operand) &&
+         isQuantized(product->rhs.operand);
 }
 
 namespace {

@@ -38,6 +38,14 @@ def QDQ_FormatAttr : AttrInterface<"FormatAttr"> {
       }], "::mlir::Value", "emitGradient",
       (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$gradient,
            "::mlir::Value":$real, "::mlir::qdq::QuantParams":$params)>,
+    InterfaceMethod<[{
+        Emits the derivative of `decode(encode(real))` by the scale. Null if the
+        scale cannot be learned.
+      }], "::mlir::Value", "emitScaleDerivative",
+      (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$real,
+           "::mlir::qdq::QuantParams":$params), "", "return nullptr;">,
+    InterfaceMethod<"The name that `lookupFormat` knows it by; empty if none.",
+      "::std::string", "getUserName", (ins), "", "return {};">,
     InterfaceMethod<"Emits the parameters that cover `min <= 0 <= max`.",
       "::mlir::qdq::QuantParams", "emitParams",
       (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$min,

@@ -20,6 +20,8 @@ inline constexpr StringLiteral kDeviceAttrName = "qdq.device";
 inline constexpr StringLiteral kWeightAttrName = "qdq.weight";
 inline constexpr StringLiteral kNameAttrName = "qdq.name";
 inline constexpr StringLiteral kModuleAttrName = "qdq.module";
+inline constexpr StringLiteral kClassesAttrName = "qdq.classes";
+inline constexpr StringLiteral kCallAttrName = "qdq.call";
 inline constexpr StringLiteral kVariantOfAttrName = "qdq.variant_of";
 inline constexpr StringLiteral kWeightsAttrName = "qdq.weights";
 inline constexpr StringLiteral kCallSpecAttrName = "qdq.call_spec";
@@ -61,6 +63,11 @@ Type getZeroPointType(Type scaleType);
 #include "qdq/Dialect/QDQ/IR/QDQOps.h.inc"
 
 namespace mlir::qdq {
+
+/// The format that users call `name`, such as `uint4`, in any letter case. Null
+/// after an error at `loc`, whose list of choices ends with `otherChoices`.
+FormatAttr lookupFormat(StringRef name, Location loc,
+                        StringRef otherChoices = "");
 
 /// The device that the IR states for `value` itself, or null.
 DeviceAttr getDeclaredDevice(Value value);

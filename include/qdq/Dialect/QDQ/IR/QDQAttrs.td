@@ -39,7 +39,8 @@ def QDQ_DeviceAttr : AttrDef<QDQ_Dialect, "Device"> {
 }
 
 def QDQ_IntFormatAttr : AttrDef<QDQ_Dialect, "IntFormat",
-    [DeclareAttrInterfaceMethods<QDQ_FormatAttr, ["getAffineRange"]>]> {
+    [DeclareAttrInterfaceMethods<QDQ_FormatAttr,
+        ["emitScaleDerivative", "getAffineRange", "getUserName"]>]> {
   let mnemonic = "int";
   let summary = "Affine integer format";
   let description = [{
@@ -53,6 +54,8 @@ def QDQ_IntFormatAttr : AttrDef<QDQ_Dialect, "IntFormat",
     ```
 
     NaN encodes as `lo`. The gradient passes where the clamp changes nothing.
+    The derivative by the scale is `code - zero_point - x * (1 / scale)` there, and
+    `code - zero_point` elsewhere.
     A range `[min, max]` gives these parameters, with `scale >= 2^-23`:
 
     | | Scale | Zero point |

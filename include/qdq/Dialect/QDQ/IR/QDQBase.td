@@ -27,6 +27,8 @@ def QDQ_Dialect : Dialect {
     | `qdq.weight` | arguments | the name of a weight that is passed at run time |
     | `qdq.name` | arguments | the input's name in tensor files and errors |
     | `qdq.module` | ops | the path of the module that made the op |
+    | `qdq.call` | ops | the name by which a front end knows the call in training |
+    | `qdq.classes` | the module | for each class of module, the paths of those that have it |
     | `qdq.implicit_cast` | casts between floats | nothing: QDQ put the cast there, so a quantizer may go before it |
     | `qdq.autocast_dtype` | functions | bf16 or f16: the autocast that its casts already spell out |
     | `qdq.variant_of` | functions | the function that this one stands in for, on other input sizes |

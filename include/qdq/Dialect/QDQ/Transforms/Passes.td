@@ -82,10 +82,10 @@ def VerifyDTypesPass : Pass<"qdq-verify-dtypes", "::mlir::ModuleOp"> {
 def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
   let summary = "Inserts fake quantization where a recipe asks for it";
   let description = [{
-    Puts a `qdq.fake_quant` on both factors of each contraction and on the table
-    of each lookup, in any dialect that has the roles. Attention is first taken
-    apart into its two products. An outer product stays in float, as does a table
-    with one column.
+    Puts a `qdq.fake_quant` on both factors of each contraction and convolution
+    and on the table of each lookup, in any dialect that has the roles. Attention
+    is first taken apart into its two products. An outer product stays in float, as
+    does a table with one column.
 
     A weight is a value that depends only on globals, constants and arguments
     marked `qdq.weight`. Its parameters come from `qdq.choose_params`, as do
@@ -98,10 +98,16 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
     other readers keep the float value. An operand that is already quantized is
     left alone, so a second run changes nothing. A rule of the recipe that
     matches no op is an error.
+
+    The plan for training holds the recipe's schedule, the quantizers, and for each
+    `qdq.call` the quantizers of its operands. Of ops with one such name, the
+    first decides. A layer without one is warned of.
   }];
   let options = [
     Option<"recipe", "recipe", "std::string", [{"w8a8"}],
-           "A preset, or the path of a recipe file">
+           "A preset, or the path of a recipe file">,
+    Option<"printPlan", "print-plan", "bool", "false",
+           "Print the plan for training as JSON">
   ];
   let dependentDialects = [
     "::mlir::qdq::QDQDialect", "::mlir::arith::ArithDialect",
@@ -128,8 +134,10 @@ def ConvertPass : Pass<"qdq-convert", "::mlir::ModuleOp"> {
   let description = [{
     Freezes the observed ranges and splits each `qdq.fake_quant` into
     `qdq.quantize` and `qdq.dequantize`. A contraction of two dequantized factors
-    becomes an exact i32 contraction of their codes, scaled afterwards. A lookup
-    reads codes and decodes only the rows that it took. A transfer moves the codes.
+    becomes an exact i32 contraction of their codes, scaled afterwards, and so does
+    a convolution. A lookup reads codes and decodes only the rows that it took. A
+    transfer moves the codes, and max pooling right before a quantizer with one
+    scale compares them.
 
     A contraction stays in float if its scales vary along the sum, or if the sum
     is so long that it could leave i32: 33,025 terms for two asymmetric 8-bit

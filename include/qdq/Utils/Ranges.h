@@ -1,0 +1,25 @@
+//===- Ranges.h - The extremes of finite values -----------------*- C++ -*-===//
+
+#ifndef QDQ_UTILS_RANGES_H
+#define QDQ_UTILS_RANGES_H
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::qdq {
+
+/// Two f32 values or tensors. An empty range is `[inf, -inf]`.
+struct RealRange {
+  Value min, max;
+};
+
+/// Reduces `axes` to size 1, skipping NaN and infinity. With `holdsZero`, each
+/// range is widened to hold 0.
+RealRange buildFiniteRange(ImplicitLocOpBuilder &b, Value tensor,
+                           ArrayRef<int64_t> axes, bool holdsZero);
+
+/// The same for the whole tensor, as 0-d tensors.
+RealRange buildFiniteRange(ImplicitLocOpBuilder &b, Value tensor);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_UTILS_RANGES_H

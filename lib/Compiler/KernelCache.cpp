@@ -1,0 +1,100 @@
+//===- KernelCache.cpp - Compiled kernels on disk -------------------------===//
+//
+// An entry is a shared library followed by its hash. The cache only saves time,
+// so an entry that is damaged, or cannot be written, is compiled again.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Executable.h"
+#include "qdq/Compiler/TrainingKernel.h"
+#include "qdq/Utils/RuntimeTypes.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/SHA256.h"
+
+#include <dlfcn.h>
+
+using namespace mlir;
+using namespace mlir::qdq;
+namespace fs = llvm::sys::fs;
+
+static constexpr size_t kHashLength = 64;
+
+static std::string hash(StringRef bytes) {
+  return llvm::toHex(llvm::SHA256::hash(llvm::arrayRefFromStringRef(bytes)),
+                     /*LowerCase=*/true);
+}
+
+/// Tells one build of the compiler from another.
+static std::string describeCompiler() {
+  Dl_info info{};
+  fs::file_status status;
+  dladdr(reinterpret_cast<void *>(&describeCompiler), &info);
+  if (fs::status(info.dli_fname, status))
+    return {};
+  return std::to_string(status.getSize()) + " " +
+         std::to_string(
+             status.getLastModificationTime().time_since_epoch().count());
+}
+
+/// Empty if there is no cache.
+static std::string getEntryPath(StringRef source, qdqrt::InstructionSet isa) {
+  static const std::string compiler = describeCompiler();
+  SmallString<128> path = StringRef(std::getenv("QDQ_CACHE_DIR"));
+  if (path.empty() && llvm::sys::path::cache_directory(path))
+    llvm::sys::path::append(path, "qdq");
+  if (path.empty() || compiler.empty() ||
+      fs::create_directories(path, /*IgnoreExisting=*/true, fs::owner_all))
+    return {};
+  llvm::sys::path::append(path,
+                          hash(compiler + qdqrt::getName(isa) + source.str()));
+  return path.str().str();
+}
+
+static std::optional<qdqrt::Bytes> readEntry(StringRef path) {
+  auto file = llvm::MemoryBuffer::getFile(path);
+  StringRef entry = file ? (*file)->getBuffer() : "";
+  StringRef library =
+      entry.take_front(std::max(entry.size(), kHashLength) - kHashLength);
+  if (hash(library) != entry.take_back(kHashLength))
+    return std::nullopt;
+  return qdqrt::Bytes::copy(library);
+}
+
+static void writeEntry(StringRef path, StringRef library) {
+  llvm::consumeError(llvm::writeToOutput(path, [&](raw_ostream &stream) {
+    stream << library << hash(library);
+    return llvm::Error::success();
+  }));
+}
+
+std::unique_ptr<qdqrt::Model> qdq::loadKernel(OwningOpRef<ModuleOp> module) {
+  Location loc = module->getLoc();
+  std::string source;
+  llvm::raw_string_ostream(source) << *module;
+  auto isa = qdqrt::InstructionSet::Generic;
+  FailureOr<Executable> executable = Executable::create(std::move(module));
+  if (failed(executable) ||
+      failed(callRuntime(loc, [&] { isa = qdqrt::chooseInstructionSet(); })))
+    return nullptr;
+
+  std::string path = getEntryPath(source, isa);
+  std::optional<qdqrt::Bytes> library = readEntry(path);
+  if (!library) {
+    library = executable->emitLibrary(isa, isa);
+    if (!library)
+      return nullptr;
+    if (!path.empty())
+      writeEntry(path, library->view());
+  }
+  std::unique_ptr<qdqrt::Model> model;
+  (void)callRuntime(loc, [&] {
+    model = std::make_unique<qdqrt::Model>(executable->getSignature(), *library,
+                                           qdqrt::TensorMap(), isa,
+                                           qdqrt::RunOptions{1, nullptr});
+  });
+  return model;
+}

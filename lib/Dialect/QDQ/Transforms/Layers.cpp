@@ -1,0 +1,162 @@
+//===- Layers.cpp - The ops that a recipe selects -------------------------===//
+
+#include "Layers.h"
+#include "qdq/Interfaces/Roles.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+/// The class of each module, by its path.
+using Classes = llvm::StringMap<StringRef>;
+
+static Classes getClasses(ModuleOp module) {
+  Classes classes;
+  if (auto stated = module->getAttrOfType<DictionaryAttr>(kClassesAttrName))
+    for (NamedAttribute entry : stated)
+      for (StringRef path :
+           cast<ArrayAttr>(entry.getValue()).getAsValueRange<StringAttr>())
+        classes[path] = entry.getName();
+  return classes;
+}
+
+static bool isReal(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type &&
+         isa<Float32Type, BFloat16Type, Float16Type>(type.getElementType());
+}
+
+static Site getSite(OpOperand *operand, StringRef role,
+                    const OriginAnalysis &origins) {
+  Value source = operand->get();
+  for (Operation *op = source.getDefiningOp();
+       (isa_and_present<TransferOp>(op) || isImplicitCast(op)) &&
+       isReal(op->getOperand(0));
+       op = source.getDefiningOp())
+    source = op->getOperand(0);
+  return {operand, role, {}, origins.lookup(source), source};
+}
+
+/// Codes save nothing on rows of one element. Such a product is an outer one,
+/// as of rotary frequencies by positions, which rounding would ruin.
+static bool hasRowsOfOne(const Site &site) {
+  for (auto [length, size] : llvm::zip_equal(
+           site.rowBlock, getTensorType(site.operand->get()).getShape()))
+    if (length == kWholeAxis && size != 1)
+      return false;
+  return true;
+}
+
+static std::optional<Layer> findLayer(Operation *op,
+                                      const OriginAnalysis &origins) {
+  Layer layer{op, LayerKind::Matmul, getModulePath(op), {}};
+  auto product = dyn_cast<ContractionRole>(op);
+  auto windows = dyn_cast<ConvolutionRole>(op);
+  auto lookup = dyn_cast<LookupRole>(op);
+  if (auto contraction = product ? product.getContraction() : std::nullopt) {
+    for (auto [factor, role] : {std::pair(contraction->lhs, "lhs"),
+                                std::pair(contraction->rhs, "rhs")}) {
+      Site &site =
+          layer.sites.emplace_back(getSite(factor.operand, role, origins));
+      for (AffineExpr axis : factor.map.getResults())
+        site.rowBlock.push_back(contraction->isSummed(axis) ? kWholeAxis : 1);
+      if (site.origin.isWeight)
+        layer.kind = LayerKind::Linear;
+    }
+  } else if (auto conv = windows ? windows.getConvolution() : std::nullopt) {
+    layer.kind = LayerKind::Conv;
+    layer.sites = {getSite(conv->input, "lhs", origins),
+                   getSite(conv->weight, "rhs", origins)};
+    for (Site &site : layer.sites)
+      site.rowBlock.assign(getTensorType(site.source).getRank(), kWholeAxis);
+    if (conv->shape.hasBatch())
+      layer.sites[0].rowBlock[0] = 1;
+    layer.sites[1].rowBlock[conv->shape.isTransposed] = 1;
+  } else if (OpOperand *table = lookup ? lookup.getTable() : nullptr) {
+    Site &site = layer.sites.emplace_back(getSite(table, "table", origins));
+    if (!site.origin.isWeight)
+      return std::nullopt;
+    layer.kind = LayerKind::Embedding;
+    site.rowBlock = {1, kWholeAxis};
+  } else {
+    return std::nullopt;
+  }
+
+  for (const Site &site : layer.sites) {
+    if (!isReal(site.operand->get()))
+      return std::nullopt;
+    // IR without module paths still has them in the names of its weights.
+    StringAttr weight = site.origin.weightName;
+    if (layer.modulePath.empty() && site.origin.isWeight && weight &&
+        weight.getValue().contains('.'))
+      layer.modulePath = weight.getValue().rsplit('.').first;
+  }
+  if (llvm::all_of(layer.sites, hasRowsOfOne))
+    layer.sites.clear();
+  return layer;
+}
+
+static LogicalResult verifyRulesMatch(const Recipe &recipe,
+                                      ArrayRef<Layer> layers,
+                                      const Classes &classes) {
+  constexpr size_t kMaxListed = 12;
+  for (const Rule &rule : recipe.rules) {
+    auto matchesLayer = [&](const Layer &layer) {
+      return rule.matches(layer.kind, layer.modulePath,
+                          classes.lookup(layer.modulePath));
+    };
+    auto matchesModule = [&](const auto &module) {
+      return rule.matches(LayerKind::Linear, module.first(), module.second);
+    };
+    if (rule.needs == Rule::Needs::Nothing ||
+        llvm::any_of(layers, matchesLayer))
+      continue;
+    if (rule.needs == Rule::Needs::Module) {
+      if (llvm::any_of(classes, matchesModule))
+        continue;
+      return emitError(rule.loc)
+             << "the model has no module " << rule.module.value_or(rule.prefix)
+             << (rule.className
+                     ? ", by path or by class; 'strict: false' allows that"
+                     : "");
+    }
+    InFlightDiagnostic error =
+        emitError(rule.loc, "this rule matches no layer");
+    Diagnostic &note = error.attachNote() << "the model's layers are";
+    for (const Layer &layer : layers.take_front(kMaxListed))
+      note << " " << stringifyLayerKind(layer.kind) << " '" << layer.modulePath
+           << "',";
+    note << " " << layers.size() << " in all";
+    return error;
+  }
+  return success();
+}
+
+FailureOr<std::vector<Layer>> qdq::findLayers(ModuleOp module,
+                                              const Recipe &recipe) {
+  Classes classes = getClasses(module);
+  auto getSchemes = [&](LayerKind kind, StringRef path) {
+    return recipe.getSchemes(kind, path, classes.lookup(path));
+  };
+
+  std::vector<Layer> layers;
+  module.walk([&](CompositeRole op) {
+    if (!op.hidesContractions())
+      return;
+    StringRef path = getModulePath(op);
+    if (getSchemes(LayerKind::Matmul, path).activations.format)
+      decomposeComposite(op);
+    else // It stays whole, but a rule may be the reason for that.
+      layers.push_back({op, LayerKind::Matmul, path, {}});
+  });
+
+  OriginAnalysis origins(module);
+  module.walk([&](Operation *op) {
+    if (std::optional<Layer> layer = findLayer(op, origins)) {
+      layer->schemes = getSchemes(layer->kind, layer->modulePath);
+      layers.push_back(std::move(*layer));
+    }
+  });
+  if (failed(verifyRulesMatch(recipe, layers, classes)))
+    return failure();
+  return layers;
+}

@@ -1,0 +1,49 @@
+//===- Layers.h - The ops that a recipe selects -----------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_DIALECT_QDQ_TRANSFORMS_LAYERS_H
+#define QDQ_LIB_DIALECT_QDQ_TRANSFORMS_LAYERS_H
+
+#include "qdq/Dialect/QDQ/Analysis/Origins.h"
+#include "qdq/Recipe/Recipe.h"
+
+namespace mlir::qdq {
+
+/// An operand that a recipe may quantize.
+struct Site {
+  OpOperand *operand;
+  /// Names the operand within its layer.
+  StringRef role;
+  /// The block that gives each row of the sum, or of the table, its own scale.
+  SmallVector<int64_t> rowBlock;
+  Origin origin;
+  /// The operand before any transfer or implicit cast.
+  Value source;
+  /// The quantizer that was inserted for it, which others may share.
+  FakeQuantOp quantizer = nullptr;
+};
+
+/// An op that a recipe's rules select.
+struct Layer {
+  Operation *op;
+  LayerKind kind;
+  StringRef modulePath;
+  SmallVector<Site, 2> sites;
+  /// What the recipe asks for.
+  LayerSchemes schemes = {};
+
+  const Scheme &getScheme(const Site &site) const {
+    return site.origin.isWeight ? schemes.weights : schemes.activations;
+  }
+};
+
+/// Lists the layers in order, with their schemes. It takes apart the composite
+/// ops that are to be quantized. Fails if a rule matches nothing.
+FailureOr<std::vector<Layer>> findLayers(ModuleOp module, const Recipe &recipe);
+
+/// Describes the inserted quantizers as JSON, for a front end that trains.
+std::string describeTrainingPlan(ArrayRef<Layer> layers,
+                                 const Schedule &schedule);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_DIALECT_QDQ_TRANSFORMS_LAYERS_H

@@ -1,0 +1,110 @@
+//===- TrainingOps.cpp - QDQ's own operators in a graph -------------------===//
+
+#include "TrainingOps.h"
+#include "qdq/Dialect/Aten/Aten.h"
+#include "qdq/Utils/Sizes.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using aten::CallOp;
+
+static StringAttr getString(CallOp op, StringRef name) {
+  return dyn_cast_if_present<StringAttr>(
+      dyn_cast_if_present<Attribute>(op.getArgument(name)));
+}
+
+static LogicalResult refuse(CallOp op) {
+  return emitError(op.getLoc())
+         << "'" << op.getTarget() << "'" << describeModule(op)
+         << " has arguments that QDQ does not know";
+}
+
+static FormatAttr getFormat(CallOp op) {
+  StringAttr name = getString(op, "format");
+  return lookupFormat(name ? name.getValue() : "", op.getLoc());
+}
+
+/// The block of a scale that broadcasts to its tensor.
+static DenseI64ArrayAttr getBlock(Value scale) {
+  SmallVector<int64_t> block;
+  for (int64_t size : getTensorType(scale).getShape())
+    block.push_back(size == 1 ? kWholeAxis : 1);
+  return block.empty() ? nullptr
+                       : DenseI64ArrayAttr::get(scale.getContext(), block);
+}
+
+/// The marker's operand is the result of the call that it names.
+static LogicalResult importCallName(CallOp op) {
+  Value result = op.getTensor("x");
+  StringAttr name = getString(op, "name");
+  if (!result || !name || op.getNumResults() != 1)
+    return refuse(op);
+  if (Operation *call = result.getDefiningOp())
+    call->setDiscardableAttr(kCallAttrName, name);
+  op.getResult(0).replaceAllUsesWith(result);
+  return success();
+}
+
+static LogicalResult importFakeQuant(CallOp op) {
+  Value input = op.getTensor("x"), scale = op.getTensor("scale");
+  if (!input || !scale || op.getNumResults() != 1)
+    return refuse(op);
+  FormatAttr format = getFormat(op);
+  if (!format)
+    return failure();
+  // An axis of size 1 may be either kind of block, so both ops have to agree.
+  auto chosen = scale.getDefiningOp<ChooseParamsOp>();
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op.getResult(0).replaceAllUsesWith(FakeQuantOp::create(
+      b, input.getType(), input, scale, op.getTensor("zero_point"), format,
+      chosen ? chosen.getBlockAttr() : getBlock(scale)));
+  return success();
+}
+
+static LogicalResult importChooseParams(CallOp op) {
+  auto input = op.getTensor("x");
+  if (!input || op.getNumResults() != 2)
+    return refuse(op);
+  FormatAttr format = getFormat(op);
+  if (!format)
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  DenseI64ArrayAttr block;
+  if (getTensorType(op.getResult(0)).getRank() != 0) {
+    int64_t rank = input.getType().getRank();
+    SmallVector<int64_t> lengths(rank, 1);
+    for (OpFoldResult item : op.getList("axes")) {
+      std::optional<int64_t> axis =
+          item ? getConstantIntValue(item) : std::nullopt;
+      if (!axis || *axis < -rank || *axis >= rank)
+        return refuse(op);
+      lengths[(*axis + rank) % rank] = kWholeAxis;
+    }
+    block = b.getDenseI64ArrayAttr(lengths);
+  }
+  auto params = ChooseParamsOp::create(
+      b, input, format, op.getBool("symmetric").value_or(false), block);
+  for (auto [old, replacement] :
+       llvm::zip(op.getResults(), params.getResults()))
+    old.replaceAllUsesWith(replacement);
+  return op.use_empty() ? success() : refuse(op);
+}
+
+LogicalResult qdq::importTrainingOps(ModuleOp module) {
+  WalkResult result = module.walk([](CallOp op) -> WalkResult {
+    auto *import = llvm::StringSwitch<LogicalResult (*)(CallOp)>(op.getTarget())
+                       .Case("qdq::name_call", importCallName)
+                       .Case("qdq::fake_quant", importFakeQuant)
+                       .Case("qdq::choose_params", importChooseParams)
+                       .Default(nullptr);
+    if (!import)
+      return success();
+    if (failed(import(op)))
+      return failure();
+    op.erase();
+    return success();
+  });
+  return failure(result.wasInterrupted());
+}

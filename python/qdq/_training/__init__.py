@@ -1,0 +1,1 @@
+"""Quantization-aware training of a model in place."""

@@ -1,0 +1,145 @@
+"""Applies a plan's quantizers to the calls of a running model."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from qdq import _torch_internals as internals
+from qdq._training.calls import Interceptor, Position, call_with
+from qdq._training.plan import Plan, Site, Task
+from qdq._training.products import Product
+from qdq._training.quantizer import Params
+from qdq._training.tape import Tape, get_tape, is_recomputing, remember
+from qdq.errors import QDQError, QDQWarning
+
+
+@dataclass
+class _Shared:
+    """A tensor that a quantizer has seen, while other calls have yet to read it."""
+
+    source: Tensor
+    version: int | None
+    num_readers: int
+    params: Params | None = None
+    result: Tensor | None = None
+    # A checkpointed region recomputes only its own results, so it takes no others.
+    tape: Tape | None = None
+
+
+class Applier(Interceptor):
+    def __init__(self, plan: Plan, module: torch.nn.Module, position: Position) -> None:
+        super().__init__(plan, module, position)
+        self._shared: dict[str, _Shared] = {}
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Make the outermost call."""
+        frozen = []
+        if self.plan.sites[0].quantizer.freezes_batch_norm:
+            frozen = [m for m in self.module.modules() if internals.is_batch_norm(m) and m.training]
+        for module in frozen:
+            module.training = False
+        try:
+            result = call_with(self, function, args, kwargs)
+        finally:
+            for module in frozen:
+                module.training = True
+        if self.plan.task is Task.USE and not is_recomputing():
+            self.plan.sync_ranges(only_training=True)
+        return result
+
+    def _is_on(self, site: Site) -> bool:
+        return site.quantizer.is_started or self.plan.task is not Task.USE
+
+    def _take_sites(self, family: str) -> list[Site | None]:
+        name = self.position.advance(family)
+        if name in self.plan.calls:
+            return self.plan.calls[name]
+        message = f"the example for qdq.prepare did not lead to the call '{name}'"
+        earlier = range(self.position.counts[family])
+        if any(any(self.plan.calls.get(self.position.name(family, n), ())) for n in earlier):
+            raise QDQError(
+                f"{message}, so its module's calls cannot be matched with their quantizers; "
+                "prepare the model with an example that takes this path"
+            )
+        warnings.warn(f"{message}, so it stays in float", QDQWarning, stacklevel=2)
+        return []
+
+    def skips_attention(self) -> bool:
+        for ahead in (0, 1):
+            for site in self.plan.calls.get(self.position.peek("matmul", ahead), ()):
+                if site is not None and (self._is_on(site) or site.quantizer.scheme.is_learned):
+                    return False
+        self._take_sites("matmul")
+        self._take_sites("matmul")
+        return True
+
+    def _share(self, site: Site, x: Tensor) -> _Shared:
+        shared = self._shared.pop(site.name, None)
+        version = internals.get_version(x)
+        if shared is None or shared.source is not x or shared.version != version:
+            shared = _Shared(x, version, site.num_readers)
+        shared.num_readers -= 1
+        if shared.num_readers > 0:
+            self._shared[site.name] = shared
+        return shared
+
+    def _choose(self, site: Site, shared: _Shared, x: Tensor) -> Params:
+        def choose() -> Params:
+            if shared.params is None:
+                shared.params = site.quantizer.choose(x, may_observe=not is_recomputing())
+            return shared.params
+
+        return remember(choose)
+
+    def _quantize(self, site: Site, x: Tensor) -> Tensor:
+        quantizer, scheme = site.quantizer, site.quantizer.scheme
+        if not self._is_on(site):
+            return quantizer.pass_over(quantizer.keep_zeros(x))
+        if self.plan.task is Task.CALIBRATE:
+            x = quantizer.keep_zeros(x)
+            quantizer.calibrate(x)
+            return x
+        needs_range = not (scheme.is_weight or scheme.is_dynamic or quantizer.has_range)
+        if self.plan.task is Task.CONVERT and needs_range:
+            self.plan.uncalibrated.append(site.name)
+
+        shared = self._share(site, x)
+        x = quantizer.keep_zeros(x)
+        params = self._choose(site, shared, x)
+        if shared.result is None or shared.tape is not get_tape():
+            shared.result, shared.tape = quantizer(x, params), get_tape()
+        assert shared.result is not None
+        return shared.result
+
+    def call(self, family: str, function: Callable[..., Tensor], operands: Sequence[Any]) -> Tensor:
+        operands = list(operands)
+        for index, site in enumerate(self._take_sites(family)):
+            if site is not None:
+                try:
+                    operands[index] = self._quantize(site, operands[index])
+                except QDQError as error:
+                    raise QDQError(f"the quantizer '{site.name}': {error}") from None
+        return function(*operands)
+
+    def call_product(
+        self, product: Product, function: Callable[..., Tensor], args: Any, kwargs: Any
+    ) -> Tensor:
+        if function is not functional.embedding or self.plan.task is not Task.USE:
+            return super().call_product(product, function, args, kwargs)
+        sites = self.plan.calls.get(self.position.peek("embedding"))
+        site = sites[0] if sites else None
+        if site is None or not self._is_on(site) or torch.compiler.is_exporting():
+            return super().call_product(product, function, args, kwargs)
+        # The same values and gradients, for the work of only the rows that are read.
+        self.position.advance("embedding")
+        indices, table = args
+        shared = self._share(site, table)
+        table = site.quantizer.keep_zeros(table)
+        rows = function(indices, table, **kwargs)
+        result: Tensor = site.quantizer(rows, self._choose(site, shared, table), indices)
+        return result

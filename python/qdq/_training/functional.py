@@ -1,0 +1,69 @@
+"""Fake quantization of one tensor, with given parameters."""
+
+import torch
+from torch import Tensor
+
+from qdq._training import ops
+from qdq._training.portable import get_code_range
+from qdq.errors import QDQError
+
+
+def _shape_param(value: object, what: str, x: Tensor, axis: int | None) -> Tensor:
+    """Return `value` in f32, beside `x`, and with the shape that the operators take."""
+    if isinstance(value, int | float):
+        value = torch.tensor(value, dtype=torch.float32, device="cpu")
+    if not isinstance(value, Tensor):
+        raise QDQError(f"{what} must be a number or a tensor, but is {type(value).__name__}")
+    if value.numel() == 1 and (value.is_cpu or value.device == x.device):
+        return value.float().reshape(())
+    if value.device != x.device:
+        raise QDQError(f"{what} is on {value.device}, but x is on {x.device}")
+    if axis is None or value.shape != (x.shape[axis],):
+        needed = "one element without an axis" if axis is None else f"the shape [{x.shape[axis]}]"
+        raise QDQError(f"{what} must have {needed}, but has the shape {list(value.shape)}")
+    return value.float().reshape([-1 if i == axis % x.dim() else 1 for i in range(x.dim())])
+
+
+def _check_values(scale: Tensor, zero_point: Tensor, format: str) -> None:
+    """Only on the CPU, since reading another device would stall it."""
+    lo, hi = get_code_range(format)
+    if scale.is_cpu and not ((scale > 0) & scale.isfinite() & scale.reciprocal().isfinite()).all():
+        raise QDQError("the scale must be above 0, and it and its reciprocal finite in float32")
+    if zero_point.is_cpu and not zero_point.equal(zero_point.round().clamp(lo, hi)):
+        raise QDQError(f"the zero point must be a code of {format}: an integer from {lo} to {hi}")
+
+
+def fake_quant(
+    x: Tensor,
+    format: str,
+    scale: float | Tensor | None = None,
+    zero_point: int | Tensor | None = None,
+    axis: int | None = None,
+) -> Tensor:
+    """Round `x` to the values that `format` can hold. NaN stays NaN.
+
+    The gradient passes straight through wherever `x` is not clipped. A scale that requires
+    a gradient gets that of LSQ.
+
+    Args:
+        x: A float32, bfloat16 or float16 tensor. The result has its dtype.
+        format: `int2` to `int8`, or `uint2` to `uint8`.
+        scale: A number or a one-element tensor; None is 1.
+        zero_point: The same; None is 0.
+        axis: With it, `scale` and `zero_point` may have one entry for each index of that axis.
+
+    Raises:
+        QDQError: If an argument does not fit.
+    """
+    if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
+        raise QDQError(f"x must be a dense tensor, but is {getattr(x, 'layout', type(x).__name__)}")
+    if not isinstance(format, str):
+        raise QDQError(f"the format must be a name such as 'int8', but is {format!r}")
+    if axis is not None and not (isinstance(axis, int) and -x.dim() <= axis < x.dim()):
+        raise QDQError(f"a tensor of the shape {list(x.shape)} has no axis {axis!r}")
+    scales = _shape_param(1 if scale is None else scale, "the scale", x, axis)
+    zeros = _shape_param(0 if zero_point is None else zero_point, "the zero point", x, axis)
+    if not torch.compiler.is_compiling():
+        _check_values(scales.detach(), zeros.detach(), format)
+    scales, zeros = torch.broadcast_tensors(scales.to(x.device), zeros.int().to(x.device))
+    return ops.round_to_format(x, scales, None if zero_point is None else zeros, format)

@@ -1,0 +1,90 @@
+"""What a prepared model holds besides its own modules."""
+
+import enum
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+
+from qdq._training.quantizer import BATCH_NORM_FROZEN, RANGE_FROZEN, STARTED, Quantizer
+
+
+class Task(enum.Enum):
+    """Why the model is being called."""
+
+    USE = enum.auto()
+    CALIBRATE = enum.auto()
+    CONVERT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    start: float = 0
+    freeze_ranges: float | None = None
+    freeze_batch_norm: float | None = None
+
+    def get_stage(self, epoch: float) -> int:
+        epochs = {
+            STARTED: self.start,
+            RANGE_FROZEN: self.freeze_ranges,
+            BATCH_NORM_FROZEN: self.freeze_batch_norm,
+        }
+        return sum(bit for bit, first in epochs.items() if first is not None and epoch >= first)
+
+
+@dataclass(eq=False)
+class Site:
+    """A quantizer, and how many operands of the plan's calls share it."""
+
+    name: str
+    quantizer: Quantizer
+    num_readers: int = 0
+
+
+@dataclass(eq=False)
+class Plan:
+    syncs_ranges: bool
+    schedule: Schedule = field(default_factory=Schedule)
+    sites: list[Site] = field(default_factory=list)
+    # By the name of each call that was foreseen, the sites of its operands.
+    calls: dict[str, list[Site | None]] = field(default_factory=dict)
+    task: Task = Task.USE
+    # The sites that a conversion met, and that had never seen data.
+    uncalibrated: list[str] = field(default_factory=list)
+
+    def set_epoch(self, epoch: float) -> None:
+        for site in self.sites:
+            site.quantizer.set_stage(self.schedule.get_stage(epoch))
+
+    def sync_ranges(self, only_training: bool) -> None:
+        """Widen each activation's range to hold those of all ranks, in one collective.
+
+        An average moves monotonically with its batch, so this equals merging the batches.
+        """
+        if not (self.syncs_ranges and dist.is_available() and dist.is_initialized()):
+            return
+        quantizers = [
+            each
+            for each in (site.quantizer for site in self.sites)
+            if not (each.scheme.is_weight or each.scheme.is_dynamic or each.stage.is_meta)
+            and ((each.training and each.is_started) or not only_training)
+        ]
+        if not quantizers or dist.get_world_size() == 1:
+            return
+        device = quantizers[0].min.device
+        bounds = torch.stack([torch.cat([-each.min, each.max]).to(device) for each in quantizers])
+        dist.all_reduce(bounds, dist.ReduceOp.MAX)
+        for each, (negated_min, high) in zip(quantizers, bounds, strict=True):
+            each.record(-negated_min.to(each.min.device), high.to(each.min.device), momentum=None)
+
+
+class Quantizers(torch.nn.ModuleDict):
+    """The child `qdq` of a module whose calls are quantized."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+
+
+def find_plans(model: torch.nn.Module) -> list[Plan]:
+    return list({each.plan: None for each in model.modules() if isinstance(each, Quantizers)})

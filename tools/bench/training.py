@@ -1,0 +1,94 @@
+"""A training step of DistilBERT, and fake quantization alone. Each runs in its own process."""
+
+import ctypes
+import functools
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import workload
+from engines import read_memory
+
+import qdq
+
+PLAIN = "Plain"
+TRAINERS = (PLAIN, "QDQ w8a8", "PyTorch QAT")
+BATCH_SIZE = 8
+SIDE = 4096
+
+# Options of glibc's mallopt.
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+
+
+def _prepare_with_pytorch(model: Any) -> None:
+    """Its eager QAT reaches the linear layers and the embeddings, but not attention."""
+    quantization: Any = torch.ao.quantization
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.__dict__["qconfig"] = quantization.get_default_qat_qconfig("x86")
+        elif isinstance(module, torch.nn.Embedding):
+            module.__dict__["qconfig"] = quantization.default_embedding_qat_qconfig
+    with warnings.catch_warnings(action="ignore"):
+        mapping = quantization.get_embedding_qat_module_mappings()
+        quantization.prepare_qat(model, mapping, inplace=True)
+
+
+@functools.cache
+def _get_step(trainer: str) -> Callable[[], None]:
+    torch.set_num_threads(workload.THREADS)
+    model = workload.load_model().train()
+    batch = workload.timing_batch(BATCH_SIZE) | {"labels": torch.arange(BATCH_SIZE) % 2}
+    if trainer == "QDQ w8a8":
+        qdq.prepare(model, batch, "w8a8")
+    elif trainer == "PyTorch QAT":
+        _prepare_with_pytorch(model)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+
+    def step() -> None:
+        model(**batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    for _ in range(2):
+        step()
+    return step
+
+
+def _time(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def measure_step(trainer: str) -> tuple[float, int]:
+    """Return the seconds of one more step, and the most bytes that the process has held."""
+    return _time(_get_step(trainer)), read_memory("VmHWM")
+
+
+def measure_fake_quant(rounds: int) -> dict[str, list[float]]:
+    """Return the seconds of each call in each round, with the copy first."""
+    # Freed memory stays with the process, so that no call pays for page faults.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+    torch.set_num_threads(workload.THREADS)
+    x = torch.randn(SIDE, SIDE)
+    copy, scales, zeros = x.clone(), torch.rand(SIDE) / 50 + 0.01, torch.full((SIDE,), 3).int()
+    calls = {
+        "Copy": lambda: copy.copy_(x),
+        "QDQ per tensor": lambda: qdq.fake_quant(x, "int8", 0.02, 3),
+        "QDQ per channel": lambda: qdq.fake_quant(x, "int8", scales, zeros, axis=0),
+        "QDQ per channel, last axis": lambda: qdq.fake_quant(x, "int8", scales, zeros, axis=1),
+        "PyTorch per tensor": lambda: torch.fake_quantize_per_tensor_affine(x, 0.02, 3, -128, 127),
+        "PyTorch per channel": lambda: torch.fake_quantize_per_channel_affine(
+            x, scales, zeros, 0, -128, 127
+        ),
+    }
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            times[name].append(statistics.median(_time(call) for _ in range(5)))
+    return times
