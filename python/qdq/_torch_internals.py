@@ -33,6 +33,7 @@ __all__ = [
     "keep_attributes",
     "load_tree",
     "map_tensors",
+    "may_hook_saved_tensors",
     "mutates",
     "recover_calls",
     "serialize",
@@ -274,6 +275,16 @@ def get_version(tensor: torch.Tensor) -> int | None:
 
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
+
+
+def may_hook_saved_tensors() -> bool:
+    """Whether autograd records, and no hooks are set that inner ones would displace."""
+    autograd: Any = torch._C._autograd
+    return bool(
+        torch.is_grad_enabled()
+        and autograd._saved_tensors_hooks_is_enabled()
+        and autograd._top_saved_tensors_default_hooks(True) is None
+    )
 
 
 def is_batch_norm(module: torch.nn.Module) -> bool:

@@ -2,8 +2,26 @@ import pytest
 import torch
 
 
-@pytest.fixture(autouse=True)
-def _seeded_inference():
-    torch.manual_seed(0)
-    with torch.no_grad():
+@pytest.fixture(autouse=True, scope="session")
+def _own_kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QDQ_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded(request):
+    torch.manual_seed(0)
+    with torch.set_grad_enabled(request.node.get_closest_marker("trains") is not None):
+        yield
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    """Writes a recipe, and returns its path."""
+
+    def write(text, name="recipe.toml"):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return write

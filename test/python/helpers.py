@@ -31,6 +31,42 @@ def mlp(features=24, hidden=70, classes=5):
     ).eval()
 
 
+class Attention(torch.nn.Module):
+    """Calls attention from a method, which `wrap` may checkpoint."""
+
+    def __init__(self, width=8, wrap=None):
+        super().__init__()
+        self.q, self.k, self.v, self.out = (torch.nn.Linear(width, width) for _ in range(4))
+        self.wrap = wrap
+
+    def attend(self, x):
+        return torch.nn.functional.scaled_dot_product_attention(self.q(x), self.k(x), self.v(x))
+
+    def forward(self, x):
+        return self.out(self.wrap(self.attend, x) if self.wrap else self.attend(x))
+
+
+def train(model, batches, optimizer=None):
+    optimizer = optimizer or torch.optim.SGD(model.parameters(), 0.05)
+    for batch in batches:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+    return model
+
+
+def copy_state(model):
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
+
+
+def get_gradients(model):
+    return {name: parameter.grad for name, parameter in model.named_parameters()}
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
 def tool(name, *args, fails=False):
     """Run a tool of the build, and return what it printed."""
     result = subprocess.run(

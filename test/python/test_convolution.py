@@ -1,21 +1,23 @@
-"""Convolutions and batch norm against eager PyTorch."""
+"""Convolutions, pooling and batch norm against eager PyTorch."""
 
+import copy
+import math
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Function, run_artifact, tool
+from helpers import Function, assert_same, run_artifact, tool
 from torch import nn
 
 import qdq
 
 
-def compile_layers(layers, example):
+def compile_layers(layers, example, recipe=None):
     """One model with all of `layers` side by side, since each compilation takes a second."""
     named = {f"layer{index}": layer for index, layer in enumerate(layers)}
     model = Function(lambda *args: [layer(args[-1]) for layer in args[:-1]], **named).eval()
-    fast = qdq.quantize(model, example, recipe=None)
+    fast = qdq.quantize(model, example, recipe, [example])
     assert fast.fallbacks == []
     return model, fast
 
@@ -91,3 +93,96 @@ def test_sums_of_16_bit_convolutions_are_f32():
     weight = torch.ones_like(x)
     fast = qdq.quantize(Function(lambda x: F.conv1d(x, weight)), x, recipe=None)
     assert fast(x).tolist() == [[[3072]]]
+
+
+def simulate(layer, x, bits, is_dynamic):
+    """Asymmetric on both sides, by PyTorch's operators, with the sums in f64."""
+
+    def round_along(x, axis, lo):
+        rows = x.transpose(0, axis).flatten(1) if axis is not None else x.reshape(1, -1)
+        low, high, hi = rows.amin(1).clamp(max=0), rows.amax(1).clamp(min=0), lo + 2**bits - 1
+        scale = (high - low) / (hi - lo)
+        zero = (lo - (low / scale).round()).int()
+        if axis is None:
+            return torch.fake_quantize_per_tensor_affine(x, scale, zero, lo, hi)
+        return torch.fake_quantize_per_channel_affine(x, scale, zero, axis, lo, hi)
+
+    wide = copy.deepcopy(layer).double()
+    wide.weight.copy_(round_along(layer.weight, int(layer.transposed), -(2 ** (bits - 1))))
+    return wide(round_along(x, 0 if is_dynamic else None, 0).double()).float()
+
+
+@pytest.mark.parametrize(
+    ("rank", "bits", "is_dynamic"), [(1, 8, True), (2, 8, False), (2, 3, True), (3, 2, False)]
+)
+def test_quantized_convolutions(rank, bits, is_dynamic, recipe):
+    chance = random.Random(rank + bits)
+    layers = [draw_convolution(chance, rank) for _ in range(4)]
+    layers.append(getattr(nn, f"Conv{rank}d")(6, 6, 2, padding=1, groups=6))
+    path = recipe(
+        f'weights = {{ format = "int{bits}", symmetric = false }}\n[activations]\n'
+        f'format = "uint{bits}"\nrange = "{"dynamic" if is_dynamic else "calibrated"}"'
+    )
+    x = torch.randn(3, 6, *(11, 12, 13)[:rank]) + 0.5
+    _, fast = compile_layers(layers, x, path)
+    assert "qdq.dequantize" not in fast.mlir()
+    expected = [simulate(layer, x, bits, is_dynamic) for layer in layers]
+    torch.testing.assert_close(fast(x), expected)
+
+
+def test_a_quantized_convolution_without_a_batch():
+    layer, x = nn.Conv2d(3, 4, 3, padding=1), torch.randn(3, 8, 9)
+    fast = qdq.quantize(layer, x, "w8a8-dynamic")
+    assert_same(fast(x), qdq.quantize(layer, x[None], "w8a8-dynamic")(x[None])[0])
+
+
+def draw_pooling(chance, rank):
+    def draw(low, high):
+        return tuple(chance.randint(low, high) for _ in range(rank))
+
+    kind = chance.choice(["Max", "Max", "Avg", "Avg", "AdaptiveAvg", "AdaptiveMax"])
+    if kind.startswith("Adaptive"):
+        return getattr(nn, f"{kind}Pool{rank}d")(draw(1, 5))
+    kernel = draw(2, 4)
+    options = {
+        "stride": chance.choice([None, draw(1, 3)]),
+        "padding": draw(0, 1),
+        "ceil_mode": chance.random() < 0.5,
+    }
+    if kind == "Max":
+        options["dilation"] = draw(1, 2)
+    else:
+        options["count_include_pad"] = chance.random() < 0.5
+    return getattr(nn, f"{kind}Pool{rank}d")(kernel, **options)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_random_pooling(rank):
+    chance = random.Random(rank)
+    layers = [draw_pooling(chance, rank) for _ in range(10)]
+    x = torch.randn(2, 3, *(41, 12, 13)[:rank])
+    x.view(-1)[7] = math.nan
+    model, fast = compile_layers(layers, x)
+    for each in (x, x[:1, :2]):
+        torch.testing.assert_close(fast(each), model(each), equal_nan=True)
+
+
+def test_pooling_of_any_size():
+    layers = [
+        nn.AdaptiveAvgPool2d(1),
+        nn.MaxPool2d(3, 2, 1),
+        nn.AvgPool2d(18, 1, divisor_override=3),
+    ]
+    model, fast = compile_layers(layers, torch.randn(2, 3, 24, 26).bfloat16())
+    x = torch.randn(3, 3, 33, 50).bfloat16()
+    torch.testing.assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize("format", ["uint8", "int4"])
+def test_max_pooling_compares_codes(format, recipe):
+    model = nn.Sequential(nn.MaxPool2d(3, 2, 1), nn.Conv2d(3, 4, 1))
+    x, path = torch.randn(2, 3, 9, 40) - 1, recipe(f'activations = "{format}"')
+    fast = qdq.quantize(model, x, path, [x])
+    assert "max_pool" not in fast.mlir()
+    pooled = model[0](x)
+    assert_same(fast(x), qdq.quantize(model[1], pooled, path, [pooled])(pooled))

@@ -22,6 +22,11 @@ def test_getting_started(tmp_path, monkeypatch):
     assert (tmp_path / "model.qdq/manifest.json").exists()
 
 
+@pytest.mark.trains
+def test_training():
+    exec(get_example("docs/training.md", "python"), {})
+
+
 @pytest.mark.parametrize("page", ["docs/placement.md", "docs/mixed-precision.md"])
 def test_devices_and_dtypes(page, tmp_path):
     (tmp_path / "model.py").write_text(get_example(page, "python"))

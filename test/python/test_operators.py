@@ -274,11 +274,11 @@ def test_fallback_is_warned_of_once_and_runs():
 
 def test_fallback_runs_in_calibration_and_on_weights():
     linear = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(8, 8))
-    model = torch.nn.Sequential(torch.nn.MaxPool1d(3, 1, padding=1), linear)
+    model = torch.nn.Sequential(torch.nn.Hardshrink(), linear)
     x = torch.randn(2, 3, 8)
     with pytest.warns(qdq.QDQWarning):
         fast = qdq.quantize(model, x, "w8a8", [x])
-    assert fast.fallbacks == ["aten.max_pool1d.default"]
+    assert fast.fallbacks == ["aten.hardshrink.default"]
     torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.03)
 
 

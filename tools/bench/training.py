@@ -65,7 +65,10 @@ def _time(call: Callable[[], object]) -> float:
 
 def measure_step(trainer: str) -> tuple[float, int]:
     """Return the seconds of one more step, and the most bytes that the process has held."""
-    return _time(_get_step(trainer)), read_memory("VmHWM")
+    seconds = _time(_get_step(trainer))
+    # Let the idle threads stop spinning before the next trainer starts.
+    time.sleep(0.1)
+    return seconds, read_memory("VmHWM")
 
 
 def measure_fake_quant(rounds: int) -> dict[str, list[float]]:

@@ -46,6 +46,8 @@ static Value emitElement(ImplicitLocOpBuilder &b, DequantizeOp op, ValueRange x,
 static Value emitElement(ImplicitLocOpBuilder &b, FakeQuantOp op, ValueRange x,
                          QuantParams params) {
   FormatAttr format = op.getFormat();
+  if (Value rounded = format.emitRounding(b, x[0], params))
+    return rounded;
   Value rounded =
       format.emitDecode(b, format.emitEncode(b, x[0], params), params);
   Value isNaN = arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, x[0], x[0]);

@@ -1,5 +1,6 @@
 """Applies a plan's quantizers to the calls of a running model."""
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from qdq._training.calls import Interceptor, Position, call_with
 from qdq._training.plan import Plan, Site, Task
 from qdq._training.products import Product
 from qdq._training.quantizer import Params
+from qdq._training.saving import recomputing, relu_in_place
+from qdq._training.shapes import REAL_DTYPES
 from qdq._training.tape import Tape, get_tape, is_recomputing, remember
 from qdq.errors import QDQError, QDQWarning
 
@@ -29,6 +32,20 @@ class _Shared:
     result: Tensor | None = None
     # A checkpointed region recomputes only its own results, so it takes no others.
     tape: Tape | None = None
+
+
+def _is_worth_recomputing(site: Site, x: Tensor) -> bool:
+    """Under autocast, what autograd keeps is a cast, as it is without a quantizer."""
+    scheme = site.quantizer.scheme
+    return (
+        not torch.compiler.is_compiling()
+        and scheme.is_weight
+        and not scheme.keeps_zeros
+        and x.is_leaf
+        and not x.is_meta
+        and not torch.is_autocast_enabled(x.device.type)
+        and internals.may_hook_saved_tensors()
+    )
 
 
 class Applier(Interceptor):
@@ -96,14 +113,14 @@ class Applier(Interceptor):
 
         return remember(choose)
 
-    def _quantize(self, site: Site, x: Tensor) -> Tensor:
+    def _quantize(self, site: Site, x: Tensor) -> tuple[Tensor, Params | None]:
         quantizer, scheme = site.quantizer, site.quantizer.scheme
         if not self._is_on(site):
-            return quantizer.pass_over(quantizer.keep_zeros(x))
+            return quantizer.pass_over(quantizer.keep_zeros(x)), None
         if self.plan.task is Task.CALIBRATE:
             x = quantizer.keep_zeros(x)
             quantizer.calibrate(x)
-            return x
+            return x, None
         needs_range = not (scheme.is_weight or scheme.is_dynamic or quantizer.has_range)
         if self.plan.task is Task.CONVERT and needs_range:
             self.plan.uncalibrated.append(site.name)
@@ -114,17 +131,40 @@ class Applier(Interceptor):
         if shared.result is None or shared.tape is not get_tape():
             shared.result, shared.tape = quantizer(x, params), get_tape()
         assert shared.result is not None
-        return shared.result
+        return shared.result, params
 
     def call(self, family: str, function: Callable[..., Tensor], operands: Sequence[Any]) -> Tensor:
-        operands = list(operands)
+        quantized, saving = list(operands), None
         for index, site in enumerate(self._take_sites(family)):
-            if site is not None:
-                try:
-                    operands[index] = self._quantize(site, operands[index])
-                except QDQError as error:
-                    raise QDQError(f"the quantizer '{site.name}': {error}") from None
-        return function(*operands)
+            if site is None:
+                continue
+            try:
+                quantized[index], params = self._quantize(site, operands[index])
+            except QDQError as error:
+                raise QDQError(f"the quantizer '{site.name}': {error}") from None
+            if params is not None and _is_worth_recomputing(site, operands[index]):
+                again = functools.partial(site.quantizer.round, operands[index], *params)
+                saving = recomputing(quantized[index], again)
+        if saving is None:
+            return function(*quantized)
+        with saving:
+            return function(*quantized)
+
+    def call_other(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        is_relu_in_place = (
+            function is torch.relu_
+            or function is Tensor.relu_
+            or (function is functional.relu and kwargs.get("inplace"))
+        )
+        if (
+            is_relu_in_place
+            and args
+            and args[0].dtype in REAL_DTYPES
+            and torch.is_grad_enabled()
+            and not args[0].is_leaf
+        ):
+            return relu_in_place(args[0])
+        return function(*args, **kwargs)
 
     def call_product(
         self, product: Product, function: Callable[..., Tensor], args: Any, kwargs: Any

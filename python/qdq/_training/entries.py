@@ -85,7 +85,7 @@ def uninstall(module: torch.nn.Module, name: str) -> None:
 def _make_repeatable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return a checkpointed function that is quantized alike each time that it runs."""
     active, tape = get_interceptor(), Tape()
-    origin = active and (active.plan, active.module, active.position.copy())
+    origin = None if active is None else (active.plan, active.module, active.position.copy())
 
     def run(args: Any, kwargs: Any) -> Any:
         if not tape.has_run:

@@ -65,5 +65,6 @@ def fake_quant(
     zeros = _shape_param(0 if zero_point is None else zero_point, "the zero point", x, axis)
     if not torch.compiler.is_compiling():
         _check_values(scales.detach(), zeros.detach(), format)
-    scales, zeros = torch.broadcast_tensors(scales.to(x.device), zeros.int().to(x.device))
+    shape = scales.shape if scales.dim() else zeros.shape
+    scales, zeros = (each.to(x.device).expand(shape) for each in (scales, zeros.int()))
     return ops.round_to_format(x, scales, None if zero_point is None else zeros, format)

@@ -143,8 +143,15 @@ class Quantizer(torch.nn.Module):
 
     def calibrate(self, x: Tensor) -> None:
         if not self.scheme.is_dynamic:
-            bounds = ops.find_range(x.detach(), self.scheme.axes)
-            self.record(*bounds, momentum=1.0 if self.scheme.is_weight else None)
+            self._observe(x, momentum=1.0 if self.scheme.is_weight else None)
+
+    def _observe(self, x: Tensor, momentum: float | None) -> Params:
+        low, high = ops.find_range(x.detach(), self.scheme.axes)
+        return self.record(low, high, momentum)
+
+    def _can_learn(self) -> bool:
+        """Under FSDP, a call in another unit that shares this quantizer finds only a shard."""
+        return self._is_learned and not hasattr(self.log_gain, "placements")
 
     def _choose_own(self, x: Tensor) -> Params:
         scheme = self.scheme
@@ -155,10 +162,9 @@ class Quantizer(torch.nn.Module):
         if self.scheme.is_dynamic:
             return self._choose_own(x)
         if self.training and may_observe and not (self.is_frozen and self._has_range):
-            if self._is_learned and not self.is_frozen:
+            if self._can_learn() and not self.is_frozen:
                 self.gain.copy_(self.log_gain.detach().float().exp())
-            bounds = ops.find_range(x.detach(), self.scheme.axes)
-            return self.record(*bounds, 0.0 if self.is_frozen else self.scheme.momentum)
+            return self._observe(x, 0.0 if self.is_frozen else self.scheme.momentum)
         if not self._has_range:
             return self._choose_own(x)
         # Copies, since the buffers may change before the backward pass.
@@ -175,7 +181,7 @@ class Quantizer(torch.nn.Module):
 
     def pass_over(self, x: Tensor) -> Tensor:
         """Return `x`. DDP waits for a gradient of every parameter, so `log_gain` gets zeros."""
-        if self._is_learned and torch.is_grad_enabled():
+        if self._can_learn() and torch.is_grad_enabled():
             return x + (0 * self.log_gain.sum()).to(x.dtype)
         return x
 
@@ -186,12 +192,15 @@ class Quantizer(torch.nn.Module):
         if params is None and not self.is_started:
             return self.pass_over(x)
         scale, zero_point = self.choose(x) if params is None else params
-        if self._is_learned and torch.is_grad_enabled():
+        if self._can_learn() and torch.is_grad_enabled():
             log_gain = self.log_gain.float().reshape(self._shape)
             # Exactly 1, but with the derivative of the gain.
             scale = scale * (1 + (log_gain - log_gain.detach()) * (0 if self.is_frozen else 1))
         if rows is not None and scale.dim():
             scale, zero_point = (torch.embedding(each, rows) for each in (scale, zero_point))
+        return self.round(x, scale, zero_point)
+
+    def round(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         offset = zero_point if self.scheme.has_zero_point else None
         return ops.round_to_format(x, scale, offset, self.scheme.format)
 

@@ -195,3 +195,8 @@ func.func @implicit_cast(%x: tensor<4xf32>) {
   %0 = arith.addf %x, %x {qdq.implicit_cast} : tensor<4xf32>
   return
 }
+
+// -----
+
+// expected-error @+1 {{'qdq.classes' must be a dictionary of arrays of strings}}
+module attributes {qdq.classes = {Linear = "fc"}} {}

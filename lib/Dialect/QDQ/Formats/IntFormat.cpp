@@ -107,6 +107,30 @@ Value IntFormatAttr::emitDecode(ImplicitLocOpBuilder &b, Value code,
       b, arith::SIToFPOp::create(b, b.getF32Type(), steps), params.scale);
 }
 
+/// The code never leaves f32, which holds it exactly.
+Value IntFormatAttr::emitRounding(ImplicitLocOpBuilder &b, Value real,
+                                  QuantParams params) const {
+  // A comparison, which unlike `maxnumf` keeps NaN.
+  auto limit = [&](Value code, arith::CmpFPredicate isBeyond,
+                   double end) -> Value {
+    return arith::SelectOp::create(
+        b, arith::CmpFOp::create(b, isBeyond, code, f32(b, end)), f32(b, end),
+        code);
+  };
+  CodeRange range = getRange(*this);
+  Value code = emitUnclampedCode(b, real, params);
+  code = limit(limit(code, arith::CmpFPredicate::OLT, range.lo),
+               arith::CmpFPredicate::OGT, range.hi);
+  // Adding 0 turns -0 into the 0 that a code decodes to.
+  Value steps =
+      params.zeroPoint
+          ? Value(arith::SubFOp::create(
+                b, code,
+                arith::SIToFPOp::create(b, b.getF32Type(), params.zeroPoint)))
+          : arith::AddFOp::create(b, code, f32(b, 0));
+  return arith::MulFOp::create(b, steps, params.scale);
+}
+
 Value IntFormatAttr::emitGradient(ImplicitLocOpBuilder &b, Value gradient,
                                   Value real, QuantParams params) const {
   CodeRange range = getRange(*this);

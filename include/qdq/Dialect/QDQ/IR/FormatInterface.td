@@ -34,6 +34,12 @@ def QDQ_FormatAttr : AttrInterface<"FormatAttr"> {
       (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$code,
            "::mlir::qdq::QuantParams":$params)>,
     InterfaceMethod<[{
+        Emits a shorter form of `decode(encode(real))` that keeps NaN. Null if
+        there is none.
+      }], "::mlir::Value", "emitRounding",
+      (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$real,
+           "::mlir::qdq::QuantParams":$params), "", "return nullptr;">,
+    InterfaceMethod<[{
         Emits the gradient of `real`, given that of `decode(encode(real))`.
       }], "::mlir::Value", "emitGradient",
       (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$gradient,

@@ -40,7 +40,7 @@ def QDQ_DeviceAttr : AttrDef<QDQ_Dialect, "Device"> {
 
 def QDQ_IntFormatAttr : AttrDef<QDQ_Dialect, "IntFormat",
     [DeclareAttrInterfaceMethods<QDQ_FormatAttr,
-        ["emitScaleDerivative", "getAffineRange", "getUserName"]>]> {
+        ["emitRounding", "emitScaleDerivative", "getAffineRange", "getUserName"]>]> {
   let mnemonic = "int";
   let summary = "Affine integer format";
   let description = [{

@@ -1,0 +1,20 @@
+"""The example, on a tenth of its training data."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+DATA = Path("/usr/share/datasets/fashion-mnist")
+
+
+@pytest.mark.trains
+@pytest.mark.skipif(not DATA.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
+def test_training_at_4_bits_beats_quantizing_afterwards():
+    example = runpy.run_path(ROOT / "docs/examples/fashion_mnist.py")
+    training = [each[:6000] for each in example["read_split"](DATA, "train")]
+    scores = example["compare"](training, example["read_split"](DATA, "t10k"))
+    _, afterwards, simulated, converted = scores.values()
+    assert converted > afterwards
+    assert abs(converted - simulated) <= 0.003
