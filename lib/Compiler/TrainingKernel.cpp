@@ -40,7 +40,13 @@ private:
     return entry->addArgument(getScaleType(getType(f32), block).clone(element),
                               b.getLoc());
   }
+  bool sharesColumns() const {
+    return !sharedAxes.empty() && spec.block.back() != kWholeAxis;
+  }
   bool isOneBlock() const { return sharedAxes.size() == spec.block.size(); }
+
+  template <typename CombineOp>
+  Value shortenColumns(Value tensor, double neutral);
 
   SmallVector<Value> buildForward();
   SmallVector<Value> buildBackward();
@@ -56,6 +62,40 @@ private:
   SmallVector<int64_t> sharedAxes;
 };
 } // namespace
+
+/// A reduction down the columns reads with a stride, so this first combines
+/// runs of whole rows. For an extreme, it leaves out what is not finite.
+template <typename CombineOp>
+Value KernelBody::shortenColumns(Value tensor, double neutral) {
+  constexpr int64_t kRun = 16, kRounds = 2;
+  int64_t axis = sharedAxes.back();
+  for ([[maybe_unused]] int64_t round : llvm::seq(kRounds)) {
+    Sizes sizes = getSizes(b, tensor);
+    Value length = buildIndex(b, sizes[axis]);
+    sizes[axis] =
+        b.createOrFold<arith::CeilDivUIOp>(length, buildIndex(b, kRun));
+    tensor = buildIndexed(b, sizes, {}, [&](ValueRange) {
+      SmallVector<Value> at;
+      for (int64_t each : llvm::seq<int64_t>(sizes.size()))
+        at.push_back(buildPosition(b, each));
+      Value first = arith::MulIOp::create(b, at[axis], buildIndex(b, kRun));
+      Value none = buildNumber(b, f32, neutral), combined = none;
+      for (int64_t offset : llvm::seq(kRun)) {
+        Value row = arith::AddIOp::create(b, first, buildIndex(b, offset));
+        Value exists =
+            arith::CmpIOp::create(b, arith::CmpIPredicate::ult, row, length);
+        at[axis] = arith::SelectOp::create(b, exists, row, first);
+        Value element = tensor::ExtractOp::create(b, tensor, at);
+        if (std::isinf(neutral))
+          element = buildFiniteOr(b, element, neutral);
+        combined = CombineOp::create(
+            b, combined, arith::SelectOp::create(b, exists, element, none));
+      }
+      return combined;
+    });
+  }
+  return tensor;
+}
 
 SmallVector<Value> KernelBody::buildForward() {
   Value x = takeTensor(spec.type), scale = takeBlocks(f32);
@@ -106,17 +146,22 @@ SmallVector<Value> KernelBody::buildBackward() {
         b, tensor, axes, buildNumber(b, f32, 0),
         [&](ValueRange v) { return arith::AddFOp::create(b, v[1], v[0]); });
   };
-  // Rows first, so that threads can share the work.
-  if (sharedAxes.size() > 1)
+  if (sharesColumns())
+    terms = shortenColumns<arith::AddFOp>(terms, 0);
+  else if (sharedAxes.size() > 1) // Rows first, which threads can share.
     terms = sum(terms, sharedAxes.back());
   return {ofInput, sum(terms, sharedAxes)};
 }
 
 SmallVector<Value> KernelBody::buildRange() {
   Value x = takeTensor(spec.type);
-  RealRange range =
-      isOneBlock() ? buildFiniteRange(b, x)
-                   : buildFiniteRange(b, x, sharedAxes, /*holdsZero=*/false);
+  auto findRange = [&](Value tensor) {
+    return buildFiniteRange(b, tensor, sharedAxes, /*holdsZero=*/false);
+  };
+  if (sharesColumns())
+    return {findRange(shortenColumns<arith::MinNumFOp>(x, INFINITY)).min,
+            findRange(shortenColumns<arith::MaxNumFOp>(x, -INFINITY)).max};
+  RealRange range = isOneBlock() ? buildFiniteRange(b, x) : findRange(x);
   return {range.min, range.max};
 }
 

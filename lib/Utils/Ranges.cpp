@@ -11,16 +11,20 @@ using namespace mlir::qdq;
 
 static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// The tensor in f32, with `standIn` for each value that is not finite.
+Value qdq::buildFiniteOr(ImplicitLocOpBuilder &b, Value scalar,
+                         double standIn) {
+  Type f32 = b.getF32Type();
+  Value real = buildCast(b, scalar, f32);
+  Value isFinite = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
+                                         math::AbsFOp::create(b, real),
+                                         buildNumber(b, f32, kInfinity));
+  return arith::SelectOp::create(b, isFinite, real,
+                                 buildNumber(b, f32, standIn));
+}
+
 static Value keepFinite(ImplicitLocOpBuilder &b, Value tensor, double standIn) {
   return buildElementwise(b, getSizes(b, tensor), tensor, [&](ValueRange x) {
-    Type f32 = b.getF32Type();
-    Value real = buildCast(b, x[0], f32);
-    Value isFinite = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
-                                           math::AbsFOp::create(b, real),
-                                           buildNumber(b, f32, kInfinity));
-    return arith::SelectOp::create(b, isFinite, real,
-                                   buildNumber(b, f32, standIn));
+    return buildFiniteOr(b, x[0], standIn);
   });
 }
 
@@ -39,7 +43,8 @@ RealRange qdq::buildFiniteRange(ImplicitLocOpBuilder &b, Value tensor,
                                 ArrayRef<int64_t> axes, bool holdsZero) {
   double noMin = holdsZero ? 0 : kInfinity, noMax = holdsZero ? 0 : -kInfinity;
   Value forMin = keepFinite(b, tensor, noMin);
-  Value forMax = holdsZero ? forMin : keepFinite(b, tensor, noMax);
+  // Made from the other, so that one kernel reads the tensor for both.
+  Value forMax = holdsZero ? forMin : keepFinite(b, forMin, noMax);
   return {reduce<arith::MinimumFOp>(b, forMin, axes, noMin),
           reduce<arith::MaximumFOp>(b, forMax, axes, noMax)};
 }

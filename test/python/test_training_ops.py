@@ -55,8 +55,9 @@ def test_values_and_gradients_are_pytorchs(format, dtype):
 
         expected = differentiate(theirs, gradient, x)
         assert_same(differentiate(ours, gradient, x), expected)
-        # What is no leaf keeps a mask instead.
-        assert_same(differentiate(lambda x, ours=ours: ours(x * 1), gradient, x), expected)
+        # A parameter is kept for the backward pass, instead of a mask.
+        y = ours(weight := torch.nn.Parameter(x))
+        assert_same((y, *torch.autograd.grad(y, weight, gradient)), expected)
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1, 2])

@@ -12,6 +12,9 @@ struct RealRange {
   Value min, max;
 };
 
+/// A float as f32 if it is finite, and else `standIn`.
+Value buildFiniteOr(ImplicitLocOpBuilder &b, Value scalar, double standIn);
+
 /// Reduces `axes` to size 1, skipping NaN and infinity. With `holdsZero`, each
 /// range is widened to hold 0.
 RealRange buildFiniteRange(ImplicitLocOpBuilder &b, Value tensor,

@@ -41,7 +41,7 @@ def _is_worth_recomputing(site: Site, x: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and scheme.is_weight
         and not scheme.keeps_zeros
-        and x.is_leaf
+        and isinstance(x, torch.nn.Parameter)
         and not x.is_meta
         and not torch.is_autocast_enabled(x.device.type)
         and internals.may_hook_saved_tensors()
@@ -109,14 +109,14 @@ class Applier(Interceptor):
         def choose() -> Params:
             if shared.params is None:
                 shared.params = site.quantizer.choose(x, may_observe=not is_recomputing())
-            return shared.params
+            return Params(shared.params.scale, shared.params.zero_point, site.quantizer.can_learn())
 
         return remember(choose)
 
     def _quantize(self, site: Site, x: Tensor) -> tuple[Tensor, Params | None]:
         quantizer, scheme = site.quantizer, site.quantizer.scheme
         if not self._is_on(site):
-            return quantizer.pass_over(quantizer.keep_zeros(x)), None
+            return quantizer.pass_over(quantizer.keep_zeros(x), remember(quantizer.can_learn)), None
         if self.plan.task is Task.CALIBRATE:
             x = quantizer.keep_zeros(x)
             quantizer.calibrate(x)
@@ -128,7 +128,9 @@ class Applier(Interceptor):
         shared = self._share(site, x)
         x = quantizer.keep_zeros(x)
         params = self._choose(site, shared, x)
-        if shared.result is None or shared.tape is not get_tape():
+        # FSDP wraps a module's input on its first run alone, so this may differ on a second.
+        may_share = remember(lambda: shared.result is not None and shared.tape is get_tape())
+        if shared.result is None or not may_share:
             shared.result, shared.tape = quantizer(x, params), get_tape()
         assert shared.result is not None
         return shared.result, params
@@ -143,7 +145,7 @@ class Applier(Interceptor):
             except QDQError as error:
                 raise QDQError(f"the quantizer '{site.name}': {error}") from None
             if params is not None and _is_worth_recomputing(site, operands[index]):
-                again = functools.partial(site.quantizer.round, operands[index], *params)
+                again = functools.partial(site.quantizer.round, operands[index], *params[:2])
                 saving = recomputing(quantized[index], again)
         if saving is None:
             return function(*quantized)

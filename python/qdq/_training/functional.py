@@ -1,11 +1,16 @@
 """Fake quantization of one tensor, with given parameters."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from qdq._training import ops
 from qdq._training.portable import get_code_range
 from qdq.errors import QDQError
+
+# Its reciprocal is the first beyond f32.
+_LEAST_SCALE = 2.0**-128
 
 
 def _shape_param(value: object, what: str, x: Tensor, axis: int | None) -> Tensor:
@@ -27,8 +32,10 @@ def _shape_param(value: object, what: str, x: Tensor, axis: int | None) -> Tenso
 def _check_values(scale: Tensor, zero_point: Tensor, format: str) -> None:
     """Only on the CPU, since reading another device would stall it."""
     lo, hi = get_code_range(format)
-    if scale.is_cpu and not ((scale > 0) & scale.isfinite() & scale.reciprocal().isfinite()).all():
-        raise QDQError("the scale must be above 0, and it and its reciprocal finite in float32")
+    if scale.is_cpu and scale.numel():
+        least, greatest = map(float, scale.aminmax())
+        if not _LEAST_SCALE < least <= greatest < math.inf:
+            raise QDQError("the scale must be above 0, and it and its reciprocal finite in float32")
     if zero_point.is_cpu and not zero_point.equal(zero_point.round().clamp(lo, hi)):
         raise QDQError(f"the zero point must be a code of {format}: an integer from {lo} to {hi}")
 

@@ -167,12 +167,10 @@ gradient.register_autograd(
 
 def round_to_format(x: Tensor, scale: Tensor, zero_point: Tensor | None, format: str) -> Tensor:
     """Fake-quantize by the operator that keeps the least memory for the backward pass."""
-    # A leaf stays in memory anyway.
-    if (
-        torch.is_grad_enabled()
-        and not (x.is_leaf or scale.requires_grad)
-        and not torch.compiler.is_exporting()
-    ):
+    # A parameter stays in memory anyway.
+    keeps_x = isinstance(x, torch.nn.Parameter) or scale.requires_grad
+    needs_gradient = torch.is_grad_enabled() and x.requires_grad
+    if needs_gradient and not keeps_x and not torch.compiler.is_exporting():
         result: Tensor = fake_quant_with_mask(x, scale, zero_point, format)[0]
     else:
         result = fake_quant(x, scale, zero_point, format)

@@ -40,6 +40,8 @@ class Params(NamedTuple):
 
     scale: Tensor
     zero_point: Tensor
+    # Whether the gradient of the scale goes to `log_gain`.
+    learns: bool = False
 
 
 class Quantizer(torch.nn.Module):
@@ -122,7 +124,7 @@ class Quantizer(torch.nn.Module):
 
     def suggest(self, weight: Tensor) -> None:
         """Show the parameters of `weight`, without recording its range."""
-        scale, zero_point = self._choose_own(weight)
+        scale, zero_point, _ = self._choose_own(weight)
         self.scale.copy_(scale.reshape(-1))
         self.zero_point.copy_(zero_point.reshape(-1))
 
@@ -149,7 +151,7 @@ class Quantizer(torch.nn.Module):
         low, high = ops.find_range(x.detach(), self.scheme.axes)
         return self.record(low, high, momentum)
 
-    def _can_learn(self) -> bool:
+    def can_learn(self) -> bool:
         """Under FSDP, a call in another unit that shares this quantizer finds only a shard."""
         return self._is_learned and not hasattr(self.log_gain, "placements")
 
@@ -162,7 +164,7 @@ class Quantizer(torch.nn.Module):
         if self.scheme.is_dynamic:
             return self._choose_own(x)
         if self.training and may_observe and not (self.is_frozen and self._has_range):
-            if self._can_learn() and not self.is_frozen:
+            if self.can_learn() and not self.is_frozen:
                 self.gain.copy_(self.log_gain.detach().float().exp())
             return self._observe(x, 0.0 if self.is_frozen else self.scheme.momentum)
         if not self._has_range:
@@ -179,9 +181,9 @@ class Quantizer(torch.nn.Module):
             self.pruned.logical_or_((weight == 0) & weight.any())
         return weight.masked_fill(self.pruned.clone(), 0)
 
-    def pass_over(self, x: Tensor) -> Tensor:
+    def pass_over(self, x: Tensor, learns: bool) -> Tensor:
         """Return `x`. DDP waits for a gradient of every parameter, so `log_gain` gets zeros."""
-        if self._can_learn() and torch.is_grad_enabled():
+        if learns and torch.is_grad_enabled():
             return x + (0 * self.log_gain.sum()).to(x.dtype)
         return x
 
@@ -190,9 +192,9 @@ class Quantizer(torch.nn.Module):
     ) -> Tensor:
         """Fake-quantize `x`: the whole tensor, or the given `rows` of a table."""
         if params is None and not self.is_started:
-            return self.pass_over(x)
-        scale, zero_point = self.choose(x) if params is None else params
-        if self._can_learn() and torch.is_grad_enabled():
+            return self.pass_over(x, self.can_learn())
+        scale, zero_point, learns = params or self.choose(x)._replace(learns=self.can_learn())
+        if learns and torch.is_grad_enabled():
             log_gain = self.log_gain.float().reshape(self._shape)
             # Exactly 1, but with the derivative of the gain.
             scale = scale * (1 + (log_gain - log_gain.detach()) * (0 if self.is_frozen else 1))

@@ -1,13 +1,14 @@
-"""Gives a recomputation the quantizer parameters that its first run had."""
+"""Gives a recomputation the quantizer parameters, and the other choices, of its first run."""
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from qdq import _torch_internals as internals
-from qdq._training.quantizer import Params
+
+T = TypeVar("T")
 
 _thread = threading.local()
 
@@ -17,12 +18,12 @@ def get_tape() -> "Tape | None":
 
 
 class Tape:
-    """The parameters of one checkpointed region, in the order of their use."""
+    """The choices of one checkpointed region, in order."""
 
     def __init__(self) -> None:
         self._outer = get_tape()
-        self._records: list[Params] = []
-        self._replay: Iterator[Params] | None = None
+        self._records: list[Any] = []
+        self._replay: Iterator[Any] | None = None
         self.has_run = False
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -34,15 +35,17 @@ class Tape:
         finally:
             _thread.tape, self.has_run = before, True
 
-    def remember(self, choose: Callable[[], Params]) -> Params:
-        if self._replay is not None:
-            # A run that takes more has gone another way, which PyTorch reports.
-            return next(self._replay, None) or choose()
-        self._records.append(self._outer.remember(choose) if self._outer else choose())
-        return self._records[-1]
+    def remember(self, choose: Callable[[], T]) -> T:
+        if self._replay is None:
+            choice = self._outer.remember(choose) if self._outer else choose()
+            self._records.append(choice)
+            return choice
+        # A run that takes more has gone another way, which PyTorch reports.
+        recorded: T | None = next(self._replay, None)
+        return choose() if recorded is None else recorded
 
 
-def remember(choose: Callable[[], Params]) -> Params:
+def remember(choose: Callable[[], T]) -> T:
     tape = get_tape()
     return choose() if tape is None else tape.remember(choose)
 
