@@ -21,19 +21,25 @@ _LEAST_ROW_LENGTH = 64
 class _Layout(NamedTuple):
     """A tensor as a kernel sees it: axes in memory order, and merged where they are alike."""
 
+    # The axes in memory order; empty if the blocks lie in their own order.
     order: tuple[int, ...]
     shape: tuple[int, ...]
     # 1 where the scale varies, else -1.
     block: tuple[int, ...]
 
+    @property
+    def is_row_major(self) -> bool:
+        return not self.order
+
     def arrange(self, blocks: Tensor) -> Tensor:
         """Put the values of the blocks in the kernel's order."""
-        return blocks if blocks.numel() == 1 else blocks.permute(self.order).contiguous()
+        return (blocks if self.is_row_major else blocks.permute(self.order)).contiguous()
 
     def allocate(self, shape: Sequence[int]) -> Tensor:
         """Return one f32 for each block, in the kernel's order."""
-        order = self.order if shape else ()
-        return torch.empty_permuted(shape, order, dtype=torch.float32, device="cpu")
+        if self.is_row_major:
+            return torch.empty(shape, dtype=torch.float32, device="cpu")
+        return torch.empty_permuted(shape, self.order, dtype=torch.float32, device="cpu")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -55,10 +61,11 @@ def _find_layout(
             shape.append(sizes[axis])
             block.append(length)
     if 1 in block:
-        return _Layout(order, tuple(shape), tuple(block))
+        varying = [axis for axis in order if blocks[axis] != 1]
+        return _Layout(() if varying == sorted(varying) else order, tuple(shape), tuple(block))
     row = math.gcd(count, _ROW_LENGTH)
     row = row if row >= _LEAST_ROW_LENGTH else count
-    return _Layout(order, (count // row, row), (-1, -1))
+    return _Layout((), (count // row, row), (-1, -1))
 
 
 def _lay_out(x: Tensor, blocks: Sequence[int]) -> tuple[Tensor, _Layout]:
@@ -149,6 +156,11 @@ def find_range(x: Tensor, axes: Sequence[int] | None) -> tuple[Tensor, Tensor]:
     return low.contiguous(), high.contiguous()
 
 
+@functools.lru_cache
+def _get_scalar(value: float) -> Tensor:
+    return torch.tensor(value, dtype=torch.float32, device="cpu")
+
+
 def observe(
     batch_min: Tensor,
     batch_max: Tensor,
@@ -159,9 +171,9 @@ def observe(
     symmetric: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     inputs = [each.contiguous() for each in (batch_min, batch_max, min, max)]
-    inputs.append(min.new_full((), -1 if momentum is None else momentum))
-    low, high, scale = (min.new_empty(min.shape) for _ in range(3))
-    results = low, high, scale, min.new_empty(min.shape, dtype=torch.int32)
-    layout = _Layout((0,), (min.numel(),), (1,))
+    inputs.append(_get_scalar(-1 if momentum is None else momentum))
+    low, high, scale = (torch.empty_like(inputs[0]) for _ in range(3))
+    results = low, high, scale, torch.empty_like(low, dtype=torch.int32)
+    layout = _Layout((), (min.numel(),), (1,))
     _run(KernelKind.OBSERVE, layout, [*inputs, *results], format, symmetric)
     return results

@@ -101,7 +101,8 @@ def attend(
     if attn_mask is not None:
         is_bool = attn_mask.dtype == torch.bool
         scores = scores.where(attn_mask, -math.inf) if is_bool else scores + attn_mask
-    weights = torch.ops.aten._safe_softmax(scores, -1)
+    # Only a mask can leave a row with nothing to attend to.
+    weights = scores.softmax(-1) if attn_mask is None else torch.ops.aten._safe_softmax(scores, -1)
     if weights.dtype != dtype:
         weights = weights.to(dtype)
     if dropout_p:

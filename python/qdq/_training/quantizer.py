@@ -133,15 +133,15 @@ class Quantizer(torch.nn.Module):
         scheme = self.scheme
         state = self.min, self.max, self.scale, self.zero_point
         low, high, scale, zero_point = ops.observe(
-            low.reshape(-1), high.reshape(-1), *state[:2], momentum, scheme.format, scheme.symmetric
+            low.view(-1), high.view(-1), *state[:2], momentum, scheme.format, scheme.symmetric
         )
         if self._is_learned:
             scale = scale * self.gain
         for buffer, value in zip(state, (low, high, scale, zero_point), strict=True):
             buffer.copy_(value)
-        if not torch.compiler.is_compiling():
+        if not (self._has_range or torch.compiler.is_compiling()):
             self.notice_range()
-        return Params(scale.reshape(self._shape), zero_point.reshape(self._shape))
+        return Params(scale.view(self._shape), zero_point.view(self._shape))
 
     def calibrate(self, x: Tensor) -> None:
         if not self.scheme.is_dynamic:
