@@ -6,7 +6,7 @@ import copy
 import json
 import pkgutil
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 from unittest import mock
 
 import torch
@@ -20,6 +20,7 @@ __all__ = [
     "Refusal",
     "TreeSpec",
     "accepts",
+    "break_graph",
     "export",
     "functionalize",
     "get_axes",
@@ -35,6 +36,7 @@ __all__ = [
     "map_tensors",
     "may_hook_saved_tensors",
     "mutates",
+    "never_compile_alone",
     "recover_calls",
     "serialize",
     "trace_autocast",
@@ -42,6 +44,7 @@ __all__ = [
     "wrap_checkpointed_functions",
 ]
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Shapes = Sequence[Sequence[int]]
 
 
@@ -266,6 +269,19 @@ def get_scalar_type(dtype: torch.dtype) -> int:
     from torch._export.serde.serialize import _TORCH_TO_SERIALIZE_DTYPE
 
     return int(_TORCH_TO_SERIALIZE_DTYPE[dtype])
+
+
+def break_graph(function: Function) -> Function:
+    """`torch.compiler.disable`, without the seconds that it takes to import."""
+    return cast(Function, torch._compile._disable_dynamo(function))
+
+
+def never_compile_alone(function: Function) -> Function:
+    """Let `torch.compile` inline `function`, but not compile it for each eager call."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def get_version(tensor: torch.Tensor) -> int | None:

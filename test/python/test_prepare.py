@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -318,6 +320,20 @@ def test_a_prepared_model_under_torch_compile():
     torch.testing.assert_close(copy_state(model), copy_state(eager))
     torch.testing.assert_close(compiled(x), eager(x))
     assert_converts(compiled, x)
+
+
+def test_bert_compiles_as_one_graph():
+    config = transformers.DistilBertConfig(dim=24, hidden_dim=8, vocab_size=50, n_layers=1)
+    ids = torch.randint(50, (2, 6))
+    model = qdq.prepare(transformers.DistilBertModel(config), ids)
+    torch.compile(model, fullgraph=True, backend="aot_eager")(ids)[0].sum().backward()
+    assert all(each.has_range for each in qdq.quantizers(model.eval()).values())
+    assert model.embeddings.word_embeddings.weight.grad[ids].any()
+
+
+def test_importing_qdq_does_not_import_the_slow_parts_of_pytorch():
+    code = "import qdq, sys; sys.exit('torch._dynamo' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_refusal_leaves_the_model_as_it_was(recipe):

@@ -156,7 +156,7 @@ class Applier(Interceptor):
         is_relu_in_place = (
             function is torch.relu_
             or function is Tensor.relu_
-            or (function is functional.relu and kwargs.get("inplace"))
+            or (function is functional.relu and (kwargs.get("inplace") or any(args[1:])))
         )
         if (
             is_relu_in_place
@@ -171,17 +171,16 @@ class Applier(Interceptor):
     def call_product(
         self, product: Product, function: Callable[..., Tensor], args: Any, kwargs: Any
     ) -> Tensor:
-        if function is not functional.embedding or self.plan.task is not Task.USE:
-            return super().call_product(product, function, args, kwargs)
-        sites = self.plan.calls.get(self.position.peek("embedding"))
-        site = sites[0] if sites else None
-        if site is None or not self._is_on(site) or torch.compiler.is_exporting():
+        is_lookup = function is functional.embedding and len(args) > 1
+        sites = self.plan.calls.get(self.position.peek("embedding")) if is_lookup else None
+        site = sites[0] if sites and self.plan.task is Task.USE else None
+        if site is None or not site.quantizer.is_started or torch.compiler.is_exporting():
             return super().call_product(product, function, args, kwargs)
         # The same values and gradients, for the work of only the rows that are read.
         self.position.advance("embedding")
-        indices, table = args
+        indices, table, *options = args
         shared = self._share(site, table)
         table = site.quantizer.keep_zeros(table)
-        rows = function(indices, table, **kwargs)
+        rows = function(indices, table, *options, **kwargs)
         result: Tensor = site.quantizer(rows, self._choose(site, shared, table), indices)
         return result

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from qdq import _torch_internals as internals
 from qdq._training.plan import Plan
 from qdq._training.products import PRODUCTS, Product, attend
 
@@ -94,6 +95,7 @@ class Interceptor(TorchFunctionMode, abc.ABC):
         operands = [args[i] if i < len(args) else kwargs.get(key) for i, key in product.operands]
         return self.call(product.family, call_on, operands)
 
+    @internals.never_compile_alone
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if get_interceptor() is not self:
@@ -106,7 +108,8 @@ class Interceptor(TorchFunctionMode, abc.ABC):
             return self._look_inside(func, types, args, kwargs)
         return self.call_other(func, args, kwargs)
 
-    @torch.compiler.disable(reason="Dynamo cannot skip one level of __torch_function__")  # type: ignore[no-untyped-call,untyped-decorator]
+    # Dynamo cannot skip one level of `__torch_function__`.
+    @internals.break_graph
     def _look_inside(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         with self:
             return torch.overrides.redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]

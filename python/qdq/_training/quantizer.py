@@ -139,7 +139,7 @@ class Quantizer(torch.nn.Module):
             scale = scale * self.gain
         for buffer, value in zip(state, (low, high, scale, zero_point), strict=True):
             buffer.copy_(value)
-        if not (self._has_range or torch.compiler.is_compiling()):
+        if not torch.compiler.is_compiling():
             self.notice_range()
         return Params(scale.view(self._shape), zero_point.view(self._shape))
 
