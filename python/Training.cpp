@@ -24,9 +24,10 @@ struct Kernel {
            const std::vector<uintptr_t> &addresses, int numThreads) const {
     std::vector<void *> data;
     data.reserve(addresses.size());
-    for (uintptr_t address : addresses)
-      data.push_back(reinterpret_cast<void *>(
-          address)); // NOLINT(performance-no-int-to-ptr)
+    for (uintptr_t address : addresses) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      data.push_back(reinterpret_cast<void *>(address));
+    }
     QdqRunOptions options = {numThreads, nullptr, nullptr};
     check(withoutGIL([&] {
       return qdqKernelRun(handle.get(), shape.data(), data.data(), data.size(),

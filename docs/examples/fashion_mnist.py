@@ -57,8 +57,7 @@ def train(model: nn.Module, images: Tensor, labels: Tensor, name: str) -> None:
 
 @torch.no_grad()
 def score(model: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor) -> float:
-    with torch.autocast("cpu", torch.bfloat16):
-        guesses = torch.cat([model(batch).argmax(1) for batch in images.split(500)])
+    guesses = torch.cat([model(batch).argmax(1) for batch in images.split(500)])
     return (guesses == labels).float().mean().item()
 
 
@@ -78,7 +77,8 @@ def compare(training: tuple[Tensor, Tensor], test: tuple[Tensor, Tensor]) -> dic
     models = {
         "Float": plain,
         "Quantized after training": qdq.quantize(plain, example, RECIPE, calibration),
-        "Trained at 4 bits, simulated": model,
+        "Trained at 4 bits, in bf16": torch.autocast("cpu", torch.bfloat16)(model.forward),
+        "Trained at 4 bits, in f32": model,
         "Trained at 4 bits, converted": qdq.convert(model, example),
     }
     return {name: score(each, *test) for name, each in models.items()}

@@ -14,6 +14,16 @@ static constexpr size_t kMaxBytes = 4 << 20;
 /// How many variables may lie between a value and its numbers.
 static constexpr int kMaxDepth = 50;
 
+/// YAML lets a line end in CR alone, but yaml-cpp does not.
+static std::string endLinesWithLF(StringRef text) {
+  std::string result = text.str();
+  for (auto [index, character] : llvm::enumerate(result))
+    if (character == '\r' &&
+        !text.substr(index + 1).ltrim('\0').starts_with('\n'))
+      character = '\n';
+  return result;
+}
+
 /// What stands between the first two `---` lines, at the same line numbers.
 static std::optional<std::string> getFrontMatter(StringRef text) {
   text.consume_front("\xEF\xBB\xBF");
@@ -31,8 +41,9 @@ static std::optional<std::string> getFrontMatter(StringRef text) {
 
 YamlDocument::YamlDocument(MLIRContext *context, StringRef text, StringRef path)
     : context(context), path(path) {
-  std::optional<std::string> yaml =
-      path.ends_with_insensitive(".md") ? getFrontMatter(text) : text.str();
+  std::optional<std::string> yaml = endLinesWithLF(text);
+  if (path.ends_with_insensitive(".md"))
+    yaml = getFrontMatter(*yaml);
   if (!yaml || yaml->size() > kMaxBytes) {
     fail(root, yaml ? "a recipe may hold 4 MiB"
                     : "the file has no UTF-8 front matter between '---' lines");
@@ -47,8 +58,12 @@ YamlDocument::YamlDocument(MLIRContext *context, StringRef text, StringRef path)
       root.reset(document);
     }
   } catch (const YAML::Exception &error) {
-    emitError(locate(error.mark))
-        << "the recipe is not valid YAML: " << error.msg;
+    InFlightDiagnostic report = emitError(locate(error.mark))
+                                << "the recipe is not valid YAML: "
+                                << error.msg;
+    // An editor shows neither.
+    if (text.contains("\n\t") || text.contains("\xC2\xA0"))
+      report << "; it has a tab or a no-break space where spaces may belong";
     failed = true;
   }
 }

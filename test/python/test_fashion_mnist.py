@@ -15,6 +15,6 @@ def test_training_at_4_bits_beats_quantizing_afterwards():
     example = runpy.run_path(ROOT / "docs/examples/fashion_mnist.py")
     training = [each[:6000] for each in example["read_split"](DATA, "train")]
     scores = example["compare"](training, example["read_split"](DATA, "t10k"))
-    _, afterwards, simulated, converted = scores.values()
+    _, afterwards, _, simulated, converted = scores.values()
     assert converted > afterwards
     assert abs(converted - simulated) <= 0.003

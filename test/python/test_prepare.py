@@ -63,6 +63,19 @@ def test_a_shared_input_is_observed_once():
     torch.testing.assert_close(qdq.quantizers(model)["q.linear0.input"].max[0], x.max() * 1.02)
 
 
+def test_a_reader_without_gradients_takes_none_from_the_next():
+    def function(first, second, x):
+        with torch.no_grad():
+            fixed = first(x)
+        return fixed + second(x)
+
+    x = torch.randn(3, 8, requires_grad=True)
+    model = qdq.prepare(Function(function, first=nn.Linear(8, 8), second=nn.Linear(8, 8)), x)
+    model(x).sum().backward()
+    expected = model.layers.second.weight.sum(0).expand(3, 8)
+    torch.testing.assert_close(x.grad, expected, rtol=0, atol=0.01)
+
+
 @pytest.mark.parametrize("preset", ["w8a8", "w8a8-dynamic"])
 def test_calibrating_and_converting_is_quantizing(preset):
     plain, batches = Attention(16).eval(), list(torch.randn(3, 4, 9, 16))

@@ -144,7 +144,9 @@ def test_quantization_starts_in_the_middle_of_f16_training(recipe):
         return output.loss.item()
 
     def overflow(_, __, output):
-        return output * 1e4 * 1e4 * 1e4
+        output = (output.float() * 3e5).half()
+        assert 0.05 < output.isinf().float().mean() < 0.95
+        return output
 
     losses = []
     for epoch in range(6):
@@ -154,7 +156,7 @@ def test_quantization_starts_in_the_middle_of_f16_training(recipe):
         if epoch == 3:
             weights = copy.deepcopy(dict(model.named_parameters()))
             ranges, factor = get_ranges(model), scaler.get_scale()
-            with model.bert.encoder.layer[0].output.dense.register_forward_hook(overflow):
+            with model.bert.encoder.layer[0].intermediate.dense.register_forward_hook(overflow):
                 assert math.isnan(step())
             assert scaler.get_scale() == factor / 2
             assert_same(dict(model.named_parameters()), weights)

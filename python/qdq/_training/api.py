@@ -45,7 +45,7 @@ def prepare(
     """Add quantizers to `model` in place, for training, and return it.
 
     Call it before wrapping the model for DDP, FSDP or `torch.compile`, and for learned scales
-    before creating the optimizer. Nothing is computed, so the model may be on `meta`.
+    before creating the optimizer. The model is not run, so it may be on `meta`.
 
     Args:
         model: A module that `torch.export` can export.

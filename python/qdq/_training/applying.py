@@ -30,8 +30,13 @@ class _Shared:
     num_readers: int
     params: Params | None = None
     result: Tensor | None = None
-    # A checkpointed region recomputes only its own results, so it takes no others.
+    # A result serves no other checkpointed region, and no other setting of gradients.
     tape: Tape | None = None
+    has_gradients: bool = False
+
+    def may_share(self) -> bool:
+        is_alike = self.tape is get_tape() and self.has_gradients == torch.is_grad_enabled()
+        return self.result is not None and is_alike
 
 
 def _is_worth_recomputing(site: Site, x: Tensor) -> bool:
@@ -129,9 +134,10 @@ class Applier(Interceptor):
         x = quantizer.keep_zeros(x)
         params = self._choose(site, shared, x)
         # FSDP wraps a module's input on its first run alone, so this may differ on a second.
-        may_share = remember(lambda: shared.result is not None and shared.tape is get_tape())
+        may_share = remember(shared.may_share)
         if shared.result is None or not may_share:
-            shared.result, shared.tape = quantizer(x, params), get_tape()
+            shared.result = quantizer(x, params)
+            shared.tape, shared.has_gradients = get_tape(), torch.is_grad_enabled()
         assert shared.result is not None
         return shared.result, params
 

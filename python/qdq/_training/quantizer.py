@@ -1,7 +1,7 @@
 """The state of one quantizer, and how it changes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -32,7 +32,7 @@ class Scheme:
     is_learned: bool
     keeps_zeros: bool
     # Of a weight.
-    shape: tuple[int, ...] = ()
+    shape: Sequence[int] = ()
 
 
 class Params(NamedTuple):
@@ -149,6 +149,10 @@ class Quantizer(torch.nn.Module):
 
     def _observe(self, x: Tensor, momentum: float | None) -> Params:
         low, high = ops.find_range(x.detach(), self.scheme.axes)
+        if self.training and x.dtype == torch.float16 and x.numel() and not self.scheme.is_weight:
+            # Beside an overflow, the finite values are huge too, and would spoil a range for long.
+            counts = torch.stack(x.detach().aminmax()).isfinite().all() | (self.min > self.max)
+            low, high = low.where(counts, math.inf), high.where(counts, -math.inf)
         return self.record(low, high, momentum)
 
     def can_learn(self) -> bool:

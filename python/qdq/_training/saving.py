@@ -60,5 +60,5 @@ def relu_in_place(x: Tensor) -> Tensor:
     """Keep a mask, not the result: the next layer keeps a rounded copy, and `x` may change."""
     if torch.compiler.is_compiling():
         return x.masked_fill_(x <= 0, 0)
-    result: Tensor = _ReluInPlace.apply(x)  # type: ignore[no-untyped-call]
+    result: Tensor = _ReluInPlace.apply(x)
     return result
