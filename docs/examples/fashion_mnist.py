@@ -61,14 +61,16 @@ def score(model: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor) -> 
     return (guesses == labels).float().mean().item()
 
 
-def compare(training: tuple[Tensor, Tensor], test: tuple[Tensor, Tensor]) -> dict[str, float]:
+def compare(
+    training: tuple[Tensor, Tensor], test: tuple[Tensor, Tensor], recipe: Path
+) -> dict[str, float]:
     """Return the accuracy of each model."""
     calibration = training[0][: 8 * BATCH_SIZE].split(BATCH_SIZE)
     example = calibration[0]
     plain = build_model()
     train(plain, *training, "float")
 
-    model = qdq.prepare(copy.deepcopy(plain), example, RECIPE)
+    model = qdq.prepare(copy.deepcopy(plain), example, recipe)
     qdq.calibrate(model, calibration)
     train(model, *training, "4-bit")
     # As many steps again, so that the gain is not that of training longer.
@@ -76,7 +78,7 @@ def compare(training: tuple[Tensor, Tensor], test: tuple[Tensor, Tensor]) -> dic
 
     models = {
         "Float": plain,
-        "Quantized after training": qdq.quantize(plain, example, RECIPE, calibration),
+        "Quantized after training": qdq.quantize(plain, example, recipe, calibration),
         "Trained at 4 bits, in bf16": torch.autocast("cpu", torch.bfloat16)(model.forward),
         "Trained at 4 bits, in f32": model,
         "Trained at 4 bits, converted": qdq.convert(model, example),
@@ -93,7 +95,7 @@ def main() -> None:
         parser.error(f"there is no folder {options.data}; install dataset-fashion-mnist")
     torch.manual_seed(options.seed)
     splits = read_split(options.data, "train"), read_split(options.data, "t10k")
-    for name, accuracy in compare(*splits).items():
+    for name, accuracy in compare(*splits, RECIPE).items():
         print(f"{name:<30} {accuracy:.2%}")
 
 

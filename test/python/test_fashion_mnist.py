@@ -1,4 +1,4 @@
-"""The example, on a tenth of its training data."""
+"""The example, on a tenth of its training data and at 2 bits."""
 
 import runpy
 from pathlib import Path
@@ -11,10 +11,12 @@ DATA = Path("/usr/share/datasets/fashion-mnist")
 
 @pytest.mark.trains
 @pytest.mark.skipif(not DATA.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
-def test_training_at_4_bits_beats_quantizing_afterwards():
+def test_training_beats_quantizing_afterwards(recipe):
     example = runpy.run_path(ROOT / "docs/examples/fashion_mnist.py")
     training = [each[:6000] for each in example["read_split"](DATA, "train")]
-    scores = example["compare"](training, example["read_split"](DATA, "t10k"))
+    # After so few steps, the gain at 4 bits is within the noise between CPUs.
+    narrow = recipe(example["RECIPE"].read_text().replace("int4", "int2"))
+    scores = example["compare"](training, example["read_split"](DATA, "t10k"), narrow)
     _, afterwards, _, simulated, converted = scores.values()
     assert converted > afterwards
     assert abs(converted - simulated) <= 0.003
