@@ -12,17 +12,24 @@ using namespace mlir;
 using namespace mlir::qdq;
 
 namespace {
-/// A factor that is `(codes - zeroPoint) * scale`.
-struct AffineFactor {
-  DequantizeOp op;
-  CodeRange range;
+/// Codes, and how the loops of a contraction read them.
+struct AffineFactor : AffineCodes {
   AffineMap codeMap;
   /// From the loops to the axes of the scale and the zero point.
   AffineMap paramMap;
 };
 } // namespace
 
-int64_t qdq::getReach(DequantizeOp op, CodeRange range) {
+std::optional<AffineCodes> AffineCodes::match(OpOperand *factor) {
+  auto op = factor->get().getDefiningOp<DequantizeOp>();
+  std::optional<CodeRange> range =
+      op ? op.getFormat().getAffineRange() : std::nullopt;
+  if (!range)
+    return std::nullopt;
+  return AffineCodes{op, *range};
+}
+
+int64_t AffineCodes::getReach() {
   return op.getZeroPoint() ? range.hi - range.lo
                            : std::max(-range.lo, range.hi);
 }
@@ -36,12 +43,11 @@ Value qdq::buildScaledSum(ImplicitLocOpBuilder &b, ValueRange sumAndScales) {
 /// Matches a factor whose parameters are constant along the sum.
 static std::optional<AffineFactor> matchFactor(const Contraction &contraction,
                                                Factor factor) {
-  auto op = factor.operand->get().getDefiningOp<DequantizeOp>();
-  std::optional<CodeRange> range =
-      op ? op.getFormat().getAffineRange() : std::nullopt;
-  if (!range)
+  std::optional<AffineCodes> codes = AffineCodes::match(factor.operand);
+  if (!codes)
     return std::nullopt;
 
+  DequantizeOp op = codes->op;
   MLIRContext *context = op.getContext();
   SmallVector<AffineExpr> paramAxes;
   if (DenseI64ArrayAttr block = op.getBlockAttr()) {
@@ -57,7 +63,7 @@ static std::optional<AffineFactor> matchFactor(const Contraction &contraction,
     }
   }
   return AffineFactor{
-      op, *range, factor.map,
+      *codes, factor.map,
       AffineMap::get(factor.map.getNumDims(), 0, paramAxes, context)};
 }
 
@@ -133,7 +139,7 @@ static Value buildExactSum(ImplicitLocOpBuilder &b,
     auto readTerm = [&](AffineFactor &factor) {
       Value code = *next++;
       return buildSteps(b, code, factor.op.getZeroPoint() ? *next++ : Value(),
-                        factor.range.lo >= 0);
+                        factor.isUnsigned());
     };
     Value lhs = readTerm(factors[0]);
     Value rhs = readTerm(factors[1]);
@@ -151,8 +157,7 @@ Value qdq::buildIntegerContraction(ImplicitLocOpBuilder &b,
   std::optional<AffineFactor> rhs = matchFactor(*contraction, contraction->rhs);
   if (!lhs || !rhs ||
       failed(guardAgainstOverflow(b, op, *contraction,
-                                  getReach(lhs->op, lhs->range) *
-                                      getReach(rhs->op, rhs->range))))
+                                  lhs->getReach() * rhs->getReach())))
     return nullptr;
 
   Value result = op->getResult(0);

@@ -11,8 +11,17 @@ namespace mlir::qdq {
 /// of their codes, then the scales. Null, with nothing built, if it cannot.
 Value buildIntegerContraction(ImplicitLocOpBuilder &b, ContractionRole op);
 
-/// The greatest `|code - zeroPoint|`, for a zero point that is a code.
-int64_t getReach(DequantizeOp op, CodeRange range);
+/// A factor that is `(codes - zeroPoint) * scale`.
+struct AffineCodes {
+  static std::optional<AffineCodes> match(OpOperand *factor);
+
+  /// The greatest `|code - zeroPoint|`, for a zero point that is a code.
+  int64_t getReach();
+  bool isUnsigned() const { return range.lo >= 0; }
+
+  DequantizeOp op;
+  CodeRange range;
+};
 
 /// The f32 value of an i32 sum, given the scales of its two factors.
 Value buildScaledSum(ImplicitLocOpBuilder &b, ValueRange sumAndScales);

@@ -10,28 +10,19 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-namespace {
-/// A factor whose parameters vary along one axis at most.
-struct AffineFactor {
-  DequantizeOp op;
-  CodeRange range;
-  int64_t axis;
-};
-} // namespace
-
-static std::optional<AffineFactor> matchFactor(OpOperand *operand,
-                                               int64_t axis) {
-  auto op = operand->get().getDefiningOp<DequantizeOp>();
-  std::optional<CodeRange> range =
-      op ? op.getFormat().getAffineRange() : std::nullopt;
-  if (!range)
+/// Matches a factor whose parameters vary along `axis` at most.
+static std::optional<AffineCodes> matchFactor(OpOperand *operand,
+                                              int64_t axis) {
+  std::optional<AffineCodes> codes = AffineCodes::match(operand);
+  if (!codes)
     return std::nullopt;
+  DequantizeOp op = codes->op;
   for (auto [each, numBlocks] :
        llvm::enumerate(op.getScale().getType().getShape()))
     if (numBlocks != 1 &&
         (static_cast<int64_t>(each) != axis || op.getBlockAttr()[each] != 1))
       return std::nullopt;
-  return AffineFactor{op, *range, axis};
+  return codes;
 }
 
 /// Scales or zero points as a vector of `length`. They repeat with `period`,
@@ -59,34 +50,32 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
     return nullptr;
   const ConvolutionShape &shape = conv->shape;
   bool hasBatch = shape.hasBatch();
-  std::optional<AffineFactor> input =
-      matchFactor(conv->input, hasBatch ? 0 : -1);
-  std::optional<AffineFactor> weight =
-      matchFactor(conv->weight, shape.isTransposed);
+  int64_t sampleAxis = hasBatch ? 0 : -1, outputAxis = shape.isTransposed;
+  std::optional<AffineCodes> input = matchFactor(conv->input, sampleAxis);
+  std::optional<AffineCodes> weight = matchFactor(conv->weight, outputAxis);
   if (!input || !weight)
     return nullptr;
   int64_t numOutputs = shape.groups * shape.outputChannels;
   int64_t numTerms = weight->op.getType().getNumElements() / numOutputs;
-  if (numTerms * getReach(input->op, input->range) *
-          getReach(weight->op, weight->range) >
+  if (numTerms * input->getReach() * weight->getReach() >
       std::numeric_limits<int32_t>::max())
     return nullptr;
 
   auto bySample = [&](Value params) {
-    return buildVector(b, params, input->axis,
+    return buildVector(b, params, sampleAxis,
                        hasBatch ? shape.resultSizes[0] : b.getIndexAttr(1), 0);
   };
   // The groups of a transposed convolution share their scales.
   auto byOutput = [&](Value params) {
-    return buildVector(b, params, weight->axis, b.getIndexAttr(numOutputs),
+    return buildVector(b, params, outputAxis, b.getIndexAttr(numOutputs),
                        shape.isTransposed ? shape.outputChannels : 0);
   };
   Value sums = buildConvolution(
       b, shape,
       {input->op.getInput(), bySample(input->op.getZeroPoint()),
-       input->range.lo >= 0},
+       input->isUnsigned()},
       {weight->op.getInput(), byOutput(weight->op.getZeroPoint()),
-       weight->range.lo >= 0},
+       weight->isUnsigned()},
       b.getI32Type());
 
   size_t rank = shape.resultSizes.size();
