@@ -1,14 +1,13 @@
 """Finds a model's faults of device and dtype without running it."""
 
 import json
-import warnings
 
 import torch
 
 from qdq import _native
 from qdq._calling import Batch, split_batch
 from qdq._tensors import name_autocast
-from qdq._tracing import copy_example, require_module, trace
+from qdq._tracing import copy_example, require_module, trace_to_inspect
 
 
 def check(
@@ -33,8 +32,6 @@ def check(
     require_module(model)
     dtype = name_autocast(autocast)
     example = copy_example(split_batch(example_inputs, "example_inputs"))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
-        traced = trace(model, example, autocast, functional=False)
+    traced = trace_to_inspect(model, example, autocast)
     faults = _native.check(json.dumps(traced.serialize(model)), dtype)
     return faults + traced.find_other_refusals(faults)

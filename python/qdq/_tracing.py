@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import warnings
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
@@ -101,3 +102,12 @@ def trace(
         except Exception as error:
             raise QDQError(f"torch.export cannot export the model: {error}") from error
     return Trace(program, refusals)
+
+
+def trace_to_inspect(
+    model: torch.nn.Module, example: Arguments, autocast: torch.dtype | None
+) -> Trace:
+    """Trace a graph that will not be compiled, so the model may keep state."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
+        return trace(model, example, autocast, functional=False)

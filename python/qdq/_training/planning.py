@@ -14,7 +14,7 @@ from torch import Tensor
 from qdq import _native
 from qdq._calling import Arguments
 from qdq._export import set_mode
-from qdq._tracing import trace
+from qdq._tracing import trace_to_inspect
 from qdq._training import entries, ops
 from qdq._training.calls import Interceptor, Position, call_with
 from qdq._training.plan import Plan, Quantizers, Schedule, Site
@@ -71,28 +71,24 @@ class _Namer(Interceptor):
 
         vars(model)["forward"] = intercept
         try:
-            with set_mode(model, training), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
-                return json.dumps(trace(model, example, None, functional=False).serialize(model))
+            with set_mode(model, training):
+                return json.dumps(trace_to_inspect(model, example, None).serialize(model))
         finally:
             vars(model)["forward"] = inner
 
 
 def _decide(
     plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes
-) -> tuple[_Namer, Any, list[str]]:
+) -> tuple[_Namer, str, list[str]]:
     """Plan for both modes; but some models cannot be exported in training, as for LayerDrop."""
     namer = _Namer(plan, model)
     graphs = [namer.export(model, example, training=False)]
     callers = dict(namer.callers)
-    try:
-        decided = _native.plan_training([*graphs, namer.export(model, example, True)], recipe)
-    except QDQError:
-        decided = None
-    if decided is None:
-        namer.callers = callers
-        decided = _native.plan_training(graphs, recipe)
-    return namer, json.loads(decided[0]), decided[1]
+    with contextlib.suppress(QDQError):
+        both = [*graphs, namer.export(model, example, training=True)]
+        return namer, *_native.plan_training(both, recipe)
+    namer.callers = callers
+    return namer, *_native.plan_training(graphs, recipe)
 
 
 def _find_holder(caller: torch.nn.Module, name: str) -> torch.nn.Module:
@@ -121,7 +117,8 @@ def _create_site(model: torch.nn.Module, fields: dict[str, Any]) -> Site:
 
 def _fill(plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes) -> list[str]:
     """Return the warnings. The model changes only once nothing can fail."""
-    namer, decided, messages = _decide(plan, model, example, recipe)
+    namer, text, messages = _decide(plan, model, example, recipe)
+    decided = json.loads(text)
     if not decided["quantizers"]:
         raise QDQError("the recipe quantizes nothing in this model")
     calls = [fields["call"] for fields in decided["quantizers"]]
