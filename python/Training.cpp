@@ -5,7 +5,14 @@
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+static void *toPointer(uintptr_t address) {
+  return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
+}
 
 namespace {
 struct Kernel {
@@ -22,16 +29,28 @@ struct Kernel {
   /// Takes addresses, since DLPack would cost more than a small kernel does.
   void run(const std::vector<int64_t> &shape,
            const std::vector<uintptr_t> &addresses, int numThreads) const {
-    std::vector<void *> data;
-    data.reserve(addresses.size());
-    for (uintptr_t address : addresses) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      data.push_back(reinterpret_cast<void *>(address));
-    }
+    std::vector<void *> data(addresses.size());
+    std::transform(addresses.begin(), addresses.end(), data.begin(), toPointer);
     QdqRunOptions options = {numThreads, nullptr, nullptr};
     check(withoutGIL([&] {
       return qdqKernelRun(handle.get(), shape.data(), data.data(), data.size(),
                           &options);
+    }));
+  }
+
+  /// An address, a dtype and the sizes.
+  using View = std::tuple<uintptr_t, int, std::vector<int64_t>>;
+
+  void runTensors(const std::vector<View> &views, int numThreads) const {
+    std::vector<QdqTensor> tensors;
+    tensors.reserve(views.size());
+    for (const auto &[address, dtype, shape] : views)
+      tensors.push_back({"", static_cast<QdqDType>(dtype), shape.size(),
+                         shape.data(), toPointer(address)});
+    QdqRunOptions options = {numThreads, nullptr, nullptr};
+    check(withoutGIL([&] {
+      return qdqKernelRunTensors(handle.get(), tensors.data(), tensors.size(),
+                                 &options);
     }));
   }
 
@@ -58,11 +77,28 @@ static std::pair<int64_t, int64_t> getCodeRange(const nb::bytes &format) {
   return range;
 }
 
+static std::string describeFormat(const nb::bytes &format) {
+  std::vector<std::string> text;
+  check(qdqFormatDescribe(format.c_str(), appendText, &text));
+  return text.at(0);
+}
+
+static std::string describeMaseQuantizer(const nb::bytes &name,
+                                         const std::string &parameters,
+                                         size_t rank) {
+  std::vector<std::string> text;
+  check(qdqMaseQuantizerDescribe(name.c_str(), parameters.c_str(), rank,
+                                 appendText, &text));
+  return text.at(0);
+}
+
 void defineTraining(nb::module_ &module) {
   // Kernels last as long as PyTorch's operators, which outlive the interpreter.
   nb::set_leak_warnings(false);
   module.def("plan_training", planTraining);
   module.def("code_range", getCodeRange);
+  module.def("describe_format", describeFormat);
+  module.def("describe_mase_quantizer", describeMaseQuantizer);
 
   nb::enum_<QdqKernelKind>(module, "KernelKind")
       .value("FAKE_QUANT", QdqKernelFakeQuant)
@@ -71,10 +107,24 @@ void defineTraining(nb::module_ &module) {
       .value("GRADIENT", QdqKernelGradient)
       .value("GRADIENT_WITH_SCALE", QdqKernelGradientWithScale)
       .value("FIND_RANGE", QdqKernelFindRange)
-      .value("OBSERVE", QdqKernelObserve);
+      .value("OBSERVE", QdqKernelObserve)
+      .value("ROUND_BLOCKS", QdqKernelRoundBlocks)
+      .value("ROUND_BLOCKS_GRADIENT", QdqKernelRoundBlocksGradient)
+      .value("ROUND_TO_WIDTHS", QdqKernelRoundToWidths)
+      .value("WIDTHS_GRADIENT", QdqKernelWidthsGradient)
+      .value("TRACK_WIDTH", QdqKernelTrackWidth)
+      .value("TO_INDICES", QdqKernelToIndices)
+      .value("FROM_INDICES", QdqKernelFromIndices)
+      .value("ENTROPY", QdqKernelEntropy)
+      .value("ENTROPY_GRADIENT", QdqKernelEntropyGradient)
+      .value("PACK_4BIT", QdqKernelPack4Bit)
+      .value("UNPACK_4BIT", QdqKernelUnpack4Bit)
+      .value("COMPRESS_SCALES", QdqKernelCompressScales)
+      .value("EXPAND_SCALES", QdqKernelExpandScales);
 
   nb::class_<Kernel>(module, "Kernel")
       .def(nb::init<QdqKernelKind, const nb::bytes &, int,
                     const std::vector<int64_t> &, bool>())
-      .def("run", &Kernel::run);
+      .def("run", &Kernel::run)
+      .def("run_tensors", &Kernel::runTensors);
 }

@@ -24,6 +24,16 @@ QdqError *qdqPlanTraining(const QdqExportedProgram *programs,
 /// The least and the greatest code of a format such as "int4".
 QdqError *qdqFormatGetCodeRange(const char *format, int64_t *lo, int64_t *hi);
 
+/// Prints what a front end has to know of a format, as JSON.
+QdqError *qdqFormatDescribe(const char *format, QdqStringCallback print,
+                            void *printData);
+
+/// Prints the `format` and the `block` of one of MASE's quantizers, for a
+/// tensor of `rank` axes, as JSON. `parameters` is a JSON object.
+QdqError *qdqMaseQuantizerDescribe(const char *name, const char *parameters,
+                                   size_t rank, QdqStringCallback print,
+                                   void *printData);
+
 /// qdq/Compiler/TrainingKernel.h lists the tensors of each.
 typedef enum QdqKernelKind {
   QdqKernelFakeQuant,
@@ -33,16 +43,30 @@ typedef enum QdqKernelKind {
   QdqKernelGradientWithScale,
   QdqKernelFindRange,
   QdqKernelObserve,
+  QdqKernelRoundBlocks,
+  QdqKernelRoundBlocksGradient,
+  QdqKernelRoundToWidths,
+  QdqKernelWidthsGradient,
+  QdqKernelTrackWidth,
+  QdqKernelToIndices,
+  QdqKernelFromIndices,
+  QdqKernelEntropy,
+  QdqKernelEntropyGradient,
+  QdqKernelPack4Bit,
+  QdqKernelUnpack4Bit,
+  QdqKernelCompressScales,
+  QdqKernelExpandScales,
 } QdqKernelKind;
 
 typedef struct QdqKernelOptions {
   QdqKernelKind kind;
-  /// Not read for the kernels that mask a gradient or find a range.
+  /// Not read for a kernel that applies none, such as one that finds a range.
   const char *format;
   /// f32, bf16 or f16.
   QdqDType dtype;
   size_t rank;
-  /// For each axis, 1 if the scale varies along it, and -1 if not.
+  /// For each axis, 1 if the scale varies along it, and -1 if not. Some kernels
+  /// take a group's length too.
   const int64_t *block;
   bool symmetric;
 } QdqKernelOptions;
@@ -55,6 +79,10 @@ QdqError *qdqKernelCreate(const QdqKernelOptions *options, QdqKernel **kernel);
 QdqError *qdqKernelRun(const QdqKernel *kernel, const int64_t *shape,
                        void *const *data, size_t numTensors,
                        const QdqRunOptions *options);
+/// The same, for tensors that each have their own sizes. Their names are not
+/// read.
+QdqError *qdqKernelRunTensors(const QdqKernel *kernel, const QdqTensor *tensors,
+                              size_t numTensors, const QdqRunOptions *options);
 void qdqKernelDestroy(QdqKernel *kernel);
 
 #ifdef __cplusplus

@@ -6,15 +6,19 @@
 #include "qdq/Compiler/Compiler.h"
 #include "qdq/Compiler/TrainingKernel.h"
 #include "qdq/Import/Importer.h"
+#include "qdq/Recipe/Mase.h"
 #include "qdq/Utils/FloatTypes.h"
 #include "qdq/Utils/RuntimeTypes.h"
+
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using qdqrt::catchError;
+namespace json = llvm::json;
 
-static_assert(QdqKernelObserve ==
-              static_cast<int>(TrainingKernelKind::Observe));
+static_assert(QdqKernelExpandScales ==
+              static_cast<int>(TrainingKernelKind::ExpandScales));
 
 struct QdqKernel {
   std::unique_ptr<qdqrt::Model> model;
@@ -58,6 +62,69 @@ QdqError *qdqFormatGetCodeRange(const char *format, int64_t *lo, int64_t *hi) {
   });
 }
 
+static void printJson(json::Object object, QdqStringCallback print,
+                      void *data) {
+  std::string text = llvm::formatv("{0}", json::Value(std::move(object)));
+  print(text.data(), text.size(), data);
+}
+
+QdqError *qdqFormatDescribe(const char *name, QdqStringCallback print,
+                            void *printData) {
+  return catchError([&] {
+    constexpr StringLiteral kScalings[] = {"range", "own", "none"};
+    constexpr StringLiteral kGradients[] = {"other", "mask", "identity"};
+    Reporter reporter;
+    FormatAttr format = getFormat(reporter, name),
+               inTraining = format.getTrainingFormat();
+    FormatTraits traits = format.getTraits();
+    Digits digits = format.getDigits();
+    json::Object description{
+        {"name", format.getUserName()},
+        {"training_name", (inTraining ? inTraining : format).getUserName()},
+        {"scaling", kScalings[llvm::to_underlying(traits.scaling)]},
+        {"gradient", kGradients[llvm::to_underlying(traits.gradient)]},
+        {"is_integer", isa<IntFormatAttr>(format)},
+        {"code_width", traits.codeWidth},
+        {"group_size", traits.groupSize},
+        {"num_digits", digits.radices.size()},
+        {"index_width", digits.indexWidth}};
+    if (auto table = dyn_cast<TableFormatAttr>(format))
+      description["values"] = json::Array(table.getValues());
+    if (auto hgq = dyn_cast<HGQFormatAttr>(format))
+      description["hgq"] =
+          json::Array{hgq.getSignBits(), hgq.getIntegerBits(),
+                      hgq.getFractionBits(), stringifyRounding(hgq.getRound()),
+                      stringifyOverflow(hgq.getOverflow())};
+    printJson(std::move(description), print, printData);
+  });
+}
+
+QdqError *qdqMaseQuantizerDescribe(const char *name, const char *parameters,
+                                   size_t rank, QdqStringCallback print,
+                                   void *printData) {
+  return catchError([&] {
+    Reporter reporter;
+    reporter.session.getContext()->loadDialect<QDQDialect>();
+    std::optional<json::Value> parsed =
+        llvm::expectedToOptional(json::parse(parameters));
+    json::Object *params = parsed ? parsed->getAsObject() : nullptr;
+    if (!params)
+      qdqrt::fail(
+          "a quantizer's parameters must be finite numbers, flags or lists");
+    FailureOr<Scheme> scheme = getMaseScheme(name, *params, reporter.getLoc());
+    reporter.check(scheme);
+    if (!params->empty())
+      qdqrt::fail("the quantizer '", name, "' has no parameter '",
+                  params->begin()->first.str(), "'");
+    auto block =
+        scheme->getBlock(SmallVector<int64_t>(rank, ShapedType::kDynamic), {});
+    printJson(json::Object{{"format", scheme->format.getUserName()},
+                           {"block", json::Array(block.value_or(
+                                         SmallVector<int64_t>()))}},
+              print, printData);
+  });
+}
+
 QdqError *qdqKernelCreate(const QdqKernelOptions *options, QdqKernel **kernel) {
   return catchError([&] {
     Reporter reporter;
@@ -66,18 +133,14 @@ QdqError *qdqKernelCreate(const QdqKernelOptions *options, QdqKernel **kernel) {
     ArrayRef block(options->block, options->rank);
     if (!type.isF32() && !isHalf(type))
       qdqrt::fail("a kernel takes f32, bf16 or f16");
-    if (!llvm::all_of(block, [](int64_t length) {
-          return length == 1 || length == kWholeAxis;
-        }))
-      qdqrt::fail("a kernel's block has the length 1 or -1 along each axis");
-    bool hasFormat = options->kind != QdqKernelMaskGradient &&
-                     options->kind != QdqKernelFindRange;
+    auto kind = static_cast<TrainingKernelKind>(options->kind);
     TrainingKernelSpec spec{
-        static_cast<TrainingKernelKind>(options->kind),
-        hasFormat ? getFormat(reporter, options->format) : nullptr,
+        kind,
+        needsFormat(kind) ? getFormat(reporter, options->format) : nullptr,
         cast<FloatType>(type), llvm::to_vector(block), options->symmetric};
+    OwningOpRef<ModuleOp> module = buildTrainingKernel(spec, reporter.getLoc());
     std::unique_ptr<qdqrt::Model> model =
-        loadKernel(buildTrainingKernel(spec, reporter.getLoc()));
+        module ? loadKernel(std::move(module)) : nullptr;
     reporter.check(success(model != nullptr));
     *kernel = new QdqKernel{std::move(model), options->rank};
   });
@@ -89,6 +152,19 @@ QdqError *qdqKernelRun(const QdqKernel *kernel, const int64_t *shape,
   return catchError([&] {
     kernel->model->runInto({shape, shape + kernel->rank},
                            {data, data + numTensors}, qdqrt::unwrap(options));
+  });
+}
+
+QdqError *qdqKernelRunTensors(const QdqKernel *kernel, const QdqTensor *tensors,
+                              size_t numTensors, const QdqRunOptions *options) {
+  return catchError([&] {
+    std::vector<qdqrt::Tensor> borrowed;
+    for (const QdqTensor &each : ArrayRef(tensors, numTensors))
+      borrowed.push_back(
+          qdqrt::Tensor::borrow({static_cast<qdqrt::DType>(each.dtype),
+                                 {each.shape, each.shape + each.rank}},
+                                each.data));
+    kernel->model->runInto(borrowed, qdqrt::unwrap(options));
   });
 }
 

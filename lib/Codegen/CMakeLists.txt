@@ -13,6 +13,7 @@ qdq_library(QDQCodegenCPU
   CPU/CPUDialect.cpp
   CPU/CheckDevices.cpp
   CPU/ContractionKernel.cpp
+  CPU/DecodedWeights.cpp
   CPU/EmitKernels.cpp
   CPU/GlobalMemory.cpp
   CPU/KernelBuilder.cpp

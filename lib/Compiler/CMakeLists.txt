@@ -4,6 +4,11 @@ qdq_library(QDQCompiler
   Executable.cpp
   FoldWeights.cpp
   KernelCache.cpp
+  Quantizers/Codebooks.cpp
+  Quantizers/FourBit.cpp
+  Quantizers/KernelBody.cpp
+  Quantizers/Scales.cpp
+  Quantizers/Widths.cpp
   Registration.cpp
   Session.cpp
   TrainingKernel.cpp

@@ -38,6 +38,9 @@ bool Calibrator::isNeeded(ModuleOp module) {
 LogicalResult Calibrator::compile(const qdqrt::RunOptions &options) {
   OwningOpRef<ModuleOp> copy = module.clone();
   copy->walk([](FakeQuantOp op) {
+    // The others need no range, and may change their values a lot.
+    if (op.getFormat().getTraits().scaling != Scaling::Range)
+      return;
     op.replaceAllUsesWith(op.getInput());
     op.erase();
   });

@@ -66,10 +66,21 @@ static std::string nameWeight(OpResult result, const Origin &origin) {
   StringRef base =
       origin.weightName ? origin.weightName.getValue() : "constant";
   base.consume_back("_range");
-  StringRef part = isa<QuantizeOp>(result.getOwner()) ? ".codes"
-                   : result.getResultNumber() == 0    ? ".scale"
-                                                      : ".zero_point";
+  Operation *op = result.getOwner();
+  bool encodesScale = op->getOperand(0).getDefiningOp<ChooseParamsOp>();
+  StringRef part = ".codes";
+  if (isa<ChooseParamsOp>(op) || encodesScale)
+    part = result.getResultNumber() == 0 ? ".scale" : ".zero_point";
+  else if (isa<FakeQuantOp, FakeQuantWidthsOp>(op))
+    part = ".rounded";
   return (base + part).str();
+}
+
+static bool isFolded(Operation *op, const OriginAnalysis &origins) {
+  return isa<QuantizeOp, PackOp, ChooseParamsOp, FakeQuantOp,
+             FakeQuantWidthsOp>(op) &&
+         origins.lookup(op->getResult(0)).isConstant &&
+         getTensorType(op->getResult(0)).hasStaticShape();
 }
 
 LogicalResult qdq::foldWeights(Program &program,
@@ -78,10 +89,11 @@ LogicalResult qdq::foldWeights(Program &program,
   OriginAnalysis origins(module);
   SmallVector<Value> values;
   module.walk([&](Operation *op) {
-    if (isa<QuantizeOp, ChooseParamsOp>(op))
+    if (isFolded(op, origins))
       for (Value result : op->getResults())
-        if (origins.lookup(result).isConstant &&
-            getTensorType(result).hasStaticShape())
+        if (!llvm::all_of(result.getUsers(), [&](Operation *user) {
+              return isFolded(user, origins);
+            }))
           values.push_back(result);
   });
   if (values.empty())

@@ -9,4 +9,5 @@ qdq_library(QDQConversion
   AtenToLinalg/Views.cpp
   LowerToLinalg.cpp
   QDQToLinalg/QDQToLinalg.cpp
+  QDQToLinalg/Statistics.cpp
   LINK QDQInterfaces QDQUtils)

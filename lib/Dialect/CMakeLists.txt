@@ -1,6 +1,20 @@
 qdq_library(QDQDialect
+  QDQ/Formats/BinaryFormat.cpp
+  QDQ/Formats/BlockFormat.cpp
+  QDQ/Formats/ExponentFormat.cpp
+  QDQ/Formats/FSQFormat.cpp
+  QDQ/Formats/FixedFormat.cpp
+  QDQ/Formats/FloatFormat.cpp
+  QDQ/Formats/HGQFormat.cpp
   QDQ/Formats/IntFormat.cpp
+  QDQ/Formats/LFQFormat.cpp
+  QDQ/Formats/LogFormat.cpp
+  QDQ/Formats/MXFormat.cpp
+  QDQ/Formats/MinifloatFormat.cpp
   QDQ/Formats/Names.cpp
+  QDQ/Formats/Scalar.cpp
+  QDQ/Formats/TableFormat.cpp
+  QDQ/Formats/TernaryFormat.cpp
   QDQ/IR/DeviceAttr.cpp
   QDQ/IR/QDQBytecode.cpp
   QDQ/IR/QDQCanonicalize.cpp
@@ -27,6 +41,7 @@ qdq_library(QDQTransforms
   QDQ/Transforms/IntegerContraction.cpp
   QDQ/Transforms/IntegerWindows.cpp
   QDQ/Transforms/Layers.cpp
+  QDQ/Transforms/Operators.cpp
   QDQ/Transforms/Place.cpp
   QDQ/Transforms/TrainingPlan.cpp
   QDQ/Transforms/Transfers.cpp

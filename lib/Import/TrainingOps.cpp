@@ -2,8 +2,13 @@
 
 #include "TrainingOps.h"
 #include "qdq/Dialect/Aten/Aten.h"
+#include "qdq/Utils/Packing.h"
 #include "qdq/Utils/Sizes.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -92,13 +97,97 @@ static LogicalResult importChooseParams(CallOp op) {
   return op.use_empty() ? success() : refuse(op);
 }
 
+static Value importRoundBlocks(ImplicitLocOpBuilder &b, CallOp op,
+                               FormatAttr format) {
+  auto input = op.getTensor("x");
+  SmallVector<int64_t> lengths;
+  for (OpFoldResult item : op.getList("block"))
+    lengths.push_back(item ? getConstantIntValue(item).value_or(0) : 0);
+  if (!input ||
+      llvm::any_of(lengths,
+                   [](int64_t n) { return n < 1 && n != kWholeAxis; }) ||
+      (!lengths.empty() &&
+       input.getType().getRank() != static_cast<int64_t>(lengths.size())))
+    return nullptr;
+  DenseI64ArrayAttr block =
+      lengths.empty() ? nullptr : b.getDenseI64ArrayAttr(lengths);
+  auto params = ChooseParamsOp::create(
+      b, input, format, op.getBool("symmetric").value_or(false), block);
+  return FakeQuantOp::create(b, input.getType(), input, params.getScale(),
+                             params.getZeroPoint(), format, block);
+}
+
+static Value importRoundToWidths(ImplicitLocOpBuilder &b, CallOp op,
+                                 FormatAttr format) {
+  Value input = op.getTensor("x"), sign = op.getTensor("k");
+  Value integer = op.getTensor("i"), fraction = op.getTensor("f");
+  if (!input || !sign || !integer || !fraction)
+    return nullptr;
+  return FakeQuantWidthsOp::create(b, input.getType(), input, sign, integer,
+                                   fraction, format);
+}
+
+static Value buildUnitScale(ImplicitLocOpBuilder &b) {
+  return arith::ConstantOp::create(
+      b,
+      DenseElementsAttr::get(RankedTensorType::get({}, b.getF32Type()), 1.0F));
+}
+
+static Value importToIndices(ImplicitLocOpBuilder &b, CallOp op,
+                             FormatAttr format) {
+  auto input = op.getTensor("x");
+  auto numDigits = static_cast<int64_t>(format.getDigits().radices.size());
+  if (!input || numDigits == 0 || input.getType().getRank() == 0 ||
+      input.getType().getShape().back() != numDigits)
+    return nullptr;
+  Value codes =
+      QuantizeOp::create(b, input.getType().clone(format.getStorageType()),
+                         input, buildUnitScale(b), nullptr, format, nullptr);
+  return buildIndices(b, codes, format);
+}
+
+static Value importFromIndices(ImplicitLocOpBuilder &b, CallOp op,
+                               FormatAttr format) {
+  auto indices = op.getTensor("indices");
+  if (!indices || !indices.getType().getElementType().isSignlessInteger() ||
+      format.getDigits().radices.empty())
+    return nullptr;
+  Value codes = buildCodesOfIndices(b, indices, format);
+  return DequantizeOp::create(b, getTensorType(codes).clone(b.getF32Type()),
+                              codes, buildUnitScale(b), nullptr, format,
+                              nullptr);
+}
+
+/// For an operator with a format and one result. `Build` gives null if it
+/// cannot.
+template <Value (*Build)(ImplicitLocOpBuilder &, CallOp, FormatAttr)>
+static LogicalResult importWith(CallOp op) {
+  FormatAttr format = getFormat(op);
+  if (!format)
+    return failure();
+  op.getContext()
+      ->loadDialect<arith::ArithDialect, cf::ControlFlowDialect,
+                    linalg::LinalgDialect, tensor::TensorDialect>();
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value result = op.getNumResults() == 1 ? Build(b, op, format) : nullptr;
+  if (!result || result.getType() != op.getResult(0).getType())
+    return refuse(op);
+  op.getResult(0).replaceAllUsesWith(result);
+  return success();
+}
+
 LogicalResult qdq::importTrainingOps(ModuleOp module) {
   WalkResult result = module.walk([](CallOp op) -> WalkResult {
-    auto *import = llvm::StringSwitch<LogicalResult (*)(CallOp)>(op.getTarget())
-                       .Case("qdq::name_call", importCallName)
-                       .Case("qdq::fake_quant", importFakeQuant)
-                       .Case("qdq::choose_params", importChooseParams)
-                       .Default(nullptr);
+    auto *import =
+        llvm::StringSwitch<LogicalResult (*)(CallOp)>(op.getTarget())
+            .Case("qdq::name_call", importCallName)
+            .Case("qdq::fake_quant", importFakeQuant)
+            .Case("qdq::choose_params", importChooseParams)
+            .Case("qdq::round_blocks", importWith<importRoundBlocks>)
+            .Case("qdq::round_to_widths", importWith<importRoundToWidths>)
+            .Case("qdq::to_indices", importWith<importToIndices>)
+            .Case("qdq::from_indices", importWith<importFromIndices>)
+            .Default(nullptr);
     if (!import)
       return success();
     if (failed(import(op)))

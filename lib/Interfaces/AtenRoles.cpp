@@ -167,6 +167,7 @@ void qdq::registerAtenRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, AtenDialect *) {
     CallOp::attachInterface<ContractionModel, LookupModel, CompositeModel,
                             PlacementModel>(*context);
+    attachAtenOperatorModel(context);
     attachAtenPrecisionModel(context);
     attachAtenWindowModels(context);
   });

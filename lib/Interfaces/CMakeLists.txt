@@ -1,6 +1,7 @@
 qdq_library(QDQInterfaces
   AtenAttention.cpp
   AtenAutocast.cpp
+  AtenOperators.cpp
   AtenPrecision.cpp
   AtenRoles.cpp
   AtenWindows.cpp

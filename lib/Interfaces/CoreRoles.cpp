@@ -64,7 +64,7 @@ void qdq::registerCoreRoles(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect>();
   registry.addExtension(+[](MLIRContext *context, QDQDialect *) {
     attach<QuantizerModel, QuantizeOp, FakeQuantOp, FakeQuantGradOp,
-           ChooseParamsOp, ObserveOp>(context);
+           FakeQuantWidthsOp, ChooseParamsOp, ObserveOp>(context);
     attach<PlainModel, TransferOp>(context);
   });
   registry.addExtension(+[](MLIRContext *, arith::ArithDialect *dialect) {

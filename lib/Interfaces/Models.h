@@ -18,6 +18,7 @@ bool sumsFloatProducts(Operation *op);
 /// What PyTorch registers for the operator.
 AutocastPolicy lookupAutocastPolicy(aten::CallOp op, DeviceKind device);
 
+void attachAtenOperatorModel(MLIRContext *context);
 void attachAtenPrecisionModel(MLIRContext *context);
 void attachAtenWindowModels(MLIRContext *context);
 void attachLinalgPrecisionModels(Dialect *dialect);

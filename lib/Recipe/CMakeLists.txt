@@ -1,5 +1,7 @@
 qdq_library(QDQRecipe
   Arithmetic.cpp
+  MaseConfig.cpp
+  MaseQuantizers.cpp
   Recipe.cpp
   SparseMLRecipe.cpp
   TomlRecipe.cpp

@@ -2,6 +2,7 @@
 
 #include "qdq/Recipe/Recipe.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -19,11 +20,54 @@ StringRef qdq::stringifyLayerKind(LayerKind kind) {
     return "embedding";
   case LayerKind::Conv:
     return "conv";
+  case LayerKind::Operator:
+    return "operator";
   }
   llvm_unreachable("unknown layer kind");
 }
 
+int64_t Scheme::getGroupSize() const {
+  return groupSize.value_or(format.getTraits().groupSize);
+}
+
+bool Scheme::isStateless() const {
+  return format.getTraits().scaling != Scaling::Range || getGroupSize() > 0;
+}
+
+std::optional<SmallVector<int64_t>>
+Scheme::getBlock(ArrayRef<int64_t> shape, ArrayRef<int64_t> rowBlock) const {
+  if (tiles) {
+    SmallVector<int64_t> block(shape.size(), kWholeAxis);
+    for (auto [length, stated] :
+         llvm::zip(llvm::reverse(block), llvm::reverse(tiles->lengths)))
+      length = stated;
+    // The mean of one element would be that element.
+    if (tiles->splitsFirstAxis &&
+        shape.size() > (format.getTraits().numMeans > 0))
+      block[0] = 1;
+    return block;
+  }
+  int64_t room = getGroupSize();
+  if (room == 0 && !perRow)
+    return std::nullopt;
+  // A group of a convolution takes whole windows of several channels.
+  SmallVector<int64_t> block(rowBlock);
+  for (auto [length, size] :
+       llvm::zip(llvm::reverse(block), llvm::reverse(shape))) {
+    if (length != kWholeAxis || room == 0)
+      continue;
+    if (ShapedType::isStatic(size) && size <= room && room > 1)
+      room /= std::max<int64_t>(size, 1);
+    else
+      length = std::exchange(room, 1);
+  }
+  return block;
+}
+
 void SchemeEdit::applyTo(Scheme &scheme) const {
+  // A format's own groups win over those that were meant for another.
+  if (groupSize || (format && *format && format->getTraits().groupSize > 0))
+    scheme.groupSize = groupSize;
   scheme.format = format.value_or(scheme.format);
   scheme.symmetric = symmetric.value_or(scheme.symmetric);
   scheme.perRow = perRow.value_or(scheme.perRow);
@@ -75,24 +119,54 @@ LayerSchemes Recipe::getSchemes(LayerKind kind, StringRef modulePath,
     rule.weights.applyTo(schemes.weights);
     rule.activations.applyTo(schemes.activations);
   }
+  if (schemes.activations.format && schemes.activations.isStateless())
+    schemes.activations.calibrated = false;
   return schemes;
 }
 
-StringRef qdq::listPresets() { return "w8a8, w8a8-dynamic"; }
+namespace {
+struct Preset {
+  StringLiteral name, weights;
+  std::optional<int64_t> groupSize;
+  enum Activations : uint8_t { Float, Dynamic, Calibrated } activations;
+};
+} // namespace
+
+static constexpr Preset kPresets[] = {
+    {"w8a8", "int8", std::nullopt, Preset::Calibrated},
+    {"w8a8-dynamic", "int8", std::nullopt, Preset::Dynamic},
+    {"w8a16", "int8", std::nullopt, Preset::Float},
+    {"w4a16", "int4", 128, Preset::Float},
+    {"w4a8", "int4", 128, Preset::Dynamic},
+    {"nf4", "nf4", std::nullopt, Preset::Float},
+    {"fp8", "fp8_e4m3", std::nullopt, Preset::Float},
+    {"mxfp4", "mxfp4", std::nullopt, Preset::Float}};
+
+StringRef qdq::listPresets() {
+  static const std::string names = llvm::join(
+      llvm::map_range(kPresets, [](const Preset &each) { return each.name; }),
+      ", ");
+  return names;
+}
 
 std::optional<LayerSchemes> qdq::lookupPreset(MLIRContext *context,
                                               StringRef name) {
-  bool isDynamic = name.equals_insensitive("w8a8-dynamic");
-  if (!isDynamic && !name.equals_insensitive("w8a8"))
+  const Preset *preset = llvm::find_if(kPresets, [&](const Preset &each) {
+    return each.name.equals_insensitive(name);
+  });
+  if (preset == std::end(kPresets))
     return std::nullopt;
   LayerSchemes schemes;
-  schemes.weights.format = IntFormatAttr::get(context, 8, /*isUnsigned=*/false);
+  schemes.weights.format =
+      lookupFormat(preset->weights, UnknownLoc::get(context));
   schemes.weights.symmetric = true;
   schemes.weights.perRow = true;
-  schemes.activations.format =
-      IntFormatAttr::get(context, 8, /*isUnsigned=*/true);
-  schemes.activations.perRow = isDynamic;
-  schemes.activations.calibrated = !isDynamic;
+  schemes.weights.groupSize = preset->groupSize;
+  if (preset->activations != Preset::Float)
+    schemes.activations.format =
+        IntFormatAttr::get(context, 8, /*isUnsigned=*/true);
+  schemes.activations.calibrated = preset->activations == Preset::Calibrated;
+  schemes.activations.perRow = !schemes.activations.calibrated;
   schemes.activations.observer = Observer::MovingAverage;
   return schemes;
 }

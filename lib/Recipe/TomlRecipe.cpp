@@ -1,11 +1,8 @@
 //===- TomlRecipe.cpp - QDQ's own recipe syntax ---------------------------===//
 
-#include "qdq/Recipe/Recipe.h"
+#include "MaseConfig.h"
 
 #include "llvm/ADT/StringExtras.h"
-
-#define TOML_EXCEPTIONS 0
-#include <toml++/toml.h>
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -141,8 +138,19 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
     return readBool(n, "symmetric", edit.symmetric);
   };
   auto granularity = [&](const toml::node &n) {
+    edit.groupSize = 0;
     return readChoice<bool>(
         n, "granularity", {{"channel", true}, {"tensor", false}}, edit.perRow);
+  };
+  auto groupSize = [&](const toml::node &n) -> LogicalResult {
+    const toml::table &table = *node.as_table();
+    edit.groupSize = n.value_exact<int64_t>();
+    if (!(edit.groupSize > 0 && edit.groupSize <= kLongestGroup))
+      return emitErrorAt(n)
+             << "'group_size' must be an integer from 1 to " << kLongestGroup;
+    if (table.contains("granularity"))
+      return emitErrorAt(n) << "give either 'granularity' or 'group_size'";
+    return success();
   };
   auto range = [&](const toml::node &n) {
     LogicalResult result =
@@ -177,7 +185,16 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
                                  {"momentum", momentum}};
   if (isWeight)
     keys.emplace_back("keep_zeros", keepZeros);
-  return readTable(node, isWeight ? "'weights'" : "'activations'", keys);
+  keys.emplace_back("group_size", groupSize);
+  if (failed(readTable(node, isWeight ? "'weights'" : "'activations'", keys)))
+    return failure();
+  Scheme stated;
+  edit.applyTo(stated);
+  if (stated.calibrated &&
+      (stated.format ? stated.isStateless() : stated.groupSize > 0))
+    return emitErrorAt(node) << "a calibrated range needs a format that takes "
+                             << "any scale, and no groups";
+  return success();
 }
 
 LogicalResult RecipeReader::readPattern(const toml::node &node, Rule &rule) {
@@ -266,6 +283,9 @@ FailureOr<Recipe> RecipeReader::read(StringRef text) {
   if (parsed.table().empty())
     return emitError(FileLineColLoc::get(context, path, 1, 1),
                      "the recipe is empty");
+
+  if (parsed.table().contains("passes"))
+    return readMaseConfig(context, parsed.table(), path);
 
   using Node = const toml::node &;
   Recipe recipe;

@@ -79,31 +79,52 @@ static std::string describeInputs(const TensorMap &inputs) {
   return text;
 }
 
+/// The type of one of an entry's `count` inputs and outputs.
+static const TensorType &getTensorType(const Entry &entry, size_t number,
+                                       size_t count) {
+  size_t numInputs = entry.inputs.size(),
+         expected = numInputs + entry.outputs.size();
+  if (count != expected)
+    fail("the code takes and gives ", expected, " tensors, but got ", count);
+  return (number < numInputs ? entry.inputs[number]
+                             : entry.outputs[number - numInputs])
+      .type;
+}
+
 void Model::runInto(const std::vector<int64_t> &sizes,
                     const std::vector<void *> &data,
                     const RunOptions &options) const {
+  std::vector<Tensor> tensors;
+  for (void *memory : data) {
+    TensorType type = getTensorType(state->signature.entries.at(0),
+                                    tensors.size(), data.size());
+    for (size_t axis = 0; axis < type.shape.size(); ++axis)
+      if (type.shape[axis] == kDynamicSize)
+        type.shape[axis] = sizes.at(axis);
+    tensors.push_back(Tensor::borrow(std::move(type), memory));
+  }
+  runInto(tensors, options);
+}
+
+void Model::runInto(const std::vector<Tensor> &tensors,
+                    const RunOptions &options) const {
   const Entry &entry = state->signature.entries.at(0);
-  size_t count = entry.inputs.size() + entry.outputs.size();
-  if (data.size() != count)
-    fail("the code takes and gives ", count, " tensors, but got ", data.size());
-  auto next = data.begin();
-  auto borrowAll = [&](const std::vector<NamedType> &declared) {
-    std::vector<Tensor> tensors;
-    for (const NamedType &each : declared) {
-      TensorType type = each.type;
-      for (size_t axis = 0; axis < type.shape.size(); ++axis)
-        if (type.shape[axis] == kDynamicSize)
-          type.shape[axis] = sizes.at(axis);
-      tensors.push_back(Tensor::borrow(std::move(type), *next++));
-    }
-    return tensors;
-  };
-  std::vector<Tensor> inputs = borrowAll(entry.inputs);
-  std::vector<const Tensor *> bound;
-  bound.reserve(inputs.size());
-  for (const Tensor &input : inputs)
-    bound.push_back(&input);
-  call(*state, entry, bound, options, borrowAll(entry.outputs));
+  std::vector<const Tensor *> inputs;
+  std::vector<Tensor> outputs;
+  if (tensors.empty())
+    fail("the code needs tensors, but got none");
+  for (const Tensor &tensor : tensors) {
+    size_t number = &tensor - tensors.data();
+    const TensorType &type = getTensorType(entry, number, tensors.size());
+    if (!type.admits(tensor.type))
+      fail("tensor ", number, " must be ", type.str(), ", but is ",
+           tensor.type.str());
+    if (number < entry.inputs.size())
+      inputs.push_back(&tensor);
+    else
+      outputs.push_back(tensor);
+  }
+  call(*state, entry, inputs, options, std::move(outputs));
 }
 
 std::vector<Tensor> Model::run(const TensorMap &inputs,

@@ -5,6 +5,7 @@ qdq_library(QDQUtils
   Globals.cpp
   LinalgBuilders.cpp
   LinalgPrecision.cpp
+  Packing.cpp
   Pooling.cpp
   Program.cpp
   Ranges.cpp

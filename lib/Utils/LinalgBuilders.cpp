@@ -134,6 +134,13 @@ Value qdq::buildReduction(ImplicitLocOpBuilder &b, Value input,
   return buildAccumulation(b, IndexedTensor{input, identity}, init, combine);
 }
 
+Value qdq::buildSum(ImplicitLocOpBuilder &b, Value input,
+                    ArrayRef<int64_t> axes) {
+  return buildReduction(
+      b, input, axes, buildNumber(b, b.getF32Type(), 0),
+      [&](ValueRange x) { return arith::AddFOp::create(b, x[1], x[0]); });
+}
+
 Value qdq::buildSteps(ImplicitLocOpBuilder &b, Value code, Value zeroPoint,
                       bool isUnsigned) {
   Value steps =

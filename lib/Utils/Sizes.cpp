@@ -25,7 +25,8 @@ static Value getShapeSource(OpResult result) {
       .Case([&](DestinationStyleOpInterface op) {
         return op.getTiedOpOperand(result)->get();
       })
-      .Case<QuantizeOp, DequantizeOp, FakeQuantOp, FakeQuantGradOp, TransferOp>(
+      .Case<QuantizeOp, DequantizeOp, FakeQuantOp, FakeQuantGradOp,
+            FakeQuantWidthsOp, PackOp, UnpackOp, TransferOp>(
           [](auto op) { return op.getInput(); })
       .Case([](tensor::CastOp op) {
         return isa<RankedTensorType>(op.getSource().getType())

@@ -1,9 +1,11 @@
 """Quantize a PyTorch model, during or after training, and compile it to fast CPU code."""
 
+from qdq import compat, nn
 from qdq._check import check
+from qdq._four_bit import QuantState, dequantize_4bit, quantize_4bit
 from qdq._model import QuantizedModel, load
 from qdq._quantize import quantize
-from qdq._training.api import calibrate, convert, prepare, quantizers, set_epoch
+from qdq._training.api import calibrate, convert, ebops, prepare, quantizers, set_epoch
 from qdq._training.functional import fake_quant
 from qdq._training.quantizer import Quantizer
 from qdq.errors import QDQError, QDQWarning
@@ -11,15 +13,21 @@ from qdq.errors import QDQError, QDQWarning
 __all__ = [
     "QDQError",
     "QDQWarning",
+    "QuantState",
     "QuantizedModel",
     "Quantizer",
     "calibrate",
     "check",
+    "compat",
     "convert",
+    "dequantize_4bit",
+    "ebops",
     "fake_quant",
     "load",
+    "nn",
     "prepare",
     "quantize",
+    "quantize_4bit",
     "quantizers",
     "set_epoch",
 ]

@@ -32,7 +32,9 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "quantize", parents=[common], help="quantize a model and compile it"
     )
     command.set_defaults(run=_run_quantize)
-    command.add_argument("--recipe", default="w8a8", help="w8a8, w8a8-dynamic or a recipe file")
+    command.add_argument(
+        "--recipe", default="w8a8", help="a preset such as w4a16, or a recipe file"
+    )
     command.add_argument(
         "--calibration",
         type=Path,

@@ -51,7 +51,7 @@ def quantize(
         model: A module that `torch.export` can export.
         example_inputs: A tensor, a tuple of arguments or a mapping of keyword arguments.
             Its sizes are not frozen; arguments that are no tensors are.
-        recipe: `w8a8`, `w8a8-dynamic` or the path of a recipe. None compiles in float.
+        recipe: A preset such as `w4a16`, or the path of a recipe. None compiles in float.
         calibration: Batches like `example_inputs`, read once and one at a time. Only a
             recipe with calibrated activations reads them.
         device: `cpu` moves every tensor there, wherever the model, its inputs and its

@@ -21,6 +21,7 @@ __all__ = [
     "TreeSpec",
     "accepts",
     "break_graph",
+    "constant_when_compiled",
     "export",
     "functionalize",
     "get_axes",
@@ -274,6 +275,12 @@ def get_scalar_type(dtype: torch.dtype) -> int:
 def break_graph(function: Function) -> Function:
     """`torch.compiler.disable`, without the seconds that it takes to import."""
     return cast(Function, torch._compile._disable_dynamo(function))
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the seconds that it takes to import."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def never_compile_alone(function: Function) -> Function:

@@ -44,6 +44,16 @@ struct Pooling {
   PoolingShape shape;
 };
 
+/// Each operand is null if the op has no such tensor.
+struct Operator {
+  StringRef name;
+  OpOperand *input;
+  /// The second operand, which counts as a weight in a product.
+  OpOperand *other;
+  OpOperand *bias;
+  bool isOtherAWeight;
+};
+
 using Operands = SmallVector<OpOperand *, 4>;
 
 /// PyTorch's classes of operators under autocast. None casts f64.

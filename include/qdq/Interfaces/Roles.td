@@ -88,6 +88,16 @@ def QDQ_CompositeRole : QDQ_Role<"CompositeRole"> {
   ];
 }
 
+def QDQ_OperatorRole : QDQ_Role<"OperatorRole"> {
+  let description = [{
+    An op that a MASE config may select, by its operator or by the name of its node.
+  }];
+  let methods = [
+    InterfaceMethod<"MASE's name for the operator and its operands, or nothing.",
+      "::std::optional<::mlir::qdq::Operator>", "getOperator">,
+  ];
+}
+
 def QDQ_PlacementRole : QDQ_Role<"PlacementRole"> {
   let description = [{
     An op that departs from the rule for devices, which needs no role: all

@@ -18,6 +18,8 @@ enum class LayerKind : uint8_t {
   /// A lookup of rows in a weight.
   Embedding,
   Conv,
+  /// One that an `OperatorRule` selects.
+  Operator,
 };
 
 StringRef stringifyLayerKind(LayerKind kind);
@@ -33,8 +35,25 @@ enum class Observer : uint8_t {
   Learned,
 };
 
+inline constexpr int64_t kLongestGroup = 1 << 30;
+
+/// Blocks that go by the order of a tensor's axes, as MASE's do.
+struct Tiles {
+  /// Along the last axes. The others are whole.
+  SmallVector<int64_t> lengths;
+  bool splitsFirstAxis = false;
+};
+
 /// How one tensor is quantized.
 struct Scheme {
+  int64_t getGroupSize() const;
+  /// Whether each call takes the parameters from the value, in training too.
+  bool isStateless() const;
+  /// The block for a tensor of `shape`, given that of a row. Nothing for one
+  /// block.
+  std::optional<SmallVector<int64_t>>
+  getBlock(ArrayRef<int64_t> shape, ArrayRef<int64_t> rowBlock) const;
+
   /// Null leaves the tensor in float.
   FormatAttr format;
   bool symmetric = false;
@@ -44,17 +63,24 @@ struct Scheme {
   /// Whether the range is recorded beforehand, not taken from the value.
   bool calibrated = false;
 
-  /// The rest is for training alone.
+  /// These three are for training alone.
   Observer observer = Observer::Latest;
   /// The share of a batch in a moving average.
   double momentum = 0.01;
   /// Whether a weight that is exactly zero counts as pruned.
   bool keepsZeros = false;
+
+  /// Cuts each row into groups; 0 for none. Unset, it is the format's.
+  std::optional<int64_t> groupSize = std::nullopt;
+  /// Replace rows and groups.
+  std::optional<Tiles> tiles = std::nullopt;
 };
 
 struct LayerSchemes {
   Scheme weights;
   Scheme activations;
+  /// Only an `OperatorRule` quantizes these.
+  Scheme biases = {};
 };
 
 /// The fields of a scheme that a recipe sets; the others stay as they were.
@@ -66,6 +92,7 @@ struct SchemeEdit {
   std::optional<Observer> observer;
   std::optional<double> momentum;
   std::optional<bool> keepsZeros;
+  std::optional<int64_t> groupSize;
 
   void applyTo(Scheme &scheme) const;
 };
@@ -92,6 +119,16 @@ struct Rule {
   enum class Needs : uint8_t { Layer, Module, Nothing } needs = Needs::Layer;
 };
 
+/// Gives schemes to the operands of an op with the `OperatorRole`.
+struct OperatorRule {
+  Location loc;
+  /// Takes the operator, and the name of its node in a `torch.fx` graph.
+  std::function<bool(StringRef, StringRef)> matches;
+  LayerSchemes schemes;
+  /// Whether it is a mistake if it matches nothing.
+  bool needsMatch = false;
+};
+
 /// The epochs from which training changes.
 struct Schedule {
   /// Refuses an epoch of freezing that comes before the start.
@@ -110,6 +147,9 @@ struct Recipe {
   LayerSchemes defaults;
   SmallVector<Rule, 0> rules;
   Schedule schedule = {};
+  /// If there are any, the first that matches an op decides in place of the
+  /// above.
+  std::vector<OperatorRule> operatorRules = {};
 };
 
 /// The schemes of a preset, in any letter case.
@@ -118,7 +158,8 @@ std::optional<LayerSchemes> lookupPreset(MLIRContext *context, StringRef name);
 /// The names of the presets, for a message.
 StringRef listPresets();
 
-/// Reads QDQ's own TOML. Errors point into `path`.
+/// Reads QDQ's own TOML, or a MASE config, which has `passes`. Errors point
+/// into `path`.
 FailureOr<Recipe> readTomlRecipe(MLIRContext *context, StringRef text,
                                  StringRef path);
 

@@ -47,6 +47,10 @@ public:
                const std::vector<void *> &data,
                const RunOptions &options = {}) const;
 
+  /// The same, for tensors that each have their own sizes.
+  void runInto(const std::vector<Tensor> &tensors,
+               const RunOptions &options = {}) const;
+
 private:
   Model(const Artifact &artifact, InstructionSet isa,
         const RunOptions &options);

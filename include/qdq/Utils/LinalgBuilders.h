@@ -50,6 +50,9 @@ Value buildAccumulation(ImplicitLocOpBuilder &b, ArrayRef<IndexedTensor> inputs,
 Value buildReduction(ImplicitLocOpBuilder &b, Value input,
                      ArrayRef<int64_t> axes, Value neutral, ElementFn combine);
 
+/// Sums `axes` of an f32 tensor to size 1.
+Value buildSum(ImplicitLocOpBuilder &b, Value input, ArrayRef<int64_t> axes);
+
 /// `code - zeroPoint` as an i32; `zeroPoint` is null for 0.
 Value buildSteps(ImplicitLocOpBuilder &b, Value code, Value zeroPoint,
                  bool isUnsigned);

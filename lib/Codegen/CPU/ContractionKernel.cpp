@@ -29,6 +29,8 @@ using linalg::GenericOp;
 /// A packed block of rows stays in the second-level cache.
 static constexpr int64_t kBlockBytes = 256 << 10;
 static constexpr int64_t kMaxBlockRows = 132;
+/// Up to this many rows each decode a weight anew, and keep it in registers.
+static constexpr int64_t kMaxDecodingRows = 3;
 
 /// Widens 16-bit floats, or moves codes between the signed and unsigned range.
 static Value toTerms(KernelBuilder &k, Value values, bool shifts) {
@@ -148,6 +150,7 @@ public:
 
 private:
   void packRow(Index row);
+  void multiplyWhileDecoding(Index row, Index firstColumn);
   Value readZeroPoint(LaneEmitter &lanes, const TiledContraction::Side &side,
                       int64_t shift);
   Value correct(LaneEmitter &lanes, Value sum, Value columnSum, Value rowSum);
@@ -195,6 +198,42 @@ void ContractionKernel::packRow(Index row) {
     memref::StoreOp::create(
         b, vector::ReductionOp::create(b, vector::CombiningKind::ADD, sum),
         rowSums, ValueRange{row});
+}
+
+/// Adds the terms in the order of the tiles, and so gives the same bits.
+void ContractionKernel::multiplyWhileDecoding(Index row, Index firstColumn) {
+  auto addTerms = [&](Index place, SmallVector<Value> &soFar) {
+    point[loops.depthLoop] = place;
+    Value left = LaneEmitter(k).toVector(Value(
+        memref::LoadOp::create(b, block, ValueRange{row * rowTerms + place})));
+    for (auto [number, sum] : llvm::enumerate(soFar)) {
+      Index column = firstColumn + static_cast<int64_t>(number) * kLanes;
+      LaneEmitter lanes(k, {column, nullptr, {}});
+      lanes.setPoint(point, loops.columnLoop);
+      Value right =
+          toTerms(k, lanes.toVector(lanes.read(op, *loops.rhs.values)),
+                  /*shifts=*/false);
+      sum = vector::FMAOp::create(b, left, right, sum);
+    }
+  };
+  // Two at a time, so that each half of a byte has its own fixed shift.
+  Index numPairs = depth / 2;
+  SmallVector<Value> results(kStripColumns / kLanes,
+                             k.zero(getVectorType(b.getF32Type())));
+  results = k.forRange(k.index(0), numPairs, 1, results,
+                       [&](Index pair, ValueRange carried) {
+                         SmallVector<Value> soFar = carried;
+                         addTerms(pair * 2, soFar);
+                         addTerms(pair * 2 + 1, soFar);
+                         return soFar;
+                       });
+  if (*depth.getConstant() % 2 != 0)
+    addTerms(depth - 1, results);
+  point[loops.depthLoop] = nullptr;
+  for (auto [number, sum] : llvm::enumerate(results))
+    vector::StoreOp::create(b, sum, sums,
+                            ValueRange{row * kStripColumns +
+                                       static_cast<int64_t>(number) * kLanes});
 }
 
 Value ContractionKernel::readZeroPoint(LaneEmitter &lanes,
@@ -295,21 +334,31 @@ void ContractionKernel::emit() {
     k.when(blockNumber.differsFrom(packedBlock),
            [&] { forEachRow([&](Index row) { packRow(row); }); });
     Value strip = isPacked ? getStrip(k, tile, rhs, stripNumber) : scratch[3];
-    if (!isPacked)
-      packStrip(k, tile,
-                {op, loops.rhs.values, loops.columnLoop, loops.depthLoop,
-                 loops.rhs.isUnsigned},
-                batchPoint, firstColumn, strip);
-
     Index panelBytes = getStripPanelBytes(depth, tile.isInteger);
-    Index stripElements = panelBytes / getByteWidth(tile.getRhsType(b));
-    func::CallOp::create(
-        b, getMultiply(rowSteps.getConstant()),
-        ValueRange{steps, rowSteps, rows,
-                   k.view(strip, origin, tile.getRhsType(b), stripElements),
-                   stripElements / (kStripColumns / tile.columns),
-                   (numColumns - firstColumn).min(kStripColumns),
-                   depth.ceilDiv(tile.depth), sums});
+    auto multiplyByTiles = [&] {
+      if (!isPacked)
+        packStrip(k, tile,
+                  {op, loops.rhs.values, loops.columnLoop, loops.depthLoop,
+                   loops.rhs.isUnsigned},
+                  batchPoint, firstColumn, strip);
+      Index stripElements = panelBytes / getByteWidth(tile.getRhsType(b));
+      func::CallOp::create(
+          b, getMultiply(rowSteps.getConstant()),
+          ValueRange{steps, rowSteps, rows,
+                     k.view(strip, origin, tile.getRhsType(b), stripElements),
+                     stripElements / (kStripColumns / tile.columns),
+                     (numColumns - firstColumn).min(kStripColumns),
+                     depth.ceilDiv(tile.depth), sums});
+    };
+    if (auto decoder = rhs.getDefiningOp<GenericOp>();
+        decoder && decoder->hasAttr(kDecodesAttrName)) {
+      k.when(rows < kMaxDecodingRows + 1, [&] {
+        forEachRow([&](Index row) { multiplyWhileDecoding(row, firstColumn); });
+      });
+      k.when(k.index(kMaxDecodingRows) < rows, multiplyByTiles);
+    } else {
+      multiplyByTiles();
+    }
     Value columnSums =
         k.view(strip, panelBytes, b.getI32Type(), k.index(kStripColumns));
     forEachRow([&](Index row) { finishRow(row, firstColumn, columnSums); });

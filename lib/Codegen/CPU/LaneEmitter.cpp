@@ -1,6 +1,7 @@
 //===- LaneEmitter.cpp - Generic ops, a vector at a time ------------------===//
 
 #include "LaneEmitter.h"
+#include "qdq/Codegen/CPU/CPUDialect.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -27,6 +28,19 @@ static Value create(ImplicitLocOpBuilder &b, OperationName name,
     return op->getResult(0);
   op->erase();
   return folded[0];
+}
+
+static SmallVector<int64_t> mapLanes(function_ref<int64_t(int64_t)> function) {
+  return llvm::map_to_vector(llvm::seq(kLanes), function);
+}
+
+static Value buildPerLane(ImplicitLocOpBuilder &b, Type type,
+                          function_ref<int64_t(int64_t)> function) {
+  SmallVector<Attribute> numbers;
+  for (int64_t number : mapLanes(function))
+    numbers.push_back(b.getIntegerAttr(type, number));
+  return arith::ConstantOp::create(
+      b, DenseElementsAttr::get(getVectorType(type), numbers));
 }
 
 LaneEmitter::LaneEmitter(KernelBuilder &kernel, const VectorStep &step)
@@ -59,9 +73,8 @@ Value LaneEmitter::toVector(Lanes lanes) {
   Value first = vector::BroadcastOp::create(b, type, lanes.value);
   if (!lanes.step)
     return first;
-  Value numbers = vector::StepOp::create(b, getVectorType(b.getIndexType()));
-  if (numbers.getType() != type)
-    numbers = arith::IndexCastOp::create(b, type, numbers);
+  Value numbers = buildPerLane(b, type.getElementType(),
+                               [&](int64_t lane) { return lane / lanes.run; });
   return arith::AddIOp::create(
       b, first, arith::MulIOp::create(b, numbers, toVector(lanes.step)));
 }
@@ -76,9 +89,14 @@ std::optional<Lanes> LaneEmitter::applyLinear(OperationName name,
       !(type.isIndex() || type.isInteger(64)))
     return std::nullopt;
   auto firstOf = [](Lanes x) { return x.value; };
+  int64_t run = kLanes;
+  for (Lanes operand : operands)
+    run = operand.step ? std::min(run, operand.run) : run;
   SmallVector<Lanes> steps;
   for (Lanes operand : operands) {
-    if (operand.step)
+    if (operand.step && operand.run != run && operand.run != kLanes)
+      return std::nullopt;
+    if (operand.step && operand.run == run)
       steps.emplace_back(operand.step);
     else if (is(arith::MulIOp::getOperationName()))
       steps.push_back(operand);
@@ -94,7 +112,36 @@ std::optional<Lanes> LaneEmitter::applyLinear(OperationName name,
   Value step = apply(name, steps, type, nullptr).value;
   return Lanes(
       create(b, name, llvm::map_to_vector(operands, firstOf), type, nullptr),
-      step);
+      step, run);
+}
+
+/// Divides the lane loop itself by a constant, without a vector of divisions. A
+/// step starts at a multiple of `kLanes`.
+std::optional<Lanes> LaneEmitter::divideLaneLoop(Lanes dividend, Lanes divisor,
+                                                 bool wantsRemainder) {
+  int64_t number = getConstantIntValue(divisor.value).value_or(0);
+  if (dividend.value != start || !dividend.isAdjacent() ||
+      !divisor.isUniform() || number < 1 || !llvm::isInt<30>(number))
+    return std::nullopt;
+  Index first = kernel.index(start);
+  if (!wantsRemainder) {
+    if (number % kLanes != 0 && kLanes % number != 0)
+      return std::nullopt;
+    return Lanes(first / number, dividend.step, std::min(number, kLanes));
+  }
+  if (number % kLanes == 0)
+    return Lanes(first % number, dividend.step);
+  Type i32 = b.getI32Type();
+  Value sum = buildPerLane(b, i32, [&](int64_t lane) { return lane % number; });
+  if (kLanes % number != 0) {
+    sum = arith::AddIOp::create(
+        b, sum,
+        toVector(Value(arith::IndexCastOp::create(b, i32, first % number))));
+    sum = arith::MinUIOp::create(
+        b, sum, arith::SubIOp::create(b, sum, toVector(constant(i32, number))));
+  }
+  return Lanes(
+      arith::IndexCastOp::create(b, getVectorType(b.getIndexType()), sum));
 }
 
 Lanes LaneEmitter::apply(OperationName name, ArrayRef<Lanes> operands,
@@ -114,6 +161,10 @@ Lanes LaneEmitter::apply(OperationName name, ArrayRef<Lanes> operands,
     });
   if (std::optional<Lanes> linear = applyLinear(name, operands, type))
     return *linear;
+  if (name.getStringRef() == arith::RemUIOp::getOperationName())
+    if (std::optional<Lanes> remainder =
+            divideLaneLoop(operands[0], operands[1], /*wantsRemainder=*/true))
+      return *remainder;
 
   SmallVector<Value> vectors =
       llvm::map_to_vector(operands, [&](Lanes x) { return toVector(x); });
@@ -152,6 +203,30 @@ Lanes LaneEmitter::getOffset(Value tensor, const Point &indices) {
   return offset;
 }
 
+/// Reads the few adjacent elements that runs of lanes share.
+Value LaneEmitter::loadRuns(Value buffer, VectorType type, Lanes offset) {
+  if (offset.run == kLanes)
+    return toVector(Value(memref::LoadOp::create(b, buffer, offset.value)));
+  Value few = kernel.loadVector(type.getElementType(), kLanes / offset.run,
+                                buffer, offset.value);
+  return vector::ShuffleOp::create(
+      b, few, few, mapLanes([&](int64_t lane) { return lane / offset.run; }));
+}
+
+Value LaneEmitter::loadFromTable(Value buffer, int64_t size, Lanes offset) {
+  Value table = buildUniform([&] {
+    Value entries =
+        kernel.loadVector(b.getF32Type(), size, buffer, kernel.index(0));
+    return vector::ShuffleOp::create(
+        b, entries, entries,
+        mapLanes([&](int64_t lane) { return lane % size; }));
+  });
+  return PermuteOp::create(
+      b, table,
+      arith::IndexCastOp::create(b, getVectorType(b.getI32Type()),
+                                 toVector(offset)));
+}
+
 Lanes LaneEmitter::load(Value tensor, const Point &indices) {
   Value buffer = kernel.getBuffer(tensor);
   Lanes offset = getOffset(tensor, indices);
@@ -161,10 +236,19 @@ Lanes LaneEmitter::load(Value tensor, const Point &indices) {
     return memref::LoadOp::create(b, buffer, at);
   };
 
+  RankedTensorType whole = getTensorType(tensor);
+  int64_t size = whole.hasStaticShape() ? whole.getNumElements() : 0;
+
   Value loaded;
   if (offset.isUniform() && !isConditional) {
     loaded = buildUniform([&] { return loadScalar(offset.value); });
-  } else if (offset.step && isOneInteger(offset.step)) {
+  } else if (offset.isVector() && element.isF32() && size > 0 &&
+             size <= kLanes) {
+    loaded = loadFromTable(buffer, size, offset);
+  } else if ((offset.run == kLanes && !isConditional) ||
+             (offset.run > 1 && isOneInteger(offset.step) && !mask)) {
+    loaded = loadRuns(buffer, type, offset);
+  } else if (offset.isAdjacent()) {
     loaded = mask ? Value(vector::MaskedLoadOp::create(
                         b, type, buffer, offset.value, mask, kernel.zero(type)))
                   : vector::LoadOp::create(b, type, buffer, offset.value);
@@ -172,8 +256,9 @@ Lanes LaneEmitter::load(Value tensor, const Point &indices) {
     // Faster than a gather, which moves each address out of a vector.
     SmallVector<Value> elements;
     for (int64_t lane : llvm::seq(kLanes))
-      elements.push_back(loadScalar(kernel.index(offset.value) +
-                                    kernel.index(offset.step) * lane));
+      elements.push_back(
+          loadScalar(kernel.index(offset.value) +
+                     kernel.index(offset.step) * (lane / offset.run)));
     loaded = vector::FromElementsOp::create(b, type, elements);
   } else {
     loaded = vector::GatherOp::create(b, type, buffer, {kernel.index(0)},
@@ -202,7 +287,7 @@ void LaneEmitter::store(Value tensor, const Point &indices, Lanes value) {
                        ? Value(vector::ExtractOp::create(b, value.value, 0))
                        : value.value;
     memref::StoreOp::create(b, scalar, buffer, offset.value);
-  } else if (!offset.step || !isOneInteger(offset.step)) {
+  } else if (!offset.isAdjacent()) {
     vector::ScatterOp::create(b, Type(), buffer, {kernel.index(0)},
                               toVector(offset), getMask(), toVector(value));
   } else if (mask) {
@@ -235,6 +320,23 @@ LaneEmitter::Point LaneEmitter::getPoint(GenericOp member) {
   return own;
 }
 
+/// Rounds down, as an affine map does.
+Lanes LaneEmitter::divide(Lanes dividend, Lanes divisor, bool wantsRemainder) {
+  if (std::optional<Lanes> result =
+          divideLaneLoop(dividend, divisor, wantsRemainder))
+    return *result;
+  int64_t number = getConstantIntValue(divisor.value).value_or(0);
+  Lanes quotient =
+      number > 0 && llvm::isPowerOf2_64(number)
+          ? binary<arith::ShRSIOp>(
+                dividend, constant(b.getIndexType(), llvm::Log2_64(number)))
+          : binary<arith::FloorDivSIOp>(dividend, divisor);
+  if (!wantsRemainder)
+    return quotient;
+  return binary<arith::SubIOp>(dividend,
+                               binary<arith::MulIOp>(quotient, divisor));
+}
+
 Lanes LaneEmitter::evaluate(AffineExpr expr, const Point &loops) {
   if (auto loop = dyn_cast<AffineDimExpr>(expr))
     return loops[loop.getPosition()];
@@ -250,11 +352,8 @@ Lanes LaneEmitter::evaluate(AffineExpr expr, const Point &loops) {
     return binary<arith::MulIOp>(lhs, rhs);
   case AffineExprKind::CeilDiv:
     return binary<arith::CeilDivSIOp>(lhs, rhs);
-  case AffineExprKind::FloorDiv:
-    return binary<arith::FloorDivSIOp>(lhs, rhs);
   default:
-    return binary<arith::SubIOp>(
-        lhs, binary<arith::MulIOp>(binary<arith::FloorDivSIOp>(lhs, rhs), rhs));
+    return divide(lhs, rhs, expr.getKind() == AffineExprKind::Mod);
   }
 }
 

@@ -13,14 +13,18 @@ struct Lanes {
   /// The same in every lane if `value` is a scalar, or else a vector.
   Lanes(Value value) : value(value) {}
   Lanes(Index index) : value(index) {}
-  /// The integer `first + lane * step`.
-  Lanes(Value first, Value step) : value(first), step(step) {}
+  /// The integer `first + lane / run * step`.
+  Lanes(Value first, Value step, int64_t run = 1)
+      : value(first), step(step), run(run) {}
 
   bool isVector() const { return isa<VectorType>(value.getType()); }
   bool isUniform() const { return !step && !isVector(); }
+  bool isAdjacent() const { return step && run == 1 && isOneInteger(step); }
 
   Value value;
   Value step;
+  /// A power of two, up to `kLanes`.
+  int64_t run = 1;
 };
 
 /// Vectorizes the bodies of a kernel's generic ops for one step of its
@@ -74,10 +78,15 @@ private:
               DictionaryAttr attributes);
   std::optional<Lanes> applyLinear(OperationName name, ArrayRef<Lanes> operands,
                                    Type type);
+  std::optional<Lanes> divideLaneLoop(Lanes dividend, Lanes divisor,
+                                      bool wantsRemainder);
+  Lanes divide(Lanes dividend, Lanes divisor, bool wantsRemainder);
   Value buildUniform(function_ref<Value()> build);
   Lanes constant(Type type, int64_t value);
 
   Lanes getOffset(Value tensor, const Point &indices);
+  Value loadRuns(Value buffer, VectorType type, Lanes offset);
+  Value loadFromTable(Value buffer, int64_t size, Lanes offset);
   Lanes load(Value tensor, const Point &indices);
   void store(Value tensor, const Point &indices, Lanes value);
   Value getMask();

@@ -1,9 +1,10 @@
-//===- LowerDot.cpp - The dot product on each instruction set -------------===//
+//===- LowerDot.cpp - The instructions that differ between CPUs -----------===//
 
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -50,14 +51,61 @@ static Value emitDot(ImplicitLocOpBuilder &b, cpu::DotOp op,
   return emitDefinition(b, op);
 }
 
+static Value emitPermute(ImplicitLocOpBuilder &b, cpu::PermuteOp op,
+                         InstructionSet isa) {
+  auto call = [&](StringRef intrinsic, Value table, Value indices) {
+    return LLVM::CallIntrinsicOp::create(b, table.getType(),
+                                         b.getStringAttr(intrinsic),
+                                         ValueRange{table, indices})
+        .getResult(0);
+  };
+  auto number = [&](Value like, int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), like.getType(), value);
+  };
+  Value table = op.getTable(), indices = op.getIndices();
+  if (isa >= InstructionSet::AVX512VNNI)
+    return call("llvm.x86.avx512.permvar.sf.512", table, indices);
+  SmallVector<Value> parts;
+  if (isa == InstructionSet::Generic) {
+    indices = arith::AndIOp::create(b, indices, number(indices, 15));
+    for (int64_t lane : llvm::seq(16)) {
+      Value index = arith::IndexCastOp::create(
+          b, b.getIndexType(), vector::ExtractOp::create(b, indices, lane));
+      parts.push_back(vector::ExtractOp::create(b, table, OpFoldResult(index)));
+    }
+    return vector::FromElementsOp::create(b, op.getType(), parts);
+  }
+  auto getHalf = [&](Value whole, int64_t first) -> Value {
+    return vector::ShuffleOp::create(
+        b, whole, whole, llvm::to_vector(llvm::seq(first, first + 8)));
+  };
+  for (int64_t first : {0, 8}) {
+    Value half = getHalf(indices, first);
+    Value lower = call("llvm.x86.avx2.permps", getHalf(table, 0), half);
+    Value upper = call("llvm.x86.avx2.permps", getHalf(table, 8), half);
+    Value isUpper = arith::CmpIOp::create(
+        b, arith::CmpIPredicate::slt,
+        arith::ShLIOp::create(b, half, number(half, 28)), number(half, 0));
+    parts.push_back(arith::SelectOp::create(b, isUpper, upper, lower));
+  }
+  return vector::ShuffleOp::create(b, parts[0], parts[1],
+                                   llvm::to_vector(llvm::seq<int64_t>(16)));
+}
+
 namespace {
 struct LowerDotPass : cpu::impl::LowerDotPassBase<LowerDotPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    getOperation().walk([&](cpu::DotOp op) {
+    lowerEach(emitDot);
+    lowerEach(emitPermute);
+  }
+
+  template <typename OpTy>
+  void lowerEach(Value (*emit)(ImplicitLocOpBuilder &, OpTy, InstructionSet)) {
+    getOperation().walk([&](OpTy op) {
       ImplicitLocOpBuilder b(op.getLoc(), op);
-      op.replaceAllUsesWith(emitDot(b, op, isa));
+      op.replaceAllUsesWith(emit(b, op, isa));
       op.erase();
     });
   }

@@ -1,5 +1,6 @@
 //===- PackWeights.cpp - Marks the weights that are packed at load --------===//
 
+#include "DecodedWeights.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/Common/Kernels.h"
@@ -42,6 +43,13 @@ static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
   for (auto [axis, size] : llvm::zip_equal(axes, type.getShape()))
     if (size != 1 && !isa<AffineDimExpr>(axis))
       return;
+
+  if (Value decoded =
+          contraction->isInteger
+              ? nullptr
+              : cpu::decodeFromStrips(b, weight->get(),
+                                      *map.getResultPosition(loops[0])))
+    return weight->set(decoded);
 
   Value packed = buildIndexed(
       b, sizes,

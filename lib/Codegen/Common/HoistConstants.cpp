@@ -28,7 +28,10 @@ static int64_t countBits(Value value) {
 }
 
 static bool isWorthKeeping(GenericOp op) {
-  if (!getTensorType(op.getResult(0)).hasStaticShape() || isView(op))
+  if (op->hasAttr(kRearrangesAttrName))
+    return true;
+  if (!getTensorType(op.getResult(0)).hasStaticShape() || isView(op) ||
+      op->hasAttr(kDecodesAttrName))
     return false;
   int64_t inputBits = 0;
   for (Value input : op.getInputs())

@@ -1,21 +1,17 @@
 //===- QDQToLinalg.cpp - Lowers the qdq ops -------------------------------===//
 
+#include "Statistics.h"
 #include "qdq/Conversion/Passes.h"
+#include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/LinalgBuilders.h"
-#include "qdq/Utils/Ranges.h"
+#include "qdq/Utils/Packing.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
-
-static ArrayRef<int64_t> getLengths(DenseI64ArrayAttr block) {
-  return block ? block.asArrayRef() : ArrayRef<int64_t>();
-}
 
 //===----------------------------------------------------------------------===//
 // Ops that apply a format
@@ -23,9 +19,10 @@ static ArrayRef<int64_t> getLengths(DenseI64ArrayAttr block) {
 
 /// From the axes of the real tensor to those of its scale.
 static AffineMap getBlockMap(Builder &b, int64_t rank,
-                             DenseI64ArrayAttr block) {
+                             std::optional<ArrayRef<int64_t>> block) {
   SmallVector<AffineExpr> axes;
-  for (auto [axis, length] : llvm::enumerate(getLengths(block)))
+  for (auto [axis, length] :
+       llvm::enumerate(block.value_or(ArrayRef<int64_t>())))
     axes.push_back(length == kWholeAxis
                        ? b.getAffineConstantExpr(0)
                        : b.getAffineDimExpr(axis).floorDiv(length));
@@ -50,13 +47,28 @@ static Value emitElement(ImplicitLocOpBuilder &b, FakeQuantOp op, ValueRange x,
     return rounded;
   Value rounded =
       format.emitDecode(b, format.emitEncode(b, x[0], params), params);
-  Value isNaN = arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, x[0], x[0]);
-  return arith::SelectOp::create(b, isNaN, x[0], rounded);
+  Scalar real(b, x[0]);
+  return real.isNaN().select(real, Scalar(b, rounded));
 }
 
 static Value emitElement(ImplicitLocOpBuilder &b, FakeQuantGradOp op,
                          ValueRange x, QuantParams params) {
   return op.getFormat().emitGradient(b, x[0], x[1], params);
+}
+
+/// Applies the scale for a format that has none of its own.
+template <typename OpTy>
+static Value emitScaledElement(ImplicitLocOpBuilder &b, OpTy op,
+                               MutableArrayRef<Value> x, QuantParams params) {
+  if (op.getFormat().getTraits().scaling != Scaling::None)
+    return emitElement(b, op, x, params);
+  Scalar scale(b, params.scale);
+  if (!std::is_same_v<OpTy, DequantizeOp>)
+    x.back() = Scalar(b, x.back()) / scale;
+  Scalar result(b, emitElement(b, op, x, params));
+  return llvm::is_one_of<OpTy, DequantizeOp, FakeQuantOp>::value
+             ? result * scale
+             : result;
 }
 
 template <typename OpTy>
@@ -70,102 +82,50 @@ static LogicalResult lowerFormatOp(OpTy op, PatternRewriter &rewriter) {
   for (auto [index, operand] : llvm::enumerate(op->getOperands()))
     inputs.push_back({operand, index < numTensors
                                    ? b.getMultiDimIdentityMap(rank)
-                                   : getBlockMap(b, rank, op.getBlockAttr())});
+                                   : getBlockMap(b, rank, op.getBlock())});
 
-  rewriter.replaceOp(op, buildIndexed(b, sizes, inputs, [&](ValueRange x) {
-                       SmallVector<Value> elements(x.take_front(numTensors));
-                       for (Value &element : elements)
-                         if (isa<FloatType>(element.getType()))
-                           element = buildCast(b, element, b.getF32Type());
-                       QuantParams params{x[numTensors], op.getZeroPoint()
-                                                             ? x.back()
-                                                             : Value()};
-                       return buildCast(b, emitElement(b, op, elements, params),
-                                        op.getType().getElementType());
-                     }));
+  auto emitBody = [&](ValueRange x) {
+    SmallVector<Value> elements(x.take_front(numTensors));
+    for (Value &element : elements)
+      if (isa<FloatType>(element.getType()))
+        element = buildCast(b, element, b.getF32Type());
+    QuantParams params{x[numTensors], op.getZeroPoint() ? x.back() : Value()};
+    if (!op.getFormat().getDigits().radices.empty())
+      params.position =
+          rank > 0 ? buildPosition(b, rank - 1) : buildIndex(b, 0);
+    return buildCast(b, emitScaledElement(b, op, elements, params),
+                     op.getType().getElementType());
+  };
+  rewriter.replaceOp(op, buildIndexed(b, sizes, inputs, emitBody));
   return success();
 }
 
-//===----------------------------------------------------------------------===//
-// Ranges
-//===----------------------------------------------------------------------===//
-
-/// Gives each axis that has groups a second axis, for the place in the group. A
-/// short last group repeats its last element, which changes no extreme.
-static Value splitGroups(ImplicitLocOpBuilder &b, Value tensor,
-                         ArrayRef<int64_t> lengths) {
-  Sizes sizes = getSizes(b, tensor), split = sizes;
-  for (auto [axis, length] : llvm::enumerate(lengths)) {
-    if (length <= 1)
-      continue;
-    Value numGroups = b.createOrFold<arith::CeilDivUIOp>(
-        buildIndex(b, sizes[axis]), buildIndex(b, length));
-    split[axis] =
-        isa<Value>(sizes[axis]) ? numGroups : getAsOpFoldResult(numGroups);
-    split.push_back(b.getIndexAttr(length));
-  }
-  if (split.size() == sizes.size())
-    return tensor;
-  return buildIndexed(b, split, {}, [&](ValueRange) {
-    auto placeAxis = static_cast<int64_t>(sizes.size());
-    SmallVector<Value> position;
-    for (auto [axis, length] : llvm::enumerate(lengths)) {
-      Value &index = position.emplace_back(buildPosition(b, axis));
-      if (length <= 1)
-        continue;
-      Value start = arith::MulIOp::create(b, index, buildIndex(b, length));
-      Value last = arith::SubIOp::create(b, buildIndex(b, sizes[axis]),
-                                         buildIndex(b, 1));
-      index = arith::MinUIOp::create(
-          b, arith::AddIOp::create(b, start, buildPosition(b, placeAxis++)),
-          last);
-    }
-    return tensor::ExtractOp::create(b, tensor, position);
-  });
-}
-
-static LogicalResult lowerChooseParams(ChooseParamsOp op,
-                                       PatternRewriter &rewriter) {
+static LogicalResult lowerWidths(FakeQuantWidthsOp op,
+                                 PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  ArrayRef<int64_t> lengths = getLengths(op.getBlockAttr());
-  Value values = splitGroups(b, op.getInput(), lengths);
-  SmallVector<int64_t> axes;
-  for (int64_t axis : llvm::seq(getTensorType(values).getRank()))
-    if (axis >= static_cast<int64_t>(lengths.size()) ||
-        lengths[axis] == kWholeAxis)
-      axes.push_back(axis);
-
-  auto [min, max] = buildFiniteRange(b, values, axes, /*holdsZero=*/true);
-  Sizes sizes = getSizes(b, min);
-  SmallVector<Value> results;
-  for (OpResult result : op->getResults()) {
-    Value blocks = buildElementwise(b, sizes, {min, max}, [&](ValueRange x) {
-      QuantParams params =
-          op.getFormat().emitParams(b, x[0], x[1], op.getSymmetric());
-      return result == op.getScale() ? params.scale : params.zeroPoint;
-    });
-    results.push_back(
-        buildReshape(b, blocks, ArrayRef(sizes).take_front(lengths.size())));
-  }
-  rewriter.replaceOp(op, results);
+  auto emitBody = [&](ValueRange x) {
+    Value rounded = op.getFormat().emitRounding(
+        b, buildCast(b, x[0], b.getF32Type()),
+        {Scalar::real(b, 1), nullptr, nullptr, {x[1], x[2], x[3]}});
+    return buildCast(b, rounded, x[0].getType());
+  };
+  rewriter.replaceOp(op, buildElementwise(b, getSizes(b, op.getInput()),
+                                          op->getOperands(), emitBody));
   return success();
 }
 
-static LogicalResult lowerObserve(ObserveOp op, PatternRewriter &rewriter) {
+static LogicalResult lowerPack(PackOp op, PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  auto [min, max] = buildFiniteRange(b, op.getInput());
-  Value range = ml_program::GlobalLoadOp::create(
-      b, ObserveOp::getEmptyRange(b.getContext()).getType(),
-      op.getGlobalAttr());
-  range = buildElementwise(
-      b, getSizes(b, range), {range, min, max}, [&](ValueRange x) {
-        Value isMax = buildCast(b, buildPosition(b, 0), b.getI1Type());
-        Value lower = arith::MinNumFOp::create(b, x[0], x[1]);
-        Value upper = arith::MaxNumFOp::create(b, x[0], x[2]);
-        return arith::SelectOp::create(b, isMax, upper, lower);
-      });
-  rewriter.replaceOpWithNewOp<ml_program::GlobalStoreOp>(op, op.getGlobalAttr(),
-                                                         range);
+  rewriter.replaceOp(
+      op, buildPacked(b, op.getInput(), op.getFormat(), op.getAxis()));
+  return success();
+}
+
+static LogicalResult lowerUnpack(UnpackOp op, PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  OpFoldResult length = b.getIndexAttr(op.getType().getDimSize(op.getAxis()));
+  rewriter.replaceOp(op, buildUnpacked(b, op.getInput(), op.getFormat(),
+                                       op.getAxis(), length));
   return success();
 }
 
@@ -200,6 +160,9 @@ void qdq::populateQDQToLinalgPatterns(RewritePatternSet &patterns) {
   patterns.add(lowerFormatOp<DequantizeOp>);
   patterns.add(lowerFormatOp<FakeQuantOp>);
   patterns.add(lowerFormatOp<FakeQuantGradOp>);
+  patterns.add(lowerWidths);
+  patterns.add(lowerPack);
+  patterns.add(lowerUnpack);
   patterns.add(lowerChooseParams);
   patterns.add(lowerObserve);
   patterns.add(lowerGlobal);

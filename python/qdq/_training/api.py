@@ -3,22 +3,27 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from qdq import _torch_internals as internals
 from qdq._calling import Batch, require_batches, split_batch
 from qdq._export import export_model, set_mode
+from qdq._formats import describe
 from qdq._model import QuantizedModel
 from qdq._quantize import CompileOptions, compile_programs, name_device
 from qdq._tensors import StrPath, encode_path, name_autocast
 from qdq._tracing import copy_example, require_module
-from qdq._training.plan import Plan, Task, find_plans
+from qdq._training.plan import Plan, Site, Task, find_plans
 from qdq._training.planning import attach_plan
 from qdq._training.quantizer import Quantizer
-from qdq.errors import QDQError
+from qdq._training.stateless import WidthQuantizer
+from qdq.errors import QDQError, QDQWarning
+from qdq.nn._fixed_point import ebops as count_ebops
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -51,7 +56,7 @@ def prepare(
         model: A module that `torch.export` can export.
         example_inputs: A tensor, a tuple of arguments or a mapping of keyword arguments that
             leads through every layer. Its sizes and values do not matter.
-        recipe: A preset, or the path of a TOML or SparseML recipe.
+        recipe: A preset, or the path of a recipe.
         sync_ranges: Whether the ranks of `torch.distributed` merge their ranges after each
             training call and after `calibrate`. All ranks then have to make those calls.
 
@@ -99,6 +104,41 @@ def calibrate(model: torch.nn.Module, batches: Iterable[Batch]) -> None:
             plan.sync_ranges(only_training=False)
     if count == 0:
         raise QDQError("there are no batches to calibrate on")
+
+
+def _count_bits(site: Site | None, shape: Sequence[int], like: Tensor) -> Tensor:
+    """The mean bits of each element of `shape`, over any axes before those."""
+    if site is not None and isinstance(site.quantizer, WidthQuantizer):
+        hgq = site.quantizer.hgq
+        return hgq.bits_(torch.broadcast_shapes(hgq.f.shape, shape)).reshape(-1, *shape).mean(0)
+    width = describe(site.quantizer.scheme.format).code_width if site else 0
+    return like.new_full(tuple(shape), width or 32)
+
+
+def ebops(model: torch.nn.Module) -> Tensor:
+    """Return the EBOPs of a prepared model for one row of each input, to add to a loss.
+
+    It counts the linear layers with quantized weights and learned widths on either side. An
+    operand without codes counts as 32 bits.
+
+    Raises:
+        QDQError: If there is no such layer.
+    """
+    costs, others = [], []
+    for name, sites in (call for plan in _get_plans(model) for call in plan.calls.items()):
+        learned = [s.quantizer for s in sites if s and isinstance(s.quantizer, WidthQuantizer)]
+        is_linear = name.rpartition(".")[2].startswith("linear")
+        if learned and is_linear and sites[1] and len(sites[1].quantizer.scheme.shape) == 2:
+            shape, like = sites[1].quantizer.scheme.shape, learned[0].hgq.k
+            bits = _count_bits(sites[0], shape[1:], like), _count_bits(sites[1], shape, like)
+            costs.append(count_ebops(*bits))
+        elif learned and len(sites) > 1:
+            others.append(name)
+    if not costs:
+        raise QDQError("no linear layer of the model has quantized weights and learned widths")
+    if others:
+        warnings.warn(f"the EBOPs leave out {', '.join(others)}", QDQWarning, stacklevel=2)
+    return torch.stack([each.to(costs[0].device) for each in costs]).sum()
 
 
 def set_epoch(model: torch.nn.Module, epoch: float) -> None:

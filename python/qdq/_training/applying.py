@@ -46,6 +46,7 @@ def _is_worth_recomputing(site: Site, x: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and scheme.is_weight
         and not scheme.keeps_zeros
+        and scheme.widths_shape is None
         and isinstance(x, torch.nn.Parameter)
         and not x.is_meta
         and not torch.is_autocast_enabled(x.device.type)
@@ -94,7 +95,7 @@ class Applier(Interceptor):
     def skips_attention(self) -> bool:
         for ahead in (0, 1):
             for site in self.plan.calls.get(self.position.peek("matmul", ahead), ()):
-                if site is not None and (self._is_on(site) or site.quantizer.scheme.is_learned):
+                if site is not None and (self._is_on(site) or list(site.quantizer.parameters())):
                     return False
         self._take_sites("matmul")
         self._take_sites("matmul")
@@ -180,7 +181,8 @@ class Applier(Interceptor):
         is_lookup = function is functional.embedding and len(args) > 1
         sites = self.plan.calls.get(self.position.peek("embedding")) if is_lookup else None
         site = sites[0] if sites and self.plan.task is Task.USE else None
-        if site is None or not site.quantizer.is_started or torch.compiler.is_exporting():
+        takes_rows = site and site.quantizer.is_started and site.quantizer.rounds_rows_apart
+        if site is None or not takes_rows or torch.compiler.is_exporting():
             return super().call_product(product, function, args, kwargs)
         # The same values and gradients, for the work of only the rows that are read.
         self.position.advance("embedding")

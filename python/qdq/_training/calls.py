@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from qdq import _torch_internals as internals
+from qdq._training.operators import IN_PLACE, OPERATORS
 from qdq._training.plan import Plan
 from qdq._training.products import PRODUCTS, Product, attend
 
@@ -88,7 +89,7 @@ class Interceptor(TorchFunctionMode, abc.ABC):
             for (index, keyword), operand in zip(product.operands, operands, strict=True):
                 if index < len(args):
                     new_args[index] = operand
-                else:
+                elif keyword in kwargs:
                     new_kwargs[keyword] = operand
             return function(*new_args, **new_kwargs)
 
@@ -100,10 +101,26 @@ class Interceptor(TorchFunctionMode, abc.ABC):
         kwargs = kwargs or {}
         if get_interceptor() is not self:
             return func(*args, **kwargs)
+        if self.plan.selects_operators:
+            return self._call_operator(func, types, args, kwargs)
         if func in PRODUCTS:
             return self.call_product(PRODUCTS[func], func, args, kwargs)
         if func is functional.scaled_dot_product_attention and not self.skips_attention():
             return attend(lambda f, *operands: self.call("matmul", f, operands), *args, **kwargs)
+        if func is functional.multi_head_attention_forward:
+            return self._look_inside(func, types, args, kwargs)
+        return self.call_other(func, args, kwargs)
+
+    def _call_operator(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        # What is changed in place has to be the caller's tensor, not its rounded copy.
+        if func in IN_PLACE:
+            return args[0].copy_(self._call_operator(IN_PLACE[func], types, args, kwargs))
+        if func in OPERATORS and kwargs.get("inplace"):
+            return args[0].copy_(
+                self._call_operator(func, types, args, kwargs | {"inplace": False})
+            )
+        if func in OPERATORS:
+            return self.call_product(OPERATORS[func], func, args, kwargs)
         if func is functional.multi_head_attention_forward:
             return self._look_inside(func, types, args, kwargs)
         return self.call_other(func, args, kwargs)

@@ -5,8 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from qdq._formats import describe
+from qdq._operators.blocks import WHOLE_AXIS, round_blocks
 from qdq._training import ops
 from qdq._training.portable import get_code_range
+from qdq._training.shapes import require_dense
 from qdq.errors import QDQError
 
 # Its reciprocal is the first beyond f32.
@@ -31,13 +34,21 @@ def _shape_param(value: object, what: str, x: Tensor, axis: int | None) -> Tenso
 
 def _check_values(scale: Tensor, zero_point: Tensor, format: str) -> None:
     """Only on the CPU, since reading another device would stall it."""
-    lo, hi = get_code_range(format)
     if scale.is_cpu and scale.numel():
         least, greatest = map(float, scale.aminmax())
         if not _LEAST_SCALE < least <= greatest < math.inf:
             raise QDQError("the scale must be above 0, and it and its reciprocal finite in float32")
+    lo, hi = get_code_range(format) if describe(format).is_integer else (0, 0)
     if zero_point.is_cpu and not zero_point.equal(zero_point.round().clamp(lo, hi)):
         raise QDQError(f"the zero point must be a code of {format}: an integer from {lo} to {hi}")
+
+
+def _round_with_own_scales(x: Tensor, format: str, axis: int | None) -> Tensor:
+    block = [1] * x.dim()
+    if block:
+        block[-1 if axis is None else axis] = describe(format).group_size or WHOLE_AXIS
+    result: Tensor = round_blocks(x, format, block, True)
+    return result
 
 
 def fake_quant(
@@ -54,24 +65,33 @@ def fake_quant(
 
     Args:
         x: A float32, bfloat16 or float16 tensor. The result has its dtype.
-        format: `int2` to `int8`, or `uint2` to `uint8`.
-        scale: A number or a one-element tensor; None is 1.
-        zero_point: The same; None is 0.
+        format: A name such as `int4`, `fp8_e4m3`, `mxfp4` or `fixed<1, 2, 5>`.
+        scale: A number or a one-element tensor; None is 1. Some formats take none.
+        zero_point: The same, for integers; None is 0.
         axis: With it, `scale` and `zero_point` may have one entry for each index of that axis.
+            A format that derives its own scales has its groups along it, or along the last.
 
     Raises:
         QDQError: If an argument does not fit.
     """
-    if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
-        raise QDQError(f"x must be a dense tensor, but is {getattr(x, 'layout', type(x).__name__)}")
+    require_dense(x)
     if not isinstance(format, str):
         raise QDQError(f"the format must be a name such as 'int8', but is {format!r}")
     if axis is not None and not (isinstance(axis, int) and -x.dim() <= axis < x.dim()):
         raise QDQError(f"a tensor of the shape {list(x.shape)} has no axis {axis!r}")
+    described = describe(format)
+    is_offset = zero_point is not None and not (isinstance(zero_point, int) and zero_point == 0)
+    if is_offset and not described.is_integer:
+        raise QDQError(f"{format} has no zero point")
+    if described.scaling != "range":
+        if scale is not None:
+            reason = "derives its own scales" if described.scaling == "own" else "has no scale"
+            raise QDQError(f"{format} {reason}; leave the scale out")
+        return _round_with_own_scales(x, format, axis)
     scales = _shape_param(1 if scale is None else scale, "the scale", x, axis)
     zeros = _shape_param(0 if zero_point is None else zero_point, "the zero point", x, axis)
     if not torch.compiler.is_compiling():
         _check_values(scales.detach(), zeros.detach(), format)
     shape = scales.shape if scales.dim() else zeros.shape
     scales, zeros = (each.to(x.device).expand(shape) for each in (scales, zeros.int()))
-    return ops.round_to_format(x, scales, None if zero_point is None else zeros, format)
+    return ops.round_to_format(x, scales, zeros if is_offset else None, format)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qdq._formats import describe
 from qdq._training import generated, portable
 from qdq._training.shapes import check_like, check_params, check_real, get_range_shape
 
@@ -25,10 +26,14 @@ def _define(name: str, check: Callable[..., None]) -> Callable[[Callable[..., An
 
         return call
 
+    def off_the_cpu(*args: Any) -> Any:
+        are_integers = all(describe(each).is_integer for each in args if isinstance(each, str))
+        return getattr(portable if are_integers else generated, name)(*args)
+
     def define(allocate: Callable[..., Any]) -> Any:
         operator = torch.library.custom_op(
             f"qdq::{name}",
-            checked(getattr(portable, name)),
+            checked(off_the_cpu),
             mutates_args=(),
             schema=torch.library.infer_schema(allocate, mutates_args=()),
         )
@@ -170,6 +175,7 @@ def round_to_format(x: Tensor, scale: Tensor, zero_point: Tensor | None, format:
     # A parameter stays in memory anyway.
     keeps_x = isinstance(x, torch.nn.Parameter) or scale.requires_grad
     needs_gradient = torch.is_grad_enabled() and x.requires_grad
+    keeps_x = keeps_x or describe(format).gradient != "mask"
     if needs_gradient and not keeps_x and not torch.compiler.is_exporting():
         result: Tensor = fake_quant_with_mask(x, scale, zero_point, format)[0]
     else:

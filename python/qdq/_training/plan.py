@@ -49,6 +49,8 @@ class Plan:
     # By the name of each call that was foreseen, the sites of its operands.
     calls: dict[str, list[Site | None]] = field(default_factory=dict)
     task: Task = Task.USE
+    # Whether the recipe reaches more than the factors of products, as a MASE config does.
+    selects_operators: bool = False
     # The sites that a conversion met, and that had never seen data.
     uncalibrated: list[str] = field(default_factory=list)
 

@@ -19,7 +19,8 @@ from qdq._training import entries, ops
 from qdq._training.calls import Interceptor, Position, call_with
 from qdq._training.plan import Plan, Quantizers, Schedule, Site
 from qdq._training.products import FLOAT_PRODUCTS
-from qdq._training.quantizer import Quantizer, Scheme
+from qdq._training.quantizer import Scheme
+from qdq._training.stateless import create_quantizer
 from qdq.errors import QDQError, QDQWarning
 
 _CHILD = "qdq"
@@ -109,7 +110,7 @@ def _find_weight(model: torch.nn.Module, name: str | None) -> Tensor | None:
 def _create_site(model: torch.nn.Module, fields: dict[str, Any]) -> Site:
     name = f"{fields.pop('call')}.{fields.pop('role')}"
     device, weight = fields.pop("device"), _find_weight(model, fields.pop("weight", None))
-    quantizer = Quantizer(Scheme(**fields), torch.device(device))
+    quantizer = create_quantizer(Scheme(**fields), torch.device(device))
     if weight is not None and quantizer.scheme.is_weight:
         quantizer.suggest(weight)
     return Site(name, quantizer)
@@ -119,6 +120,9 @@ def _fill(plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes)
     """Return the warnings. The model changes only once nothing can fail."""
     namer, text, messages = _decide(plan, model, example, recipe)
     decided = json.loads(text)
+    if decided.get("selects_operators") and not plan.selects_operators:
+        plan.selects_operators = True
+        return _fill(plan, model, example, recipe)
     if not decided["quantizers"]:
         raise QDQError("the recipe quantizes nothing in this model")
     calls = [fields["call"] for fields in decided["quantizers"]]

@@ -1,4 +1,4 @@
-"""The quantizer operators as PyTorch operations, for devices without generated kernels."""
+"""The operators for integers as PyTorch operations, for devices without generated kernels."""
 
 import functools
 import math

@@ -1,13 +1,14 @@
 """The state of one quantizer, and how it changes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Self
 
 import torch
 from torch import Tensor
 
+from qdq._state import KeepsDtypes
 from qdq._training import ops
 from qdq._training.shapes import get_range_shape
 from qdq.errors import QDQError
@@ -33,6 +34,10 @@ class Scheme:
     keeps_zeros: bool
     # Of a weight.
     shape: Sequence[int] = ()
+    # Set if each call takes the parameters from the tensor: the block, or none for the whole.
+    block: Sequence[int] | None = None
+    # Set if the widths are learned.
+    widths_shape: Sequence[int] | None = None
 
 
 class Params(NamedTuple):
@@ -44,7 +49,7 @@ class Params(NamedTuple):
     learns: bool = False
 
 
-class Quantizer(torch.nn.Module):
+class Quantizer(KeepsDtypes):
     """Fake-quantizes one weight or activation of a prepared model.
 
     The buffers `scale`, `zero_point`, `min` and `max` have one element, or one for each
@@ -100,6 +105,11 @@ class Quantizer(torch.nn.Module):
         return bool(self._stage & BATCH_NORM_FROZEN)
 
     @property
+    def rounds_rows_apart(self) -> bool:
+        """Whether `forward` can take some rows of a table for the whole."""
+        return True
+
+    @property
     def has_range(self) -> bool:
         """Whether it has seen data. Until then, it takes each tensor's own range."""
         return self._has_range
@@ -108,7 +118,10 @@ class Quantizer(torch.nn.Module):
     def reset_parameters(self) -> None:
         """Forget all that was observed and learned."""
         starts = {"stage": self._stage, "scale": 1, "min": math.inf, "max": -math.inf, "gain": 1}
-        for name, tensor in (*self.named_buffers(), *self.named_parameters()):
+        for name, tensor in (
+            *self.named_buffers(recurse=False),
+            *self.named_parameters(recurse=False),
+        ):
             tensor.fill_(starts.get(name, 0))
         self._has_range = False
 
@@ -220,24 +233,7 @@ class Quantizer(torch.nn.Module):
         blocks = "tensor" if scheme.axes is None else "row" if scheme.is_dynamic else "channel"
         return f"{scheme.format}, {symmetry}, per {blocks}"
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow a move, but not a cast."""
-
-        def move(tensor: Tensor) -> Tensor:
-            changed = fn(tensor)
-            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
-
-        had_no_values = self.stage.is_meta
-        super()._apply(move, recurse)  # type: ignore[no-untyped-call]
-        if had_no_values and not self.stage.is_meta:
-            self.reset_parameters()
-        return self
-
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        # With `assign=True`, the dtype of the checkpoint would replace ours.
-        for name, tensor in (*self.named_buffers(), *self.named_parameters()):
-            if isinstance(saved := state_dict.get(prefix + name), Tensor):
-                state_dict[prefix + name] = saved.to(tensor.dtype)
         super()._load_from_state_dict(state_dict, prefix, *args)
         if not self.stage.is_meta:
             self._stage = int(self.stage)

@@ -20,6 +20,13 @@ def get_range_shape(shape: Sequence[int], axes: Sequence[int] | None) -> tuple[i
     return tuple(1 if i in axes or i - rank in axes else size for i, size in enumerate(shape))
 
 
+def require_dense(x: object, what: str = "x") -> None:
+    if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
+        raise QDQError(
+            f"{what} must be a dense tensor, but is {getattr(x, 'layout', type(x).__name__)}"
+        )
+
+
 def check_real(x: Tensor) -> None:
     if x.dtype not in REAL_DTYPES:
         raise QDQError(f"a quantizer takes float32, bfloat16 or float16, but got {x.dtype}")

@@ -60,6 +60,25 @@ def CPU_DotOp : CPU_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>,
   let hasVerifier = 1;
 }
 
+class CPU_Lanes<Type element>
+    : ConfinedType<FixedVectorOfLengthAndType<[16], [element]>, [HasAnyRankOfPred<[1]>],
+                   "vector of 16 " # element.summary # "s", "::mlir::VectorType">,
+      BuildableType<"::mlir::VectorType::get({16}, " # element.builderCall # ")">;
+
+def CPU_PermuteOp : CPU_Op<"permute", [Pure, AllTypesMatch<["table", "result"]>]> {
+  let summary = "Looks each lane up in a table that fits a vector";
+  let description = [{
+    Only the four lowest bits of an index count. `qdq-cpu-lower-dot` removes the op.
+
+    ```mlir
+    %values = qdq_cpu.permute %table[%indices]
+    ```
+  }];
+  let arguments = (ins CPU_Lanes<F32>:$table, CPU_Lanes<I32>:$indices);
+  let results = (outs CPU_Lanes<F32>:$result);
+  let assemblyFormat = "$table `[` $indices `]` attr-dict";
+}
+
 // The values are those of qdqrt::ServiceId.
 def CPU_Service : I32EnumAttr<"Service", "service of the runtime", [
     I32EnumAttrCase<"Input", 0, "input">,

@@ -19,6 +19,9 @@ def PackWeightsPass : Pass<"qdq-cpu-pack-weights", "::mlir::ModuleOp"> {
   let description = [{
     The copy depends only on weights, so `qdq-hoist-constants` moves it to load
     time. Any other right side is packed by the kernel, a strip at a time.
+
+    A float weight that is decoded from smaller tensors is not copied. Those are
+    rearranged into strips of columns instead, and the kernel decodes them.
   }];
   let dependentDialects = [
     "::mlir::qdq::cpu::CPUDialect", "::mlir::tensor::TensorDialect"
@@ -55,11 +58,11 @@ def EmitKernelsPass : Pass<"qdq-cpu-emit-kernels", "::mlir::ModuleOp"> {
 }
 
 def LowerDotPass : Pass<"qdq-cpu-lower-dot", "::mlir::ModuleOp"> {
-  let summary = "Lowers `qdq_cpu.dot` to an instruction, or to its definition";
+  let summary = "Lowers `qdq_cpu.dot` and `qdq_cpu.permute` to instructions";
   let description = [{
     `vpdpbusd` for bytes with AVX-512 VNNI, and `vpmaddwd` for 16-bit integers
     with AVX2. Anything else is widened and multiplied, so each set's tiles run on
-    any CPU.
+    any CPU. A permutation is `vpermps`, or else goes lane by lane.
   }];
   let options = [CPU_IsaOption<"The instructions that may be used">];
   let dependentDialects = [

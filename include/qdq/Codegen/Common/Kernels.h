@@ -11,6 +11,11 @@ namespace mlir::qdq {
 
 /// On a member of a kernel: for each of its loops, the first member's loop.
 inline constexpr StringLiteral kLoopsAttrName = "kernel.loops";
+/// On a copy of a weight in another layout, which is always made at load time.
+inline constexpr StringLiteral kRearrangesAttrName = "kernel.rearranges";
+/// On the ops that decode a contraction's right side from such copies. They are
+/// computed where they are read, also past the last column of a strip.
+inline constexpr StringLiteral kDecodesAttrName = "kernel.decodes";
 /// The entry for a loop of length 1.
 inline constexpr int64_t kUnitLoop = -1;
 

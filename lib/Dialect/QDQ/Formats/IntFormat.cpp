@@ -43,8 +43,8 @@ static CodeRange getRange(IntFormatAttr format) {
   return {lo, lo + count - 1};
 }
 
-Type IntFormatAttr::getStorageType() const {
-  return IntegerType::get(getContext(), 8);
+FormatTraits IntFormatAttr::getTraits() const {
+  return {Scaling::Range, GradientRule::Mask, getWidth(), !getIsUnsigned()};
 }
 
 std::optional<CodeRange> IntFormatAttr::getAffineRange() const {

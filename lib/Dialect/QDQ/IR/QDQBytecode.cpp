@@ -2,7 +2,8 @@
 //
 // Released bytecode must open in every later release. A change to an op or an
 // attribute raises kVersion and upgrades old IR in `upgradeFromVersion`; a
-// changed attribute takes a new code, and the reader keeps the old one.
+// changed attribute takes a new code, and the reader keeps the old one. An
+// attribute without a code is stored as its text, so that syntax has to stay.
 //
 //===----------------------------------------------------------------------===//
 
@@ -14,7 +15,7 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-static constexpr uint64_t kVersion = 1;
+static constexpr uint64_t kVersion = 2;
 
 namespace {
 enum AttributeCode : uint8_t { Device = 0, IntFormat = 1 };

@@ -19,7 +19,8 @@ static bool isConstantWhere(Value value, function_ref<bool(T)> predicate) {
 /// That takes f32 in between, and parameters with which nothing overflows.
 template <typename FirstOp, typename SecondOp>
 static bool recoversCodes(FirstOp first, SecondOp second) {
-  if (!first || first.getScale() != second.getScale() ||
+  if (!first || !isa<IntFormatAttr>(first.getFormat()) ||
+      first.getScale() != second.getScale() ||
       first.getZeroPoint() != second.getZeroPoint() ||
       first.getFormat() != second.getFormat() ||
       first.getBlockAttr() != second.getBlockAttr() ||

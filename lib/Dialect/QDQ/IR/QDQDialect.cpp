@@ -1,6 +1,7 @@
 //===- QDQDialect.cpp - The dialect and its attributes on other ops -------===//
 
 #include "QDQBytecode.h"
+#include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 
 #include "mlir/IR/DialectImplementation.h"

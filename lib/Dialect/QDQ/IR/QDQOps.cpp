@@ -61,16 +61,36 @@ static LogicalResult verifyBlocks(OpTy op, RankedTensorType real) {
 }
 
 template <typename OpTy>
+static LogicalResult verifyFormatUse(OpTy op, RankedTensorType real) {
+  FormatAttr format = op.getFormat();
+  // (C6)
+  if (op.getZeroPoint() && !format.needsZeroPoint(/*symmetric=*/false))
+    return op.emitOpError()
+           << "has a zero point, but " << format << " has none";
+  // (C7)
+  auto numDigits = static_cast<int64_t>(format.getDigits().radices.size());
+  int64_t length = real.getRank() == 0 ? 1 : real.getShape().back();
+  if (numDigits > 1 && ShapedType::isStatic(length) && length % numDigits != 0)
+    return op.emitOpError()
+           << "needs a last axis that is a multiple of " << numDigits << " for "
+           << format << ", but has " << real;
+  return verifyBlocks(op, real);
+}
+
+template <typename OpTy>
 static LogicalResult verifyCodes(OpTy op, RankedTensorType real,
                                  RankedTensorType codes) {
   // (C4)
   FormatAttr format = op.getFormat();
+  if (!hasCodes(format))
+    return op.emitOpError() << "needs a format with codes, but " << format
+                            << " can only be simulated";
   Type expected = RankedTensorType::get(format.getPackedShape(real.getShape()),
                                         format.getStorageType());
   if (codes != expected)
     return op.emitOpError() << "needs codes of type " << expected << " for "
                             << format << ", but has " << codes;
-  return verifyBlocks(op, real);
+  return verifyFormatUse(op, real);
 }
 
 LogicalResult QuantizeOp::verify() {
@@ -81,10 +101,72 @@ LogicalResult DequantizeOp::verify() {
   return verifyCodes(*this, getType(), getInput().getType());
 }
 
-LogicalResult FakeQuantOp::verify() { return verifyBlocks(*this, getType()); }
+LogicalResult FakeQuantOp::verify() {
+  return verifyFormatUse(*this, getType());
+}
 
 LogicalResult FakeQuantGradOp::verify() {
-  return verifyBlocks(*this, getType());
+  return verifyFormatUse(*this, getType());
+}
+
+LogicalResult FakeQuantWidthsOp::verify() {
+  // (C1)
+  if (!getFormat().getTraits().takesWidths)
+    return emitOpError() << "needs a format that takes widths, but has "
+                         << getFormat();
+  // (C2)
+  RankedTensorType widths = getSignBits().getType();
+  bool broadcasts = widths.getRank() <= getType().getRank();
+  for (auto [count, size] : llvm::zip(llvm::reverse(widths.getShape()),
+                                      llvm::reverse(getType().getShape())))
+    broadcasts &= count == 1 || succeeded(verifyCompatibleDims({count, size}));
+  if (!broadcasts)
+    return emitOpError() << "needs widths that broadcast to " << getType()
+                         << ", but has " << widths;
+  return success();
+}
+
+static RankedTensorType getBytesType(RankedTensorType codes, FormatAttr format,
+                                     int64_t axis) {
+  SmallVector<int64_t> shape(codes.getShape());
+  int64_t width = format.getTraits().codeWidth;
+  shape[axis] = shape[axis] / 8 * width + (shape[axis] % 8 * width + 7) / 8;
+  return codes.clone(shape);
+}
+
+template <typename OpTy>
+static LogicalResult verifyPacking(OpTy op, RankedTensorType codes,
+                                   RankedTensorType bytes) {
+  // (C1)
+  FormatAttr format = op.getFormat();
+  if (unsigned width = format.getTraits().codeWidth; width < 1 || width > 7)
+    return op.emitOpError()
+           << "needs codes of 1 to 7 bits, but " << format << " has " << width;
+  // (C2)
+  int64_t axis = op.getAxisAttr().getInt();
+  if (axis < 0 || axis >= codes.getRank() || codes.isDynamicDim(axis))
+    return op.emitOpError() << "needs an axis of static size in " << codes
+                            << ", but has " << axis;
+  // (C3)
+  if (Type expected = getBytesType(codes, format, axis); bytes != expected)
+    return op.emitOpError()
+           << "needs bytes of type " << expected << ", but has " << bytes;
+  return success();
+}
+
+void PackOp::build(OpBuilder &builder, OperationState &state, Value codes,
+                   FormatAttr format, int64_t axis) {
+  build(builder, state,
+        getBytesType(cast<RankedTensorType>(codes.getType()), format, axis),
+        codes, format, axis);
+}
+
+LogicalResult PackOp::verify() {
+  return verifyPacking(*this, getInput().getType(), getType());
+}
+
+LogicalResult UnpackOp::verify() {
+  return verifyPacking(*this, getType(), getInput().getType());
 }
 
 void ChooseParamsOp::build(OpBuilder &builder, OperationState &state,
@@ -99,6 +181,12 @@ void ChooseParamsOp::build(OpBuilder &builder, OperationState &state,
 LogicalResult ChooseParamsOp::verify() {
   if (failed(verifyBlocks(*this, getInput().getType())))
     return failure();
+  // (C8)
+  if (getFormat().getTraits().numMeans > 0)
+    for (int64_t length : getBlock().value_or(ArrayRef<int64_t>()))
+      if (length > 1)
+        return emitOpError() << "has groups of " << length << ", but "
+                             << getFormat() << " takes means of whole axes";
   // (C5)
   Value zeroPoint = getZeroPoint();
   if (!getFormat().needsZeroPoint(getSymmetric())) {

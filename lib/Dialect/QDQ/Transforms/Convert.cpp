@@ -3,6 +3,7 @@
 #include "IntegerContraction.h"
 #include "IntegerWindows.h"
 #include "Transfers.h"
+#include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Utils/Sizes.h"
@@ -11,6 +12,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Iterators.h"
 
 namespace mlir::qdq {
 #define GEN_PASS_DEF_CONVERTPASS
@@ -39,9 +41,74 @@ static void freezeState(ModuleOp module, ArrayRef<GlobalOp> state) {
         << " in all; run qdq-calibrate first";
 }
 
-static void splitFakeQuant(FakeQuantOp op) {
+static bool isPackable(FormatAttr format) {
+  return hasCodes(format) && format.getTraits().codeWidth < 8;
+}
+
+/// The quantizers of weights that can be stored in less than codes and f32.
+static DenseSet<Operation *> findCompactWeights(ModuleOp module) {
+  DenseSet<Operation *> weights;
+  std::optional<OriginAnalysis> origins;
+  module.walk([&](FakeQuantOp op) {
+    if (!isPackable(op.getFormat()) && !op.getFormat().getScaleFormat())
+      return;
+    if (!origins)
+      origins.emplace(module);
+    if (origins->lookup(op).isConstant && op.getType().hasStaticShape() &&
+        op.getType().getRank() > 0)
+      weights.insert(op);
+  });
+  return weights;
+}
+
+/// The longest of the axes that share a scale. Those run along the sum, and so
+/// rows stay apart for a lookup.
+static int64_t choosePackingAxis(DequantizeOp op) {
+  ArrayRef<int64_t> shape = op.getType().getShape();
+  std::optional<int64_t> best;
+  for (auto [axis, length] :
+       llvm::enumerate(op.getBlock().value_or(ArrayRef<int64_t>())))
+    if (length != 1 && (!best || shape[axis] >= shape[*best]))
+      best = axis;
+  // Without blocks, the second axis is a table's width or a kernel's channels.
+  return best.value_or(shape.size() > 1);
+}
+
+/// Puts what undoes it behind each step that shrinks an operand of `op`.
+/// Folding the weights then stores what lies between.
+static void storeCompactly(DequantizeOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  auto place = [&](Operation *step) {
+    step->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+    return step->getResult(0);
+  };
+  FormatAttr format = op.getFormat();
+  if (isPackable(format)) {
+    int64_t axis = choosePackingAxis(op);
+    Value bytes = place(PackOp::create(b, op.getInput(), format, axis));
+    op.getInputMutable().assign(place(
+        UnpackOp::create(b, op.getInput().getType(), bytes, format, axis)));
+  }
+  // Only the scales that the format chose itself are sure to fit.
+  auto chosen = op.getScale().getDefiningOp<ChooseParamsOp>();
+  FormatAttr ofScales = format.getScaleFormat();
+  if (!ofScales || !chosen || chosen.getFormat() != format)
+    return;
+  Value one = arith::ConstantOp::create(
+      b, DenseElementsAttr::get(getScaleType(op.getType(), nullptr), 1.0F));
+  RankedTensorType type = op.getScale().getType();
+  Value codes =
+      place(QuantizeOp::create(b, type.clone(ofScales.getStorageType()),
+                               op.getScale(), one, nullptr, ofScales, nullptr));
+  op.getScaleMutable().assign(place(
+      DequantizeOp::create(b, type, codes, one, nullptr, ofScales, nullptr)));
+}
+
+static void splitFakeQuant(FakeQuantOp op, bool isCompact) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   FormatAttr format = op.getFormat();
+  if (!hasCodes(format))
+    return;
   Type codeType = RankedTensorType::get(
       format.getPackedShape(op.getType().getShape()), format.getStorageType());
   auto codes = QuantizeOp::create(b, codeType, op.getInput(), op.getScale(),
@@ -53,7 +120,10 @@ static void splitFakeQuant(FakeQuantOp op) {
   real->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   op.replaceAllUsesWith(real.getResult());
   op.erase();
-  poolCodes(codes);
+  if (isCompact)
+    storeCompactly(real);
+  else
+    poolCodes(codes);
 }
 
 /// Decodes right before the readers: after any transfer, and to the type that
@@ -73,6 +143,25 @@ static void decodeLate(Operation *op, Transfers &transfers) {
   op->erase();
 }
 
+/// Builds the lookup in what `table` is unpacked or decoded from, if that keeps
+/// its rows apart, and then unpacks or decodes only those rows.
+static Value buildStoredLookup(ImplicitLocOpBuilder &b, LookupRole op,
+                               Value table) {
+  auto unpack = table.getDefiningOp<UnpackOp>();
+  auto decode = table.getDefiningOp<DequantizeOp>();
+  if (!(unpack && unpack.getAxis() == 1) && !(decode && !decode.getBlockAttr()))
+    return op.buildLookup(b, table);
+  Value stored = op.buildLookup(b, table.getDefiningOp()->getOperand(0));
+  SmallVector<int64_t> shape(getTensorType(stored).getShape());
+  shape.back() = getTensorType(table).getDimSize(1);
+  Operation *rows = b.clone(*table.getDefiningOp());
+  rows->setOperand(0, stored);
+  rows->getResult(0).setType(getTensorType(table).clone(shape));
+  if (unpack)
+    cast<UnpackOp>(rows).setAxis(shape.size() - 1);
+  return rows->getResult(0);
+}
+
 /// Builds a lookup in the codes of a dequantized table, and decodes the rows.
 static Value buildCodeLookup(ImplicitLocOpBuilder &b, LookupRole op) {
   OpOperand *operand = op.getTable();
@@ -83,11 +172,11 @@ static Value buildCodeLookup(ImplicitLocOpBuilder &b, LookupRole op) {
   if (block && block[0] != 1)
     return nullptr;
 
-  Value codes = op.buildLookup(b, table.getInput());
+  Value codes = buildStoredLookup(b, op, table.getInput());
   Value scale = table.getScale();
   Value zeroPoint = table.getZeroPoint();
   if (block) {
-    scale = op.buildLookup(b, scale);
+    scale = buildStoredLookup(b, op, scale);
     zeroPoint = zeroPoint ? op.buildLookup(b, zeroPoint) : nullptr;
     SmallVector<int64_t> lengths(getTensorType(codes).getRank(), 1);
     lengths.back() = block[1];
@@ -121,6 +210,7 @@ struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SmallVector<GlobalOp> state;
+    DenseSet<Operation *> compactWeights = findCompactWeights(module);
     Transfers transfers(getDeclaredDevice);
     // In one walk, each op finds its operands converted, and still in the
     // cache.
@@ -132,7 +222,7 @@ struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
       else if (isa<ObserveOp>(op))
         op->erase();
       else if (auto quantizer = dyn_cast<FakeQuantOp>(op))
-        splitFakeQuant(quantizer);
+        splitFakeQuant(quantizer, compactWeights.erase(op));
       else if (isa<TransferOp>(op) || isImplicitCast(op))
         decodeLate(op, transfers);
       else
@@ -140,9 +230,9 @@ struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
     });
     freezeState(module, state);
     transfers.eraseUnused();
-    module.walk([](DequantizeOp op) {
-      if (op->use_empty())
-        op.erase();
+    module.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+      if (isa<DequantizeOp, UnpackOp>(op) && op->use_empty())
+        op->erase();
     });
   }
 };

@@ -2,6 +2,7 @@
 
 #include "Layers.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
+#include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -145,11 +146,14 @@ void Inserter::quantize(Layer &layer) {
     Value input = site.source;
     const Scheme &scheme = layer.getScheme(site);
     if (!scheme.format ||
-        isa_and_present<FakeQuantOp, DequantizeOp>(input.getDefiningOp()))
+        isa_and_present<FakeQuantOp, FakeQuantWidthsOp, DequantizeOp>(
+            input.getDefiningOp()))
       continue;
     DenseI64ArrayAttr block;
-    if (scheme.perRow)
-      block = DenseI64ArrayAttr::get(module.getContext(), site.rowBlock);
+    if (auto lengths =
+            scheme.getBlock(getTensorType(input).getShape(), site.rowBlock);
+        lengths && scheme.format.getTraits().scaling != Scaling::None)
+      block = DenseI64ArrayAttr::get(module.getContext(), *lengths);
     Value &quantized = quantizers[{input, scheme.format, block,
                                    scheme.symmetric, scheme.calibrated}];
     if (!quantized)
@@ -186,8 +190,12 @@ void InsertFakeQuantPass::runOnOperation() {
   FailureOr<std::vector<Layer>> layers = insert(getOperation(), *loaded);
   if (failed(layers))
     return signalPassFailure();
-  if (printPlan)
-    *planStream << describeTrainingPlan(*layers, loaded->schedule) << "\n";
+  if (!printPlan)
+    return;
+  FailureOr<std::string> plan = describeTrainingPlan(*layers, *loaded);
+  if (failed(plan))
+    return signalPassFailure();
+  *planStream << *plan << "\n";
 }
 
 std::unique_ptr<Pass> qdq::createInsertFakeQuantPass(StringRef recipe,

@@ -34,8 +34,12 @@ int64_t AffineCodes::getReach() {
                            : std::max(-range.lo, range.hi);
 }
 
-Value qdq::buildScaledSum(ImplicitLocOpBuilder &b, ValueRange sumAndScales) {
+Value qdq::buildScaledSum(ImplicitLocOpBuilder &b, ValueRange sumAndScales,
+                          const AffineCodes &lhs, const AffineCodes &rhs) {
   Value scale = arith::MulFOp::create(b, sumAndScales[1], sumAndScales[2]);
+  if (double unit = lhs.range.unit * rhs.range.unit; unit != 1)
+    scale =
+        arith::MulFOp::create(b, scale, buildNumber(b, b.getF32Type(), unit));
   return arith::MulFOp::create(b, buildCast(b, sumAndScales[0], b.getF32Type()),
                                scale);
 }
@@ -173,7 +177,7 @@ Value qdq::buildIntegerContraction(ImplicitLocOpBuilder &b,
     inputs.push_back({factor.op.getScale(), factor.paramMap.compose(toLoops)});
   Type type = getTensorType(result).getElementType();
   Value product = buildIndexed(b, sizes, inputs, [&](ValueRange x) {
-    Value real = buildScaledSum(b, x);
+    Value real = buildScaledSum(b, x, *lhs, *rhs);
     return isHalf(type) ? real : buildCast(b, real, type);
   });
   return isHalf(type) ? op.buildFromWideProduct(b, product)

@@ -24,7 +24,8 @@ struct AffineCodes {
 };
 
 /// The f32 value of an i32 sum, given the scales of its two factors.
-Value buildScaledSum(ImplicitLocOpBuilder &b, ValueRange sumAndScales);
+Value buildScaledSum(ImplicitLocOpBuilder &b, ValueRange sumAndScales,
+                     const AffineCodes &lhs, const AffineCodes &rhs);
 
 } // namespace mlir::qdq
 

@@ -87,8 +87,9 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
       {byOutput(weight->op.getScale()),
        AffineMap::get(rank, 0, b.getAffineDimExpr(hasBatch))}};
   return op.buildFromSums(
-      b, buildIndexed(b, shape.resultSizes, inputs,
-                      [&](ValueRange x) { return buildScaledSum(b, x); }));
+      b, buildIndexed(b, shape.resultSizes, inputs, [&](ValueRange x) {
+        return buildScaledSum(b, x, *input, *weight);
+      }));
 }
 
 void qdq::poolCodes(QuantizeOp op) {

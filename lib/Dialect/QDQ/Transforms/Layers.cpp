@@ -6,9 +6,6 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-/// The class of each module, by its path.
-using Classes = llvm::StringMap<StringRef>;
-
 static Classes getClasses(ModuleOp module) {
   Classes classes;
   if (auto stated = module->getAttrOfType<DictionaryAttr>(kClassesAttrName))
@@ -19,14 +16,14 @@ static Classes getClasses(ModuleOp module) {
   return classes;
 }
 
-static bool isReal(Value value) {
+bool qdq::isReal(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   return type &&
          isa<Float32Type, BFloat16Type, Float16Type>(type.getElementType());
 }
 
-static Site getSite(OpOperand *operand, StringRef role,
-                    const OriginAnalysis &origins) {
+Site qdq::getSite(OpOperand *operand, StringRef role,
+                  const OriginAnalysis &origins) {
   Value source = operand->get();
   for (Operation *op = source.getDefiningOp();
        (isa_and_present<TransferOp>(op) || isImplicitCast(op)) &&
@@ -134,6 +131,8 @@ static LogicalResult verifyRulesMatch(const Recipe &recipe,
 FailureOr<std::vector<Layer>> qdq::findLayers(ModuleOp module,
                                               const Recipe &recipe) {
   Classes classes = getClasses(module);
+  if (!recipe.operatorRules.empty())
+    return findOperators(module, recipe.operatorRules, classes);
   auto getSchemes = [&](LayerKind kind, StringRef path) {
     return recipe.getSchemes(kind, path, classes.lookup(path));
   };

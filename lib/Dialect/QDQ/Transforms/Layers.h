@@ -20,6 +20,9 @@ struct Site {
   Value source;
   /// The quantizer that was inserted for it, which others may share.
   FakeQuantOp quantizer = nullptr;
+  /// For an operator: which scheme it takes, and its place among the operands.
+  Scheme LayerSchemes::*part = nullptr;
+  std::optional<size_t> place = std::nullopt;
 };
 
 /// An op that a recipe's rules select.
@@ -32,17 +35,31 @@ struct Layer {
   LayerSchemes schemes = {};
 
   const Scheme &getScheme(const Site &site) const {
+    if (site.part)
+      return schemes.*site.part;
     return site.origin.isWeight ? schemes.weights : schemes.activations;
   }
 };
+
+/// The class of each module, by its path.
+using Classes = llvm::StringMap<StringRef>;
+
+/// Whether `value` is a tensor that a quantizer takes.
+bool isReal(Value value);
+Site getSite(OpOperand *operand, StringRef role, const OriginAnalysis &origins);
+
+/// Lists the ops that `rules` select. Fails if one that has to matches nothing.
+FailureOr<std::vector<Layer>> findOperators(ModuleOp module,
+                                            ArrayRef<OperatorRule> rules,
+                                            const Classes &classes);
 
 /// Lists the layers in order, with their schemes. It takes apart the composite
 /// ops that are to be quantized. Fails if a rule matches nothing.
 FailureOr<std::vector<Layer>> findLayers(ModuleOp module, const Recipe &recipe);
 
 /// Describes the inserted quantizers as JSON, for a front end that trains.
-std::string describeTrainingPlan(ArrayRef<Layer> layers,
-                                 const Schedule &schedule);
+FailureOr<std::string> describeTrainingPlan(ArrayRef<Layer> layers,
+                                            const Recipe &recipe);
 
 } // namespace mlir::qdq
 

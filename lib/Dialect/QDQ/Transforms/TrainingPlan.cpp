@@ -39,9 +39,50 @@ static json::Value getSharedAxes(FakeQuantOp op) {
 
 static StringRef getRole(const Layer &layer, const Site &site) {
   auto isWeight = [](const Site &each) { return each.origin.isWeight; };
-  if (llvm::count_if(layer.sites, isWeight) != 1)
+  if (site.part || llvm::count_if(layer.sites, isWeight) != 1)
     return site.role;
   return isWeight(site) ? "weight" : "input";
+}
+
+/// One width for each block, but the same for all samples and all lengths.
+static json::Array getWidthsShape(const Scheme &scheme, const Site &site) {
+  ArrayRef<int64_t> shape = getTensorType(site.source).getShape();
+  std::optional<SmallVector<int64_t>> block =
+      scheme.getBlock(shape, site.rowBlock);
+  json::Array sizes;
+  for (auto [axis, size] : llvm::enumerate(shape)) {
+    bool isBatch = axis == 0 && shape.size() > 1 && !site.origin.isWeight;
+    bool varies = block && (*block)[axis] == 1 && ShapedType::isStatic(size);
+    if (!isBatch && (site.origin.isWeight || varies || !sizes.empty()))
+      sizes.push_back(varies ? size : 1);
+  }
+  return sizes;
+}
+
+static void describeStateless(const Scheme &scheme, const Site &site,
+                              json::Object &quantizer) {
+  quantizer["is_dynamic"] = true;
+  quantizer["is_learned"] = false;
+  quantizer["axes"] = nullptr;
+  FakeQuantOp op = site.quantizer;
+  quantizer["block"] = json::Array(op.getBlock().value_or(ArrayRef<int64_t>()));
+  if (scheme.format.getTraits().learnsWidths)
+    quantizer["widths_shape"] = getWidthsShape(scheme, site);
+}
+
+static LogicalResult verifyTrainable(const Layer &layer, const Scheme &scheme) {
+  if (scheme.format.getTraits().learnsWidths) {
+    if (scheme.getGroupSize() <= 1)
+      return success();
+    return emitError(layer.op->getLoc())
+           << "learned widths cannot have groups" << describeModule(layer.op);
+  }
+  if (scheme.observer != Observer::Learned || !scheme.isStateless())
+    return success();
+  return emitError(layer.op->getLoc())
+         << "cannot learn the scales of " << scheme.format.getUserName()
+         << describeModule(layer.op)
+         << ": that needs a format that takes any scale, and no groups";
 }
 
 static json::Object describeQuantizer(const Layer &layer, const Site &site,
@@ -62,6 +103,8 @@ static json::Object describeQuantizer(const Layer &layer, const Site &site,
       {"is_learned", scheme.observer == Observer::Learned},
       {"keeps_zeros", isWeight && scheme.keepsZeros},
       {"device", site.origin.device ? site.origin.device.str() : "cpu"}};
+  if (scheme.isStateless())
+    describeStateless(scheme, site, quantizer);
   if (isWeight)
     quantizer["shape"] = json::Array(op.getType().getShape());
   if (auto load = site.source.getDefiningOp<LoadOp>())
@@ -69,8 +112,8 @@ static json::Object describeQuantizer(const Layer &layer, const Site &site,
   return quantizer;
 }
 
-std::string qdq::describeTrainingPlan(ArrayRef<Layer> layers,
-                                      const Schedule &schedule) {
+FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
+                                                 const Recipe &recipe) {
   json::Array quantizers;
   json::Object calls;
   DenseMap<FakeQuantOp, size_t> numbers;
@@ -86,10 +129,14 @@ std::string qdq::describeTrainingPlan(ArrayRef<Layer> layers,
       continue;
     json::Array operands;
     for (const Site &site : layer.sites) {
+      while (operands.size() < site.place.value_or(0))
+        operands.push_back(nullptr);
       if (!site.quantizer) {
         operands.push_back(nullptr);
         continue;
       }
+      if (failed(verifyTrainable(layer, layer.getScheme(site))))
+        return failure();
       auto [number, isNew] =
           numbers.try_emplace(site.quantizer, quantizers.size());
       if (isNew)
@@ -98,11 +145,14 @@ std::string qdq::describeTrainingPlan(ArrayRef<Layer> layers,
     }
     calls[call.getValue()] = std::move(operands);
   }
+  const Schedule &schedule = recipe.schedule;
   json::Object epochs{{"start", schedule.start},
                       {"freeze_ranges", schedule.freezeRanges},
                       {"freeze_batch_norm", schedule.freezeBatchNorm}};
-  return llvm::formatv(
-      "{0:2}", json::Value(json::Object{{"calls", std::move(calls)},
-                                        {"quantizers", std::move(quantizers)},
-                                        {"schedule", std::move(epochs)}}));
+  json::Object plan{{"calls", std::move(calls)},
+                    {"quantizers", std::move(quantizers)},
+                    {"schedule", std::move(epochs)}};
+  if (!recipe.operatorRules.empty())
+    plan["selects_operators"] = true;
+  return llvm::formatv("{0:2}", json::Value(std::move(plan))).str();
 }

@@ -15,6 +15,10 @@ static void moveAfterDefinition(TransferOp op) {
     op->moveBefore(&block->front());
 }
 
+static bool isDecoded(Value value) {
+  return isa_and_present<DequantizeOp, UnpackOp>(value.getDefiningOp());
+}
+
 /// One load stands for all those of a weight in a function.
 Value Transfers::loadAtEntry(LoadOp load) {
   auto function = load->getParentOfType<FunctionOpInterface>();
@@ -46,12 +50,12 @@ Value Transfers::findSource(Value value, DeviceAttr device) {
   return value;
 }
 
-Value Transfers::decodeOn(DequantizeOp op, DeviceAttr device, Location loc) {
+Value Transfers::decodeOn(Operation *op, DeviceAttr device, Location loc) {
   SmallVector<Value> operands = op->getOperands();
   for (Value &operand : operands)
     if (!matchPattern(operand, m_Constant()))
       operand = get(operand, device, loc);
-  OpBuilder builder(op.getContext());
+  OpBuilder builder(op->getContext());
   builder.setInsertionPointAfter(op);
   Operation *copy = builder.clone(*op);
   copy->setOperands(operands);
@@ -71,8 +75,8 @@ Value Transfers::get(Value value, DeviceAttr device, Location loc) {
   }
 
   Value copy;
-  if (auto decoded = value.getDefiningOp<DequantizeOp>()) {
-    copy = decodeOn(decoded, device, loc);
+  if (isDecoded(value)) {
+    copy = decodeOn(value.getDefiningOp(), device, loc);
   } else {
     OpBuilder builder(value.getContext());
     builder.setInsertionPointAfterValue(value);
@@ -85,8 +89,7 @@ void Transfers::adopt(TransferOp op) {
   DeviceAttr device = op.getTarget();
   Value source = findSource(op.getInput(), device);
   if (source == op.getInput() && getDevice(source) != device &&
-      !source.getDefiningOp<DequantizeOp>() &&
-      copies.try_emplace({source, device}, op).second) {
+      !isDecoded(source) && copies.try_emplace({source, device}, op).second) {
     if (op->getBlock() != source.getParentBlock())
       moveAfterDefinition(op);
     return;

@@ -27,7 +27,7 @@ public:
 private:
   Value findSource(Value value, DeviceAttr device);
   Value loadAtEntry(LoadOp load);
-  Value decodeOn(DequantizeOp op, DeviceAttr device, Location loc);
+  Value decodeOn(Operation *op, DeviceAttr device, Location loc);
 
   std::function<DeviceAttr(Value)> getDevice;
   DenseMap<std::pair<Value, DeviceAttr>, Value> copies;

@@ -32,16 +32,72 @@ inline constexpr StringLiteral kImplicitCastAttrName = "qdq.implicit_cast";
 /// The entry of a block shape that stands for a whole axis.
 inline constexpr int64_t kWholeAxis = -1;
 
-/// A scale and a zero point, which is null for 0.
+/// The sign, integer and fraction bits of one element, as f32.
+struct Widths {
+  Value sign = nullptr;
+  Value integer = nullptr;
+  Value fraction = nullptr;
+};
+
+/// What a format needs to know besides an element's value.
 struct QuantParams {
   Value scale;
+  /// Null for 0.
   Value zeroPoint;
+  /// The element's index along the last axis, for a format with digits.
+  Value position = nullptr;
+  /// Where they are set, they replace the format's own.
+  Widths widths = {};
 };
 
 /// The least and the greatest code of an integer format.
 struct CodeRange {
   int64_t lo;
   int64_t hi;
+  /// What one step of the code is worth at the scale 1.
+  double unit = 1;
+};
+
+/// Where a format's scale comes from.
+enum class Scaling : uint8_t {
+  /// Any range will do: that of the value, a calibrated one or a learned one.
+  Range,
+  /// The format derives it from the very block that it rounds.
+  Own,
+  /// The format has none, and its emitters ignore it.
+  None,
+};
+
+/// What a format does to a gradient.
+enum class GradientRule : uint8_t {
+  Other,
+  /// It passes each element, or zeroes it.
+  Mask,
+  Identity,
+};
+
+struct FormatTraits {
+  Scaling scaling = Scaling::Range;
+  GradientRule gradient = GradientRule::Other;
+  /// The bits of a code. A format with 0 can only be simulated.
+  unsigned codeWidth = 8;
+  bool hasSignedCodes = false;
+  /// How many elements share their parameters by default; 0 for a whole row.
+  int64_t groupSize = 0;
+  /// How many means of a block replace its range in choosing the parameters.
+  unsigned numMeans = 0;
+  /// Whether it reads `QuantParams::widths`, and whether training learns them.
+  bool takesWidths = false;
+  bool learnsWidths = false;
+};
+
+/// How a run of codes along the last axis makes one index: as the sum of each
+/// code, which is below its radix, times its place.
+struct Digits {
+  SmallVector<int64_t> radices;
+  SmallVector<int64_t> places;
+  /// Of the index, in bits.
+  unsigned indexWidth = 0;
 };
 
 /// The type with one f32 per block of `real`; `block` is null for one block.
@@ -49,6 +105,9 @@ RankedTensorType getScaleType(RankedTensorType real, DenseI64ArrayAttr block);
 
 /// The type of the zero point that goes with a scale.
 Type getZeroPointType(Type scaleType);
+
+/// The name of a format for `lookupFormat`; empty for another dialect's.
+std::string nameFormat(Attribute format);
 
 } // namespace mlir::qdq
 
@@ -64,10 +123,16 @@ Type getZeroPointType(Type scaleType);
 
 namespace mlir::qdq {
 
-/// The format that users call `name`, such as `uint4`, in any letter case. Null
-/// after an error at `loc`, whose list of choices ends with `otherChoices`.
+/// The format that users call `name`, in any letter case: a short name such as
+/// `uint4`, or an attribute without its `#qdq.`. Null after an error at `loc`,
+/// whose list of short names ends with `otherChoices`.
 FormatAttr lookupFormat(StringRef name, Location loc,
                         StringRef otherChoices = "");
+
+/// Whether the format has codes; else it can only be simulated.
+inline bool hasCodes(FormatAttr format) {
+  return format.getTraits().codeWidth != 0;
+}
 
 /// The device that the IR states for `value` itself, or null.
 DeviceAttr getDeclaredDevice(Value value);

@@ -9,6 +9,7 @@ include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "qdq/Dialect/QDQ/IR/QDQAttrs.td"
+include "qdq/Dialect/QDQ/IR/QDQFormats.td"
 
 class QDQ_Op<string mnemonic, list<Trait> traits = []>
     : Op<QDQ_Dialect, mnemonic, traits>;
@@ -53,6 +54,8 @@ def QDQ_QuantizeOp : QDQ_FormatOp<"quantize"> {
     - (C2) Each entry of `block` is positive or -1.
     - (C3) `scale` has one element per block.
     - (C4) The codes have the format's storage type and packed shape.
+    - (C6) There is no zero point unless the format has one.
+    - (C7) The last axis holds whole runs of the format's digits, if it has any.
 
     ```mlir
     %q = qdq.quantize %w, %scale format(#qdq.int<8>) block [1, -1]
@@ -71,7 +74,7 @@ def QDQ_DequantizeOp : QDQ_FormatOp<"dequantize"> {
     `result = decode(input)`, computed in f32 and rounded to the result's type.
     `qdq-convert` creates it and `qdq-lower-to-linalg` removes it.
 
-    Constraints: (C1) to (C4) of `qdq.quantize`.
+    Constraints: those of `qdq.quantize`.
 
     ```mlir
     %x = qdq.dequantize %q, %scale, %zero format(#qdq.int<8, unsigned>)
@@ -91,7 +94,10 @@ def QDQ_FakeQuantOp : QDQ_FormatOp<"fake_quant",
     gradient scaler sees an overflow. `qdq-insert-fake-quant` creates it;
     `qdq-convert` or `qdq-lower-to-linalg` removes it.
 
-    Constraints: (C1) to (C3) of `qdq.quantize`.
+    In this op and the others, a format that has no scale of its own takes
+    `input / scale`, and its result is multiplied by `scale`.
+
+    Constraints: those of `qdq.quantize` but (C4).
 
     ```mlir
     %y = qdq.fake_quant %x, %scale, %zero format(#qdq.int<8, unsigned>)
@@ -111,7 +117,7 @@ def QDQ_FakeQuantGradOp : QDQ_FormatOp<"fake_quant_grad",
     Given the `gradient` of the result of `qdq.fake_quant`, gives that of its
     `input` by the format's rule. `qdq-lower-to-linalg` removes it.
 
-    Constraints: (C1) to (C3) of `qdq.quantize`.
+    Constraints: those of `qdq.quantize` but (C4).
 
     ```mlir
     %dx = qdq.fake_quant_grad %dy at %x, %scale format(#qdq.int<4>)
@@ -124,18 +130,99 @@ def QDQ_FakeQuantGradOp : QDQ_FormatOp<"fake_quant_grad",
   let assemblyFormat = "$gradient `at`" # formatSyntax;
 }
 
+def QDQ_FakeQuantWidthsOp : QDQ_Op<"fake_quant_widths", [Pure,
+    AllTypesMatch<["input", "result"]>,
+    AllTypesMatch<["signBits", "integerBits", "fractionBits"]>]> {
+  let summary = "Rounds each element to fixed point of its own widths";
+  let description = [{
+    As `qdq.fake_quant`, with these widths in the place of the format's. They are
+    rounded to whole numbers, ties to even, and limited to [-63, 63]. The importer
+    creates the op and `qdq-lower-to-linalg` removes it.
+
+    Constraints:
+
+    - (C1) The format takes widths.
+    - (C2) The widths broadcast to the input, along their axes of static size 1.
+
+    ```mlir
+    %y = qdq.fake_quant_widths %x, %k, %i, %f format(#qdq.hgq<1, 0, 7>)
+        : tensor<?x8xf32>, tensor<1x8xf32>
+    ```
+  }];
+  let arguments = (ins
+    QDQ_RealTensor:$input,
+    QDQ_ScaleTensor:$signBits,
+    QDQ_ScaleTensor:$integerBits,
+    QDQ_ScaleTensor:$fractionBits,
+    QDQ_FormatAttr:$format
+  );
+  let results = (outs QDQ_RealTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $signBits `,` $integerBits `,` $fractionBits `format` `(` $format `)`
+    attr-dict `:` type($input) `,` type($signBits)
+  }];
+  let hasVerifier = 1;
+}
+
+class QDQ_PackingOp<string mnemonic> : QDQ_Op<mnemonic, [Pure]> {
+  let arguments = (ins RankedTensorOf<[I8]>:$input, QDQ_FormatAttr:$format,
+                       I64Attr:$axis);
+  let results = (outs RankedTensorOf<[I8]>:$result);
+  let assemblyFormat = [{
+    $input `format` `(` $format `)` `axis` $axis attr-dict `:` type($input)
+    `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def QDQ_PackOp : QDQ_PackingOp<"pack"> {
+  let summary = "Joins codes at their true width";
+  let description = [{
+    Along `axis`, the codes become one stream of bits, in which the earlier code and
+    its higher bits come first. The last byte is filled with the code of 0.
+    `qdq-convert` creates the op for weights, and `qdq-lower-to-linalg` removes it.
+
+    Constraints:
+
+    - (C1) The format's codes have 1 to 7 bits.
+    - (C2) `axis` is an axis of static size.
+    - (C3) The bytes have the shape of the codes, but along `axis` only as many as the
+      bits need.
+
+    ```mlir
+    %bytes = qdq.pack %q format(#qdq.int<4>) axis 1 : tensor<4x7xi8> -> tensor<4x4xi8>
+    ```
+  }];
+  let builders = [
+    OpBuilder<(ins "Value":$codes, "FormatAttr":$format, "int64_t":$axis)>
+  ];
+}
+
+def QDQ_UnpackOp : QDQ_PackingOp<"unpack"> {
+  let summary = "Gives each packed code a byte again";
+  let description = [{
+    The inverse of `qdq.pack`, with its constraints.
+
+    ```mlir
+    %q = qdq.unpack %bytes format(#qdq.int<4>) axis 1 : tensor<4x4xi8> -> tensor<4x7xi8>
+    ```
+  }];
+}
+
 def QDQ_ChooseParamsOp : QDQ_Op<"choose_params", [Pure]> {
   let summary = "Chooses the scale and zero point that cover each block";
   let description = [{
     Takes the range of the finite values of each block, widens it to hold 0, and
     applies the format's rule. On a weight or an activation this is min-max
     quantization; on the state of `qdq.observe` it gives calibrated parameters.
+    Some formats take means instead, and one without a scale gets 1.
     `qdq-insert-fake-quant` creates it and `qdq-lower-to-linalg` removes it.
 
     Constraints: (C1) to (C3) of `qdq.quantize`, and
 
     - (C5) There is a zero point, of the scale's shape, if and only if the format
       needs one.
+    - (C8) A format that takes means has no groups: each entry of `block` is 1 or -1.
 
     ```mlir
     %scale, %zero = qdq.choose_params %x format(#qdq.int<8, unsigned>) block [1, -1]

@@ -1,0 +1,133 @@
+//===- DecodedWeights.cpp - Weights that stay small in memory -------------===//
+
+#include "DecodedWeights.h"
+#include "Layout.h"
+#include "qdq/Codegen/Common/Kernels.h"
+#include "qdq/Dialect/QDQ/Formats/Scalar.h"
+#include "qdq/Utils/LinalgBuilders.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::cpu;
+using linalg::GenericOp;
+
+/// More ops than this are no decoder.
+static constexpr unsigned kMostSteps = 8;
+
+/// The elementwise op that makes `tensor`, if it reads other tensors only as
+/// its operands, or as tables.
+static GenericOp getStep(Value tensor) {
+  auto op = tensor.getDefiningOp<GenericOp>();
+  if (!op || !op.getIndexingMapsArray().back().isIdentity() ||
+      op.payloadUsesValueFromOperand(op.getDpsInitOperand(0)))
+    return nullptr;
+  WalkResult walk = op.walk([](tensor::ExtractOp read) {
+    RankedTensorType type = read.getTensor().getType();
+    return WalkResult(
+        success(type.hasStaticShape() && type.getNumElements() <= kLanes));
+  });
+  return walk.wasInterrupted() ? nullptr : op;
+}
+
+/// The axis of an operand that follows `loop`; nothing if none does, and
+/// failure if more than that depends on the loop.
+static FailureOr<std::optional<unsigned>> findAxis(AffineMap map,
+                                                   unsigned loop) {
+  std::optional<unsigned> axis =
+      map.getResultPosition(getAffineDimExpr(loop, map.getContext()));
+  if ((axis ? map.dropResult(*axis) : map).isFunctionOfDim(loop))
+    return failure();
+  return axis;
+}
+
+static int64_t countBytes(Value tensor) {
+  RankedTensorType type = getTensorType(tensor);
+  return type.getNumElements() * getByteWidth(type.getElementType());
+}
+
+/// The bytes of the tensors that `tensor` is decoded from.
+static FailureOr<int64_t> countSourceBytes(Value tensor, unsigned axis,
+                                           unsigned &numSteps) {
+  if (!getTensorType(tensor).hasStaticShape())
+    return failure();
+  GenericOp op = getStep(tensor);
+  if (!op)
+    return countBytes(tensor);
+  if (++numSteps > kMostSteps)
+    return failure();
+  int64_t total = 0;
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    auto inner = findAxis(op.getMatchingIndexingMap(input), axis);
+    FailureOr<int64_t> bytes = 0;
+    if (succeeded(inner) && *inner)
+      bytes = countSourceBytes(input->get(), **inner, numSteps);
+    if (failed(inner) || failed(bytes))
+      return failure();
+    total += *bytes;
+  }
+  return total;
+}
+
+/// Copies `tensor` to `strips x other axes x kStripColumns`. The last strip
+/// repeats the last column.
+static Value buildStrips(ImplicitLocOpBuilder &b, Value tensor, unsigned axis) {
+  Sizes sizes = getSizes(b, tensor);
+  int64_t numColumns = getTensorType(tensor).getDimSize(axis);
+  auto rank = static_cast<int64_t>(sizes.size());
+  sizes.erase(sizes.begin() + axis);
+  sizes.insert(sizes.begin(), b.getIndexAttr(llvm::divideCeilSigned(
+                                  numColumns, kStripColumns)));
+  sizes.push_back(b.getIndexAttr(kStripColumns));
+  Value strips = buildIndexed(b, sizes, {}, [&](ValueRange) {
+    SmallVector<Value> at;
+    for (int64_t each : llvm::seq<int64_t>(1, rank))
+      at.push_back(buildPosition(b, each));
+    Scalar column = Scalar(b, buildPosition(b, 0)) * kStripColumns +
+                    Scalar(b, buildPosition(b, rank));
+    at.insert(at.begin() + axis, numColumns % kStripColumns == 0
+                                     ? column
+                                     : column.atMost(numColumns - 1));
+    return tensor::ExtractOp::create(b, tensor, at);
+  });
+  strips.getDefiningOp()->setDiscardableAttr(kRearrangesAttrName,
+                                             b.getUnitAttr());
+  return strips;
+}
+
+static Value cloneOntoStrips(ImplicitLocOpBuilder &b, GenericOp op,
+                             unsigned loop) {
+  SmallVector<Value> operands = op->getOperands();
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  for (auto [input, map] : llvm::zip(
+           MutableArrayRef(operands).take_front(op.getNumDpsInputs()), maps)) {
+    std::optional<unsigned> axis = *findAxis(map, loop);
+    if (!axis)
+      continue;
+    if (GenericOp inner = getStep(input)) {
+      input = cloneOntoStrips(b, inner, *axis);
+      continue;
+    }
+    input = buildStrips(b, input, *axis);
+    AffineExpr column = b.getAffineDimExpr(loop);
+    map = map.dropResult(*axis).insertResult(column.floorDiv(kStripColumns), 0);
+    map = map.insertResult(column % kStripColumns, map.getNumResults());
+  }
+  auto copy = cast<GenericOp>(b.clone(*op));
+  copy->setOperands(operands);
+  copy.setIndexingMapsAttr(b.getAffineMapArrayAttr(maps));
+  copy->setDiscardableAttr(kDecodesAttrName, b.getUnitAttr());
+  return copy.getResult(0);
+}
+
+Value cpu::decodeFromStrips(ImplicitLocOpBuilder &b, Value weight,
+                            unsigned columnAxis) {
+  unsigned numSteps = 0;
+  FailureOr<int64_t> bytes = countSourceBytes(weight, columnAxis, numSteps);
+  // A 16-bit weight that is only cast is faster as a packed copy.
+  if (failed(bytes) || numSteps == 0 ||
+      *bytes >= 2 * getTensorType(weight).getNumElements())
+    return nullptr;
+  return cloneOntoStrips(b, getStep(weight), columnAxis);
+}

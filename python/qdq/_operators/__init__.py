@@ -1,0 +1,1 @@
+"""Generated kernels as PyTorch operators. Exported programs name them, so their schemas stay."""

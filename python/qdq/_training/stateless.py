@@ -1,0 +1,66 @@
+"""The quantizers of a prepared model that keep no range."""
+
+import torch
+from torch import Tensor
+
+from qdq._formats import describe
+from qdq._operators.blocks import round_blocks
+from qdq._training.quantizer import Params, Quantizer, Scheme
+from qdq.nn._fixed_point import HGQ
+
+
+class BlockQuantizer(Quantizer):
+    """Takes the scales from the groups of each tensor, if its format has any."""
+
+    @property
+    def rounds_rows_apart(self) -> bool:
+        block = self.scheme.block
+        return block[0] == 1 if block else describe(self.scheme.format).scaling == "none"
+
+    def suggest(self, weight: Tensor) -> None:
+        """There is nothing to show."""
+
+    def choose(self, x: Tensor, may_observe: bool = True) -> Params:
+        unread = self.stage.view(())
+        return Params(unread, unread)
+
+    def round(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        format, block = describe(self.scheme.format), list(self.scheme.block or ())
+        # A call may have other batch axes than the example had.
+        block = ([1] * x.dim() + block)[len(block) :] if block else []
+        name = format.training_name if self.training else format.name
+        result: Tensor = round_blocks(x, name, block, self.scheme.symmetric)
+        return result
+
+    def extra_repr(self) -> str:
+        block = self.scheme.block
+        return self.scheme.format + (f", in blocks of {list(block)}" if block else "")
+
+
+class WidthQuantizer(BlockQuantizer):
+    """Learns the widths of fixed point, in its child `hgq`."""
+
+    def __init__(self, scheme: Scheme, device: torch.device) -> None:
+        super().__init__(scheme, device)
+        options = describe(scheme.format).hgq
+        assert options is not None and scheme.widths_shape is not None
+        self.hgq = HGQ(scheme.widths_shape, *options, is_data=not scheme.is_weight, device=device)
+
+    @property
+    def rounds_rows_apart(self) -> bool:
+        return False
+
+    def pass_over(self, x: Tensor, learns: bool) -> Tensor:
+        if not torch.is_grad_enabled():
+            return x
+        return x + (0 * torch.stack([each.sum() for each in self.parameters()]).sum()).to(x.dtype)
+
+    def round(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        result: Tensor = self.hgq(x)
+        return result
+
+
+def create_quantizer(scheme: Scheme, device: torch.device) -> Quantizer:
+    if scheme.widths_shape is not None:
+        return WidthQuantizer(scheme, device)
+    return (Quantizer if scheme.block is None else BlockQuantizer)(scheme, device)
