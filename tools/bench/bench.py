@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import engines
+import formats
 import passes
 import torch
 import training
@@ -159,6 +160,34 @@ def report_fake_quant(rounds: int) -> None:
     _print_table([f"{training.SIDE}x{training.SIDE} f32", "Time", "Ratio"], rows)
 
 
+def report_formats(folder: Path, rounds: int) -> None:
+    formats.install_peers(folder / "peers")
+    rows = [
+        [
+            each.name,
+            each.peer,
+            *(f"{statistics.median(times) * 1e3:.0f} ms" for times in (each.theirs, each.ours)),
+            f"{_get_ratio(each.theirs, each.ours):.1f}x",
+            f"{each.equal_share:.4%}",
+        ]
+        for each in _run_apart(formats.measure_quantizers, folder / "peers", rounds)
+    ]
+    _print_table(["Quantizer", "Peer", "Its time", "QDQ", "Ratio", "Equal values"], rows)
+
+
+def report_presets(rounds: int) -> None:
+    results = _run_apart(formats.measure_presets, rounds)
+    _, eager = next(iter(results.values()))
+    rows = []
+    for name, (bits, times) in results.items():
+        rows.append([name, f"{bits:.2f}"])
+        for count, each in times.items():
+            rows[-1].append(f"{statistics.median(each) * 1e3:.1f} ms")
+            rows[-1].append(f"{_get_ratio(eager[count], each):.2f}x")
+    columns = [text for count in formats.ROWS for text in (f"{count}x{formats.SIDE}", "Ratio")]
+    _print_table(["Recipe", "Bits a weight", *columns], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parts = [
@@ -170,12 +199,14 @@ def main() -> None:
         "passes",
         "training",
         "fake-quant",
+        "formats",
+        "presets",
     ]
     parser.add_argument(
         "name",
         nargs="?",
         choices=parts,
-        help="distilbert is cost, speed and accuracy; the default adds training and fake-quant",
+        help="distilbert is cost, speed and accuracy; the default adds all from training on",
     )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the models")
@@ -186,12 +217,16 @@ def main() -> None:
         report_passes(options.folder, options.rounds)
     elif options.name == "autocast":
         report_autocast(options.folder)
-    elif options.name not in ("training", "fake-quant"):
+    elif options.name not in ("training", "fake-quant", "formats", "presets"):
         report_distilbert(options.name or "distilbert", options.folder, options.rounds)
     if options.name in ("training", None):
         report_training(options.rounds)
     if options.name in ("fake-quant", None):
         report_fake_quant(options.rounds)
+    if options.name in ("formats", None):
+        report_formats(options.folder, options.rounds)
+    if options.name in ("presets", None):
+        report_presets(options.rounds)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def _get_step(trainer: str) -> Callable[[], None]:
     return step
 
 
-def _time(call: Callable[[], object]) -> float:
+def time_call(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
@@ -65,18 +65,22 @@ def _time(call: Callable[[], object]) -> float:
 
 def measure_step(trainer: str) -> tuple[float, int]:
     """Return the seconds of one more step, and the most bytes that the process has held."""
-    seconds = _time(_get_step(trainer))
+    seconds = time_call(_get_step(trainer))
     # Let the idle threads stop spinning before the next trainer starts.
     time.sleep(0.1)
     return seconds, read_memory("VmHWM")
 
 
-def measure_fake_quant(rounds: int) -> dict[str, list[float]]:
-    """Return the seconds of each call in each round, with the copy first."""
-    # Freed memory stays with the process, so that no call pays for page faults.
+def keep_freed_memory() -> None:
+    """Freed memory then stays with the process, so that no call pays for page faults."""
     libc = ctypes.CDLL(None)
     libc.mallopt(_MMAP_MAX, 0)
     libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def measure_fake_quant(rounds: int) -> dict[str, list[float]]:
+    """Return the seconds of each call in each round, with the copy first."""
+    keep_freed_memory()
     torch.set_num_threads(workload.THREADS)
     x = torch.randn(SIDE, SIDE)
     copy, scales, zeros = x.clone(), torch.rand(SIDE) / 50 + 0.01, torch.full((SIDE,), 3).int()
@@ -93,5 +97,5 @@ def measure_fake_quant(rounds: int) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            times[name].append(statistics.median(_time(call) for _ in range(5)))
+            times[name].append(statistics.median(time_call(call) for _ in range(5)))
     return times

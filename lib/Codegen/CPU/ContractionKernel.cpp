@@ -18,6 +18,7 @@
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -29,6 +30,9 @@ using linalg::GenericOp;
 /// A packed block of rows stays in the second-level cache.
 static constexpr int64_t kBlockBytes = 256 << 10;
 static constexpr int64_t kMaxBlockRows = 132;
+/// Each block decodes the weight anew, which costs more than leaving that
+/// cache.
+static constexpr int64_t kDecodingBlockBytes = 2 << 20;
 /// Up to this many rows each decode a weight anew, and keep it in registers.
 static constexpr int64_t kMaxDecodingRows = 3;
 
@@ -213,22 +217,34 @@ void ContractionKernel::multiplyWhileDecoding(Index row, Index firstColumn) {
       Value right =
           toTerms(k, lanes.toVector(lanes.read(op, *loops.rhs.values)),
                   /*shifts=*/false);
-      sum = vector::FMAOp::create(b, left, right, sum);
+      sum = math::FmaOp::create(b, left, right, sum);
     }
   };
-  // Two at a time, so that each half of a byte has its own fixed shift.
-  Index numPairs = depth / 2;
+  auto addRange = [&](Index begin, Index end, ValueRange before,
+                      function_ref<void(Index, SmallVector<Value> &)> add) {
+    return k.forRange(begin, end, 1, before,
+                      [&](Index place, ValueRange carried) {
+                        SmallVector<Value> soFar = carried;
+                        add(place, soFar);
+                        return soFar;
+                      });
+  };
+  // LLVM then sees that a run shares its scales, and which half of a byte each
+  // term of a pair has.
+  constexpr int64_t kRun = 32;
+  auto addRun = [&](Index run, SmallVector<Value> &soFar) {
+    soFar =
+        addRange(k.index(0), k.index(kRun / 2), soFar,
+                 [&](Index pair, SmallVector<Value> &inRun) {
+                   for (int64_t half : {0, 1})
+                     addTerms(run * kRun + pair % (kRun / 2) * 2 + half, inRun);
+                 });
+  };
   SmallVector<Value> results(kStripColumns / kLanes,
                              k.zero(getVectorType(b.getF32Type())));
-  results = k.forRange(k.index(0), numPairs, 1, results,
-                       [&](Index pair, ValueRange carried) {
-                         SmallVector<Value> soFar = carried;
-                         addTerms(pair * 2, soFar);
-                         addTerms(pair * 2 + 1, soFar);
-                         return soFar;
-                       });
-  if (*depth.getConstant() % 2 != 0)
-    addTerms(depth - 1, results);
+  results = addRange(k.index(0), depth / kRun, results, addRun);
+  if (*depth.getConstant() % kRun != 0)
+    results = addRange(depth / kRun * kRun, depth, results, addTerms);
   point[loops.depthLoop] = nullptr;
   for (auto [number, sum] : llvm::enumerate(results))
     vector::StoreOp::create(b, sum, sums,
@@ -287,20 +303,23 @@ void ContractionKernel::finishRow(Index row, Index firstColumn,
 }
 
 void ContractionKernel::emit() {
+  Value rhs = loops.rhs.values->get();
+  bool decodes =
+      rhs.getDefiningOp() && rhs.getDefiningOp()->hasAttr(kDecodesAttrName);
   // Blocks of about equal size, each a whole number of tiles.
   Index numRows = k.countPoints(op, loops.rowLoops);
   Index rowBytes = rowTerms * getByteWidth(tile.getLhsType(b));
-  Index mostRows = (k.index(kBlockBytes) / rowBytes)
-                       .min(kMaxBlockRows)
-                       .max(1)
-                       .roundUp(tile.rows);
+  Index mostRows =
+      (k.index(decodes ? kDecodingBlockBytes : kBlockBytes) / rowBytes)
+          .min(kMaxBlockRows)
+          .max(1)
+          .roundUp(tile.rows);
   Index blockRows = numRows.ceilDiv(numRows.ceilDiv(mostRows).max(1))
                         .max(1)
                         .roundUp(tile.rows);
   Index numBlocks = numRows.ceilDiv(blockRows);
   Index numStrips = numColumns.ceilDiv(kStripColumns);
 
-  Value rhs = loops.rhs.values->get();
   auto rhsType = dyn_cast<RankedTensorType>(rhs.getType());
   bool isPacked = rhsType && rhsType.getEncoding();
   SmallVector<Value> scratch = k.getScratch(
@@ -350,8 +369,7 @@ void ContractionKernel::emit() {
                      (numColumns - firstColumn).min(kStripColumns),
                      depth.ceilDiv(tile.depth), sums});
     };
-    if (auto decoder = rhs.getDefiningOp<GenericOp>();
-        decoder && decoder->hasAttr(kDecodesAttrName)) {
+    if (decodes) {
       k.when(rows < kMaxDecodingRows + 1, [&] {
         forEachRow([&](Index row) { multiplyWhileDecoding(row, firstColumn); });
       });

@@ -32,39 +32,38 @@ static Value emitDefinition(ImplicitLocOpBuilder &b, cpu::DotOp op) {
   return arith::AddIOp::create(b, op.getSums(), products);
 }
 
+/// For an instruction whose result has `type`.
+static Value call(ImplicitLocOpBuilder &b, Type type, StringRef intrinsic,
+                  ValueRange operands) {
+  return LLVM::CallIntrinsicOp::create(b, type, b.getStringAttr(intrinsic),
+                                       operands)
+      .getResult(0);
+}
+
 static Value emitDot(ImplicitLocOpBuilder &b, cpu::DotOp op,
                      InstructionSet isa) {
-  auto call = [&](StringRef intrinsic, ValueRange operands) {
-    return LLVM::CallIntrinsicOp::create(b, op.getType(),
-                                         b.getStringAttr(intrinsic), operands)
-        .getResult(0);
-  };
   VectorType type = op.getLhs().getType();
   if (isa >= InstructionSet::AVX512VNNI &&
       type == VectorType::get({64}, b.getI8Type()))
-    return call("llvm.x86.avx512.vpdpbusd.512", op.getOperands());
+    return call(b, op.getType(), "llvm.x86.avx512.vpdpbusd.512",
+                op.getOperands());
   if (isa >= InstructionSet::AVX2 &&
       type == VectorType::get({16}, b.getI16Type()))
-    return arith::AddIOp::create(
-        b, op.getSums(),
-        call("llvm.x86.avx2.pmadd.wd", {op.getLhs(), op.getRhs()}));
+    return arith::AddIOp::create(b, op.getSums(),
+                                 call(b, op.getType(), "llvm.x86.avx2.pmadd.wd",
+                                      {op.getLhs(), op.getRhs()}));
   return emitDefinition(b, op);
 }
 
 static Value emitPermute(ImplicitLocOpBuilder &b, cpu::PermuteOp op,
                          InstructionSet isa) {
-  auto call = [&](StringRef intrinsic, Value table, Value indices) {
-    return LLVM::CallIntrinsicOp::create(b, table.getType(),
-                                         b.getStringAttr(intrinsic),
-                                         ValueRange{table, indices})
-        .getResult(0);
-  };
   auto number = [&](Value like, int64_t value) {
     return createScalarOrSplatConstant(b, b.getLoc(), like.getType(), value);
   };
   Value table = op.getTable(), indices = op.getIndices();
   if (isa >= InstructionSet::AVX512VNNI)
-    return call("llvm.x86.avx512.permvar.sf.512", table, indices);
+    return call(b, op.getType(), "llvm.x86.avx512.permvar.sf.512",
+                {table, indices});
   SmallVector<Value> parts;
   if (isa == InstructionSet::Generic) {
     indices = arith::AndIOp::create(b, indices, number(indices, 15));
@@ -79,14 +78,18 @@ static Value emitPermute(ImplicitLocOpBuilder &b, cpu::PermuteOp op,
     return vector::ShuffleOp::create(
         b, whole, whole, llvm::to_vector(llvm::seq(first, first + 8)));
   };
+  auto halfType = VectorType::get({8}, b.getF32Type());
   for (int64_t first : {0, 8}) {
     Value half = getHalf(indices, first);
-    Value lower = call("llvm.x86.avx2.permps", getHalf(table, 0), half);
-    Value upper = call("llvm.x86.avx2.permps", getHalf(table, 8), half);
-    Value isUpper = arith::CmpIOp::create(
-        b, arith::CmpIPredicate::slt,
-        arith::ShLIOp::create(b, half, number(half, 28)), number(half, 0));
-    parts.push_back(arith::SelectOp::create(b, isUpper, upper, lower));
+    Value lower =
+        call(b, halfType, "llvm.x86.avx2.permps", {getHalf(table, 0), half});
+    Value upper =
+        call(b, halfType, "llvm.x86.avx2.permps", {getHalf(table, 8), half});
+    // By the sign bit; LLVM would narrow a comparison, and widen its result.
+    Value isUpper = arith::BitcastOp::create(
+        b, halfType, arith::ShLIOp::create(b, half, number(half, 28)));
+    parts.push_back(call(b, halfType, "llvm.x86.avx.blendv.ps.256",
+                         {lower, upper, isUpper}));
   }
   return vector::ShuffleOp::create(b, parts[0], parts[1],
                                    llvm::to_vector(llvm::seq<int64_t>(16)));

@@ -4,6 +4,7 @@
 #include "KernelBuilder.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -48,8 +49,9 @@ private:
 } // namespace
 
 Value MultiplyBuilder::emitProduct(Value sum, Value left, Value right) {
+  // Not `vector.fma`, which leaves it to the target whether to fuse.
   if (!tile.isInteger)
-    return vector::FMAOp::create(b, left, right, sum);
+    return math::FmaOp::create(b, left, right, sum);
   return DotOp::create(
       b, sum, vector::BitCastOp::create(b, right.getType(), left), right);
 }

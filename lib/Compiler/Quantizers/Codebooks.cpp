@@ -127,23 +127,20 @@ static Value buildBitGradients(ImplicitLocOpBuilder &b, const BitRun &run,
                                Value ofLogs,
                                std::array<Value, 2> bitProbabilities) {
   AffineMap loops = b.getMultiDimIdentityMap(3);
-  AffineMap ofBit = AffineMap::get(
-      3, 0, {b.getAffineDimExpr(0), b.getAffineDimExpr(1) + run.first},
-      b.getContext());
   Sizes sizes = {getSizes(b, ofLogs)[0], b.getIndexAttr(run.length)};
   return buildAccumulation(
-      b,
-      {{ofLogs, loops.dropResult(1)},
-       {bitProbabilities[0], ofBit},
-       {bitProbabilities[1], ofBit}},
+      b, IndexedTensor{ofLogs, loops.dropResult(1)},
       {buildFilled(b, sizes, Scalar::real(b, 0)), loops.dropResult(2)},
       [&](ValueRange v) {
-        Scalar bit = Scalar(b, buildPosition(b, 1)).toInteger();
+        Scalar bit(b, buildPosition(b, 1));
+        Value at[] = {buildPosition(b, 0), bit + run.first};
+        Scalar ofZero(b, tensor::ExtractOp::create(b, bitProbabilities[0], at));
+        Scalar ofOne(b, tensor::ExtractOp::create(b, bitProbabilities[1], at));
         Scalar code = Scalar(b, buildPosition(b, 2)).toInteger();
-        Scalar isZero = (code & 1 << (run.length - 1 - bit)).equals(0);
-        return Scalar(b, v[3]) +
-               Scalar(b, v[0]) *
-                   isZero.select(-Scalar(b, v[2]), Scalar(b, v[1]));
+        Scalar isZero =
+            (code & 1 << (run.length - 1 - bit.toInteger())).equals(0);
+        return Scalar(b, v[1]) +
+               Scalar(b, v[0]) * isZero.select(-ofOne, ofZero);
       });
 }
 

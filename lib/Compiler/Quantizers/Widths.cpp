@@ -58,7 +58,8 @@ Value KernelBody::buildTrackWidth() {
                    (-fraction.roundEven()).exp2();
     Scalar wanted =
         reach.log2NearWhole().ceil().atLeast(integer - Scalar(b, v[4]));
-    return (min > max).select(integer,
-                              wanted.clamp(-kMostStoredBits, kMostStoredBits));
+    Scalar hasFiniteRange = max - min >= 0;
+    return hasFiniteRange.select(
+        wanted.clamp(-kMostStoredBits, kMostStoredBits), integer);
   });
 }

@@ -52,7 +52,8 @@ def EmitKernelsPass : Pass<"qdq-cpu-emit-kernels", "::mlir::ModuleOp"> {
   let options = [CPU_IsaOption<"The instruction set whose tiles to use">];
   let dependentDialects = [
     "::mlir::qdq::cpu::CPUDialect", "::mlir::arith::ArithDialect",
-    "::mlir::cf::ControlFlowDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::math::MathDialect",
+    "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"
   ];
 }
