@@ -1,6 +1,8 @@
-"""Prepares small models with SparseML's own recipes, from the folder that is given."""
+"""Quantizes small models by SparseML's own recipes and by MASE configs, from the folder that is given."""
 
+import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -25,3 +27,38 @@ sites = qdq.quantizers(qdq.prepare(llama, ids, folder / "llama_recipe.yaml"))
 assert "model.layers.31.mlp.up_proj.linear0.weight" in sites
 assert not any("down_proj" in name for name in sites)
 assert not sites["model.embed_tokens.embedding0.weight"].scheme.symmetric
+
+# The layers of MASE's jsc-tiny.
+torch.manual_seed(0)
+jet_tagger = torch.nn.Sequential()
+jet_tagger.seq_blocks = torch.nn.Sequential(
+    torch.nn.BatchNorm1d(16), torch.nn.ReLU(), torch.nn.Linear(16, 5), torch.nn.ReLU()
+)
+x = torch.randn(50, 16)
+with tempfile.TemporaryDirectory() as work:
+    torch.export.save(torch.export.export(jet_tagger.eval(), (x,)), f"{work}/jsc.pt2")
+    command = [Path(sys.executable).with_name("qdq"), "quantize", f"{work}/jsc.pt2"]
+    options = ["--recipe", folder / "jsc_by_type.toml", "--device", "cpu", "-o", f"{work}/jsc.qdq"]
+    subprocess.run([*command, *options, "--quiet"], check=True)
+    by_type = qdq.load(f"{work}/jsc.qdq")(x)
+by_name = qdq.quantize(jet_tagger, x, folder / "jsc_by_name.toml")(x)
+
+norm, _, linear, _ = jet_tagger.seq_blocks
+
+
+def integer(value, width, fraction, is_signed=True):
+    least = -(2 ** (width - 1)) if is_signed else 0
+    return (value * 2**fraction).round().clamp(least, least + 2**width - 1) / 2**fraction
+
+
+def minifloat(value, width, exponent_width, bias):
+    params = {"width": width, "exponent_width": exponent_width, "exponent_bias": bias}
+    return qdq.compat.mase.quantizer("minifloat_ieee", **params)(value)
+
+
+hidden = integer(integer(norm(x), 7, 3, False), 8, 5)
+sums = hidden @ integer(linear.weight, 6, 5).T + integer(linear.bias, 10, 7)
+assert by_type.equal(integer(sums, 7, 3, False))
+hidden = minifloat(integer(norm(x), 6, 4, False), 8, 4, 7)
+sums = hidden @ minifloat(linear.weight, 6, 3, 6).T + minifloat(linear.bias, 8, 4, 7)
+torch.testing.assert_close(by_name, sums.relu())

@@ -27,12 +27,19 @@ TO_LLVM = [
     "--reconcile-unrealized-casts",
 ]
 runner_library = Path(config.llvm_library_dir) / "libmlir_runner_utils.so"
+config.recursiveExpansionLimit = 2
 config.substitutions += [
     # Plain loops, through nothing but upstream's tools.
     (
         "%run_upstream",
         f"mlir-opt {' '.join(TO_LLVM)} | "
         f"mlir-runner --entry-point-result=void --shared-libs={runner_library}",
+    ),
+    # Compiles a model without inputs from standard input, and prints its outputs.
+    (
+        "%run_model",
+        "quant-compile - -o %t.qdq && %tensors write %t.in && "
+        "quant-run %t.qdq --input %t.in --output %t.out && %tensors print %t.out",
     ),
     ("%tensors", f"{config.python} {root / 'Inputs/tensors.py'}"),
     ("%plugin", str(build / "lib/libQDQPlugin.so")),

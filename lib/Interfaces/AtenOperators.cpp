@@ -40,10 +40,9 @@ struct OperatorModel : OperatorRole::ExternalModel<OperatorModel, CallOp> {
                       /*isOtherAWeight=*/true};
     StringRef name = op.getBaseName() == "rsub" ? "sub" : op.getBaseName();
     bool isProduct = name == "matmul" || name == "bmm";
-    if (!isProduct &&
-        !llvm::is_contained({"add", "gelu", "mul", "relu", "selu", "softplus",
-                             "softsign", "sub", "tanh"},
-                            name))
+    if (!isProduct && !llvm::is_contained({"add", "gelu", "mul", "relu", "selu",
+                                           "softplus", "sub", "tanh"},
+                                          name))
       return std::nullopt;
     return Operator{name, op.getTensorOperand("self"),
                     op.getTensorOperand(name == "bmm" ? "mat2" : "other"),

@@ -20,8 +20,8 @@ static constexpr StringLiteral kMaseOperators[] = {
     "gelu",       "group_norm",   "instance_norm2d",
     "layer_norm", "linear",       "matmul",
     "mul",        "relu",         "rms_norm",
-    "selu",       "softplus",     "softsign",
-    "sub",        "tanh"};
+    "selu",       "softplus",     "sub",
+    "tanh"};
 
 static bool isNA(StringRef text) {
   return text.trim().equals_insensitive("NA");

@@ -1,12 +1,15 @@
 import subprocess
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 import qdq
 
 ROOT = Path(__file__).resolve().parents[2]
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+DEVICES = ["meta", pytest.param("cuda:0", marks=NEEDS_GPU)]
 
 
 class Function(torch.nn.Module):

@@ -7,7 +7,7 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
-from helpers import Attention, assert_same, copy_state, train
+from helpers import Attention, Function, assert_same, copy_state, train
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -82,6 +82,37 @@ def run_in_bf16(rank, folder, name, is_sharded):
     return get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))
 
 
+def run_codebooks(is_sharded):
+    """In a bf16 module: quantizers with its dtype, and one that is kept in f32."""
+    torch.manual_seed(0)
+    layers = {
+        "fc": nn.Linear(8, 8),
+        "fsq": qdq.nn.FSQ([8, 5, 5, 5], 8),
+        "lfq": qdq.nn.LFQ(dim=8, codebook_size=16, commitment_loss_weight=0.25),
+        "hgq": qdq.nn.HGQ([1, 1, 8], 1, 3, 4, is_data=True),
+    }
+
+    def run(fc, fsq, lfq, hgq, x):
+        hidden = hgq(fc(x))
+        return *fsq(hidden), *lfq(hidden)
+
+    model = Function(run, **layers)
+    if is_sharded:
+        fully_shard(
+            layers["lfq"], mp_policy=MixedPrecisionPolicy(torch.float32, cast_forward_inputs=False)
+        )
+        fully_shard(model, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
+    else:
+        for name in ("fc", "fsq"):
+            layers[name].bfloat16()
+    results = model(get_batch(0).bfloat16())
+    (results[0].float().sum() + results[2].float().sum() + results[4]).backward()
+    gradients = [
+        each.grad.full_tensor() if is_sharded else each.grad.float() for each in model.parameters()
+    ]
+    return [each.detach() for each in results], gradients
+
+
 def run_rank(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -91,6 +122,7 @@ def run_rank(rank, folder):
     for name in ("average", "learned"):
         for is_sharded in (False, True):
             results[name, is_sharded] = run_in_bf16(rank, folder, name, is_sharded)
+    results["codebooks"] = run_codebooks(is_sharded=True)
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -147,3 +179,12 @@ def test_fsdp_and_ddp_in_bf16(folder, name):
     assert {each.scale.dtype for each in qdq.quantizers(model).values()} == {torch.float32}
     x = get_batch(1)
     torch.testing.assert_close(qdq.convert(model, x)(x), model.eval()(x), rtol=0, atol=0.05)
+
+
+def test_codebooks_inside_a_bf16_fsdp_module(folder):
+    results, gradients = load_agreed(folder, "codebooks")
+    dtypes = [torch.bfloat16, torch.int32, torch.bfloat16, torch.int64, torch.float32]
+    assert [each.dtype for each in results] == dtypes
+    expected_results, expected_gradients = run_codebooks(is_sharded=False)
+    assert_same(results, expected_results)
+    torch.testing.assert_close(gradients, expected_gradients, rtol=0.01, atol=1e-3)

@@ -23,8 +23,9 @@ def test_getting_started(tmp_path, monkeypatch):
 
 
 @pytest.mark.trains
-def test_training():
-    exec(get_example("docs/training.md", "python"), {})
+@pytest.mark.parametrize("page", ["training", "formats", "quantizers"])
+def test_example(page):
+    exec(get_example(f"docs/{page}.md", "python"), {})
 
 
 @pytest.mark.parametrize("page", ["docs/placement.md", "docs/mixed-precision.md"])

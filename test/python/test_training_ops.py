@@ -9,6 +9,7 @@ from helpers import Function, assert_same
 from torch.ao.quantization import observer
 
 import qdq
+from qdq._operators import kernels
 from qdq._training import generated, portable
 
 pytestmark = pytest.mark.trains
@@ -223,7 +224,7 @@ def test_operators_check_what_their_kernels_read():
 
 def test_cache_is_reused_and_mended(tmp_path, monkeypatch):
     def run():
-        generated._get_kernel.cache_clear()
+        kernels._get_kernel.cache_clear()
         assert qdq.fake_quant(torch.tensor([1.3]), "int4", 0.5) == 1.5
         return {path: path.stat().st_ino for path in tmp_path.iterdir()}
 
@@ -238,4 +239,4 @@ def test_cache_is_reused_and_mended(tmp_path, monkeypatch):
     assert len(run()) == 2
     monkeypatch.setenv("QDQ_CACHE_DIR", str(entry / "no-folder"))
     assert len(run()) == 2
-    generated._get_kernel.cache_clear()
+    kernels._get_kernel.cache_clear()

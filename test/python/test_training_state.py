@@ -7,7 +7,7 @@ import pickle
 
 import pytest
 import torch
-from helpers import Attention, assert_same, copy_state, get_gradients, mlp, train
+from helpers import DEVICES, Attention, assert_same, copy_state, get_gradients, mlp, train
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -15,16 +15,13 @@ import qdq
 
 pytestmark = pytest.mark.trains
 LEARNED = '[weights]\nobserver = "learned"\n[activations]\nobserver = "learned"\n'
-CUDA = pytest.param(
-    "cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-)
 
 
 def get_devices(module):
     return {str(tensor.device) for tensor in module.state_dict().values()}
 
 
-@pytest.mark.parametrize("device", ["meta", CUDA])
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("moves_first", [True, False])
 def test_state_follows_the_model(device, moves_first):
     model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()), torch.randn(2, 3, 5, 5)

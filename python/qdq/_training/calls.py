@@ -102,7 +102,7 @@ class Interceptor(TorchFunctionMode, abc.ABC):
         if get_interceptor() is not self:
             return func(*args, **kwargs)
         if self.plan.selects_operators:
-            return self._call_operator(func, types, args, kwargs)
+            return self._call_operator(func, args, kwargs)
         if func in PRODUCTS:
             return self.call_product(PRODUCTS[func], func, args, kwargs)
         if func is functional.scaled_dot_product_attention and not self.skips_attention():
@@ -111,18 +111,14 @@ class Interceptor(TorchFunctionMode, abc.ABC):
             return self._look_inside(func, types, args, kwargs)
         return self.call_other(func, args, kwargs)
 
-    def _call_operator(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def _call_operator(self, func: Any, args: Any, kwargs: Any) -> Any:
         # What is changed in place has to be the caller's tensor, not its rounded copy.
         if func in IN_PLACE:
-            return args[0].copy_(self._call_operator(IN_PLACE[func], types, args, kwargs))
+            return args[0].copy_(self._call_operator(IN_PLACE[func], args, kwargs))
         if func in OPERATORS and kwargs.get("inplace"):
-            return args[0].copy_(
-                self._call_operator(func, types, args, kwargs | {"inplace": False})
-            )
+            return args[0].copy_(self._call_operator(func, args, kwargs | {"inplace": False}))
         if func in OPERATORS:
             return self.call_product(OPERATORS[func], func, args, kwargs)
-        if func is functional.multi_head_attention_forward:
-            return self._look_inside(func, types, args, kwargs)
         return self.call_other(func, args, kwargs)
 
     # Dynamo cannot skip one level of `__torch_function__`.

@@ -200,3 +200,75 @@ func.func @implicit_cast(%x: tensor<4xf32>) {
 
 // expected-error @+1 {{'qdq.classes' must be a dictionary of arrays of strings}}
 module attributes {qdq.classes = {Linear = "fc"}} {}
+
+// -----
+
+func.func @quantize_c4_no_codes(%x: tensor<4xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{needs a format with codes, but #qdq.log<4> can only be simulated}}
+  %0 = qdq.quantize %x, %s format(#qdq.log<4>) : tensor<4xf32>, tensor<f32> -> tensor<4xi8>
+  return
+}
+
+// -----
+
+func.func @fake_quant_c6(%x: tensor<4xf32>, %s: tensor<f32>, %z: tensor<i32>) {
+  // expected-error @+1 {{has a zero point, but #qdq.float<e4m3> has none}}
+  %0 = qdq.fake_quant %x, %s, %z format(#qdq.float<e4m3>) : tensor<4xf32>, tensor<f32>
+  return
+}
+
+// -----
+
+func.func @fake_quant_c7(%x: tensor<4xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{needs a last axis that is a multiple of 3 for #qdq.lfq<3>}}
+  %0 = qdq.fake_quant %x, %s format(#qdq.lfq<3>) : tensor<4xf32>, tensor<f32>
+  return
+}
+
+// -----
+
+func.func @choose_params_c8(%x: tensor<4xf32>) {
+  // expected-error @+1 {{has groups of 2, but #qdq.binary takes means of whole axes}}
+  %0 = qdq.choose_params %x format(#qdq.binary) block [2] : tensor<4xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @fake_quant_widths_c1(%x: tensor<4xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{needs a format that takes widths, but has #qdq.int<8>}}
+  %0 = qdq.fake_quant_widths %x, %s, %s, %s format(#qdq.int<8>) : tensor<4xf32>, tensor<f32>
+  return
+}
+
+// -----
+
+func.func @fake_quant_widths_c2(%x: tensor<4xf32>, %w: tensor<3xf32>) {
+  // expected-error @+1 {{needs widths that broadcast to 'tensor<4xf32>', but has 'tensor<3xf32>'}}
+  %0 = qdq.fake_quant_widths %x, %w, %w, %w format(#qdq.hgq<1, 0, 7>) : tensor<4xf32>, tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @pack_c1(%q: tensor<4x7xi8>) {
+  // expected-error @+1 {{needs codes of 1 to 7 bits, but #qdq.int<8> has 8}}
+  %0 = qdq.pack %q format(#qdq.int<8>) axis 1 : tensor<4x7xi8> -> tensor<4x7xi8>
+  return
+}
+
+// -----
+
+func.func @pack_c2(%q: tensor<4x7xi8>) {
+  // expected-error @+1 {{needs an axis of static size in 'tensor<4x7xi8>', but has 2}}
+  %0 = qdq.pack %q format(#qdq.int<4>) axis 2 : tensor<4x7xi8> -> tensor<4x4xi8>
+  return
+}
+
+// -----
+
+func.func @unpack_c3(%q: tensor<4x7xi8>) {
+  // expected-error @+1 {{needs bytes of type 'tensor<4x8xi8>', but has 'tensor<4x7xi8>'}}
+  %0 = qdq.unpack %q format(#qdq.int<4>) axis 1 : tensor<4x7xi8> -> tensor<4x15xi8>
+  return
+}

@@ -33,6 +33,14 @@ static bool isOwnModule(StringRef moduleClass, StringRef name) {
   return moduleClass.empty() || moduleClass.equals_insensitive(letters);
 }
 
+/// Whether a trace stops at this module of PyTorch, though other operators make
+/// it up.
+static bool hidesOperators(StringRef moduleClass) {
+  return moduleClass.contains("BatchNorm") ||
+         moduleClass.starts_with("InstanceNorm") ||
+         moduleClass == "MultiheadAttention" || moduleClass == "Softsign";
+}
+
 static SmallVector<Site, 2> getOperatorSites(const Operator &op,
                                              const OriginAnalysis &origins) {
   struct Part {
@@ -70,8 +78,12 @@ FailureOr<std::vector<Layer>> qdq::findOperators(ModuleOp module,
     if (!op)
       return;
     StringRef path = getModulePath(role);
+    StringRef moduleClass = classes.lookup(path);
+    bool isModule = isOwnModule(moduleClass, op->name);
+    if (!isModule && hidesOperators(moduleClass))
+      return;
     std::string &node = nodes.emplace_back(op->name);
-    if (!path.empty() && isOwnModule(classes.lookup(path), op->name))
+    if (!path.empty() && isModule)
       node = nameModuleNode(path);
     else if (unsigned number =
                  counts[role->getParentOfType<FunctionOpInterface>()][node]++)
@@ -84,9 +96,9 @@ FailureOr<std::vector<Layer>> qdq::findOperators(ModuleOp module,
       matched.set(number);
       schemes = schemes.value_or(rule.schemes);
     }
-    if (schemes)
-      layers.push_back({role, LayerKind::Operator, path,
-                        getOperatorSites(*op, origins), *schemes});
+    layers.push_back({role, LayerKind::Operator, path,
+                      getOperatorSites(*op, origins),
+                      schemes.value_or(LayerSchemes())});
   });
 
   for (auto [number, rule] : llvm::enumerate(rules)) {

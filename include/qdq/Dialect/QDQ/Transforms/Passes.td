@@ -85,7 +85,8 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
     Puts a `qdq.fake_quant` on both factors of each contraction and convolution
     and on the table of each lookup, in any dialect that has the roles. Attention
     is first taken apart into its two products. An outer product stays in float, as
-    does a table with one column.
+    does a table with one column. A MASE config instead selects ops by their
+    `OperatorRole`, and reaches biases too.
 
     A weight is a value that depends only on globals, constants and arguments
     marked `qdq.weight`. Its parameters come from `qdq.choose_params`, as do
@@ -138,6 +139,10 @@ def ConvertPass : Pass<"qdq-convert", "::mlir::ModuleOp"> {
     a convolution. A lookup reads codes and decodes only the rows that it took. A
     transfer moves the codes, and max pooling right before a quantizer with one
     scale compares them.
+
+    A weight's codes of fewer than 8 bits go through `qdq.pack` and `qdq.unpack`, and
+    its scales through their own format if they have one. A format without codes
+    stays a `qdq.fake_quant`.
 
     A contraction stays in float if its scales vary along the sum, or if the sum
     is so long that it could leave i32: 33,025 terms for two asymmetric 8-bit

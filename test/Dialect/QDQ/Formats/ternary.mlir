@@ -1,0 +1,35 @@
+// MASE's three values.
+// The expected values were worked out from the attribute's description.
+
+// RUN: split-file --leading-lines %s %t
+// RUN: quant-opt %t/model.mlir --emit-bytecode | quant-opt | FileCheck %s --check-prefix=SYNTAX
+// RUN: quant-opt %t/model.mlir --qdq-lower-to-linalg | %run_model | FileCheck %s
+// RUN: quant-opt %t/invalid.mlir --split-input-file --verify-diagnostics
+
+// SYNTAX: format(#qdq.ternary)
+// SYNTAX: format(#qdq.ternary<scaled = true>)
+
+// The threshold is 1.5.
+// CHECK: output0 {{.*}}: -1 0 0 1{{$}}
+// CHECK: output1 {{.*}}: 1 1 1 1{{$}}
+// CHECK: output2 {{.*}}: -3 0 0 3{{$}}
+
+//--- model.mlir
+func.func @model() -> (tensor<4xf32>, tensor<4xf32>, tensor<4xf32>) {
+  %one = arith.constant dense<1.0> : tensor<f32>
+
+  %x0 = arith.constant dense<[-4.0, 0.5, 1.5, 2.0]> : tensor<4xf32>
+  %s0, %z0 = qdq.choose_params %x0 format(#qdq.ternary) symmetric : tensor<4xf32> -> tensor<f32>, tensor<i32>
+  %y0 = qdq.fake_quant %x0, %s0, %z0 format(#qdq.ternary) : tensor<4xf32>, tensor<f32>
+  %g0 = arith.constant dense<1.0> : tensor<4xf32>
+  %d0 = qdq.fake_quant_grad %g0 at %x0, %s0, %z0 format(#qdq.ternary) : tensor<4xf32>, tensor<f32>
+
+  %x1 = arith.constant dense<[-4.0, 0.5, 1.5, 2.0]> : tensor<4xf32>
+  %s1, %z1 = qdq.choose_params %x1 format(#qdq.ternary<scaled = true>) symmetric : tensor<4xf32> -> tensor<f32>, tensor<i32>
+  %y1 = qdq.fake_quant %x1, %s1, %z1 format(#qdq.ternary<scaled = true>) : tensor<4xf32>, tensor<f32>
+  return %y0, %d0, %y1 : tensor<4xf32>, tensor<4xf32>, tensor<4xf32>
+}
+
+//--- invalid.mlir
+// expected-error @+1 {{duplicate or unknown struct parameter name: bipolar}}
+#format = #qdq.ternary<bipolar = true>

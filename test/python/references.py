@@ -1,0 +1,99 @@
+"""The formats' definitions, written the slow and plain way."""
+
+import math
+from fractions import Fraction
+
+import torch
+
+HALF = Fraction(1, 2)
+ROUNDINGS = {
+    "TRN": math.floor,
+    "RND": lambda v: math.floor(v + HALF),
+    "RND_CONV": round,
+    "TRN_ZERO": math.trunc,
+    "RND_ZERO": lambda v: math.ceil(v - HALF) if v > 0 else math.floor(v + HALF),
+    "RND_MIN_INF": lambda v: math.ceil(v - HALF),
+    "RND_INF": lambda v: math.floor(v + HALF) if v > 0 else math.ceil(v - HALF),
+}
+E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
+
+
+def fixed_point(x, k, i, f, round_mode="RND", overflow_mode="SAT"):
+    """On integers and fractions, as the hardware does."""
+    count = 2 ** max(i + f, 0)
+
+    def convert(value):
+        code = ROUNDINGS[round_mode](Fraction(value) * Fraction(2) ** f)
+        if overflow_mode == "WRAP":
+            return (code + k * count) % (count + k * count) - k * count
+        return max(-k * (count - (overflow_mode == "SAT_SYM")), min(code, count - 1))
+
+    return torch.tensor([convert(v) * 2.0**-f for v in x.flatten().tolist()]).view(x.shape)
+
+
+def small_float(x, name):
+    if name == "fp4_e2m1":
+        # Of two that are as near, the one with the even code.
+        nearest = [
+            min(range(8), key=lambda c: (abs(E2M1[c] - min(v, 6)), c % 2))
+            for v in x.abs().flatten().tolist()
+        ]
+        return torch.tensor(E2M1)[nearest].view(x.shape).copysign(x)
+    dtype = {"fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}[name]
+    return x.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max).to(dtype).float()
+
+
+def in_groups(x, length, function):
+    """`function` takes each group and its greatest magnitude."""
+    groups = x.split(length, -1)
+    return torch.cat([function(each, each.abs().amax(-1, keepdim=True)) for each in groups], -1)
+
+
+def mx(x, name):
+    cast, greatest_exponent = {
+        "mxfp4": (lambda v: small_float(v, "fp4_e2m1"), 2),
+        "mxfp8": (lambda v: small_float(v, "fp8_e4m3"), 8),
+        "mxint8": (lambda v: (v * 64).round().clamp(-127, 127) / 64, 0),
+    }[name]
+
+    def round_group(group, magnitude):
+        scale = 2.0 ** (magnitude.double().log2().floor() - greatest_exponent).clamp(min=-127)
+        return (cast((group / scale).float()) * scale).float()
+
+    return in_groups(x, 32, round_group)
+
+
+def integers(x, bits, length):
+    half = 2 ** (bits - 1)
+
+    def round_group(group, magnitude):
+        scale = (magnitude / (half - 0.5)).clamp(min=2**-23)
+        return (group * (1 / scale)).round().clamp(-half, half - 1) * scale
+
+    return in_groups(x, length, round_group)
+
+
+def straight(x, rounded):
+    """The value `rounded`, with the derivative of `x`."""
+    return rounded.detach() + (x - x.detach())
+
+
+def fsq(z, levels):
+    levels = torch.tensor(levels)
+    reach, offset = (levels - 1).double() * 1.001 / 2, (levels % 2 == 0) / 2
+    bounded = (z.double() + (offset / reach).atanh()).tanh() * reach - offset
+    places = torch.cat([torch.ones(1), levels[:-1].cumprod(0)])
+    indices = ((bounded.round() + levels // 2) * places).sum(-1)
+    return (straight(bounded, bounded.round()) / (levels // 2)).float(), indices.int()
+
+
+def lfq_loss(z, inv_temperature, magnitude=1.0):
+    """The two entropies, by a softmax over all codes. `z` is tokens by codebooks by bits."""
+    bits = z.shape[-1]
+    codes = (torch.arange(2**bits)[:, None] >> torch.arange(bits) & 1) * 2.0 - 1
+    p = (2 * inv_temperature * z.double() @ (magnitude * codes.double()).T).softmax(-1)
+
+    def entropy(p):
+        return -(p * p.clamp(min=1e-5).log()).sum(-1).mean()
+
+    return (entropy(p) - entropy(p.mean(0))).float()
