@@ -1,4 +1,4 @@
-"""Quantizes small models by SparseML's own recipes and by MASE configs, from the folder that is given."""
+"""Applies the SparseML recipes and MASE configs in the given folder to small models."""
 
 import subprocess
 import sys
@@ -46,12 +46,12 @@ by_name = qdq.quantize(jet_tagger, x, folder / "jsc_by_name.toml")(x)
 norm, _, linear, _ = jet_tagger.seq_blocks
 
 
-def integer(value, width, fraction, is_signed=True):
+def integer(value: torch.Tensor, width: int, fraction: int, is_signed: bool = True) -> torch.Tensor:
     least = -(2 ** (width - 1)) if is_signed else 0
     return (value * 2**fraction).round().clamp(least, least + 2**width - 1) / 2**fraction
 
 
-def minifloat(value, width, exponent_width, bias):
+def minifloat(value: torch.Tensor, width: int, exponent_width: int, bias: int) -> torch.Tensor:
     params = {"width": width, "exponent_width": exponent_width, "exponent_bias": bias}
     return qdq.compat.mase.quantizer("minifloat_ieee", **params)(value)
 

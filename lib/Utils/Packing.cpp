@@ -43,8 +43,8 @@ Value qdq::buildPacked(ImplicitLocOpBuilder &b, Value codes, FormatAttr format,
                                      {Scalar::real(b, 1), nullptr, at.back()}));
     Scalar byte(b, at[axis]), window = Scalar::integer(b, 0);
     bool isAligned = 8 % width == 0;
-    Scalar first = isAligned ? byte * (8 / width) : byte * 8 / width;
     int64_t count = countCodesInByte(width);
+    Scalar first = isAligned ? byte * count : byte * 8 / width;
     for (int64_t offset : llvm::seq(count)) {
       Scalar exists = first + offset < length;
       at[axis] = exists.select(first + offset, first);

@@ -74,7 +74,7 @@ class QuantState:
     def as_dict(self, packed: bool = False) -> dict[str, Any]:
         """Return the entries of a checkpoint. With `packed`, all of them are tensors."""
         tensors = {"absmax": self.absmax, "quant_map": self.code}
-        plain = {
+        plain: dict[str, Any] = {
             "quant_type": self.quant_type,
             "blocksize": self.blocksize,
             "dtype": str(self.dtype).removeprefix("torch."),

@@ -179,6 +179,13 @@ def test_a_model_of_these_layers_compiles():
     assert_same(fast(x), model(x))
 
 
+def test_widths_left_behind_are_a_fault_of_device():
+    model, x = Dense(overflow_mode="WRAP"), torch.randn(4, 6)
+    assert qdq.check(model, x) == []
+    model.weights.to("meta")
+    assert "meta" in qdq.check(model, x)[0]
+
+
 def test_a_recipe_learns_widths(recipe):
     path = recipe('weights = "hgq<1, 0, 6>"\nactivations = "hgq<1, 2, 4>"')
     x = torch.randn(16, 5, 24)

@@ -63,6 +63,12 @@ def test_a_tied_table_is_stored_once_at_its_true_width(preset, tmp_path, monkeyp
         assert_same(generic(ids, x[:rows]), (expected, out[:rows]))
 
 
+def test_a_row_of_one_group_is_decoded_where_it_is_read():
+    layer, x = nn.Linear(9, 3, bias=False), torch.eye(9)
+    fast, expected = qdq.quantize(layer, x, "mxfp4"), references.mx(layer.weight, "mxfp4").T
+    assert_same((fast(x), fast(x[:1])), (expected, expected[:1]))
+
+
 def test_a_group_size_that_does_not_divide_the_width():
     layer = nn.Linear(288, 288, bias=False)
     layer.weight[:, 128:256] /= 10

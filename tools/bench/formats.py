@@ -156,7 +156,7 @@ def _list_small_floats() -> Iterator[Case]:
     for name, element in (("mxfp4", torch.float4_e2m1fn_x2), ("mxfp8", torch.float8_e4m3fn)):
         ours = functools.partial(qdq.fake_quant, format=name)
         yield _train(name, "torchao", ours, functools.partial(round_to_mx, element=element))
-    theirs = qat.IntxFakeQuantizer(qat.IntxFakeQuantizeConfig(torch.int4, group_size=128))
+    theirs = qat.IntxFakeQuantizer(qat.IntxFakeQuantizeConfig(vars(torch)["int4"], group_size=128))
     yield _train(
         "int4 in groups of 128",
         "torchao",

@@ -16,19 +16,21 @@ using linalg::GenericOp;
 /// More ops than this are no decoder.
 static constexpr unsigned kMostSteps = 8;
 
-/// The elementwise op that makes `tensor`, if it reads other tensors only as
-/// its operands, or as tables.
+/// The op that makes `tensor`, if it only computes from its operands and from
+/// constant tables, and so may run past the last column.
 static GenericOp getStep(Value tensor) {
   auto op = tensor.getDefiningOp<GenericOp>();
-  if (!op || !op.getIndexingMapsArray().back().isIdentity() ||
+  if (!op || op.getNumDpsInputs() == 0 ||
+      !op.getIndexingMapsArray().back().isIdentity() ||
       op.payloadUsesValueFromOperand(op.getDpsInitOperand(0)))
     return nullptr;
-  WalkResult walk = op.walk([](tensor::ExtractOp read) {
-    RankedTensorType type = read.getTensor().getType();
-    return WalkResult(
-        success(type.hasStaticShape() && type.getNumElements() <= kLanes));
-  });
-  return walk.wasInterrupted() ? nullptr : op;
+  auto isPlain = [](Operation &inner) {
+    if (auto read = dyn_cast<tensor::ExtractOp>(inner))
+      return read.getTensor().getDefiningOp<arith::ConstantOp>() &&
+             read.getTensor().getType().getNumElements() <= kLanes;
+    return inner.getNumRegions() == 0 && isMemoryEffectFree(&inner);
+  };
+  return llvm::all_of(*op.getBody(), isPlain) ? op : nullptr;
 }
 
 /// The axis of an operand that follows `loop`; nothing if none does, and

@@ -84,7 +84,7 @@ void Grouper::findSingleReads() {
           return lengths[loop] != 1 && !map.isFunctionOfDim(loop);
         });
     // A contraction packs each factor before it reuses it.
-    if (!repeats || matchContraction(reader))
+    if (!repeats || matchContraction(reader) || op->hasAttr(kDecodesAttrName))
       readOnce.insert(op);
   }
 }

@@ -110,7 +110,7 @@ def _count_bits(site: Site | None, shape: Sequence[int], like: Tensor) -> Tensor
     """The mean bits of each element of `shape`, over any axes before those."""
     if site is not None and isinstance(site.quantizer, WidthQuantizer):
         hgq = site.quantizer.hgq
-        return hgq.bits_(torch.broadcast_shapes(hgq.f.shape, shape)).reshape(-1, *shape).mean(0)
+        return hgq.bits_([*hgq.f.shape[: -len(shape)], *shape]).reshape(-1, *shape).mean(0)
     width = describe(site.quantizer.scheme.format).code_width if site else 0
     return like.new_full(tuple(shape), width or 32)
 

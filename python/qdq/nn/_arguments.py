@@ -11,7 +11,7 @@ def require_integer(value: object, what: str, least: float = -math.inf) -> int:
     if not isinstance(value, numbers.Real) or not float(value).is_integer() or float(value) < least:
         bound = "" if least == -math.inf else f", {least} or more"
         raise QDQError(f"{what} must be an integer{bound}, but is {value!r}")
-    return math.floor(value)
+    return int(float(value))
 
 
 def require_number(value: object, what: str, positive: bool = False) -> float:

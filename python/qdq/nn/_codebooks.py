@@ -68,7 +68,7 @@ class _Codebooks(torch.nn.Module):
                 f"axis {axis} of x must have {self.dim} features, but x is {list(x.shape)}"
             )
         z = _project(self.project_in, x.movedim(axis, -1) if axis < x.dim() - 1 else x)
-        return z.unflatten(-1, (self.num_codebooks, self.codebook_dim)).contiguous()
+        return torch.unflatten(z, -1, (self.num_codebooks, self.codebook_dim)).contiguous()
 
     def _leave(self, codes: Tensor) -> Tensor:
         out = _project(self.project_out, codes.flatten(-2))

@@ -145,7 +145,9 @@ class HGQ(KeepsDtypes):
     def forward(self, x: Tensor) -> Tensor:
         require_dense(x)
         format = describe(self._format)
-        if self.training:
+        # An exported graph cannot hold these changes.
+        updates = self.training and not torch.compiler.is_exporting()
+        if updates:
             # Unseen by autograd, which may still hold the widths for an earlier call.
             self.i.data.clamp_(-_MOST_INTEGER_BITS, _MOST_INTEGER_BITS)
             self.f.data.clamp_(-_MOST_FRACTION_BITS, _MOST_FRACTION_BITS)
@@ -154,7 +156,7 @@ class HGQ(KeepsDtypes):
         k, i, f = (each.float().view(shape) for each in (self.k, self.i, self.f))
         name = format.training_name if self.training else format.name
         result: Tensor = round_to_widths(x, k, i, f, name)
-        if self.training and self._tracks_i and not is_recomputing():
+        if updates and self._tracks_i and not is_recomputing():
             shared = [axis for axis, size in enumerate(shape) if size == 1]
             bounds = find_range(x.detach(), shared) if shared else (x.detach().float(),) * 2
             wanted = track_width(*bounds, i, f.detach(), self.i_decay_speed, name)
@@ -190,7 +192,8 @@ def ebops(input_bits: Tensor, weight_bits: Tensor, bias_bits: Tensor | None = No
     """
     if weight_bits.dim() != 2 or input_bits.shape[-1:] != weight_bits.shape[1:]:
         raise QDQError(
-            f"an input of {list(input_bits.shape)} does not fit a weight of {list(weight_bits.shape)}"
+            f"an input of {list(input_bits.shape)} does not fit "
+            f"a weight of {list(weight_bits.shape)}"
         )
     # Not a product of matrices, which autocast would round.
     total = (input_bits.float() * weight_bits.float().sum(0)).sum()

@@ -114,7 +114,7 @@ class Linear4bit(torch.nn.Module):
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         for key, tensor in self.quant_state.as_dict(packed=True).items():
             destination[f"{prefix}weight.{key}"] = tensor
 
@@ -146,15 +146,17 @@ class Linear4bit(torch.nn.Module):
             weight, state = quantize_4bit(
                 weight.to(device), self.blocksize, str(self.quant_type), is_nested
             )
-        shape = self.out_features, self.in_features
-        if state.shape != shape or len(weight) != (shape[0] * shape[1] + 1) // 2:
+        shape = [self.out_features, self.in_features]
+        if list(state.shape or ()) != shape or len(weight) != (shape[0] * shape[1] + 1) // 2:
             raise QDQError(
-                f"the layer is {list(shape)}, but the weight is {list(state.shape or ())} in {len(weight)} bytes"
+                f"the layer is {shape}, "
+                f"but the weight is {list(state.shape or ())} in {len(weight)} bytes"
             )
         return weight, state
 
     def extra_repr(self) -> str:
-        return f"{self.in_features}, {self.out_features}, {self.quant_type}, blocksize={self.blocksize}"
+        sizes = f"{self.in_features}, {self.out_features}"
+        return f"{sizes}, {self.quant_type}, blocksize={self.blocksize}"
 
 
 def freeze_4bit(model: Model, skip: Collection[str] = (), **options: Any) -> Model:

@@ -59,8 +59,9 @@ FSQFormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     if (count < (symmetric ? 2 : 3) || count > kMostLevels)
       return emitError() << "FSQ takes 3 to 1000 levels, or 2 if it is "
                          << "symmetric, but got " << count;
+    numCodes *= count;
     // (C2)
-    if ((numCodes *= count) > int64_t{1} << 31)
+    if (numCodes > int64_t{1} << 31)
       return emitError() << "FSQ has more than 2^31 codes, which an i32 index "
                          << "cannot tell apart";
   }

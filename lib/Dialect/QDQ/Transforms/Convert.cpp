@@ -149,7 +149,9 @@ static Value buildStoredLookup(ImplicitLocOpBuilder &b, LookupRole op,
                                Value table) {
   auto unpack = table.getDefiningOp<UnpackOp>();
   auto decode = table.getDefiningOp<DequantizeOp>();
-  if (!(unpack && unpack.getAxis() == 1) && !(decode && !decode.getBlockAttr()))
+  bool keepsRows =
+      unpack ? unpack.getAxis() == 1 : decode && !decode.getBlockAttr();
+  if (!keepsRows)
     return op.buildLookup(b, table);
   Value stored = op.buildLookup(b, table.getDefiningOp()->getOperand(0));
   SmallVector<int64_t> shape(getTensorType(stored).getShape());
