@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.20)
+project(QDQCudaSim LANGUAGES CXX)
+
+add_library(QDQCudaSim SHARED
+  Access.cpp
+  Collectives.cpp
+  Driver.cpp
+  Floats.cpp
+  Integers.cpp
+  Launch.cpp
+  Memory.cpp
+  Parser.cpp)
+set_target_properties(QDQCudaSim PROPERTIES
+  CXX_STANDARD 17
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+# Whole models run on it, so it is optimized in every build type. A contracted
+# multiply-add would round differently from the PTX.
+target_compile_options(QDQCudaSim PRIVATE
+  -O2 -ftree-vectorize -march=native -ffp-contract=off -fno-math-errno)
