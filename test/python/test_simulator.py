@@ -290,41 +290,42 @@ def test_async_copies_fill_with_zeros(cu):
     [("s8s8", "i1", "i1"), ("u8s8", "u1", "i1"), ("s8u8Saturating", "i1", "u1")],
 )
 def test_integer_products_follow_cutes_layouts(cu, name, type_a, type_b):
-    a, b = sample(type_a, 0)[-512:].reshape(16, 32), sample(type_b, 1)[-256:].reshape(8, 32)
-    c = sample("i4", 2)[240:368].reshape(16, 8)
-    exact = a.astype(int) @ b.astype(int).T + c
+    a, b = sample(type_a, 0)[-512:].reshape(32, 16), sample(type_b, 1)[-256:].reshape(32, 8)
+    c = sample("i4", 2)[240:368].reshape(8, 16)
+    exact = b.astype(int).T @ a.astype(int) + c
     assert (exact != exact.astype("i4")).any()
     cu.launch(cu.kernel("products", name), c, a, b)
     expected = saturate(exact, "i4") if "Saturating" in name else exact.astype("i4")
     np.testing.assert_array_equal(c, expected)
 
 
-@pytest.mark.parametrize("name", ["f16", "bf16Transposed"])
-def test_float_products_follow_cutes_layouts(cu, name):
+@pytest.mark.parametrize(("name", "narrow"), [("f16", np.float16), ("bf16", to_bfloat)])
+def test_float_products_follow_cutes_layouts(cu, name, narrow):
     # Eighths, so that the sums are exact in any order.
     random = np.random.default_rng(0)
-    a, b, c = (random.integers(-99, 99, s).astype("f4") / 8 for s in [(16, 16), (16, 8), (16, 8)])
-    expected = a @ b + c
-    inputs = (a.astype("f2"), b.T.astype("f2", "C")) if name == "f16" else map(to_bfloat, (a, b))
-    cu.launch(cu.kernel("products", name), c, *inputs)
+    a, b, c = (random.integers(-99, 99, s).astype("f4") / 8 for s in [(16, 16), (16, 8), (8, 16)])
+    expected = b.T @ a + c
+    cu.launch(cu.kernel("products", name), c, narrow(a), narrow(b))
     np.testing.assert_array_equal(c, expected)
 
 
+@pytest.mark.parametrize("name", ["x1", "x2", "x4", "x1Transposed", "x4Transposed"])
+def test_ldmatrix_follows_cutes_layouts(cu, name):
+    source, out = np.arange(256, dtype=np.uint16), np.zeros(64 * int(name[1]), np.uint16)
+    cu.launch(cu.kernel("products", name), out, source, 3)
+    np.testing.assert_array_equal(out, source[: len(out)])
+
+
 @SIMULATED
-def test_counts_of_a_product(cu, stats):
-    cu.launch(cu.kernel("products", "s8s8"), ints(128), ints(128), ints(64))
-    # Rows of 32 bytes put the eight rows of each of six matrices in four places.
-    expected = {
-        "mma": 1,
-        "ldmatrix": 2,
-        "cp_async": 2,
-        "ldmatrix_conflicts": 6,
-        "cp_async_conflicts": 0,
-        "bank_conflicts": 6,
-        "global_read_bytes": 512 + 256 + 512,
-        "global_write_bytes": 512,
-    }
-    assert expected.items() <= stats("kernel")[0].items()
+@pytest.mark.parametrize(("stride", "extra"), [(1, 0), (2, 1), (5, 0), (8, 7)])
+def test_counts_of_matrix_instructions(cu, stats, stride, extra):
+    cu.launch(cu.kernel("products", "s8s8"), ints(128), ints(128), ints(64), blocks=5)
+    cu.launch(cu.kernel("products", "x2"), ints(64), ints(128), stride)
+    product, copy = stats("kernel")
+    assert (product["mma"], copy["ldmatrix"], copy["cp_async"]) == (5, 1, 1)
+    # Rows go eight at a time: 32 of them in, and 16 out.
+    assert (copy["cp_async_conflicts"], copy["ldmatrix_conflicts"]) == (4 * extra, 2 * extra)
+    assert (copy["bank_conflicts"], copy["global_read_bytes"]) == (6 * extra, 512)
 
 
 @SIMULATED
@@ -370,6 +371,8 @@ def test_protected_exchanges_pass(cu, partner, guards):
         ("exchange", (1, 0), 64, "reads shared byte 4, which thread 1 wrote with no barrier"),
         ("exchange", (32, 1), 64, "reads shared byte 128, which was never written"),
         ("exchange", (32, 2), 64, "reads shared byte 0, which thread 0 wrote with no barrier"),
+        ("overwrite", (0,), 64, "writes shared byte 0, which another warp read with no barrier"),
+        ("overwrite", (1,), 64, "writes shared byte 0, which thread 0 wrote with no barrier"),
         ("exchange", (64, 6), 64, "reads shared byte 256, which was never written"),
         ("exchange", (128, 6), 64, "ILLEGAL_ADDRESS.* offset 512 of 512 bytes of shared memory"),
         ("pipeline", (ints(128), 1), 32, "reads shared byte 512 before the wait for its cp.async"),

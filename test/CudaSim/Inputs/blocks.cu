@@ -77,6 +77,19 @@ KERNEL exchange(int *out, int partner, int guards) {
   values[i] = 0;
 }
 
+// The second warp writes what the first has just read, or written.
+KERNEL overwrite(int *out, int bothWrite) {
+  __shared__ volatile int values[32];
+  int i = threadIdx.x;
+  if (i < 32)
+    values[i] = i;
+  __syncthreads();
+  if (i < 32 && !bothWrite)
+    out[i] = values[i];
+  else
+    values[i % 32] = 0;
+}
+
 // Copies in two groups, waits for the first, and reads `group`.
 KERNEL pipeline(int4 *out, const int4 *in, int group) {
   __shared__ int4 stages[2][32];

@@ -1,58 +1,71 @@
-// Products of one warp, in which CuTe alone decides which lane holds what.
+// Kernels of one warp, in which CuTe's layouts alone say which lane holds what.
+// Its tensors and algorithms would take ten times as long to compile.
 
-#include <cute/tensor.hpp>
+#include <cute/arch/copy_sm80.hpp>
+#include <cute/atom/copy_traits_sm75.hpp>
+#include <cute/atom/mma_traits_sm80.hpp>
 
 using namespace cute;
 
-// Adds A (16 by K) times the transpose of B (8 by K) to C, through shared
-// memory. B's layout and the two forms of ldmatrix vary.
-template <typename Op, typename LoadB, typename MajorB = LayoutRight,
-          typename Atom = MMA_Atom<Op>, typename A = typename Atom::ValTypeA,
-          typename B = typename Atom::ValTypeB>
-__device__ void multiply(void *c, const uint4 *a, const uint4 *b) {
-  __shared__ uint4 storage[48];
+// Adds A times the transpose of B to C. All three are stored by column.
+template <typename Op, typename Traits = MMA_Traits<Op>>
+__device__ void multiply(void *c, const void *a, const void *b) {
   int lane = threadIdx.x;
-  SM80_CP_ASYNC_CACHEGLOBAL<uint4>::copy(a[lane], storage[lane]);
-  SM80_CP_ASYNC_CACHEALWAYS<uint2>::copy(
-      reinterpret_cast<const uint2 *>(b)[lane],
-      reinterpret_cast<uint2 *>(storage + 32)[lane]);
-  cp_async_fence();
-  cp_async_wait<0>();
-  __syncwarp();
-
-  using K = Int<32 / sizeof(A)>;
-  auto tileA =
-      make_tensor(make_smem_ptr<A>(storage), Shape<_16, K>{}, LayoutRight{});
-  auto tileB =
-      make_tensor(make_smem_ptr<B>(storage + 32), Shape<_8, K>{}, MajorB{});
-  auto tileC = make_tensor(make_gmem_ptr<typename Atom::ValTypeC>(c),
-                           Shape<_16, _8>{}, LayoutRight{});
-  auto mma = make_tiled_mma(Op{});
-  auto mine = mma.get_slice(lane);
-  auto fragmentA = mine.partition_fragment_A(tileA);
-  auto fragmentB = mine.partition_fragment_B(tileB);
-  auto load = [&](auto tiled, auto &tile, auto &fragment) {
-    auto slice = tiled.get_slice(lane);
-    copy(tiled, slice.partition_S(tile), slice.retile_D(fragment));
+  auto gather = [&](auto &registers, auto layout, const void *from) {
+    int bytes = sizeof(registers) / size<1>(layout);
+    for (int i = 0; i < size<1>(layout); ++i)
+      memcpy(reinterpret_cast<char *>(registers) + i * bytes,
+             static_cast<const char *>(from) + layout(lane, i) * bytes, bytes);
   };
-  load(make_tiled_copy_A(Copy_Atom<SM75_U32x4_LDSM_N, A>{}, mma), tileA,
-       fragmentA);
-  load(make_tiled_copy_B(Copy_Atom<LoadB, B>{}, mma), tileB, fragmentB);
-  auto partC = mine.partition_C(tileC);
-  auto sums = mine.make_fragment_C(partC);
-  copy(partC, sums);
-  gemm(mma, fragmentA, fragmentB, sums);
-  copy(sums, partC);
+  typename Op::ARegisters x;
+  typename Op::BRegisters y;
+  typename Op::CRegisters z;
+  typename Traits::CLayout layoutC;
+  gather(x, typename Traits::ALayout(), a);
+  gather(y, typename Traits::BLayout(), b);
+  gather(z, layoutC, c);
+  Op::fma(z[0], z[1], z[2], z[3], x[0], x[1], x[2], x[3], y[0], y[1], z[0],
+          z[1], z[2], z[3]);
+  for (int i = 0; i < 4; ++i)
+    memcpy(static_cast<int *>(c) + layoutC(lane, i), &z[i], 4);
 }
 
-#define PRODUCT(name, ...)                                                     \
-  extern "C" __global__ void name(void *c, const uint4 *a, const uint4 *b) {   \
-    multiply<__VA_ARGS__>(c, a, b);                                            \
+#define PRODUCT(name, Op)                                                      \
+  extern "C" __global__ void name(void *c, const void *a, const void *b) {     \
+    multiply<Op>(c, a, b);                                                     \
   }
 
-PRODUCT(s8s8, SM80_16x8x32_S32S8S8S32_TN, SM75_U32x2_LDSM_N)
-PRODUCT(u8s8, SM80_16x8x32_S32U8S8S32_TN, SM75_U32x2_LDSM_N)
-PRODUCT(s8u8Saturating, SM80_16x8x32_S32S8U8S32_TN_SATURATE, SM75_U32x1_LDSM_N)
-PRODUCT(f16, SM80_16x8x16_F32F16F16F32_TN, SM75_U32x2_LDSM_N)
-PRODUCT(bf16Transposed, SM80_16x8x16_F32BF16BF16F32_TN, SM75_U16x4_LDSM_T,
-        LayoutLeft)
+PRODUCT(s8s8, SM80_16x8x32_S32S8S8S32_TN)
+PRODUCT(u8s8, SM80_16x8x32_S32U8S8S32_TN)
+PRODUCT(s8u8Saturating, SM80_16x8x32_S32S8U8S32_TN_SATURATE)
+PRODUCT(f16, SM80_16x8x16_F32F16F16F32_TN)
+PRODUCT(bf16, SM80_16x8x16_F32BF16BF16F32_TN)
+
+// Copies rows of 16 bytes by way of shared memory, where they are `stride` rows
+// apart, and of ldmatrix. The layouts count bits.
+template <typename Op, int... Registers>
+__device__ void copyRows(uint16_t *out, const uint128_t *in, int stride) {
+  __shared__ uint128_t rows[256];
+  int lane = threadIdx.x;
+  SM80_CP_ASYNC_CACHEGLOBAL<uint128_t>::copy(in[lane], rows[lane * stride]);
+  cp_async_wait<0>();
+  __syncwarp();
+  typename Copy_Traits<Op>::SrcLayout source;
+  typename Copy_Traits<Op>::DstLayout destination;
+  uint32_t words[sizeof...(Registers)];
+  Op::copy(rows[source(lane, 0) / 128 * stride], words[Registers]...);
+  for (int i = 0; i < 2 * sizeof...(Registers); ++i)
+    out[destination(lane, 16 * i) / 16] = words[i / 2] >> i % 2 * 16;
+}
+
+#define COPY(name, ...)                                                        \
+  extern "C" __global__ void name(uint16_t *out, const uint128_t *in,          \
+                                  int stride) {                                \
+    copyRows<__VA_ARGS__>(out, in, stride);                                    \
+  }
+
+COPY(x1, SM75_U32x1_LDSM_N, 0)
+COPY(x2, SM75_U32x2_LDSM_N, 0, 1)
+COPY(x4, SM75_U32x4_LDSM_N, 0, 1, 2, 3)
+COPY(x1Transposed, SM75_U16x2_LDSM_T, 0)
+COPY(x4Transposed, SM75_U16x8_LDSM_T, 0, 1, 2, 3)
