@@ -73,8 +73,8 @@ static void noteWrite(Warp &warp, unsigned lane, uint32_t address,
   for (uint32_t at = address; at < address + size; ++at) {
     Stamp &write = block.lastWrite[at], read = block.lastRead[at];
     bool isAtomic = writer == kSeveral;
-    if (!isSettled(block, write) &&
-        !(isAtomic && write >= block.start && write % kTick == kSeveral))
+    bool followsAtomic = write >= block.start && write % kTick == kSeveral;
+    if (!isSettled(block, write) && (!isAtomic || !followsAtomic))
       checkLastWrite(warp, lane, at, isAtomic);
     if (read >= block.lastBarrier && read % kTick != warp.index) {
       warp.culprit = lane;
@@ -422,8 +422,10 @@ static Handler decodeCopy(Statement &s) {
     return waitForCopies;
   s.mode = s.takeOneOf({".ca", ".cg"});
   dropHints(s);
-  bool isValid = s.mode < 2 && (s.shape == "aa1" || s.shape == "aa11") &&
-                 s.take(".global") && takeSpace(s) == Space::Shared;
+  // A predicate in place of the source's size means something else.
+  bool isValid = s.mode < 2 && !s.hasPredicate &&
+                 (s.shape == "aa1" || s.shape == "aa11") && s.take(".global") &&
+                 takeSpace(s) == Space::Shared;
   return isValid ? copyAsync : nullptr;
 }
 

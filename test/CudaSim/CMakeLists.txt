@@ -17,4 +17,12 @@ set_target_properties(QDQCudaSim PROPERTIES
 # Whole models run on it, so it is optimized in every build type. A contracted
 # multiply-add would round differently from the PTX.
 target_compile_options(QDQCudaSim PRIVATE
-  -O2 -ftree-vectorize -march=native -ffp-contract=off -fno-math-errno)
+  -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno)
+
+# Not -march=native, which ccache takes for the same on every machine.
+include(CheckCXXSourceRuns)
+check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"avx2\"); }"
+  QDQ_HOST_HAS_AVX2)
+if(QDQ_HOST_HAS_AVX2)
+  target_compile_options(QDQCudaSim PRIVATE -march=x86-64-v3)
+endif()

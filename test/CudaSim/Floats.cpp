@@ -55,8 +55,9 @@ static uint64_t roundToType(const Instruction &in, bool negative,
   int zeros = __builtin_clzll(magnitude);
   int bias = infinity >> type.fractionBits >> 1;
   int biased = exponent + 63 - zeros + bias;
-  int dropped = std::min(63 - int(type.fractionBits) + std::max(1 - biased, 0),
-                         /*all of them, with room for the half=*/65);
+  // Subnormals keep fewer bits. Dropping over 65 changes nothing more.
+  int dropped =
+      std::min(63 - int(type.fractionBits) + std::max(1 - biased, 0), 65);
   __uint128_t wide = __uint128_t(magnitude) << zeros;
   __uint128_t half = __uint128_t(1) << (dropped - 1), rest = wide % (2 * half);
   uint64_t bits = (uint64_t(std::max(biased - 1, 0)) << type.fractionBits) +

@@ -213,7 +213,10 @@ static Handler decodeTernary(Statement &s) {
   if (op == "cvt" && s.type.bits == 8 && s.take(".pack") && s.take(".sat"))
     return LANEWISE(c << 16 | (saturate(in.type, in.source, a) & 0xff) << 8 |
                     (saturate(in.type, in.source, b) & 0xff));
-  if (op != "shf" || !((s.mode = s.take(".clamp")) || s.take(".wrap")))
+  if (op != "shf")
+    return nullptr;
+  s.mode = s.take(".clamp");
+  if (!s.mode && !s.take(".wrap"))
     return nullptr;
   static constexpr auto getAmount = [](const Instruction &in, uint32_t amount) {
     return in.mode ? std::min(amount, 32u) : amount & 31;

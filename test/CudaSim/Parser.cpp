@@ -101,7 +101,7 @@ private:
   void parseBody();
   uint32_t addRegister(uint64_t value);
   Symbol &parseSymbol();
-  uint32_t parseValue();
+  uint32_t parseValue(Statement &statement);
   void parseOperands(Statement &statement);
   void parseInstruction(const char *begin, Statement &statement);
 
@@ -274,7 +274,7 @@ Symbol &Parser::parseSymbol() {
   refuse("unknown name", name);
 }
 
-uint32_t Parser::parseValue() {
+uint32_t Parser::parseValue(Statement &statement) {
   if (atNumber() || token == "WARP_SZ") {
     uint64_t value = accept("WARP_SZ") ? kLanes : parseNumber();
     uint32_t &index = constants[value];
@@ -290,7 +290,9 @@ uint32_t Parser::parseValue() {
       return index + (accept(".x") ? 0 : accept(".y") ? 1 : (expect(".z"), 2));
     index += 3;
   }
-  return parseSymbol().index;
+  const Symbol &symbol = parseSymbol();
+  statement.hasPredicate |= symbol.mask == 1;
+  return symbol.index;
 }
 
 void Parser::parseOperands(Statement &statement) {
@@ -309,7 +311,7 @@ void Parser::parseOperands(Statement &statement) {
     do {
       if (values == statement.operands.size())
         refuse("too many operands for", statement.opcode);
-      statement.operands[values++] = parseValue();
+      statement.operands[values++] = parseValue(statement);
       ++statement.shape.back();
     } while (accept(isVector ? "," : "|"));
     if (isVector)
@@ -347,7 +349,7 @@ void Parser::parseInstruction(const char *begin, Statement &s) {
   s.type = s.types.empty() ? Type() : s.types[0];
   s.source = s.types.size() < 2 ? Type() : s.types[1];
   if (s.opcode == "brx") {
-    s.operands[0] = parseValue();
+    s.operands[0] = parseValue(s);
     expect(",");
   }
   if (s.opcode == "bra" || s.opcode == "brx")
@@ -358,7 +360,7 @@ void Parser::parseInstruction(const char *begin, Statement &s) {
     parseOperands(s);
   expect(";");
 
-  // The decoders with the most instructions come first.
+  // A decoder that takes a modifier has claimed the statement.
   for (auto decode :
        {decodeInteger, decodeFloat, decodeAccess, decodeCollective}) {
     size_t modifiers = s.modifiers.size();
@@ -385,7 +387,7 @@ void Parser::parseBody() {
     } else if (token == ".local" || token == ".shared") {
       parseVariable(next(), false);
     } else if (accept(".param")) {
-      // Of a call, which is then refused by name.
+      // Only calls have these.
       refuse("unknown instruction", "call");
     } else if (!skipAnnotation()) {
       const char *begin = token.data();
@@ -497,7 +499,6 @@ void Module::parse(int device, unsigned architecture) {
   Parser(*this, device).parseModule(architecture);
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only the module frees these.
 Module::~Module() {
   for (uint64_t address : variables)
     release(address, false);

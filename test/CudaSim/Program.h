@@ -82,6 +82,7 @@ struct Statement : Instruction {
   std::vector<Type> types;
   /// For each operand, its number of registers, or 'a' for an address.
   std::string shape;
+  bool hasPredicate = false;
 
   bool take(std::string_view modifier);
   /// The index of the choice that was present, or -1.

@@ -227,6 +227,14 @@ ELEMENTWISE = {
     "intDot": ("i4", dot),
     "intFunnel": ("u4", each(lambda a, b, c: ((b << 32 | a) << c % 32 >> 32) % 2**32, "u4")),
     "intPermute": ("u4", each(permute, "u4")),
+    "intChoose": ("u4", lambda a, b, c: a & b | ~a & c),
+    "intInsert": ("u4", lambda a, b, c: b & 0xFFFFC01F | (a & 511) << 5),
+    "intExtract": ("i4", lambda a, b, c: a << 18 >> 23),
+    "intPack": (
+        "i4",
+        lambda a, b, c: c << 16 | a.clip(-128, 127) % 256 << 8 | b.clip(-128, 127) % 256,
+    ),
+    "intSwitch": ("u4", lambda a, b, c: np.where(c & 1, b, a)),
     "byteProduct": ("i1", lambda a, b, c: a.astype("i2") * b - c),
     "longHigh": ("i8", each(lambda a, b, c: a * b >> 64, "i8")),
     "longDivide": ("u8", lambda a, b, c: a // (b >> 40 | 1) + (c >> (a & 63))),
@@ -274,9 +282,10 @@ def test_lanes_diverge_and_exit(cu):
 def test_parts_of_a_warp_shuffle(cu):
     sources = [0, 1, 2, 0, 1, 2, 3, 4, 8, 9, 10, 8, 9, 10, 11, 12] + [21] * 8 + [29] * 8
     ballot = sum(1 << lane for lane, source in enumerate(sources) if source % 3 == 0)
-    out = np.zeros(64, np.uint32)
+    out = np.zeros(96, np.uint32)
     cu.launch(cu.kernel("blocks", "shuffles"), out)
-    assert out.tolist() == [sources[lane ^ 17] ** 2 for lane in range(32)] + [ballot] * 32
+    assert out[:32].tolist() == [sources[lane ^ 17] ** 2 for lane in range(32)]
+    assert out[32:].tolist() == [ballot] * 32 + [4**2] * 8 + [29**2] * 24
 
 
 def test_async_copies_fill_with_zeros(cu):
@@ -483,7 +492,13 @@ def test_graphs_record_and_replay(cu):
     cu.streamBeginCapture_v2(stream, 0)
     scratch = cu.new("memAllocAsync", c_size_t(128), stream)
     cu.launch(gather, scratch, source, 3, stream=stream)
-    cu.memcpyDtoDAsync_v2(out, scratch, c_size_t(128), stream)
+    # The copy is captured on a second stream, which forks and joins.
+    side, event = cu.new("streamCreate", 1), cu.new("eventCreate", 2)
+    cu.eventRecord(event, stream)
+    cu.streamWaitEvent(side, event, 0)
+    cu.memcpyDtoDAsync_v2(out, scratch, c_size_t(128), side)
+    cu.eventRecord(event, side)
+    cu.streamWaitEvent(stream, event, 0)
     cu.memFreeAsync(scratch, stream)
     cu.streamEndCapture(stream, byref(graph := c_uint64()))
     executable = cu.new("graphInstantiateWithFlags", graph, c_uint64(0))

@@ -15,6 +15,14 @@
     static_cast<decltype(result) *>(out)[i] = result;                          \
   }
 
+// For the instructions that no intrinsic reaches.
+#define PTX(text)                                                              \
+  [&] {                                                                        \
+    uint32_t d;                                                                \
+    asm(text : "=r"(d) : "r"(a), "r"(b), "r"(c));                              \
+    return d;                                                                  \
+  }()
+
 MAP(floatChain, float, __fmul_rn(a, b) / c - sqrtf(fabsf(a)))
 MAP(floatFma, float, fmaf(a, b, c))
 MAP(floatFmaDown, float, __fmaf_rd(a, b, c))
@@ -41,6 +49,15 @@ MAP(intBits, int, __popc(a) + 64 * __clz(b) + 4096 * __ffs(c))
 MAP(intDot, int, __dp4a(a, b, c))
 MAP(intFunnel, uint32_t, __funnelshift_l(a, b, c))
 MAP(intPermute, uint32_t, __byte_perm(a, b, c))
+MAP(intChoose, uint32_t, PTX("lop3.b32 %0, %1, %2, %3, 0xca;"))
+MAP(intInsert, uint32_t, PTX("bfi.b32 %0, %1, %2, 5, 9;"))
+MAP(intExtract, int, PTX("bfe.s32 %0, %1, 5, 9;"))
+MAP(intPack, int, PTX("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;"))
+MAP(intSwitch, uint32_t,
+    PTX("{.reg .b32 i; and.b32 i, %3, 1; mov.b32 %0, %1;"
+        "table: .branchtargets first, second;"
+        "brx.idx i, table;"
+        "second: mov.b32 %0, %2; first: }"))
 MAP(byteProduct, int8_t, int16_t(a *b - c))
 MAP(longHigh, long long, __mul64hi(a, b))
 MAP(longDivide, uint64_t, a / (b >> 40 | 1) + (c >> (a & 63)))

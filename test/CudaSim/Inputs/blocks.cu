@@ -43,6 +43,7 @@ KERNEL shuffles(int *out) {
     value = __shfl_sync(0xffff0000, value, 5, 8);
   out[lane] = __shfl_xor_sync(~0u, value, 17);
   out[32 + lane] = __ballot_sync(~0u, value % 3 == 0);
+  out[64 + lane] = __reduce_max_sync(lane < 8 ? 0xff : ~0xff, value);
 }
 
 KERNEL gather(int *out, const int *in, int stride) {
