@@ -62,8 +62,18 @@ static nb::object share(const QdqTensor &tensor, nb::handle owner) {
       .cast(nb::rv_policy::reference);
 }
 
+static nb::capsule own(QdqOutputs *outputs) {
+  return {outputs, [](void *pointer) noexcept {
+            qdqOutputsDestroy(static_cast<QdqOutputs *>(pointer));
+          }};
+}
+
+//===----------------------------------------------------------------------===//
+// Models and their compiler
+//===----------------------------------------------------------------------===//
+
 namespace {
-/// The options of one call, and what its fallbacks raised.
+/// The options of one call.
 class Run {
 public:
   Run(int numThreads, nb::callable fallback)
@@ -72,11 +82,7 @@ public:
   /// `call` gets the options.
   template <typename Call>
   void operator()(Call call) {
-    Owned<QdqError> error(withoutGIL([&] { return call(&options); }),
-                          qdqErrorDestroy);
-    if (raised)
-      std::rethrow_exception(raised);
-    check(error.release());
+    check(withoutGIL([&] { return call(&options); }));
   }
 
 private:
@@ -95,87 +101,22 @@ private:
       run.fallback(call, shareAll(inputs, numInputs),
                    shareAll(outputs, numOutputs));
     } catch (...) {
-      run.raised = std::current_exception();
+      raisedByHook = std::current_exception();
     }
-    return !run.raised;
+    return !raisedByHook;
   }
 
   nb::callable fallback;
   QdqRunOptions options;
-  std::exception_ptr raised;
-};
-
-//===----------------------------------------------------------------------===//
-// Classes
-//===----------------------------------------------------------------------===//
-
-struct Artifact {
-  explicit Artifact(QdqArtifact *artifact)
-      : handle(artifact, qdqArtifactDestroy) {}
-
-  static Artifact read(const nb::bytes &folder) {
-    QdqArtifact *artifact = nullptr;
-    const char *path = folder.c_str();
-    check(withoutGIL([&] { return qdqArtifactRead(path, &artifact); }));
-    return Artifact(artifact);
-  }
-
-  static Artifact create(const std::map<std::string, nb::bytes> &contents) {
-    std::vector<QdqFile> files;
-    files.reserve(contents.size());
-    for (const auto &[name, bytes] : contents)
-      files.push_back({name.c_str(), bytes.c_str(), bytes.size()});
-    QdqArtifact *artifact = nullptr;
-    check(qdqArtifactCreate(files.data(), files.size(), &artifact));
-    return Artifact(artifact);
-  }
-
-  void write(const nb::bytes &folder) const {
-    const char *path = folder.c_str();
-    check(withoutGIL([&] { return qdqArtifactWrite(handle.get(), path); }));
-  }
-
-  std::map<std::string, QdqFile> getFiles() const {
-    std::map<std::string, QdqFile> files;
-    for (size_t index = 0; index < qdqArtifactGetNumFiles(handle.get());
-         ++index) {
-      QdqFile file = qdqArtifactGetFile(handle.get(), index);
-      files[file.name] = file;
-    }
-    return files;
-  }
-
-  std::map<std::string, size_t> getFileSizes() const {
-    std::map<std::string, size_t> sizes;
-    for (const auto &[name, file] : getFiles())
-      sizes[name] = file.size;
-    return sizes;
-  }
-
-  nb::bytes readFile(const std::string &name) const {
-    QdqFile file = getFiles().at(name);
-    return nb::bytes(file.data, file.size);
-  }
-
-  std::string printIR() const {
-    std::string text;
-    check(qdqArtifactPrintIR(
-        handle.get(),
-        [](const char *part, size_t size, void *into) {
-          static_cast<std::string *>(into)->append(part, size);
-        },
-        &text));
-    return text;
-  }
-
-  Owned<QdqArtifact> handle;
 };
 
 struct Model {
-  Model(const Artifact &artifact, int numThreads, nb::callable fallback) {
+  Model(const Artifact &artifact, bool sharesGpus, int numThreads,
+        nb::callable fallback) {
     QdqModel *model = nullptr;
     Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
-      return qdqModelCreate(artifact.handle.get(), options, &model);
+      return qdqModelCreateWithHooks(artifact.handle.get(), options,
+                                     getHooks(sharesGpus), &model);
     });
     handle.reset(model);
   }
@@ -188,12 +129,40 @@ struct Model {
       return qdqModelRun(handle.get(), inputs.data(), inputs.size(), options,
                          &outputs);
     });
-    nb::capsule owner(outputs, [](void *pointer) noexcept {
-      qdqOutputsDestroy(static_cast<QdqOutputs *>(pointer));
-    });
+    nb::capsule owner = own(outputs);
     nb::list tensors;
     for (size_t index = 0; index < qdqOutputsGetCount(outputs); ++index)
       tensors.append(share(qdqOutputsGet(outputs, index), owner));
+    return tensors;
+  }
+
+  /// Each input comes with its device. An output on a GPU is its bytes, its
+  /// dtype and its sizes.
+  nb::list
+  runOnDevices(const std::map<std::string, std::tuple<View, int>> &views,
+               int numThreads, nb::callable fallback) const {
+    std::vector<QdqTensor> inputs;
+    std::vector<int> devices;
+    for (const auto &[name, placed] : views) {
+      inputs.push_back(borrow(std::get<View>(placed), name.c_str()));
+      devices.push_back(std::get<int>(placed));
+    }
+    QdqOutputs *outputs = nullptr;
+    Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
+      return qdqModelRunOnDevices(handle.get(), inputs.data(), devices.data(),
+                                  inputs.size(), options, &outputs);
+    });
+    nb::capsule owner = own(outputs);
+    nb::list tensors;
+    for (size_t index = 0; index < qdqOutputsGetCount(outputs); ++index) {
+      QdqTensor output = qdqOutputsGet(outputs, index);
+      if (qdqOutputsGetDevice(outputs, index) == QdqHost)
+        tensors.append(share(output, owner));
+      else
+        tensors.append(nb::make_tuple(
+            getBuffer(output.data), static_cast<int>(output.dtype),
+            std::vector(output.shape, output.shape + output.rank)));
+    }
     return tensors;
   }
 
@@ -244,6 +213,17 @@ struct Compiler {
 };
 } // namespace
 
+static Artifact moveArtifact(const Artifact &artifact,
+                             const std::string &device, int numThreads,
+                             nb::callable fallback) {
+  QdqArtifact *moved = nullptr;
+  Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
+    return qdqArtifactMove(artifact.handle.get(), device.c_str(), options,
+                           &moved);
+  });
+  return Artifact(moved);
+}
+
 static std::vector<std::string> findFaults(const std::string &graph,
                                            const OptionalText &autocast) {
   QdqExportedProgram program = {graph.c_str(), nullptr, 0, false};
@@ -257,17 +237,12 @@ NB_MODULE(_native, module) {
   module.def("check", findFaults, nb::arg(), nb::arg().none());
   defineTraining(module);
 
-  nb::class_<Artifact>(module, "Artifact")
-      .def_static("read", &Artifact::read)
-      .def_static("create", &Artifact::create)
-      .def("write", &Artifact::write)
-      .def("file_sizes", &Artifact::getFileSizes)
-      .def("read_file", &Artifact::readFile)
-      .def("print_ir", &Artifact::printIR);
+  defineArtifact(module).def("move", moveArtifact);
 
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const Artifact &, int, nb::callable>())
+      .def(nb::init<const Artifact &, bool, int, nb::callable>())
       .def("run", &Model::run)
+      .def("run_on_devices", &Model::runOnDevices)
       .def("instruction_set", [](const Model &model) {
         return qdqModelGetInstructionSet(model.handle.get());
       });

@@ -10,23 +10,36 @@
 
 #include <algorithm>
 
-static void *toPointer(uintptr_t address) {
-  return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
+/// The kind, the format, the dtype, the block, and whether it is symmetric.
+using KernelSpec =
+    std::tuple<QdqKernelKind, nb::bytes, int, std::vector<int64_t>, bool>;
+
+static QdqKernelOptions getOptions(const KernelSpec &spec) {
+  const auto &[kind, format, dtype, block, symmetric] = spec;
+  return {kind,         format.c_str(), static_cast<QdqDType>(dtype),
+          block.size(), block.data(),   symmetric};
+}
+
+static Artifact compileKernel(const KernelSpec &spec, int device) {
+  QdqKernelOptions options = getOptions(spec);
+  QdqArtifact *artifact = nullptr;
+  check(withoutGIL(
+      [&] { return qdqKernelCompile(&options, device, &artifact); }));
+  return Artifact(artifact);
 }
 
 namespace {
 struct Kernel {
-  Kernel(QdqKernelKind kind, const nb::bytes &format, int dtype,
-         const std::vector<int64_t> &block, bool symmetric) {
-    QdqKernelOptions options = {
-        kind,         format.c_str(), static_cast<QdqDType>(dtype),
-        block.size(), block.data(),   symmetric};
+  Kernel(const KernelSpec &spec, int device) {
+    QdqKernelOptions options = getOptions(spec);
     QdqKernel *kernel = nullptr;
-    check(withoutGIL([&] { return qdqKernelCreate(&options, &kernel); }));
+    check(withoutGIL([&] {
+      return qdqKernelCreateOnDevice(&options, device,
+                                     getHooks(device != QdqHost), &kernel);
+    }));
     handle.reset(kernel);
   }
 
-  /// Takes addresses, since DLPack would cost more than a small kernel does.
   void run(const std::vector<int64_t> &shape,
            const std::vector<uintptr_t> &addresses, int numThreads) const {
     std::vector<void *> data(addresses.size());
@@ -38,15 +51,11 @@ struct Kernel {
     }));
   }
 
-  /// An address, a dtype and the sizes.
-  using View = std::tuple<uintptr_t, int, std::vector<int64_t>>;
-
   void runTensors(const std::vector<View> &views, int numThreads) const {
     std::vector<QdqTensor> tensors;
     tensors.reserve(views.size());
-    for (const auto &[address, dtype, shape] : views)
-      tensors.push_back({"", static_cast<QdqDType>(dtype), shape.size(),
-                         shape.data(), toPointer(address)});
+    for (const View &view : views)
+      tensors.push_back(borrow(view));
     QdqRunOptions options = {numThreads, nullptr, nullptr};
     check(withoutGIL([&] {
       return qdqKernelRunTensors(handle.get(), tensors.data(), tensors.size(),
@@ -96,6 +105,7 @@ void defineTraining(nb::module_ &module) {
   // Kernels last as long as PyTorch's operators, which outlive the interpreter.
   nb::set_leak_warnings(false);
   module.def("plan_training", planTraining);
+  module.def("compile_kernel", compileKernel);
   module.def("code_range", getCodeRange);
   module.def("describe_format", describeFormat);
   module.def("describe_mase_quantizer", describeMaseQuantizer);
@@ -123,8 +133,7 @@ void defineTraining(nb::module_ &module) {
       .value("EXPAND_SCALES", QdqKernelExpandScales);
 
   nb::class_<Kernel>(module, "Kernel")
-      .def(nb::init<QdqKernelKind, const nb::bytes &, int,
-                    const std::vector<int64_t> &, bool>())
+      .def(nb::init<const KernelSpec &, int>())
       .def("run", &Kernel::run)
       .def("run_tensors", &Kernel::runTensors);
 }

@@ -68,6 +68,11 @@ void qdqCompilerDestroy(QdqCompiler *compiler);
 QdqError *qdqCheck(const QdqExportedProgram *program, const char *autocast,
                    QdqStringCallback report, void *userData);
 
+/// Generates an artifact's code again for "cpu", "cuda" or "cuda:N". Its
+/// weights stay as they are.
+QdqError *qdqArtifactMove(const QdqArtifact *artifact, const char *device,
+                          const QdqRunOptions *options, QdqArtifact **moved);
+
 /// Prints the quantized IR of an artifact.
 QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact,
                              QdqStringCallback print, void *userData);

@@ -37,7 +37,8 @@ typedef enum QdqDType {
   QdqDTypeF64,
 } QdqDType;
 
-/// A dense tensor in row-major order, in the CPU's memory. It owns nothing.
+/// A dense tensor in row-major order, which owns nothing. It is in the CPU's
+/// memory unless a function takes its device too.
 typedef struct QdqTensor {
   const char *name;
   QdqDType dtype;

@@ -9,6 +9,7 @@
 #define QDQ_C_TRAINING_H
 
 #include "qdq-c/Compiler.h"
+#include "qdq-c/Cuda.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -74,6 +75,13 @@ typedef struct QdqKernelOptions {
 typedef struct QdqKernel QdqKernel;
 
 QdqError *qdqKernelCreate(const QdqKernelOptions *options, QdqKernel **kernel);
+/// The same for tensors that are all on `device`. `hooks` may be null.
+QdqError *qdqKernelCreateOnDevice(const QdqKernelOptions *options, int device,
+                                  const QdqCudaHooks *hooks,
+                                  QdqKernel **kernel);
+/// The same code ahead of time: an artifact with the inputs "input0" and so on.
+QdqError *qdqKernelCompile(const QdqKernelOptions *options, int device,
+                           QdqArtifact **artifact);
 /// `data` has the kernel's inputs and then its outputs, dense and row-major,
 /// for a tensor of the sizes `shape`. Many threads may run one kernel at once.
 QdqError *qdqKernelRun(const QdqKernel *kernel, const int64_t *shape,

@@ -43,6 +43,9 @@ qdq_tablegen(Codegen/CPU/CPUOps.td
 qdq_tablegen(Codegen/CPU/Passes.td
   Passes.h.inc "-gen-pass-decls -name QDQCPU"
   cpu-passes.md -gen-pass-doc)
+qdq_tablegen(Codegen/CUDA/Passes.td
+  Passes.h.inc "-gen-pass-decls -name QDQCUDA"
+  cuda-passes.md -gen-pass-doc)
 qdq_tablegen(Compiler/Passes.td
   Passes.h.inc "-gen-pass-decls -name QDQCompiler"
   compiler-passes.md -gen-pass-doc)

@@ -93,8 +93,10 @@ QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
     if (std::unique_ptr<Calibrator> calibrator =
             std::move(compiler->calibrator))
       compiler->check(calibrator->finish());
-    FailureOr<qdqrt::Artifact> result = compile(
-        std::move(compiler->program), {qdqrt::unwrap(options), std::nullopt});
+    std::optional<int> arch = getDefaultArch(*compiler->program.module);
+    FailureOr<qdqrt::Artifact> result =
+        compile(std::move(compiler->program),
+                {qdqrt::unwrap(options), std::nullopt, arch});
     compiler->check(result);
     *artifact = new QdqArtifact{std::move(*result)};
   });
@@ -112,6 +114,18 @@ QdqError *qdqCheck(const QdqExportedProgram *program, const char *autocast,
     if (failed(check(**module, autocast)))
       for (const std::string &fault : checker.errors)
         report(fault.data(), fault.size(), userData);
+  });
+}
+
+QdqError *qdqArtifactMove(const QdqArtifact *artifact, const char *device,
+                          const QdqRunOptions *options, QdqArtifact **moved) {
+  return catchError([&] {
+    Reporter mover;
+    FailureOr<qdqrt::Artifact> result =
+        moveArtifact(mover.session.getContext(), artifact->artifact, device,
+                     qdqrt::unwrap(options));
+    mover.check(result);
+    *moved = new QdqArtifact{std::move(*result)};
   });
 }
 

@@ -6,6 +6,7 @@
 using namespace qdqrt;
 
 static_assert(QdqDTypeF64 == static_cast<int>(DType::F64));
+static_assert(QdqHost == kHost);
 
 struct QdqModel {
   Model model;
@@ -55,6 +56,28 @@ RunOptions qdqrt::unwrap(const QdqRunOptions *options) {
   return result;
 }
 
+CudaHooks qdqrt::unwrap(const QdqCudaHooks *given) {
+  QdqCudaHooks hooks = given ? *given : QdqCudaHooks();
+  CudaHooks result;
+  if (hooks.getStream)
+    result.getStream = [hooks](int device) {
+      return hooks.getStream(device, hooks.userData);
+    };
+  if (!hooks.allocate != !hooks.release)
+    fail("the hooks need both 'allocate' and 'release', or neither");
+  if (hooks.allocate)
+    result.allocate = [hooks](int device, size_t size) {
+      void *memory = hooks.allocate(device, size, hooks.userData);
+      if (!memory)
+        fail("cannot allocate ", size, " bytes on ", nameDevice(device),
+             ": out of memory");
+      return Bytes::adopt(memory, size, [hooks](void *used) {
+        hooks.release(used, hooks.userData);
+      });
+    };
+  return result;
+}
+
 const char *qdqErrorGetMessage(const QdqError *error) {
   return error->message.c_str();
 }
@@ -94,8 +117,16 @@ void qdqArtifactDestroy(QdqArtifact *artifact) { delete artifact; }
 
 QdqError *qdqModelCreate(const QdqArtifact *artifact,
                          const QdqRunOptions *options, QdqModel **model) {
+  return qdqModelCreateWithHooks(artifact, options, nullptr, model);
+}
+
+QdqError *qdqModelCreateWithHooks(const QdqArtifact *artifact,
+                                  const QdqRunOptions *options,
+                                  const QdqCudaHooks *hooks, QdqModel **model) {
   return catchError([&] {
-    *model = new QdqModel{Model(artifact->artifact, unwrap(options))};
+    RunOptions loading = unwrap(options);
+    loading.cuda = unwrap(hooks);
+    *model = new QdqModel{Model(artifact->artifact, loading)};
   });
 }
 
@@ -112,6 +143,20 @@ QdqError *qdqModelRun(const QdqModel *model, const QdqTensor *inputs,
   });
 }
 
+QdqError *qdqModelRunOnDevices(const QdqModel *model, const QdqTensor *inputs,
+                               const int *devices, size_t numInputs,
+                               const QdqRunOptions *options,
+                               QdqOutputs **outputs) {
+  return catchError([&] {
+    TensorMap tensors = unwrap(inputs, numInputs);
+    for (size_t index = 0; index < numInputs; ++index)
+      tensors.at(inputs[index].name).device = devices[index];
+    RunOptions running = unwrap(options);
+    running.keepsOutputsOnDevices = true;
+    *outputs = new QdqOutputs{model->model.run(tensors, running)};
+  });
+}
+
 void qdqModelDestroy(QdqModel *model) { delete model; }
 
 size_t qdqOutputsGetCount(const QdqOutputs *outputs) {
@@ -120,6 +165,10 @@ size_t qdqOutputsGetCount(const QdqOutputs *outputs) {
 
 QdqTensor qdqOutputsGet(const QdqOutputs *outputs, size_t index) {
   return wrap(outputs->tensors[index]);
+}
+
+int qdqOutputsGetDevice(const QdqOutputs *outputs, size_t index) {
+  return outputs->tensors[index].device;
 }
 
 void qdqOutputsDestroy(QdqOutputs *outputs) { delete outputs; }

@@ -126,23 +126,49 @@ QdqError *qdqMaseQuantizerDescribe(const char *name, const char *parameters,
 }
 
 QdqError *qdqKernelCreate(const QdqKernelOptions *options, QdqKernel **kernel) {
+  return qdqKernelCreateOnDevice(options, QdqHost, nullptr, kernel);
+}
+
+static OwningOpRef<ModuleOp>
+buildKernel(Reporter &reporter, const QdqKernelOptions &options, int device) {
+  Type type = getElementType(reporter.session.getContext(),
+                             static_cast<qdqrt::DType>(options.dtype));
+  ArrayRef block(options.block, options.rank);
+  if (!type.isF32() && !isHalf(type))
+    qdqrt::fail("a kernel takes f32, bf16 or f16");
+  auto kind = static_cast<TrainingKernelKind>(options.kind);
+  TrainingKernelSpec spec{
+      kind, needsFormat(kind) ? getFormat(reporter, options.format) : nullptr,
+      cast<FloatType>(type), llvm::to_vector(block), options.symmetric};
+  OwningOpRef<ModuleOp> module = buildTrainingKernel(spec, reporter.getLoc());
+  reporter.check(success(static_cast<bool>(module)));
+  if (device != QdqHost)
+    reporter.check(prepare(*module, {qdqrt::nameDevice(device), ""}));
+  return module;
+}
+
+QdqError *qdqKernelCreateOnDevice(const QdqKernelOptions *options, int device,
+                                  const QdqCudaHooks *hooks,
+                                  QdqKernel **kernel) {
   return catchError([&] {
     Reporter reporter;
-    Type type = getElementType(reporter.session.getContext(),
-                               static_cast<qdqrt::DType>(options->dtype));
-    ArrayRef block(options->block, options->rank);
-    if (!type.isF32() && !isHalf(type))
-      qdqrt::fail("a kernel takes f32, bf16 or f16");
-    auto kind = static_cast<TrainingKernelKind>(options->kind);
-    TrainingKernelSpec spec{
-        kind,
-        needsFormat(kind) ? getFormat(reporter, options->format) : nullptr,
-        cast<FloatType>(type), llvm::to_vector(block), options->symmetric};
-    OwningOpRef<ModuleOp> module = buildTrainingKernel(spec, reporter.getLoc());
-    std::unique_ptr<qdqrt::Model> model =
-        module ? loadKernel(std::move(module)) : nullptr;
+    std::unique_ptr<qdqrt::Model> model = loadKernel(
+        buildKernel(reporter, *options, device), qdqrt::unwrap(hooks));
     reporter.check(success(model != nullptr));
     *kernel = new QdqKernel{std::move(model), options->rank};
+  });
+}
+
+QdqError *qdqKernelCompile(const QdqKernelOptions *options, int device,
+                           QdqArtifact **artifact) {
+  return catchError([&] {
+    Reporter reporter;
+    Program program{buildKernel(reporter, *options, device), {}};
+    std::optional<int> arch = getDefaultArch(*program.module);
+    FailureOr<qdqrt::Artifact> result =
+        compile(std::move(program), {{}, std::nullopt, arch});
+    reporter.check(result);
+    *artifact = new QdqArtifact{std::move(*result)};
   });
 }
 

@@ -3,7 +3,7 @@
 #ifndef QDQ_LIB_CAPI_WRAP_H
 #define QDQ_LIB_CAPI_WRAP_H
 
-#include "qdq-c/Runtime.h"
+#include "qdq-c/Cuda.h"
 #include "qdq/Runtime/Model.h"
 
 struct QdqError {
@@ -19,6 +19,7 @@ namespace qdqrt {
 /// Borrows the tensors' data.
 TensorMap unwrap(const QdqTensor *tensors, size_t count);
 RunOptions unwrap(const QdqRunOptions *options);
+CudaHooks unwrap(const QdqCudaHooks *hooks);
 
 /// Runs `action`, and returns what it throws as an error.
 template <typename Action>

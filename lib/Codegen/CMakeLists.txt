@@ -1,23 +1,27 @@
 qdq_library(QDQCodegenCommon
+  Common/Approximations.cpp
+  Common/Decoders.cpp
   Common/FormKernels.cpp
   Common/GeneralizeTensorOps.cpp
   Common/Grouping.cpp
   Common/HoistConstants.cpp
+  Common/KernelBuilder.cpp
   Common/Kernels.cpp
+  Common/LaneEmitter.cpp
   Common/NormalizeLinalg.cpp
+  Common/Pipelines.cpp
+  Common/RowPlan.cpp
   Common/SizeChecks.cpp
-  LINK QDQAnalysis QDQUtils)
+  LINK QDQAnalysis QDQConversion QDQTransforms QDQUtils)
 
 qdq_library(QDQCodegenCPU
   CPU/ApproximateMath.cpp
   CPU/CPUDialect.cpp
   CPU/CheckDevices.cpp
   CPU/ContractionKernel.cpp
-  CPU/DecodedWeights.cpp
   CPU/EmitKernels.cpp
   CPU/GlobalMemory.cpp
-  CPU/KernelBuilder.cpp
-  CPU/LaneEmitter.cpp
+  CPU/HostKernel.cpp
   CPU/Layout.cpp
   CPU/LowerDot.cpp
   CPU/LowerServices.cpp
@@ -27,4 +31,21 @@ qdq_library(QDQCodegenCPU
   CPU/Pipelines.cpp
   CPU/PlanMemory.cpp
   CPU/RowKernel.cpp
-  LINK QDQCodegenCommon QDQConversion QDQRuntime QDQTransforms lldELF lldCommon)
+  LINK QDQCodegenCommon QDQRuntime lldELF lldCommon)
+
+qdq_library(QDQCodegenCUDA
+  CUDA/AssignDevices.cpp
+  CUDA/ByteFields.cpp
+  CUDA/ChooseDevices.cpp
+  CUDA/Contraction.cpp
+  CUDA/DeviceKernel.cpp
+  CUDA/EmitKernels.cpp
+  CUDA/EmitPTX.cpp
+  CUDA/ExpandMath.cpp
+  CUDA/Launcher.cpp
+  CUDA/Pipelines.cpp
+  CUDA/PrepareContractions.cpp
+  CUDA/RowKernel.cpp
+  CUDA/ThinKernel.cpp
+  CUDA/TiledKernel.cpp
+  LINK QDQCodegenCPU)

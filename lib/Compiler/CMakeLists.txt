@@ -12,4 +12,4 @@ qdq_library(QDQCompiler
   Registration.cpp
   Session.cpp
   TrainingKernel.cpp
-  LINK QDQCodegenCPU QDQImport QDQTransforms)
+  LINK QDQCodegenCUDA QDQImport QDQTransforms)

@@ -4,6 +4,8 @@
 #include "Executable.h"
 #include "FoldWeights.h"
 #include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/CUDA/Passes.h"
+#include "qdq/Codegen/Common/Kernels.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
@@ -100,7 +102,7 @@ LogicalResult qdq::check(ModuleOp module, StringRef autocast) {
 LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe) {
   PassManager pm(module.getContext());
   // First, so that nobody calibrates a model that cannot be compiled.
-  pm.addPass(cpu::createCheckDevicesPass());
+  pm.addPass(cpu::createCheckDevicesPass({/*allowCUDA=*/true}));
   // Equal ops are equal only once the casts of their regions are spelled out.
   pm.addPass(createCasts("", /*repair=*/false));
   // Equal views of a value become one, and so are quantized once.
@@ -169,9 +171,21 @@ static LogicalResult convert(Program &program,
   return foldWeights(program, options);
 }
 
+LogicalResult qdq::verifyTarget(ModuleOp module, std::optional<int> cudaArch) {
+  PassManager pm(module.getContext());
+  pm.addPass(createVerifyPlacementPass());
+  pm.addPass(cpu::createCheckDevicesPass({/*allowCUDA=*/cudaArch.has_value()}));
+  return pm.run(module);
+}
+
+std::optional<int> qdq::getDefaultArch(ModuleOp module) {
+  return findGPU(module) ? std::optional(cuda::kOldestArch) : std::nullopt;
+}
+
 FailureOr<qdqrt::Artifact> qdq::compile(Program program,
                                         const CompileOptions &options) {
-  if (failed(convert(program, options.run)))
+  if (failed(verifyTarget(*program.module, options.cudaArch)) ||
+      failed(convert(program, options.run)))
     return failure();
   ModuleOp module = *program.module;
   Location loc = module.getLoc();
@@ -185,22 +199,19 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
     return failure();
 
   FailureOr<Executable> executable =
-      Executable::create(std::move(program.module));
+      Executable::create(std::move(program.module), options.cudaArch);
   if (failed(executable))
     return failure();
   // IR that was lowered before it came here has its weights in other globals.
-  for (const auto &[name, type] : executable->getSignature().weights)
+  for (const auto &[name, type, device] : executable->getSignature().weights)
     if (program.weights.count(name) == 0)
       return verifyWeights(program.weights, name, nullptr, loc);
 
-  qdqrt::FileMap files;
-  for (qdqrt::InstructionSet isa : qdqrt::kInstructionSets) {
-    FailureOr<qdqrt::Bytes> library =
-        executable->emitLibrary(isa, options.tiles.value_or(isa));
-    if (failed(library))
-      return failure();
-    files[qdqrt::getLibraryName(isa)] = *library;
-  }
+  FailureOr<qdqrt::FileMap> code =
+      executable->emit(qdqrt::kInstructionSets, options.tiles);
+  if (failed(code))
+    return failure();
+  qdqrt::FileMap files = std::move(*code);
   qdqrt::Artifact artifact;
   if (failed(callRuntime(loc, [&] {
         files[qdqrt::kBytecodeFile] = qdqrt::Bytes::copy(bytecode);
@@ -210,4 +221,31 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
       })))
     return failure();
   return artifact;
+}
+
+FailureOr<qdqrt::Artifact> qdq::moveArtifact(MLIRContext *context,
+                                             const qdqrt::Artifact &artifact,
+                                             StringRef device,
+                                             const qdqrt::RunOptions &options) {
+  context->loadDialect<QDQDialect>();
+  DeviceAttr target = DeviceAttr::fromString(context, device);
+  if (!target)
+    return emitError(UnknownLoc::get(context))
+           << "unknown device '" << device << "'; expected cpu, cuda or cuda:N";
+  Program program;
+  std::string bytecode;
+  if (failed(callRuntime(UnknownLoc::get(context), [&] {
+        bytecode = artifact.getFile(qdqrt::kBytecodeFile).view();
+        program.weights = qdqrt::parseSafetensors(
+            artifact.getFile(qdqrt::kWeightsFile), qdqrt::kWeightsFile);
+      })))
+    return failure();
+  program.module = parseSourceString<ModuleOp>(bytecode, context);
+  if (!program.module || failed(prepare(*program.module, {device.str(), ""})))
+    return failure();
+  // IR without inputs or weights names no device, even after a move.
+  std::optional<int> arch;
+  if (target.getKind() == DeviceKind::CUDA)
+    arch = cuda::kOldestArch;
+  return compile(std::move(program), {options, std::nullopt, arch});
 }

@@ -3,6 +3,8 @@
 #include "Executable.h"
 #include "qdq/Codegen/CPU/NativeCode.h"
 #include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/CUDA/Passes.h"
+#include "qdq/Codegen/Common/KernelBuilder.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/JsonView.h"
 #include "qdq/Runtime/ABI.h"
@@ -12,11 +14,15 @@
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Pass/PassManager.h"
 
+#include <set>
+
 using namespace mlir;
 using namespace mlir::qdq;
 
-static qdqrt::NamedType describe(const Twine &name, Type type) {
-  return {name.str(), getRuntimeType(type).value_or(qdqrt::TensorType())};
+static qdqrt::NamedType describe(const Twine &name, Type type,
+                                 DeviceAttr gpu = nullptr) {
+  return {name.str(), getRuntimeType(type).value_or(qdqrt::TensorType()),
+          gpu ? static_cast<int>(gpu.getOrdinal()) : qdqrt::kHost};
 }
 
 static qdqrt::Entry describeEntry(func::FuncOp function) {
@@ -25,11 +31,14 @@ static qdqrt::Entry describeEntry(func::FuncOp function) {
     auto name = function.getArgAttrOfType<StringAttr>(index, kNameAttrName);
     if (!name)
       name = function.getArgAttrOfType<StringAttr>(index, kWeightAttrName);
-    entry.inputs.push_back(name ? describe(name.getValue(), type)
-                                : describe("input" + Twine(index), type));
+    entry.inputs.push_back(
+        describe(name ? name.str() : "input" + std::to_string(index), type,
+                 getGPU(function.getArgument(index))));
   }
-  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
-    entry.outputs.push_back(describe("output" + Twine(index), type));
+  for (auto [index, result] :
+       llvm::enumerate(function.front().getTerminator()->getOperands()))
+    entry.outputs.push_back(
+        describe("output" + Twine(index), result.getType(), getGPU(result)));
   return entry;
 }
 
@@ -93,31 +102,80 @@ static LogicalResult describeImports(ModuleOp module,
   return success();
 }
 
-FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module) {
+static std::vector<int> listGPUs(ModuleOp module) {
+  std::set<int> ordinals;
+  module.walk([&](Operation *op) {
+    op->getAttrDictionary().walk([&](DeviceAttr device) {
+      if (device.getKind() == DeviceKind::CUDA)
+        ordinals.insert(device.getOrdinal());
+    });
+  });
+  return {ordinals.begin(), ordinals.end()};
+}
+
+FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module,
+                                         std::optional<int> cudaArch) {
   PassManager pm(module->getContext());
-  cpu::buildKernelFormationPipeline(pm);
+  if (cudaArch)
+    cuda::buildKernelFormationPipeline(pm);
+  else
+    cpu::buildEvaluationPipeline(pm);
   Executable executable;
   if (failed(pm.run(*module)) ||
       failed(describeEntries(*module, executable.signature)) ||
       failed(describeCallSpec(*module, executable.signature)) ||
       failed(describeImports(*module, executable.signature)))
     return failure();
+  if (cudaArch)
+    executable.signature.cuda = {*cudaArch, listGPUs(*module)};
   executable.module = std::move(module);
   return executable;
 }
 
 FailureOr<qdqrt::Bytes>
-Executable::emitLibrary(qdqrt::InstructionSet isa,
+Executable::emitLibrary(ModuleOp planned, qdqrt::InstructionSet isa,
                         qdqrt::InstructionSet tiles) const {
-  OwningOpRef<ModuleOp> lowered = module.get().clone();
+  OwningOpRef<ModuleOp> lowered = planned.clone();
   PassManager pm(lowered->getContext());
-  cpu::buildLLVMPipeline(pm, isa, tiles);
+  cpu::buildEmissionPipeline(pm, isa, tiles);
   if (failed(pm.run(*lowered)))
     return failure();
   SmallVector<std::string> entryPoints = {qdqrt::kInitializerSymbol};
   for (const qdqrt::Entry &entry : signature.entries)
     entryPoints.push_back(entry.symbol);
   return cpu::emitSharedLibrary(*lowered, isa, entryPoints);
+}
+
+FailureOr<qdqrt::FileMap>
+Executable::emit(ArrayRef<qdqrt::InstructionSet> isas,
+                 std::optional<qdqrt::InstructionSet> tiles) const {
+  OwningOpRef<ModuleOp> planned = module.get().clone();
+  bool usesCuda = !signature.cuda.devices.empty();
+  PassManager pm(planned->getContext());
+  pm.addPass(cpu::createPlanMemoryPass());
+  if (usesCuda)
+    cuda::buildPTXPipeline(pm, "sm_" + std::to_string(signature.cuda.arch));
+  if (failed(pm.run(*planned)))
+    return failure();
+  qdqrt::FileMap files;
+  if (usesCuda)
+    files[signature.cuda.getFileName()] =
+        qdqrt::Bytes::copy(cuda::takePTX(*planned));
+
+  // Code that only launches kernels on GPUs is the same for every CPU.
+  bool onlyLaunches = usesCuda && llvm::none_of(planned->getOps<func::FuncOp>(),
+                                                getFirstMember);
+  FailureOr<qdqrt::Bytes> library = failure();
+  for (qdqrt::InstructionSet isa : isas) {
+    qdqrt::InstructionSet used =
+        onlyLaunches ? qdqrt::InstructionSet::Generic : isa;
+    if (!onlyLaunches || failed(library))
+      library = emitLibrary(*planned, used, tiles.value_or(used));
+    if (failed(library))
+      return failure();
+    files[qdqrt::getLibraryName(isa)] = *library;
+  }
+  return files;
 }
 
 std::unique_ptr<qdqrt::Model>
@@ -127,11 +185,11 @@ Executable::load(const qdqrt::TensorMap &weights,
   auto isa = qdqrt::InstructionSet::Generic;
   if (failed(callRuntime(loc, [&] { isa = qdqrt::chooseInstructionSet(); })))
     return nullptr;
-  FailureOr<qdqrt::Bytes> library = emitLibrary(isa, isa);
+  FailureOr<qdqrt::FileMap> code = emit(isa);
   std::unique_ptr<qdqrt::Model> model;
-  if (succeeded(library))
+  if (succeeded(code))
     (void)callRuntime(loc, [&] {
-      model = std::make_unique<qdqrt::Model>(signature, *library, weights, isa,
+      model = std::make_unique<qdqrt::Model>(signature, *code, weights, isa,
                                              options);
     });
   return model;

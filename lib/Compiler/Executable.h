@@ -13,19 +13,28 @@ namespace mlir::qdq {
 /// A module whose kernels are formed, and so whose signature is fixed.
 class Executable {
 public:
-  static FailureOr<Executable> create(OwningOpRef<ModuleOp> module);
+  /// Without `cudaArch` it runs on the CPU, wherever its tensors are placed.
+  static FailureOr<Executable>
+  create(OwningOpRef<ModuleOp> module,
+         std::optional<int> cudaArch = std::nullopt);
 
   const qdqrt::Signature &getSignature() const { return signature; }
 
-  /// `tiles` is normally `isa`.
-  FailureOr<qdqrt::Bytes> emitLibrary(qdqrt::InstructionSet isa,
-                                      qdqrt::InstructionSet tiles) const;
+  /// The libraries for `isas` and any PTX, named as in an artifact. A library
+  /// has its own tiles unless `tiles` is set.
+  FailureOr<qdqrt::FileMap>
+  emit(ArrayRef<qdqrt::InstructionSet> isas,
+       std::optional<qdqrt::InstructionSet> tiles = std::nullopt) const;
 
   /// Compiles it for this CPU alone, and loads it. Null after an error.
   std::unique_ptr<qdqrt::Model> load(const qdqrt::TensorMap &weights,
                                      const qdqrt::RunOptions &options) const;
 
 private:
+  FailureOr<qdqrt::Bytes> emitLibrary(ModuleOp planned,
+                                      qdqrt::InstructionSet isa,
+                                      qdqrt::InstructionSet tiles) const;
+
   OwningOpRef<ModuleOp> module;
   qdqrt::Signature signature;
 };

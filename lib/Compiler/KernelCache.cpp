@@ -1,11 +1,13 @@
 //===- KernelCache.cpp - Compiled kernels on disk -------------------------===//
 //
-// An entry is a shared library followed by its hash. The cache only saves time,
-// so an entry that is damaged, or cannot be written, is compiled again.
+// An entry is a shared library or PTX, followed by its hash. The cache only
+// saves time, so an entry that is damaged, or cannot be written, is compiled
+// again.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Executable.h"
+#include "qdq/Compiler/Compiler.h"
 #include "qdq/Compiler/TrainingKernel.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
@@ -71,30 +73,42 @@ static void writeEntry(StringRef path, StringRef library) {
   }));
 }
 
-std::unique_ptr<qdqrt::Model> qdq::loadKernel(OwningOpRef<ModuleOp> module) {
+std::unique_ptr<qdqrt::Model> qdq::loadKernel(OwningOpRef<ModuleOp> module,
+                                              const qdqrt::CudaHooks &hooks) {
   Location loc = module->getLoc();
+  std::optional<int> arch = getDefaultArch(*module);
   std::string source;
   llvm::raw_string_ostream(source) << *module;
   auto isa = qdqrt::InstructionSet::Generic;
-  FailureOr<Executable> executable = Executable::create(std::move(module));
+  FailureOr<Executable> executable =
+      Executable::create(std::move(module), arch);
   if (failed(executable) ||
       failed(callRuntime(loc, [&] { isa = qdqrt::chooseInstructionSet(); })))
     return nullptr;
 
   std::string path = getEntryPath(source, isa);
-  std::optional<qdqrt::Bytes> library = readEntry(path);
-  if (!library) {
-    library = executable->emitLibrary(isa, isa);
-    if (!library)
+  std::map<std::string, std::string> entries = {
+      {qdqrt::getLibraryName(isa), path}};
+  if (arch)
+    entries[executable->getSignature().cuda.getFileName()] = path + ".ptx";
+  FailureOr<qdqrt::FileMap> code = qdqrt::FileMap();
+  for (const auto &[name, entry] : entries)
+    if (std::optional<qdqrt::Bytes> contents =
+            path.empty() ? std::nullopt : readEntry(entry))
+      (*code)[name] = *contents;
+  if (code->size() != entries.size()) {
+    code = executable->emit(isa);
+    if (failed(code))
       return nullptr;
-    if (!path.empty())
-      writeEntry(path, library->view());
+    for (const auto &[name, entry] : entries)
+      if (!path.empty())
+        writeEntry(entry, code->at(name).view());
   }
   std::unique_ptr<qdqrt::Model> model;
   (void)callRuntime(loc, [&] {
-    model = std::make_unique<qdqrt::Model>(executable->getSignature(), *library,
-                                           qdqrt::TensorMap(), isa,
-                                           qdqrt::RunOptions{1, nullptr});
+    model = std::make_unique<qdqrt::Model>(
+        executable->getSignature(), *code, qdqrt::TensorMap(), isa,
+        qdqrt::RunOptions{1, nullptr, hooks});
   });
   return model;
 }

@@ -3,6 +3,7 @@
 #include "qdq/Compiler/Registration.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/Common/Passes.h"
 #include "qdq/Compiler/Passes.h"
 #include "qdq/Conversion/Passes.h"
@@ -30,6 +31,7 @@ void qdq::registerDialects(DialectRegistry &registry) {
                   ml_program::MLProgramDialect, scf::SCFDialect,
                   tensor::TensorDialect, tosa::TosaDialect>();
   registerRoles(registry);
+  cuda::registerExtensions(registry);
   func::registerInlinerExtension(registry);
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
@@ -41,4 +43,5 @@ void qdq::registerPasses() {
   registerQDQConversionPasses();
   registerQDQCodegenPasses();
   cpu::registerPassesAndPipelines();
+  cuda::registerPassesAndPipelines();
 }

@@ -55,11 +55,11 @@ static bool holdsTosa(ModuleOp module) {
 }
 
 /// Upstream tools could not parse a device, and need no marks on casts.
-static void dropAttributes(Operation *op) {
+static void dropAttributes(Operation *op, bool keepsSignature) {
   op->removeDiscardableAttr(kDeviceAttrName);
   op->removeDiscardableAttr(kImplicitCastAttrName);
   auto function = dyn_cast<FunctionOpInterface>(op);
-  if (!function)
+  if (!function || keepsSignature)
     return;
   auto name = StringAttr::get(op->getContext(), kDeviceAttrName);
   for (unsigned index : llvm::seq(function.getNumArguments()))
@@ -70,9 +70,11 @@ static void dropAttributes(Operation *op) {
 
 namespace {
 struct LowerToLinalgPass : qdq::impl::LowerToLinalgPassBase<LowerToLinalgPass> {
+  using Base::Base;
+
   LogicalResult initialize(MLIRContext *context) override {
     RewritePatternSet set(context);
-    populateQDQToLinalgPatterns(set);
+    populateQDQToLinalgPatterns(set, keepDevices);
     linalg::populateElementwiseToLinalgConversionPatterns(set);
     patterns = std::move(set);
     return success();
@@ -89,7 +91,7 @@ struct LowerToLinalgPass : qdq::impl::LowerToLinalgPassBase<LowerToLinalgPass> {
       return signalPassFailure();
     lowerAtenToLinalg(module);
     walkAndApplyPatterns(module, patterns);
-    module.walk(dropAttributes);
+    module.walk([&](Operation *op) { dropAttributes(op, keepDevices); });
     if (!holdsTosa(module))
       return;
     OpPassManager pm = getTosaPipeline();

@@ -12,8 +12,10 @@ using namespace qdqrt;
 namespace fs = std::filesystem;
 
 static constexpr char kFormatName[] = "qdq-artifact";
-/// Covers the manifest, and the ABI between generated code and the runtime.
-static constexpr int kFormatVersion = 1;
+/// Covers the manifest, and the ABI between generated code and the runtime. An
+/// artifact states the oldest version that has all it needs.
+static constexpr int kFirstVersion = 1;
+static constexpr int kCudaVersion = 2;
 
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): the
 // JSON library finds these by name and namespace.
@@ -22,15 +24,19 @@ void to_json(Json &json, const NamedType &tensor) {
   json = {{"name", tensor.name},
           {"dtype", getStoredName(tensor.type.dtype)},
           {"shape", tensor.type.shape}};
+  if (tensor.device != kHost)
+    json["device"] = tensor.device;
 }
 
 void from_json(const Json &json, NamedType &tensor) {
   json.at("name").get_to(tensor.name);
   json.at("shape").get_to(tensor.type.shape);
   tensor.type.dtype = parseStoredName(json.at("dtype").get<std::string>());
+  tensor.device = json.value("device", kHost);
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, symbol, inputs, outputs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CudaTarget, arch, devices)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fallback, name, call)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, entries, weights, fallbacks,
                                    unusedInputs, callSpec)
@@ -44,9 +50,12 @@ static std::string getChecksum(std::string_view contents) {
 }
 
 Artifact Artifact::create(Signature signature, FileMap files) {
+  bool usesCuda = !signature.cuda.devices.empty();
   Json manifest = {{"format", kFormatName},
-                   {"version", kFormatVersion},
+                   {"version", usesCuda ? kCudaVersion : kFirstVersion},
                    {"signature", signature}};
+  if (usesCuda)
+    manifest["cuda"] = signature.cuda;
   for (const auto &[name, contents] : files)
     manifest["files"][name] = getChecksum(contents.view());
   // Over the values, not the text, so that line ends do not matter.
@@ -63,9 +72,11 @@ static Json parseManifest(const Bytes &text, const std::string &path) try {
   Json manifest = parseJson(text.view());
   if (!manifest.is_object() || manifest["format"] != kFormatName)
     fail("its ", kManifestFile, " belongs to something else");
-  if (manifest.at("version") != kFormatVersion)
+  if (manifest.at("version") != kFirstVersion &&
+      manifest["version"] != kCudaVersion)
     fail("it has format version ", manifest["version"],
-         ", but this release reads version ", kFormatVersion);
+         ", but this release reads versions ", kFirstVersion, " to ",
+         kCudaVersion);
   Json checksum = manifest.at("checksum");
   manifest.erase("checksum");
   if (checksum != getChecksum(manifest.dump()))
@@ -97,6 +108,7 @@ Artifact Artifact::parse(FileMap files, const std::string &path) {
       fail("cannot load '", path, "': ", name,
            " is damaged: its checksum differs");
   manifest.at("signature").get_to(artifact.signature);
+  artifact.signature.cuda = manifest.value("cuda", CudaTarget());
   return artifact;
 }
 

@@ -2,7 +2,10 @@
 add_library(QDQRuntime STATIC
   Artifact.cpp
   Call.cpp
+  Driver.cpp
   Files.cpp
+  Gpu.cpp
+  GpuQueue.cpp
   InstructionSet.cpp
   Library.cpp
   Model.cpp

@@ -2,6 +2,7 @@
 
 #include "Call.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 
@@ -20,6 +21,8 @@ using namespace qdqrt;
 /// A kernel that touches less is done before a second thread would start.
 static constexpr int64_t kLeastParallelBytes = 64 << 10;
 static constexpr int kMaxThreads = 1024;
+/// Kernels on a GPU read and write this many bytes at once.
+static constexpr int64_t kDeviceAlignment = 16;
 
 namespace {
 struct Call {
@@ -29,6 +32,7 @@ struct Call {
   const RunOptions &options;
   Workspace &workspace;
   std::vector<Tensor> outputs;
+  GpuQueue queue{model.gpus, model.hooks, workspace.channels};
 };
 } // namespace
 
@@ -59,7 +63,16 @@ static int64_t reserve(Bytes &bytes, int64_t size) {
 }
 
 static int64_t getInput(Worker *worker, const int64_t *words) {
-  return toWord(worker->call->inputs[words[0]]->bytes);
+  Call &call = *worker->call;
+  const Tensor &input = *call.inputs[words[0]];
+  int device = call.entry.inputs[words[0]].device;
+  if (input.device == device &&
+      (device == kHost || toWord(input.bytes) % kDeviceAlignment == 0))
+    return toWord(input.bytes);
+  void *copy = call.queue.allocateForCall(device, input.bytes.size());
+  call.queue.copy(copy, device, input.bytes.data(), input.device,
+                  input.bytes.size());
+  return reinterpret_cast<int64_t>(copy);
 }
 
 static int64_t getInputSize(Worker *worker, const int64_t *words) {
@@ -79,13 +92,21 @@ static int64_t getArena(Worker *worker, const int64_t *words) {
 }
 
 static int64_t allocateOutput(Worker *worker, const int64_t *words) {
-  TensorType type = worker->call->entry.outputs[words[0]].type;
+  Call &call = *worker->call;
+  TensorType type = call.entry.outputs[words[0]].type;
   type.shape.assign(words + 1, words + 1 + type.shape.size());
-  Tensor &output = worker->call->outputs[words[0]];
+  int device = call.entry.outputs[words[0]].device;
+  Tensor &output = call.outputs[words[0]];
   if (!output.bytes.data())
-    output = Tensor::allocate(std::move(type));
+    output = device == kHost
+                 ? Tensor::allocate(std::move(type))
+                 : Tensor{type, call.queue.allocate(device, type.getByteSize()),
+                          device};
   else if (!type.admits(output.type))
     fail("an output is ", type.str(), ", but was given as ", output.type.str());
+  if (device != kHost && toWord(output.bytes) % kDeviceAlignment != 0)
+    fail("an output on ", nameDevice(device), " must be aligned to ",
+         kDeviceAlignment, " bytes");
   return toWord(output.bytes);
 }
 
@@ -148,11 +169,9 @@ static int64_t takeNextTask(Worker *worker, const int64_t *words) {
 
 template <typename Exception>
 static int64_t raise(Worker *, const int64_t *words) {
-  std::string message = toPointer<const char *>(words[0]);
-  if (words[1] == 2)
-    message += " (" + std::to_string(words[2]) + " vs. " +
-               std::to_string(words[3]) + ")";
-  throw Exception(message);
+  DeviceFault fault{toPointer<const char *>(words[0]), words[1], {}};
+  std::copy_n(words + 2, fault.numValues, fault.values);
+  throw Exception(describeFault(fault));
 }
 
 static int64_t runFallback(Worker *worker, const int64_t *words) {
@@ -178,12 +197,49 @@ static int64_t runFallback(Worker *worker, const int64_t *words) {
   return 0;
 }
 
+static int64_t getDeviceBuffer(Worker *worker, const int64_t *words) {
+  Bytes &buffer = worker->call->model.buffers[words[0]];
+  if (!buffer.data())
+    buffer = worker->call->queue.allocateForModel(words[2], words[1]);
+  return toWord(buffer);
+}
+
+static int64_t getDeviceArena(Worker *worker, const int64_t *words) {
+  return reinterpret_cast<int64_t>(
+      worker->call->queue.allocateForCall(words[1], words[0]));
+}
+
+static int64_t copy(Worker *worker, const int64_t *words) {
+  worker->call->queue.copy(toPointer<void *>(words[0]), words[1],
+                           toPointer<void *>(words[2]), words[3], words[4]);
+  return 0;
+}
+
+static int64_t launchGrid(Worker *worker, const int64_t *words) {
+  worker->call->queue.launch(words);
+  return 0;
+}
+
 static constexpr Service kServices[] = {
-    getInput,     getInputSize,   getWeight,        getBuffer,
-    getArena,     allocateOutput, launch,           getScratch,
-    takeNextTask, raise<Error>,   raise<Rejection>, runFallback};
+    getInput,        getInputSize,     getWeight,
+    getBuffer,       getArena,         allocateOutput,
+    launch,          getScratch,       takeNextTask,
+    raise<Error>,    raise<Rejection>, runFallback,
+    getDeviceBuffer, getDeviceArena,   copy,
+    launchGrid};
 static_assert(std::size(kServices) ==
-              static_cast<size_t>(ServiceId::Fallback) + 1);
+              static_cast<size_t>(ServiceId::LaunchGrid) + 1);
+
+static void moveOutputsToHost(Call &call) {
+  for (Tensor &output : call.outputs) {
+    if (output.device == kHost)
+      continue;
+    Tensor onHost = Tensor::allocate(output.type);
+    call.queue.copy(onHost.bytes.data(), kHost, output.bytes.data(),
+                    output.device, output.bytes.size());
+    output = std::move(onHost);
+  }
+}
 
 static int chooseNumThreads(const RunOptions &options) {
   if (options.numThreads > 0)
@@ -213,10 +269,17 @@ std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
   if (workspace.threads.size() != numThreads)
     workspace.threads = std::vector<ThreadState>(numThreads);
 
+  bool leavesOutputs = options.keepsOutputsOnDevices || !outputs.empty();
   outputs.resize(entry.outputs.size());
   Call call{model, entry, inputs, options, workspace, std::move(outputs)};
   Worker host{kServices, &call};
   model.entryPoints.at(entry.symbol)(&host);
+  if (!leavesOutputs)
+    moveOutputsToHost(call);
+  // Later calls may come on other streams.
+  if (entry.symbol == kInitializerSymbol)
+    call.queue.finish();
+  call.queue.finishChecks();
 
   std::scoped_lock lock(model.mutex);
   model.idleWorkspaces.push_back(std::move(workspace));

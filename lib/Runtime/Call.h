@@ -3,6 +3,7 @@
 #ifndef QDQ_LIB_RUNTIME_CALL_H
 #define QDQ_LIB_RUNTIME_CALL_H
 
+#include "GpuQueue.h"
 #include "Library.h"
 #include "qdq/Runtime/Error.h"
 #include "qdq/Runtime/Model.h"
@@ -29,6 +30,7 @@ struct alignas(64) ThreadState {
 struct Workspace {
   Bytes arena;
   std::vector<ThreadState> threads;
+  std::map<int, FaultChannel> channels;
 };
 
 struct ModelState {
@@ -37,6 +39,8 @@ struct ModelState {
 
   Signature signature;
   Library library;
+  CudaHooks hooks;
+  std::map<int, Gpu> gpus;
   std::map<std::string, EntryPoint> entryPoints;
   std::vector<Tensor> weights;
   /// Filled by the initializer.

@@ -43,6 +43,12 @@ Bytes Bytes::borrow(void *data, size_t size) {
       size};
 }
 
+Bytes Bytes::adopt(void *data, size_t size,
+                   std::function<void(void *)> release) {
+  return {std::shared_ptr<char>(static_cast<char *>(data), std::move(release)),
+          size};
+}
+
 Bytes Bytes::slice(size_t offset, size_t size) const {
   return {std::shared_ptr<char>(start, data() + offset), size};
 }

@@ -12,15 +12,34 @@ Model::Model(const Artifact &artifact, const RunOptions &options)
 
 Model::Model(const Artifact &artifact, InstructionSet isa,
              const RunOptions &options)
-    : Model(artifact.getSignature(), artifact.getFile(getLibraryName(isa)),
+    : Model(artifact.getSignature(), artifact.getFiles(),
             parseSafetensors(artifact.getFile(kWeightsFile), kWeightsFile), isa,
             options) {}
 
 Model::Model(const Signature &signature, const Bytes &library,
              const TensorMap &weights, InstructionSet isa,
              const RunOptions &options)
-    : state(std::make_unique<ModelState>(signature, library)), isa(isa) {
-  for (const auto &[name, type] : signature.weights) {
+    : Model(signature, FileMap{{getLibraryName(isa), library}}, weights, isa,
+            options) {}
+
+static const Bytes &getCode(const FileMap &code, const std::string &name) {
+  auto file = code.find(name);
+  if (file == code.end())
+    fail("the artifact has no file '", name, "'");
+  return file->second;
+}
+
+Model::Model(const Signature &signature, const FileMap &code,
+             const TensorMap &weights, InstructionSet isa,
+             const RunOptions &options)
+    : state(std::make_unique<ModelState>(signature,
+                                         getCode(code, getLibraryName(isa)))),
+      isa(isa) {
+  state->hooks = options.cuda;
+  for (int device : signature.cuda.devices)
+    state->gpus.try_emplace(device, device, signature.cuda.arch,
+                            getCode(code, signature.cuda.getFileName()).view());
+  for (const auto &[name, type, device] : signature.weights) {
     auto weight = weights.find(name);
     if (weight == weights.end())
       fail("the weight '", name, "' is missing");
@@ -50,7 +69,7 @@ static bool takesInput(const Signature &signature, const std::string &name) {
 
 static std::string listInputs(const Entry &entry) {
   std::string list;
-  for (const auto &[name, type] : entry.inputs)
+  for (const auto &[name, type, device] : entry.inputs)
     list += (list.empty() ? "'" : ", '") + name + "' (" + type.str() + ")";
   return list.empty() ? "no inputs" : list;
 }
@@ -58,7 +77,7 @@ static std::string listInputs(const Entry &entry) {
 /// Orders the inputs for `entry`. If they do not fit, returns why.
 static std::string bindInputs(const Entry &entry, const TensorMap &inputs,
                               std::vector<const Tensor *> &bound) {
-  for (const auto &[name, type] : entry.inputs) {
+  for (const auto &[name, type, device] : entry.inputs) {
     auto input = inputs.find(name);
     if (input == inputs.end())
       return "input '" + name + "' is missing; the model takes " +
@@ -66,6 +85,9 @@ static std::string bindInputs(const Entry &entry, const TensorMap &inputs,
     if (!type.admits(input->second.type))
       return "input '" + name + "' must be " + type.str() + ", but is " +
              input->second.type.str();
+    if (input->second.device != device && input->second.device != kHost)
+      return "input '" + name + "' is on " + nameDevice(input->second.device) +
+             ", but the compiled model reads it on " + nameDevice(device);
     bound.push_back(&input->second);
   }
   return {};
@@ -79,16 +101,15 @@ static std::string describeInputs(const TensorMap &inputs) {
   return text;
 }
 
-/// The type of one of an entry's `count` inputs and outputs.
-static const TensorType &getTensorType(const Entry &entry, size_t number,
-                                       size_t count) {
+/// One of an entry's `count` inputs and outputs.
+static const NamedType &getTensor(const Entry &entry, size_t number,
+                                  size_t count) {
   size_t numInputs = entry.inputs.size(),
          expected = numInputs + entry.outputs.size();
   if (count != expected)
     fail("the code takes and gives ", expected, " tensors, but got ", count);
-  return (number < numInputs ? entry.inputs[number]
-                             : entry.outputs[number - numInputs])
-      .type;
+  return number < numInputs ? entry.inputs[number]
+                            : entry.outputs[number - numInputs];
 }
 
 void Model::runInto(const std::vector<int64_t> &sizes,
@@ -96,8 +117,9 @@ void Model::runInto(const std::vector<int64_t> &sizes,
                     const RunOptions &options) const {
   std::vector<Tensor> tensors;
   for (void *memory : data) {
-    TensorType type = getTensorType(state->signature.entries.at(0),
-                                    tensors.size(), data.size());
+    TensorType type =
+        getTensor(state->signature.entries.at(0), tensors.size(), data.size())
+            .type;
     for (size_t axis = 0; axis < type.shape.size(); ++axis)
       if (type.shape[axis] == kDynamicSize)
         type.shape[axis] = sizes.at(axis);
@@ -109,16 +131,17 @@ void Model::runInto(const std::vector<int64_t> &sizes,
 void Model::runInto(const std::vector<Tensor> &tensors,
                     const RunOptions &options) const {
   const Entry &entry = state->signature.entries.at(0);
-  std::vector<const Tensor *> inputs;
-  std::vector<Tensor> outputs;
   if (tensors.empty())
     fail("the code needs tensors, but got none");
-  for (const Tensor &tensor : tensors) {
-    size_t number = &tensor - tensors.data();
-    const TensorType &type = getTensorType(entry, number, tensors.size());
-    if (!type.admits(tensor.type))
-      fail("tensor ", number, " must be ", type.str(), ", but is ",
+  std::vector<Tensor> placed = tensors, outputs;
+  std::vector<const Tensor *> inputs;
+  for (Tensor &tensor : placed) {
+    size_t number = &tensor - placed.data();
+    const NamedType &stated = getTensor(entry, number, placed.size());
+    if (!stated.type.admits(tensor.type))
+      fail("tensor ", number, " must be ", stated.type.str(), ", but is ",
            tensor.type.str());
+    tensor.device = stated.device;
     if (number < entry.inputs.size())
       inputs.push_back(&tensor);
     else

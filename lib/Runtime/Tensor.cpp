@@ -71,7 +71,11 @@ Tensor Tensor::allocate(TensorType type) {
   return {std::move(type), std::move(bytes)};
 }
 
-Tensor Tensor::borrow(TensorType type, void *data) {
+Tensor Tensor::borrow(TensorType type, void *data, int device) {
   Bytes bytes = Bytes::borrow(data, type.getByteSize());
-  return {std::move(type), std::move(bytes)};
+  return {std::move(type), std::move(bytes), device};
+}
+
+std::string qdqrt::nameDevice(int device) {
+  return device == kHost ? "cpu" : "cuda:" + std::to_string(device);
 }

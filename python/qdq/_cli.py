@@ -10,10 +10,11 @@ import torch
 
 from qdq import _native
 from qdq import _sources as sources
+from qdq._artifact import Artifact
 from qdq._calling import Batch
 from qdq._check import check
-from qdq._model import QuantizedModel
-from qdq._quantize import CompileOptions, compile_programs, name_device, quantize
+from qdq._cuda import name_device
+from qdq._quantize import CompileOptions, compile_model, compile_programs
 from qdq.errors import QDQError
 
 _AUTOCAST = {"bf16": torch.bfloat16, "f16": torch.float16}
@@ -41,7 +42,9 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="PATH",
         help="UTF-8 text with a sample on each line, a .safetensors file, or a folder of those",
     )
-    command.add_argument("--device", help="move every tensor there, wherever it was saved: cpu")
+    command.add_argument(
+        "--device", help="move every tensor there, wherever it was saved: cpu, cuda or cuda:N"
+    )
     command.add_argument("-o", "--output", required=True, help="the artifact to write")
     command.add_argument("-q", "--quiet", action="store_true", help="show no progress bars")
 
@@ -81,34 +84,34 @@ def _load_pretrained(
     return model, example, (tokenizer(s, truncation=True, return_tensors="pt") for s in sentences)
 
 
-def _quantize(options: argparse.Namespace) -> QuantizedModel:
-    device, progress = name_device(options.device), not options.quiet
+def _quantize(options: argparse.Namespace) -> _native.Artifact:
+    """Loads nothing, so that a machine without a GPU can compile for one."""
+    device = name_device(options.device)
+    settings = CompileOptions(options.recipe, device, options.autocast, not options.quiet)
     data: Path | None = options.calibration
     if data is not None and not data.exists():
         raise QDQError(f"the calibration data '{data}' does not exist")
     if not _is_pt2(options.model):
         model, example, batches = _load_pretrained(options.model, data, "--calibration")
-        autocast = _AUTOCAST.get(options.autocast)
-        return quantize(
-            model, example, options.recipe, batches, device, autocast, progress=progress
-        )
+        return compile_model(model, example, batches, settings, _AUTOCAST.get(options.autocast))
     if data is not None and not sources.holds_tensors(data):
         raise QDQError(f"a .pt2 has no tokenizer for '{data}'; calibrate on .safetensors files")
     return compile_programs(
         [sources.read_pt2(Path(options.model))],
         None if data is None else sources.read_batches(data),
-        CompileOptions(options.recipe, device, options.autocast, progress),
+        settings,
     )
 
 
 def _run_quantize(options: argparse.Namespace) -> int:
     with warnings.catch_warnings(record=True) as caught:
-        fast = _quantize(options)
+        artifact = Artifact(_quantize(options))
     for warning in caught:
         print(f"qdq: warning: {warning.message}", file=sys.stderr)
-    fast.save(options.output)
-    left = ", ".join(fast.fallbacks) or "none"
-    print(f"wrote {options.output}: {fast.nbytes / 1e6:.1f} MB; operators left to PyTorch: {left}")
+    artifact.write(options.output)
+    left = ", ".join(artifact.fallbacks) or "none"
+    size = artifact.nbytes / 1e6
+    print(f"wrote {options.output}: {size:.1f} MB; operators left to PyTorch: {left}")
     return 0
 
 

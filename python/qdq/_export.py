@@ -153,7 +153,7 @@ def export_model(
         tensors = {}
         for name, tensor in (each.program.state_dict | each.program.constants).items():
             if id(tensor) not in weights:
-                weight = dense(tensor, f"'{name}'", any_device=True)
+                weight = dense(tensor, f"'{name}'")
                 if weight.is_meta:
                     continue
                 weights[id(tensor)] = weight.cpu()

@@ -1,69 +1,135 @@
 """A compiled model."""
 
-import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
+from torch import Tensor
 
-from qdq import _native
+from qdq import _cuda, _native
+from qdq._artifact import Artifact
 from qdq._calling import CallSpec, PlainCallSpec
 from qdq._fallback import run_fallback
-from qdq._tensors import StrPath, encode_path
+from qdq._tensors import DTYPES, StrPath, encode_path
+from qdq._torch_internals import parse_device
+from qdq.errors import QDQError
+
+
+class _LoadedArtifact:
+    """Code and weights on their devices."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.artifact = artifact
+        self._shares_gpus = artifact.devices != ["cpu"] and _cuda.is_shared()
+        threads = torch.get_num_threads()
+        self.model = _native.Model(artifact.native, self._shares_gpus, threads, run_fallback)
+
+    def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+        threads = torch.get_num_threads()
+        if self._shares_gpus and not self._find_misplaced(inputs):
+            views = {
+                name: ((x.data_ptr(), DTYPES.index(x.dtype), x.shape), x.get_device())
+                for name, x in inputs.items()
+            }
+            outputs = self.model.run_on_devices(views, threads, run_fallback)
+            return [_cuda.view_output(*y) if isinstance(y, tuple) else y for y in outputs]
+        if all(x.is_cpu for x in inputs.values()):
+            return self.model.run(inputs, threads, run_fallback)
+        if misplaced := self._find_misplaced(inputs):
+            raise QDQError("; ".join(misplaced))
+        # Only inputs that the model does not read are elsewhere.
+        return self.run({name: x for name, x in inputs.items() if x.is_cpu})
+
+    def _find_misplaced(self, inputs: dict[str, Tensor]) -> list[str]:
+        wanted = self.artifact.input_devices
+        return [
+            f"input '{name}' is on {x.device}, but the compiled model is on {wanted[name]}"
+            for name, x in inputs.items()
+            if name in wanted and str(x.device) != wanted[name]
+        ]
 
 
 class QuantizedModel(torch.nn.Module):
     """What `quantize` and `load` return. Call it like the model that it came from.
 
     It is for inference: its outputs have no gradient. Many threads may call it at once.
+    On a GPU it also takes inputs that are all on the CPU, and then returns its outputs there.
     """
 
     def __init__(self, artifact: _native.Artifact) -> None:
         super().__init__()
-        self._artifact = artifact
-        signature = json.loads(artifact.read_file("manifest.json"))["signature"]
-        self._fallbacks = sorted({fallback["name"] for fallback in signature["fallbacks"]})
+        self._loaded = _LoadedArtifact(Artifact(artifact))
+        signature = self._artifact.signature
         self._calls = (
             CallSpec(signature["callSpec"])
             if signature["callSpec"]
             else PlainCallSpec([each["name"] for each in signature["entries"][0]["inputs"]])
         )
-        self._model = _native.Model(artifact, torch.get_num_threads(), run_fallback)
         self.eval()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        inputs = self._calls.bind(args, kwargs)
-        return self._calls.wrap(self._model.run(inputs, torch.get_num_threads(), run_fallback))
+        return self._calls.wrap(self._loaded.run(self._calls.bind(args, kwargs)))
+
+    @property
+    def _artifact(self) -> Artifact:
+        return self._loaded.artifact
+
+    @property
+    def devices(self) -> list[torch.device]:
+        """Where it runs: one device, unless the model is split."""
+        return [torch.device(name) for name in self._artifact.devices]
 
     @property
     def fallbacks(self) -> list[str]:
         """The operators that are left to PyTorch, such as `aten.cumsum.default`."""
-        return list(self._fallbacks)
+        return list(self._artifact.fallbacks)
 
     @property
     def instruction_set(self) -> str:
-        """The code that runs here: `avx512vnni`, `avx2` or `generic`."""
-        return self._model.instruction_set()
+        """The code that runs on this CPU: `avx512vnni`, `avx2` or `generic`."""
+        return self._loaded.model.instruction_set()
 
     @property
     def nbytes(self) -> int:
         """The size of the artifact that `save` writes."""
-        return sum(self._artifact.file_sizes().values())
+        return self._artifact.nbytes
 
     def mlir(self) -> str:
         """Return the quantized IR."""
-        return self._artifact.print_ir()
+        return self._artifact.native.print_ir()
 
     def save(self, path: StrPath) -> None:
         """Write the artifact, a folder. If that fails, an older one there stays whole."""
-        self._artifact.write(encode_path(path, "the path"))
+        self._artifact.write(path)
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Compile the same weights for the CPU or a GPU. Dtypes stay as they are."""
+        device = parse_device(*args, **kwargs)
+        if device is not None and device.type in ("cpu", "cuda"):
+            moved = self._artifact.move(_cuda.name_device(device))
+            if moved is not self._artifact:
+                self._loaded = _LoadedArtifact(moved)
+        return self
+
+    def cuda(self, device: int | torch.device | None = None) -> Self:
+        return self.to(f"cuda:{device}" if isinstance(device, int) else device or "cuda")
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow an enclosing module, if that moves all of its tensors to one device."""
+        sources = self.devices if _cuda.is_shared() else []
+        targets = {fn(torch.empty(0, device=each)).device for each in sources}
+        return self.to(*targets) if len(targets) == 1 else self
 
     def extra_repr(self) -> str:
-        return f"{self.instruction_set}, {self.nbytes / 1e6:.1f} MB, fallbacks={self.fallbacks}"
+        where = ", ".join(self._artifact.devices).replace("cpu", self.instruction_set)
+        return f"{where}, {self.nbytes / 1e6:.1f} MB, fallbacks={self.fallbacks}"
 
     def __reduce__(self) -> tuple[Callable[..., "QuantizedModel"], tuple[dict[str, bytes]]]:
-        files = {name: self._artifact.read_file(name) for name in self._artifact.file_sizes()}
-        return _unpickle, (files,)
+        native = self._artifact.native
+        return _unpickle, ({name: native.read_file(name) for name in native.file_sizes()},)
 
 
 def _unpickle(files: dict[str, bytes]) -> QuantizedModel:
@@ -71,6 +137,10 @@ def _unpickle(files: dict[str, bytes]) -> QuantizedModel:
     return QuantizedModel(_native.Artifact.create(files))
 
 
-def load(path: StrPath) -> QuantizedModel:
-    """Load an artifact. It holds native code, so trust it as you would a library."""
-    return QuantizedModel(_native.Artifact.read(encode_path(path, "the path")))
+def load(path: StrPath, device: str | torch.device | None = None) -> QuantizedModel:
+    """Load an artifact on `device`, or on the devices that it was saved from.
+
+    It holds native code, so trust it as you would a library.
+    """
+    artifact = Artifact(_native.Artifact.read(encode_path(path, "the path")))
+    return QuantizedModel(artifact.move(_cuda.name_device(device)).native)

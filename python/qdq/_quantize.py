@@ -9,11 +9,11 @@ from tqdm.auto import tqdm
 
 from qdq import _native
 from qdq._calling import Batch, CallSpec, require_batches, split_batch
+from qdq._cuda import name_device
 from qdq._export import Program, export_model
 from qdq._fallback import run_fallback
 from qdq._model import QuantizedModel
 from qdq._tensors import StrPath, encode_path, name_autocast, to_cpu
-from qdq._torch_internals import map_tensors
 from qdq._tracing import require_module
 from qdq._training.plan import find_plans
 from qdq.errors import QDQError, QDQWarning
@@ -54,8 +54,8 @@ def quantize(
         recipe: A preset such as `w4a16`, or the path of a recipe. None compiles in float.
         calibration: Batches like `example_inputs`, read once and one at a time. Only a
             recipe with calibrated activations reads them.
-        device: `cpu` moves every tensor there, wherever the model, its inputs and its
-            calibration batches are. None means where the model is.
+        device: `cpu`, `cuda` or `cuda:N` moves every tensor there, wherever the model and
+            its inputs are. None means where the model is.
         autocast: `torch.bfloat16` or `torch.float16` compiles what the model does under
             `torch.autocast`, and casts where its dtypes would still disagree.
         progress: Whether to show progress bars.
@@ -65,37 +65,40 @@ def quantize(
     """
     require_module(model)
     options = CompileOptions(recipe, name_device(device), name_autocast(autocast), progress)
+    return QuantizedModel(compile_model(model, example_inputs, calibration, options, autocast))
+
+
+def compile_model(
+    model: torch.nn.Module,
+    example_inputs: Batch,
+    calibration: Iterable[Batch] | None,
+    options: CompileOptions,
+    autocast: torch.dtype | None,
+) -> _native.Artifact:
     if find_plans(model):
         raise QDQError("the model is prepared for training; qdq.convert compiles it")
     if calibration is not None:
         require_batches(calibration, "calibration")
-    for _ in _stage("export", progress):
+    for _ in _stage("export", options.progress):
         programs = export_model(model, split_batch(example_inputs, "example_inputs"), autocast)
-    return compile_programs(programs, calibration, options)
+    return compile_programs(programs, calibration, options, depth=2)
 
 
-def name_device(device: str | torch.device | None) -> str | None:
-    if device is None:
-        return None
-    if str(device).lower() not in ("cpu", "cpu:0"):
-        raise QDQError(f"there is no back end for the device '{device}'; the devices are: cpu")
-    return "cpu"
-
-
-def _bind_batch(calls: CallSpec, batch: Batch, move: bool) -> dict[str, torch.Tensor]:
+def _bind_batch(calls: CallSpec, batch: Batch) -> dict[str, torch.Tensor]:
+    """Calibration runs on the CPU, so that every device gets the same ranges."""
     if isinstance(batch, NamedTensors):
         return batch
-    arguments = split_batch(batch, "a batch")
-    if move:
-        arguments = map_tensors(lambda tensor: to_cpu(tensor, "a tensor"), arguments)
-    return calls.bind(*arguments)
+    tensors = calls.bind(*split_batch(batch, "a batch"))
+    return {name: to_cpu(tensor, f"input '{name}'") for name, tensor in tensors.items()}
 
 
 def compile_programs(
     programs: Sequence[Program],
     calibration: Iterable[Batch] | None,
     options: CompileOptions,
-) -> QuantizedModel:
+    depth: int = 1,
+) -> _native.Artifact:
+    """`depth` counts the package's frames above this one, which warnings skip."""
     recipe, device, autocast, progress = options
     threads = torch.get_num_threads()
     encoded_recipe = None if recipe is None else encode_path(recipe, "the recipe")
@@ -106,7 +109,7 @@ def compile_programs(
         batches = tqdm(calibration, desc="calibrate", unit="batch", disable=not progress)
         for number, batch in enumerate(batches):
             try:
-                tensors = _bind_batch(calls, batch, move=device is not None)
+                tensors = _bind_batch(calls, batch)
             except QDQError as error:
                 raise QDQError(f"calibration batch {number}: {error}") from None
             compiler.calibrate(tensors, threads, run_fallback)
@@ -114,5 +117,5 @@ def compile_programs(
     for _ in _stage("compile", progress):
         artifact = compiler.finish(threads, run_fallback)
     for message in compiler.warnings:
-        warnings.warn(message, QDQWarning, stacklevel=3)
-    return QuantizedModel(artifact)
+        warnings.warn(message, QDQWarning, stacklevel=depth + 2)
+    return artifact

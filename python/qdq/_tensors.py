@@ -23,12 +23,10 @@ DTYPES = (
 )
 
 
-def dense(tensor: object, what: str, any_device: bool = False) -> torch.Tensor:
+def dense(tensor: object, what: str) -> torch.Tensor:
     """Return `tensor` in row-major order, or refuse it as `what`."""
     if not isinstance(tensor, torch.Tensor):
         raise QDQError(f"{what} must be a tensor, but is {type(tensor).__name__}")
-    if not tensor.is_cpu and not any_device:
-        raise QDQError(f"{what} is on {tensor.device}, but the compiled model is on cpu")
     if tensor.dtype not in DTYPES:
         raise QDQError(f"{what} is {tensor.dtype}, which QDQ does not have")
     if tensor.layout != torch.strided or tensor.is_nested:

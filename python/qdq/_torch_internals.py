@@ -26,6 +26,7 @@ __all__ = [
     "functionalize",
     "get_axes",
     "get_dtype",
+    "get_raw_stream",
     "get_scalar_type",
     "get_tensors",
     "get_version",
@@ -38,6 +39,7 @@ __all__ = [
     "may_hook_saved_tensors",
     "mutates",
     "never_compile_alone",
+    "parse_device",
     "recover_calls",
     "serialize",
     "trace_autocast",
@@ -336,3 +338,15 @@ def wrap_checkpointed_functions(wrap: Callable[[Any], Any]) -> None:
         return original(wrap(function), *args, **kwargs)
 
     checkpoint._checkpoint_impl = call
+
+
+def get_raw_stream(ordinal: int) -> int:
+    """The current `CUstream`. The public way takes several microseconds."""
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+    return torch._C._cuda_getCurrentRawStream(ordinal)
+
+
+def parse_device(*args: Any, **kwargs: Any) -> torch.device | None:
+    """The device among the arguments of `Module.to`."""
+    device: torch.device | None = torch._C._nn._parse_to(*args, **kwargs)[0]
+    return device

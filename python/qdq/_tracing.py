@@ -58,7 +58,7 @@ def require_module(model: object) -> None:
 def copy_example(example: Arguments) -> Arguments:
     """Export would take a tensor that is passed twice for one input."""
     copy: Arguments = internals.map_tensors(
-        lambda tensor: dense(tensor, "an example input", any_device=True).clone(), example
+        lambda tensor: dense(tensor, "an example input").clone(), example
     )
     return copy
 

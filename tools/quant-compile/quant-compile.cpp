@@ -1,9 +1,11 @@
 //===- quant-compile.cpp - From IR to an artifact -------------------------===//
 
 #include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Compiler/Compiler.h"
 #include "qdq/Compiler/Session.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "llvm/Support/CommandLine.h"
@@ -34,13 +36,15 @@ struct Options {
       "weights", cl::value_desc("file"),
       cl::desc("The weights, if not in the file that the IR names"),
       cl::cat(category)};
-  cl::opt<std::string> target{"target", cl::init("cpu"),
-                              cl::desc("What to generate code for: cpu"),
-                              cl::cat(category)};
-  cl::opt<std::string> device{
-      "device",
-      cl::desc("Move every tensor there, wherever the IR has it: cpu"),
+  cl::opt<std::string> target{
+      "target",
+      cl::desc("What to generate code for: cpu, cuda, or the oldest GPU as in "
+               "cuda:sm_80; by default what --device is, or else cpu"),
       cl::cat(category)};
+  cl::opt<std::string> device{"device",
+                              cl::desc("Move every tensor there, wherever the "
+                                       "IR has it: cpu, cuda or cuda:N"),
+                              cl::cat(category)};
   cl::opt<std::string> autocast{"autocast", cl::value_desc("bf16 or f16"),
                                 cl::desc("Compile as under PyTorch's autocast"),
                                 cl::cat(category)};
@@ -51,21 +55,56 @@ struct Options {
 };
 } // namespace
 
+/// The `cudaArch` that the target and the device ask for.
+static FailureOr<std::optional<int>> chooseArch(const Options &options,
+                                                Location loc) {
+  loc.getContext()->loadDialect<QDQDialect>();
+  DeviceAttr device = DeviceAttr::fromString(loc.getContext(), options.device);
+  if (!options.device.empty() &&
+      (!device || device.getKind() == DeviceKind::Meta))
+    return emitError(loc) << "there is no back end for the device '"
+                          << options.device
+                          << "'; the devices are: cpu, cuda, cuda:N";
+  bool isOnGPU = device && device.getKind() == DeviceKind::CUDA;
+  StringRef target = options.target;
+  if (options.target.getNumOccurrences() == 0)
+    target = isOnGPU ? "cuda" : "cpu";
+
+  std::optional<int> arch;
+  if (target.equals_insensitive("cuda")) {
+    arch = cuda::kOldestArch;
+  } else if (target.consume_front_insensitive("cuda:")) {
+    arch = cuda::parseArch(target, loc);
+    if (!arch)
+      return failure();
+  } else if (!target.equals_insensitive("cpu")) {
+    return emitError(loc) << "there is no back end for the target '"
+                          << options.target
+                          << "'; the targets are: cpu, cuda, cuda:sm_NN";
+  }
+  if (device && isOnGPU != arch.has_value())
+    return emitError(loc) << "the target '" << options.target
+                          << "' has no code for the device '" << options.device
+                          << "'";
+  return arch;
+}
+
 static LogicalResult run(const Options &options, MLIRContext *context) {
   Location loc = UnknownLoc::get(context);
-  if (!StringRef(options.target).equals_insensitive("cpu"))
-    return emitError(loc) << "there is no back end for the target '"
-                          << options.target << "'; the targets are: cpu";
-  if (!options.device.empty() &&
-      !llvm::is_contained({"cpu", "cpu:0"}, StringRef(options.device).lower()))
-    return emitError(loc) << "there is no back end for the device '"
-                          << options.device << "'; the devices are: cpu";
+  FailureOr<std::optional<int>> arch = chooseArch(options, loc);
+  if (failed(arch))
+    return failure();
   FailureOr<Program> program =
       readProgram(context, options.input, options.weights);
   if (failed(program))
     return failure();
   ModuleOp module = *program->module;
-  if (failed(prepare(module, {options.device, options.autocast})))
+  // Before the autocast, whose rules depend on the device.
+  std::string device = options.device;
+  if (*arch && device.empty() && !getDefaultArch(module))
+    device = "cuda";
+  if (failed(prepare(module, {device, options.autocast})) ||
+      failed(verifyTarget(module, *arch)))
     return failure();
   if (options.recipe.getNumOccurrences() > 0 &&
       failed(insertQuantizers(module, options.recipe)))
@@ -82,6 +121,7 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
   }
 
   CompileOptions compileOptions;
+  compileOptions.cudaArch = *arch;
   if (options.tiles.getNumOccurrences() > 0)
     compileOptions.tiles = options.tiles;
   FailureOr<qdqrt::Artifact> artifact =

@@ -14,7 +14,8 @@ static constexpr char kUsage[] =
     "\n"
     "Inputs are named as in `forward`, and outputs output0, output1, and so "
     "on.\n"
-    "QDQ_NUM_THREADS sets the threads, and QDQ_CPU caps the instruction set.\n";
+    "QDQ_NUM_THREADS sets the threads, and QDQ_CPU caps the instruction set.\n"
+    "QDQ_CUDA_DRIVER names another CUDA driver than the system's.\n";
 
 static void run(const std::string &folder, const std::string &input,
                 const std::string &output) {

@@ -47,12 +47,28 @@ struct CompileOptions {
   qdqrt::RunOptions run;
   /// Gives every library the tiles of one set, to check them on another CPU.
   std::optional<qdqrt::InstructionSet> tiles;
+  /// The oldest GPU to generate code for, such as 80. A program that names no
+  /// GPU then runs on `cuda:0`. If unset, all of it has to be on the CPU.
+  std::optional<int> cudaArch = std::nullopt;
 };
+
+/// The `cudaArch` that runs the module where it is placed, on the most GPUs.
+std::optional<int> getDefaultArch(ModuleOp module);
+
+/// Fails if the module has a device that this `cudaArch` gives no code for.
+LogicalResult verifyTarget(ModuleOp module, std::optional<int> cudaArch);
 
 /// Converts the program, quantizes its weights, and generates code for each
 /// instruction set.
 FailureOr<qdqrt::Artifact> compile(Program program,
                                    const CompileOptions &options = {});
+
+/// Generates an artifact's code again for `device`. Its weights stay as they
+/// are.
+FailureOr<qdqrt::Artifact> moveArtifact(MLIRContext *context,
+                                        const qdqrt::Artifact &artifact,
+                                        StringRef device,
+                                        const qdqrt::RunOptions &options = {});
 
 } // namespace mlir::qdq
 

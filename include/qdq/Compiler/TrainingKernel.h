@@ -75,9 +75,10 @@ bool needsFormat(TrainingKernelKind kind);
 OwningOpRef<ModuleOp> buildTrainingKernel(const TrainingKernelSpec &spec,
                                           Location loc);
 
-/// Compiles a module without weights for this CPU, or takes its code from the
-/// cache on disk. Null after an error.
-std::unique_ptr<qdqrt::Model> loadKernel(OwningOpRef<ModuleOp> module);
+/// Compiles a module without weights for this CPU or the GPU that it names, or
+/// takes its code from the cache on disk. Null after an error.
+std::unique_ptr<qdqrt::Model> loadKernel(OwningOpRef<ModuleOp> module,
+                                         const qdqrt::CudaHooks &hooks = {});
 
 } // namespace mlir::qdq
 

@@ -14,7 +14,8 @@ namespace mlir::qdq {
 
 /// The two halves of `qdq-lower-to-linalg`.
 void lowerAtenToLinalg(ModuleOp module);
-void populateQDQToLinalgPatterns(RewritePatternSet &patterns);
+void populateQDQToLinalgPatterns(RewritePatternSet &patterns,
+                                 bool keepsTransfers = false);
 
 } // namespace mlir::qdq
 

@@ -16,6 +16,10 @@ def LowerToLinalgPass : Pass<"qdq-lower-to-linalg", "::mlir::ModuleOp"> {
     a `qdq.fallback` attribute, and is warned of once. The call's last operands
     are empty tensors that give the sizes of its results.
   }];
+  let options = [
+    Option<"keepDevices", "keep-devices", "bool", "false",
+           "Keep `qdq.transfer`, and the devices of arguments and results">
+  ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
     "::mlir::func::FuncDialect", "::mlir::linalg::LinalgDialect",

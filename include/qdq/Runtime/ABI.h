@@ -25,8 +25,20 @@ using EntryPoint = void (*)(Worker *);
 /// Runs once, when the code is loaded.
 inline constexpr char kInitializerSymbol[] = "qdq_initialize";
 
+/// A device is the ordinal of a GPU, or this.
+inline constexpr int kHost = -1;
+
+/// Host memory in which a GPU's kernel leaves the first check that failed.
+struct DeviceFault {
+  /// A host address; null until then.
+  const char *message;
+  /// 2 if the check compared these numbers, or else 0.
+  int64_t numValues;
+  int64_t values[2];
+};
+
 enum class ServiceId : uint8_t {
-  /// (input) -> its address
+  /// (input) -> its address, on the device that the signature names
   Input,
   /// (input, axis) -> its size
   InputSize,
@@ -51,6 +63,16 @@ enum class ServiceId : uint8_t {
   Reject,
   /// (fallback, inputs, outputs, {address, dtype, rank, sizes...}...)
   Fallback,
+  /// (buffer, bytes, device) -> a `Buffer` on a GPU
+  DeviceBuffer,
+  /// (bytes, device) -> an `Arena` on a GPU
+  DeviceArena,
+  /// (to, its device, from, its device, bytes), where a device is a GPU
+  Copy,
+  /// (text, device, blocks, threads, shared bytes, has checks, number of words,
+  /// words...): queues the GPU kernel whose name starts `text`. One with checks
+  /// also gets a `DeviceFault`, or null if it has to trap, and then `text`.
+  LaunchGrid,
 };
 
 } // namespace qdqrt

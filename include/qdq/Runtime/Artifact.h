@@ -14,6 +14,8 @@ inline constexpr char kBytecodeFile[] = "model.mlirbc";
 struct NamedType {
   std::string name;
   TensorType type;
+  /// Where the code reads or writes it.
+  int device = kHost;
 };
 
 /// A generated function that runs the model on some range of input sizes.
@@ -30,6 +32,19 @@ struct Fallback {
   std::string call;
 };
 
+/// What a model's PTX needs.
+struct CudaTarget {
+  /// The file in an artifact that holds the PTX.
+  std::string getFileName() const {
+    return "cuda-sm_" + std::to_string(arch) + ".ptx";
+  }
+
+  /// The least compute capability, such as 80.
+  int arch = 0;
+  /// Empty for a model that runs on the CPU alone.
+  std::vector<int> devices;
+};
+
 /// What generated code expects of the runtime, and what it offers callers.
 /// Generated code refers to weights and fallbacks by their positions here.
 struct Signature {
@@ -41,6 +56,7 @@ struct Signature {
   std::vector<std::string> unusedInputs;
   /// JSON for a front end; the runtime does not read it.
   std::string callSpec;
+  CudaTarget cuda = {};
 };
 
 class Artifact {

@@ -3,6 +3,7 @@
 #ifndef QDQ_RUNTIME_FILES_H
 #define QDQ_RUNTIME_FILES_H
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -20,6 +21,9 @@ public:
   static Bytes copy(std::string_view text);
   /// Memory that the caller keeps alive.
   static Bytes borrow(void *data, size_t size);
+  /// Memory, perhaps a GPU's, that goes to `release` after the last copy.
+  static Bytes adopt(void *data, size_t size,
+                     std::function<void(void *)> release);
 
   char *data() const { return start.get(); }
   size_t size() const { return length; }

@@ -16,10 +16,24 @@ using FallbackFn =
     std::function<void(const Fallback &, const std::vector<Tensor> &inputs,
                        const std::vector<Tensor> &outputs)>;
 
+/// Lends a model the streams and the memory of the embedding program.
+struct CudaHooks {
+  /// The `CUstream` on which a call is to work. If unset, the default stream.
+  std::function<void *(int device)> getStream;
+  /// Memory that is ready in the order of that stream, aligned to 256 bytes. If
+  /// unset, it comes from the driver.
+  std::function<Bytes(int device, size_t size)> allocate;
+};
+
 struct RunOptions {
   /// 0 means `QDQ_NUM_THREADS`, or else every core.
   int numThreads = 0;
   FallbackFn fallback;
+  /// Read when a model is loaded, which keeps them.
+  CudaHooks cuda = {};
+  /// Leaves a GPU's outputs there, and does not wait for them. Otherwise they
+  /// are copied to the host.
+  bool keepsOutputsOnDevices = false;
 };
 
 struct ModelState;
@@ -32,17 +46,23 @@ public:
   Model(const Signature &signature, const Bytes &library,
         const TensorMap &weights, InstructionSet isa,
         const RunOptions &options);
+  /// `code` has the library for `isa` and any PTX, named as in an artifact.
+  Model(const Signature &signature, const FileMap &code,
+        const TensorMap &weights, InstructionSet isa,
+        const RunOptions &options);
   Model(const Model &) = delete;
   Model &operator=(const Model &) = delete;
   ~Model();
 
   InstructionSet getInstructionSet() const { return isa; }
 
+  /// An input is on the device where the model reads it, or on the host.
   std::vector<Tensor> run(const TensorMap &inputs,
                           const RunOptions &options = {}) const;
 
   /// Runs the first entry on the caller's memory: `data` has its inputs, and
-  /// then its outputs. Axis `i` of any of them, if it may vary, is `sizes[i]`.
+  /// then its outputs, on their devices. Axis `i` of any of them, if it may
+  /// vary, is `sizes[i]`.
   void runInto(const std::vector<int64_t> &sizes,
                const std::vector<void *> &data,
                const RunOptions &options = {}) const;

@@ -3,6 +3,7 @@
 #ifndef QDQ_RUNTIME_TENSOR_H
 #define QDQ_RUNTIME_TENSOR_H
 
+#include "qdq/Runtime/ABI.h"
 #include "qdq/Runtime/Files.h"
 
 #include <cstdint>
@@ -35,11 +36,15 @@ struct TensorType {
 
 struct Tensor {
   static Tensor allocate(TensorType type);
-  static Tensor borrow(TensorType type, void *data);
+  static Tensor borrow(TensorType type, void *data, int device = kHost);
 
   TensorType type;
   Bytes bytes;
+  int device = kHost;
 };
+
+/// `cpu`, or as in `cuda:0`.
+std::string nameDevice(int device);
 
 using TensorMap = std::map<std::string, Tensor>;
 

@@ -2,6 +2,7 @@
 
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Runtime/ABI.h"
+#include "qdq/Utils/Sizes.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -20,7 +21,7 @@ using namespace mlir::qdq::cpu;
 #include "qdq/Codegen/CPU/CPUOps.cpp.inc"
 
 static_assert(getMaxEnumValForService() ==
-              llvm::to_underlying(qdqrt::ServiceId::Fallback));
+              llvm::to_underlying(qdqrt::ServiceId::LaunchGrid));
 
 void CPUDialect::initialize() {
   addAttributes<
@@ -59,4 +60,8 @@ MemRefType cpu::getBytesType(MLIRContext *context) {
 Value cpu::callService(ImplicitLocOpBuilder &b, Service service, Type type,
                        ValueRange words, FlatSymbolRefAttr symbol) {
   return ServiceOp::create(b, type, service, symbol, words).getResult();
+}
+
+Value cpu::buildDeviceNumber(ImplicitLocOpBuilder &b, DeviceAttr gpu) {
+  return buildIndex(b, gpu ? int64_t{gpu.getOrdinal()} : qdqrt::kHost);
 }

@@ -11,12 +11,14 @@ namespace mlir::qdq::cpu {
 using namespace mlir;
 using namespace mlir::qdq;
 
-static WalkResult checkDevices(Operation *op) {
+static WalkResult checkDevices(Operation *op, bool allowCUDA) {
   return op->getAttrDictionary().walk([&](DeviceAttr device) -> WalkResult {
-    if (device.getKind() == DeviceKind::CPU)
+    if (device.getKind() == DeviceKind::CPU ||
+        (allowCUDA && device.getKind() == DeviceKind::CUDA))
       return WalkResult::advance();
     InFlightDiagnostic error =
-        emitError(op->getLoc(), "cannot generate CPU code: ");
+        emitError(op->getLoc(), allowCUDA ? "cannot generate code: "
+                                          : "cannot generate CPU code: ");
     if (auto symbol = dyn_cast<SymbolOpInterface>(op))
       error << "'" << symbol.getName() << "'";
     else
@@ -29,8 +31,11 @@ static WalkResult checkDevices(Operation *op) {
 
 namespace {
 struct CheckDevicesPass : cpu::impl::CheckDevicesPassBase<CheckDevicesPass> {
+  using Base::Base;
+
   void runOnOperation() override {
-    if (getOperation().walk<WalkOrder::PreOrder>(checkDevices).wasInterrupted())
+    auto check = [&](Operation *op) { return checkDevices(op, allowCUDA); };
+    if (getOperation().walk<WalkOrder::PreOrder>(check).wasInterrupted())
       signalPassFailure();
     markAllAnalysesPreserved();
   }

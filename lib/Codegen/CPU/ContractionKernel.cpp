@@ -14,8 +14,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "LaneEmitter.h"
+#include "HostKernel.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
+#include "qdq/Codegen/Common/LaneEmitter.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -37,7 +38,7 @@ static constexpr int64_t kDecodingBlockBytes = 2 << 20;
 static constexpr int64_t kMaxDecodingRows = 3;
 
 /// Widens 16-bit floats, or moves codes between the signed and unsigned range.
-static Value toTerms(KernelBuilder &k, Value values, bool shifts) {
+static Value toTerms(HostKernel &k, Value values, bool shifts) {
   ImplicitLocOpBuilder &b = k.b;
   Type type = getElementTypeOrSelf(values);
   if (isa<FloatType>(type) && !type.isF32())
@@ -59,7 +60,7 @@ struct RightSide {
 } // namespace
 
 /// Packs the strip that starts at `firstColumn`. `point` has the batch loops.
-static void packStrip(KernelBuilder &k, const Tile &tile, const RightSide &side,
+static void packStrip(HostKernel &k, const Tile &tile, const RightSide &side,
                       SmallVector<Value> point, Index firstColumn,
                       Value strip) {
   ImplicitLocOpBuilder &b = k.b;
@@ -115,13 +116,13 @@ static void packStrip(KernelBuilder &k, const Tile &tile, const RightSide &side,
                   numColumns, {}, packColumns);
 }
 
-static Value getStrip(KernelBuilder &k, const Tile &tile, Value packed,
+static Value getStrip(HostKernel &k, const Tile &tile, Value packed,
                       Index number) {
   Index bytes = getStripBytes(k.getSize(packed, 1), tile.isInteger);
   return k.view(k.getBuffer(packed), number * bytes, k.b.getI8Type(), bytes);
 }
 
-void cpu::emitPackKernel(KernelBuilder &k, const Tile &tile) {
+void cpu::emitPackKernel(HostKernel &k, const Tile &tile) {
   GenericOp op = k.members.front();
   Value packed = op.getResult(0);
   auto encoding = cast<PackedAttr>(getTensorType(packed).getEncoding());
@@ -137,7 +138,7 @@ void cpu::emitPackKernel(KernelBuilder &k, const Tile &tile) {
 namespace {
 class ContractionKernel {
 public:
-  ContractionKernel(KernelBuilder &kernel, const Tile &tile,
+  ContractionKernel(HostKernel &kernel, const Tile &tile,
                     const TiledContraction &loops, MultiplyFn getMultiply)
       : k(kernel), b(kernel.b), tile(tile), loops(loops),
         getMultiply(getMultiply), op(kernel.members.front()),
@@ -160,7 +161,7 @@ private:
   Value correct(LaneEmitter &lanes, Value sum, Value columnSum, Value rowSum);
   void finishRow(Index row, Index firstColumn, Value columnSums);
 
-  KernelBuilder &k;
+  HostKernel &k;
   ImplicitLocOpBuilder &b;
   Tile tile;
   TiledContraction loops;
@@ -384,7 +385,7 @@ void ContractionKernel::emit() {
   });
 }
 
-void cpu::emitContractionKernel(KernelBuilder &kernel, const Tile &tile,
+void cpu::emitContractionKernel(HostKernel &kernel, const Tile &tile,
                                 const TiledContraction &contraction,
                                 MultiplyFn getMultiply) {
   ContractionKernel(kernel, tile, contraction, getMultiply).emit();

@@ -1,6 +1,6 @@
 //===- EmitKernels.cpp - Picks the generator for each kernel --------------===//
 
-#include "KernelBuilder.h"
+#include "HostKernel.h"
 #include "Multiply.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
@@ -20,12 +20,6 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-static bool isKernel(func::FuncOp function) {
-  return llvm::any_of(function.getOps<linalg::GenericOp>(), [](Operation *op) {
-    return op->hasAttr(kLoopsAttrName);
-  });
-}
-
 namespace {
 struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
   using Base::Base;
@@ -34,12 +28,12 @@ struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
     SymbolTable symbols(getOperation());
     std::map<std::pair<bool, std::optional<int64_t>>, func::FuncOp> multiplies;
     for (auto source : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      if (!isKernel(source))
+      linalg::GenericOp root = getFirstMember(source);
+      if (!root)
         continue;
       auto target = source.cloneWithoutRegions();
       target.getBody().emplaceBlock();
-      KernelBuilder kernel(source, target);
-      linalg::GenericOp root = kernel.members.front();
+      HostKernel kernel(source, target);
       if (std::optional<TiledContraction> contraction =
               matchContraction(root)) {
         Tile tile = getTile(isa, contraction->isInteger);

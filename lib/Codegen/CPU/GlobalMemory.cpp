@@ -87,6 +87,10 @@ Value GlobalMemory::getGlobal(ImplicitLocOpBuilder &b, SymbolRefAttr name,
   Value position = buildIndex(b, positions.lookup(global));
   if (global.getValueAttr())
     return callService(b, Service::Weight, bytes, position);
+  if (DeviceAttr gpu = getGPU(tensor))
+    return callService(
+        b, Service::DeviceBuffer, bytes,
+        {position, getTensorBytes(b, tensor), buildDeviceNumber(b, gpu)});
   return callService(b, Service::Buffer, bytes,
                      {position, getTensorBytes(b, tensor)});
 }

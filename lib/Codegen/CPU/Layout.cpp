@@ -6,18 +6,6 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-Type cpu::getStorageType(Type elementType) {
-  return elementType.isInteger(1)
-             ? IntegerType::get(elementType.getContext(), 8)
-             : elementType;
-}
-
-int64_t cpu::getByteWidth(Type elementType) {
-  return elementType.isIndex()
-             ? 8
-             : getStorageType(elementType).getIntOrFloatBitWidth() / 8;
-}
-
 Index cpu::getStripPanelBytes(Index depth, bool isInteger) {
   return (isInteger ? depth.roundUp(4) : depth * 4) * kStripColumns;
 }

@@ -3,14 +3,14 @@
 #ifndef QDQ_LIB_CODEGEN_CPU_LAYOUT_H
 #define QDQ_LIB_CODEGEN_CPU_LAYOUT_H
 
-#include "Index.h"
+#include "qdq/Codegen/Common/Index.h"
+#include "qdq/Codegen/Common/Kernels.h"
 #include "qdq/Runtime/InstructionSet.h"
 
 namespace mlir::qdq::cpu {
 
-/// The length of the vectors in all loops but the tile's. It is the same on
-/// every CPU, because it sets the order of float sums.
-inline constexpr int64_t kLanes = 16;
+/// The length of the vectors in all loops but the tile's, on every CPU.
+inline constexpr int64_t kLanes = kPartialSums;
 inline constexpr int64_t kCacheLine = 64;
 /// A packed matrix is a series of strips of this many columns.
 inline constexpr int64_t kStripColumns = 64;
@@ -18,10 +18,6 @@ inline constexpr int64_t kStripColumns = 64;
 inline VectorType getVectorType(Type element) {
   return VectorType::get({kLanes}, element);
 }
-
-/// A truth value takes a byte.
-Type getStorageType(Type elementType);
-int64_t getByteWidth(Type elementType);
 
 /// A strip holds its panels, each `tile.columns` wide, and then the sum of each
 /// column as i32. A panel goes down the depth in steps, and a step holds

@@ -1,8 +1,8 @@
 //===- Multiply.cpp - The register tiles ----------------------------------===//
 
 #include "Multiply.h"
-#include "KernelBuilder.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
+#include "qdq/Codegen/Common/KernelBuilder.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

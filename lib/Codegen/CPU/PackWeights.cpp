@@ -1,10 +1,12 @@
 //===- PackWeights.cpp - Marks the weights that are packed at load --------===//
 
-#include "DecodedWeights.h"
+#include "Layout.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/Common/Decoders.h"
 #include "qdq/Codegen/Common/Kernels.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
+#include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
 namespace mlir::qdq::cpu {
@@ -14,10 +16,40 @@ namespace mlir::qdq::cpu {
 
 using namespace mlir;
 using namespace mlir::qdq;
+using cpu::kStripColumns;
+
+/// Copies a tensor to `strips x other axes x kStripColumns`. The last strip
+/// repeats the last column.
+static IndexedTensor buildStrips(ImplicitLocOpBuilder &b, IndexedTensor source,
+                                 unsigned axis) {
+  Value tensor = source.tensor;
+  Sizes sizes = getSizes(b, tensor);
+  int64_t numColumns = getTensorType(tensor).getDimSize(axis);
+  auto rank = static_cast<int64_t>(sizes.size());
+  sizes.erase(sizes.begin() + axis);
+  sizes.insert(sizes.begin(), b.getIndexAttr(llvm::divideCeilSigned(
+                                  numColumns, kStripColumns)));
+  sizes.push_back(b.getIndexAttr(kStripColumns));
+  Value strips = buildIndexed(b, sizes, {}, [&](ValueRange) {
+    SmallVector<Value> at;
+    for (int64_t each : llvm::seq<int64_t>(1, rank))
+      at.push_back(buildPosition(b, each));
+    Scalar column = Scalar(b, buildPosition(b, 0)) * kStripColumns +
+                    Scalar(b, buildPosition(b, rank));
+    at.insert(at.begin() + axis, numColumns % kStripColumns == 0
+                                     ? column
+                                     : column.atMost(numColumns - 1));
+    return tensor::ExtractOp::create(b, tensor, at);
+  });
+  AffineExpr column = source.map.getResult(axis);
+  AffineMap map = source.map.dropResult(axis).insertResult(
+      column.floorDiv(kStripColumns), 0);
+  return {strips, map.insertResult(column % kStripColumns, rank)};
+}
 
 static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
   std::optional<TiledContraction> contraction = matchContraction(op);
-  if (!contraction)
+  if (!contraction || getGPU(op))
     return;
   OpOperand *weight = contraction->rhs.values;
   auto type = dyn_cast<RankedTensorType>(weight->get().getType());
@@ -47,8 +79,8 @@ static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
   if (Value decoded =
           contraction->isInteger
               ? nullptr
-              : cpu::decodeFromStrips(b, weight->get(),
-                                      *map.getResultPosition(loops[0])))
+              : cloneDecoder(b, weight->get(), *map.getResultPosition(loops[0]),
+                             buildStrips))
     return weight->set(decoded);
 
   Value packed = buildIndexed(

@@ -2,7 +2,6 @@
 
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/Common/Passes.h"
-#include "qdq/Conversion/Passes.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -33,25 +32,25 @@ llvm::cl::ValuesClass cpu::getInstructionSetValues() {
 }
 
 void cpu::buildKernelFormationPipeline(OpPassManager &pm) {
-  // Lowering drops the devices and the regions.
   pm.addPass(createVerifyPlacementPass());
   pm.addPass(createCheckDevicesPass());
-  pm.addPass(createAutocastPass({/*dtype=*/"none", /*repair=*/false}));
-  pm.addPass(createVerifyDTypesPass({/*lenient=*/true}));
-  pm.addPass(createLowerToLinalgPass());
-  pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
-  pm.addPass(createSymbolDCEPass());
-  pm.addPass(createNormalizeLinalgPass());
+  buildEvaluationPipeline(pm);
+}
+
+void cpu::buildEvaluationPipeline(OpPassManager &pm) {
+  buildNormalizationPipeline(pm, /*keepsDevices=*/false);
   pm.addPass(createPackWeightsPass());
-  pm.addPass(createHoistConstantsPass());
-  pm.addPass(createFormKernelsPass());
-  // What is left of the weights and fallbacks makes up the signature.
-  pm.addPass(createSymbolDCEPass());
+  buildOutliningPipeline(pm);
 }
 
 void cpu::buildLLVMPipeline(OpPassManager &pm, InstructionSet isa,
                             InstructionSet tiles) {
   pm.addPass(createPlanMemoryPass());
+  buildEmissionPipeline(pm, isa, tiles);
+}
+
+void cpu::buildEmissionPipeline(OpPassManager &pm, InstructionSet isa,
+                                InstructionSet tiles) {
   pm.addPass(createEmitKernelsPass({tiles}));
   pm.addPass(createLowerDotPass({isa}));
   // Before anything folds the comparisons whose numbers an error shows.

@@ -21,6 +21,9 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
+/// A warp's read of adjacent words then stays in one line of the cache.
+static constexpr int64_t kDeviceAlignment = 128;
+
 namespace {
 class FunctionPlanner {
 public:
@@ -40,8 +43,11 @@ private:
 
   LogicalResult bindSources();
   void bindSinks();
-  void planArena();
-  void copy(Value tensor, Value from, Value to);
+  void planArenas();
+  void planArena(DeviceAttr gpu,
+                 const DenseMap<Value, Operation *> &lastReaders);
+  /// `gpu` holds `to`, and the device of `tensor` holds `from`.
+  void copy(Value tensor, Value from, Value to, DeviceAttr gpu);
   void launch(func::CallOp call);
   void emitSteps();
   void eraseTensors();
@@ -67,7 +73,7 @@ Value FunctionPlanner::getRoot(Value tensor) {
 bool FunctionPlanner::fillsBuffers(Operation *op) const {
   // State is copied when it is read, so that a later store leaves it alone.
   auto load = dyn_cast_if_present<ml_program::GlobalLoadOp>(op);
-  return isa_and_present<func::CallOp>(op) ||
+  return isa_and_present<func::CallOp, TransferOp>(op) ||
          (load && globals.isState(load.getGlobal()));
 }
 
@@ -121,7 +127,7 @@ static double estimateBytes(Value tensor) {
   return bytes;
 }
 
-void FunctionPlanner::planArena() {
+void FunctionPlanner::planArenas() {
   // A destination only gives sizes, and needs no memory.
   DenseMap<Value, Operation *> lastReaders;
   for (Operation &op : function.front()) {
@@ -135,6 +141,17 @@ void FunctionPlanner::planArena() {
         lastReaders[getRoot(tensor)] = &op;
   }
 
+  llvm::SetVector<DeviceAttr> gpus;
+  for (Operation &op : function.front())
+    for (Value tensor : op.getResults())
+      if (lastReaders.contains(tensor))
+        gpus.insert(getGPU(tensor));
+  for (DeviceAttr gpu : gpus)
+    planArena(gpu, lastReaders);
+}
+
+void FunctionPlanner::planArena(
+    DeviceAttr gpu, const DenseMap<Value, Operation *> &lastReaders) {
   struct Slot {
     SmallVector<Value> tensors;
     double estimate = 0;
@@ -142,12 +159,12 @@ void FunctionPlanner::planArena() {
   std::vector<Slot> slots;
   for (Operation &op : function.front()) {
     for (Value tensor : op.getResults()) {
-      if (!lastReaders.contains(tensor))
+      if (!lastReaders.contains(tensor) || getGPU(tensor) != gpu)
         continue;
       double estimate = estimateBytes(tensor);
       Slot *best = nullptr;
       for (Slot &slot : slots)
-        if (lastReaders[slot.tensors.back()]->isBeforeInBlock(&op) &&
+        if (lastReaders.lookup(slot.tensors.back())->isBeforeInBlock(&op) &&
             (!best || std::abs(slot.estimate - estimate) <
                           std::abs(best->estimate - estimate)))
           best = &slot;
@@ -156,17 +173,19 @@ void FunctionPlanner::planArena() {
       best->estimate = std::max(best->estimate, estimate);
     }
   }
-  if (slots.empty())
-    return;
 
   SmallVector<Index> offsets = {Index(b, 0)};
   for (const Slot &slot : slots) {
     Index bytes(b, 0);
     for (Value tensor : slot.tensors)
       bytes = bytes.max(getTensorBytes(b, tensor));
-    offsets.push_back(offsets.back() + bytes.roundUp(kCacheLine));
+    offsets.push_back(offsets.back() +
+                      bytes.roundUp(gpu ? kDeviceAlignment : kCacheLine));
   }
-  Value arena = callService(b, Service::Arena, bytesType, {offsets.back()});
+  Value arena =
+      gpu ? callService(b, Service::DeviceArena, bytesType,
+                        {offsets.back(), buildDeviceNumber(b, gpu)})
+          : callService(b, Service::Arena, bytesType, {offsets.back()});
   for (auto [index, slot] : llvm::enumerate(slots)) {
     Value view = memref::ViewOp::create(b, bytesType, arena, offsets[index],
                                         {offsets[index + 1] - offsets[index]});
@@ -175,10 +194,17 @@ void FunctionPlanner::planArena() {
   }
 }
 
-void FunctionPlanner::copy(Value tensor, Value from, Value to) {
+void FunctionPlanner::copy(Value tensor, Value from, Value to, DeviceAttr gpu) {
   if (from == to)
     return;
-  Value bytes = getTensorBytes(b, tensor), start = buildIndex(b, 0);
+  Value bytes = getTensorBytes(b, tensor);
+  if (gpu || getGPU(tensor)) {
+    callService(b, Service::Copy, nullptr,
+                {to, buildDeviceNumber(b, gpu), from,
+                 buildDeviceNumber(b, getGPU(tensor)), bytes});
+    return;
+  }
+  Value start = buildIndex(b, 0);
   Value source = memref::ViewOp::create(b, bytesType, from, start, bytes);
   memref::CopyOp::create(
       b, source, memref::ViewOp::create(b, bytesType, to, start, bytes));
@@ -215,7 +241,8 @@ void FunctionPlanner::launch(func::CallOp call) {
                   buildIndex(b, call.getNumResults())});
     callService(b, Service::Fallback, nullptr, words);
   } else {
-    words.insert(words.begin(), touched);
+    // One thread starts a kernel on a GPU.
+    words.insert(words.begin(), getGPU(call) ? Index(b, 0) : touched);
     callService(b, Service::Launch, nullptr, words, call.getCalleeAttr());
   }
 }
@@ -226,12 +253,17 @@ void FunctionPlanner::emitSteps() {
     b.setLoc(op.getLoc());
     if (auto call = dyn_cast<func::CallOp>(op))
       launch(call);
+    else if (auto transfer = dyn_cast<TransferOp>(op))
+      copy(transfer.getInput(), getBuffer(transfer.getInput()),
+           getBuffer(transfer), getGPU(transfer.getResult()));
     else if (auto load = dyn_cast<ml_program::GlobalLoadOp>(op);
              load && fillsBuffers(load))
-      copy(load, globals.getGlobal(b, load.getGlobal(), load), getBuffer(load));
+      copy(load, globals.getGlobal(b, load.getGlobal(), load), getBuffer(load),
+           nullptr);
     for (OpOperand &operand : op.getOpOperands())
       if (Value sink = sinks.lookup(&operand))
-        copy(operand.get(), getBuffer(operand.get()), sink);
+        copy(operand.get(), getBuffer(operand.get()), sink,
+             getGPU(operand.get()));
   }
 }
 
@@ -273,7 +305,7 @@ LogicalResult FunctionPlanner::run() {
   if (failed(bindSources()))
     return failure();
   bindSinks();
-  planArena();
+  planArenas();
   emitSteps();
   eraseTensors();
   return success();
@@ -286,7 +318,7 @@ static LogicalResult verifyKernelsAreFormed(func::FuncOp function) {
     if (op.getNumRegions() > 0 || op.getNumSuccessors() > 0 ||
         (isa<func::CallOp>(op) && !op.hasAttr(kDestinationsAttrName)) ||
         (dim && !isa<BlockArgument>(dim.getSource())) ||
-        isa<QDQDialect>(op.getDialect()) ||
+        (isa<QDQDialect>(op.getDialect()) && !isa<TransferOp>(op)) ||
         op.getName().getDialectNamespace() == "aten")
       return emitError(op.getLoc())
              << "'" << op.getName() << "' is not in a kernel; run "

@@ -1,11 +1,8 @@
 //===- RowKernel.cpp - Elementwise ops and reductions over rows -----------===//
-//
-// A row is swept once for each level of reductions that depend on each other:
-// softmax takes three sweeps. Elementwise kernels are the case of one sweep.
-//
-//===----------------------------------------------------------------------===//
 
-#include "LaneEmitter.h"
+#include "HostKernel.h"
+#include "qdq/Codegen/Common/LaneEmitter.h"
+#include "qdq/Codegen/Common/RowPlan.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -18,40 +15,20 @@ using linalg::GenericOp;
 static constexpr int64_t kTaskElements = 4096;
 
 namespace {
-/// The members that run in one sweep of a row.
-struct Sweep {
-  /// Have one value per row, which is computed before the sweep.
-  SmallVector<GenericOp> perRow;
-  SmallVector<GenericOp> perElement;
-  SmallVector<GenericOp> reductions;
-  /// Elements of earlier sweeps that this one reads.
-  llvm::SetVector<Value> reloaded;
-};
-
-class RowKernel {
+class RowKernel : RowPlan {
 public:
-  explicit RowKernel(KernelBuilder &kernel)
-      : k(kernel), b(kernel.b), root(kernel.members.front()) {}
+  explicit RowKernel(HostKernel &kernel)
+      : RowPlan(kernel), k(kernel), b(kernel.b) {}
   void emit();
 
 private:
-  void splitLoops();
-  void planSweeps();
   LaneEmitter getRowEmitter();
   SmallVector<Value> emitStep(const Sweep &sweep, const VectorStep &step,
                               Index cacheOffset, ValueRange partial);
   void emitSweep(const Sweep &sweep, Index begin, Index end);
-  Index getLaneLoopSize() {
-    return laneLoop ? k.getLoopSize(root, *laneLoop) : k.index(1);
-  }
 
-  KernelBuilder &k;
+  HostKernel &k;
   ImplicitLocOpBuilder &b;
-  GenericOp root;
-  /// A row is `middleLoops` by `laneLoop`.
-  SmallVector<unsigned> rowLoops, middleLoops;
-  std::optional<unsigned> laneLoop;
-  std::vector<Sweep> sweeps;
   /// Scratch for each value that a later sweep reloads.
   llvm::MapVector<Value, Value> caches;
 
@@ -59,63 +36,6 @@ private:
   DenseMap<Value, Value> rowValues;
 };
 } // namespace
-
-static ArrayRef<int64_t> getLoops(GenericOp member) {
-  return member->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName).asArrayRef();
-}
-
-void RowKernel::splitLoops() {
-  auto *reduction = llvm::find_if(
-      k.members, [](GenericOp op) { return !op.isAllParallelLoops(); });
-  if (reduction == k.members.end()) {
-    laneLoop = getInnermostLoop(root);
-  } else {
-    for (auto [loop, iterator] : llvm::zip_equal(
-             getLoops(*reduction), reduction->getIteratorTypesArray()))
-      if (loop != kUnitLoop && iterator == utils::IteratorType::reduction &&
-          k.getLoopSize(root, loop).getConstant() != 1)
-        middleLoops.push_back(loop);
-    llvm::sort(middleLoops);
-    if (!middleLoops.empty())
-      laneLoop = middleLoops.pop_back_val();
-  }
-  for (unsigned loop : llvm::seq(root.getNumLoops()))
-    if (loop != laneLoop && !llvm::is_contained(middleLoops, loop))
-      rowLoops.push_back(loop);
-}
-
-void RowKernel::planSweeps() {
-  struct Schedule {
-    /// The first sweep that can read the value.
-    size_t sweep;
-    bool isPerElement;
-  };
-  DenseMap<Value, Schedule> schedules;
-  for (GenericOp member : k.members) {
-    size_t index = 0;
-    for (Value operand : member->getOperands())
-      if (auto found = schedules.find(operand); found != schedules.end())
-        index = std::max(index, found->second.sweep);
-    sweeps.resize(std::max(sweeps.size(), index + 1));
-    Sweep &sweep = sweeps[index];
-
-    bool reduces = !member.isAllParallelLoops();
-    bool isPerRow = !reduces && laneLoop &&
-                    !llvm::is_contained(getLoops(member), *laneLoop);
-    (reduces    ? sweep.reductions
-     : isPerRow ? sweep.perRow
-                : sweep.perElement)
-        .push_back(member);
-    for (Value operand : member->getOperands())
-      if (auto found = schedules.find(operand); found != schedules.end() &&
-                                                found->second.isPerElement &&
-                                                found->second.sweep < index) {
-        sweep.reloaded.insert(operand);
-        caches[operand] = nullptr;
-      }
-    schedules[member.getResult(0)] = {index + reduces, !reduces && !isPerRow};
-  }
-}
 
 LaneEmitter RowKernel::getRowEmitter() {
   LaneEmitter lanes(k);
@@ -159,9 +79,8 @@ SmallVector<Value> RowKernel::emitStep(const Sweep &sweep,
   for (auto [member, soFar] : llvm::zip_equal(sweep.reductions, partial)) {
     GenericOp op = member;
     Operation *combiner = matchCombiner(op);
-    Value term = combiner->getOperand(combiner->getOperand(0) ==
-                                      op.getRegionOutputArgs()[0]);
-    Value next = lanes.apply(combiner, {soFar, lanes.compute(op, term)}).value;
+    Value next =
+        lanes.apply(combiner, {soFar, lanes.compute(op, getTerm(op))}).value;
     updated.push_back(
         step.mask ? arith::SelectOp::create(b, step.mask, next, soFar) : next);
   }
@@ -181,14 +100,9 @@ void RowKernel::emitSweep(const Sweep &sweep, Index begin, Index end) {
     return;
 
   SmallVector<Value> partial;
-  for (GenericOp member : sweep.reductions) {
-    Operation *combiner = matchCombiner(member);
-    Value neutral = arith::ConstantOp::create(
-        b, arith::getNeutralElement(combiner).value_or(
-               b.getZeroAttr(combiner->getResult(0).getType())));
-    partial.push_back(LaneEmitter(k).toVector(neutral));
-  }
-  Index length = getLaneLoopSize();
+  for (GenericOp member : sweep.reductions)
+    partial.push_back(LaneEmitter(k).toVector(buildNeutral(b, member)));
+  Index length = getLaneLoopSize(k);
   partial = k.forRange(k.index(0), k.countPoints(root, middleLoops), 1, partial,
                        [&](Index middle, ValueRange carried) {
                          k.locate(root, middleLoops, middle, point);
@@ -223,11 +137,12 @@ void RowKernel::emitSweep(const Sweep &sweep, Index begin, Index end) {
 }
 
 void RowKernel::emit() {
-  splitLoops();
-  planSweeps();
+  for (const Sweep &sweep : sweeps)
+    for (Value tensor : sweep.reloaded)
+      caches[tensor] = nullptr;
   point.resize(root.getNumLoops());
 
-  Index length = getLaneLoopSize();
+  Index length = getLaneLoopSize(k);
   Index rowElements = k.countPoints(root, middleLoops) * length.roundUp(kLanes);
   SmallVector<Index> cacheBytes;
   for (Value tensor : caches.keys())
@@ -258,4 +173,4 @@ void RowKernel::emit() {
       });
 }
 
-void cpu::emitRowKernel(KernelBuilder &kernel) { RowKernel(kernel).emit(); }
+void cpu::emitRowKernel(HostKernel &kernel) { RowKernel(kernel).emit(); }

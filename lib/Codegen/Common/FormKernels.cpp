@@ -143,6 +143,7 @@ static void outline(const Step &step, const Grouping &grouping, Block &block,
   b.setInsertionPointToEnd(&block);
   auto call = func::CallOp::create(b, kernel, outliner.getOperands());
   call->setDiscardableAttr(kDestinationsAttrName, b.getUnitAttr());
+  setGPU(call, getGPU(step.ops.front()));
   for (auto [result, replacement] : llvm::zip_equal(results, call.getResults()))
     result.replaceUsesWithIf(replacement, isOutside);
 }

@@ -63,7 +63,7 @@ private:
 
 /// Whether something other than a generic op's operand list reads the result.
 static bool needsBuffer(GenericOp op) {
-  return hasEncodedResult(op) ||
+  return hasEncodedResult(op) || op->hasAttr(kStoredAttrName) ||
          !llvm::all_of(op->getUsers(), llvm::IsaPred<GenericOp>);
 }
 
@@ -257,8 +257,8 @@ Grouping Grouper::run() {
       size_t step = getLatestInput(&op).first;
       reshapes[step].push_back(&op);
       times[reshape] = {step, true};
-    } else if (isa<func::CallOp, func::ReturnOp, ml_program::GlobalStoreOp>(
-                   op) ||
+    } else if (isa<func::CallOp, func::ReturnOp, ml_program::GlobalStoreOp,
+                   TransferOp>(op) ||
                (load && stored.contains(load.getGlobal()))) {
       groups.emplace_back().ops.push_back(&op);
       for (Value value : op.getResults())

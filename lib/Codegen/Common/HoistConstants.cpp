@@ -27,11 +27,14 @@ static int64_t countBits(Value value) {
                                       : type.getElementTypeBitWidth());
 }
 
-static bool isWorthKeeping(GenericOp op) {
-  if (op->hasAttr(kRearrangesAttrName))
+static bool isWorthKeeping(Operation *any) {
+  if (!isa<GenericOp, TransferOp>(any) ||
+      !getTensorType(any->getResult(0)).hasStaticShape())
+    return false;
+  auto op = dyn_cast<GenericOp>(any);
+  if (!op || op->hasAttr(kRearrangesAttrName) || op->hasAttr(kStoredAttrName))
     return true;
-  if (!getTensorType(op.getResult(0)).hasStaticShape() || isView(op) ||
-      op->hasAttr(kDecodesAttrName))
+  if (isView(op) || op->hasAttr(kDecodesAttrName))
     return false;
   int64_t inputBits = 0;
   for (Value input : op.getInputs())
@@ -50,8 +53,7 @@ static SmallVector<Value> findResults(func::FuncOp function,
     bool isNeeded = llvm::any_of(op.getUsers(), [&](Operation *user) {
       return staying.contains(function.front().findAncestorOpInBlock(*user));
     });
-    auto generic = dyn_cast<GenericOp>(op);
-    if (isConstant && isNeeded && generic && isWorthKeeping(generic))
+    if (isConstant && isNeeded && isWorthKeeping(&op))
       results.push_back(op.getResult(0));
     else if (!isConstant || isNeeded)
       staying.insert(&op);
@@ -102,8 +104,9 @@ void HoistConstantsPass::runOnOperation() {
       ml_program::GlobalStoreOp::create(rewriter, result.getLoc(), name, clone);
     }
     rewriter.setInsertionPoint(result.getDefiningOp());
-    rewriter.replaceOpWithNewOp<ml_program::GlobalLoadOp>(
-        result.getDefiningOp(), result.getType(), name);
+    setGPU(rewriter.replaceOpWithNewOp<ml_program::GlobalLoadOp>(
+               result.getDefiningOp(), result.getType(), name),
+           getGPU(clone));
   }
   end.getOperandsMutable().clear();
 

@@ -3,10 +3,52 @@
 #include "qdq/Codegen/Common/Kernels.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using linalg::GenericOp;
+
+DeviceAttr qdq::getGPU(Operation *op) {
+  return op->getAttrOfType<DeviceAttr>(kGPUAttrName);
+}
+
+DeviceAttr qdq::getGPU(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<tensor::ReshapeOp>())
+    tensor = reshape.getSource();
+  if (Operation *op = tensor.getDefiningOp(); op && !isa<TransferOp>(op))
+    return getGPU(op);
+  DeviceAttr device = getDeclaredDevice(tensor);
+  return device && device.getKind() == DeviceKind::CUDA ? device : nullptr;
+}
+
+void qdq::setGPU(Operation *op, DeviceAttr device) {
+  if (device && device.getKind() == DeviceKind::CUDA)
+    op->setDiscardableAttr(kGPUAttrName, device);
+}
+
+DeviceAttr qdq::findGPU(Operation *root) {
+  DeviceAttr found;
+  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    return op->getAttrDictionary().walk([&](DeviceAttr device) {
+      found = device.getKind() == DeviceKind::CUDA ? device : nullptr;
+      return found ? WalkResult::interrupt() : WalkResult::advance();
+    });
+  });
+  return found;
+}
+
+Type qdq::getStorageType(Type elementType) {
+  return elementType.isInteger(1)
+             ? IntegerType::get(elementType.getContext(), 8)
+             : elementType;
+}
+
+int64_t qdq::getByteWidth(Type elementType) {
+  return elementType.isIndex()
+             ? 8
+             : getStorageType(elementType).getIntOrFloatBitWidth() / 8;
+}
 
 static OpOperand *getInputOf(GenericOp op, Value value) {
   auto argument = dyn_cast<BlockArgument>(value);

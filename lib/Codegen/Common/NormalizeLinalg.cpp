@@ -92,7 +92,8 @@ static LogicalResult verifyTopLevelOp(Operation *op) {
       (isa<tensor::DimOp>(op) && cast<tensor::DimOp>(op).getConstantIndex()) ||
       isa<arith::ConstantOp, cf::AssertOp, func::CallOp, func::ReturnOp,
           ml_program::GlobalLoadConstOp, ml_program::GlobalLoadOp,
-          ml_program::GlobalStoreOp, tensor::EmptyOp, tensor::ReshapeOp>(op))
+          ml_program::GlobalStoreOp, tensor::EmptyOp, tensor::ReshapeOp,
+          TransferOp>(op))
     return success();
   return refuse(op, "it is not linalg on tensors");
 }

@@ -33,7 +33,8 @@ static json::Value describeLiteral(StringRef name, Attribute literal) {
         bool isEnum = name == "layout" || name == "memory_format";
         return tagged(isEnum ? "enum" : "string", json::fixUTF8(text));
       })
-      .Case([](DeviceAttr device) { return tagged("string", device.str()); })
+      // A fallback gets its tensors in the host's memory.
+      .Case([](DeviceAttr) { return tagged("string", "cpu"); })
       .Case([](TypeAttr type) {
         std::optional<qdqrt::DType> dtype = getRuntimeDType(type.getValue());
         return tagged("dtype", dtype ? llvm::to_underlying(*dtype) : -1);

@@ -155,7 +155,8 @@ static LogicalResult lowerTransfer(TransferOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-void qdq::populateQDQToLinalgPatterns(RewritePatternSet &patterns) {
+void qdq::populateQDQToLinalgPatterns(RewritePatternSet &patterns,
+                                      bool keepsTransfers) {
   patterns.add(lowerFormatOp<QuantizeOp>);
   patterns.add(lowerFormatOp<DequantizeOp>);
   patterns.add(lowerFormatOp<FakeQuantOp>);
@@ -167,5 +168,6 @@ void qdq::populateQDQToLinalgPatterns(RewritePatternSet &patterns) {
   patterns.add(lowerObserve);
   patterns.add(lowerGlobal);
   patterns.add(lowerLoad);
-  patterns.add(lowerTransfer);
+  if (!keepsTransfers)
+    patterns.add(lowerTransfer);
 }

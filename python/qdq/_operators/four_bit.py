@@ -64,8 +64,7 @@ def _allocate_weight(
 def unpack_4bit(packed: Tensor, absmax: Tensor, *args: Any) -> None:
     _, dtype, blocksize, format, w = args
     # The last input only gives the length.
-    like = w.view(-1) if w.is_cpu else torch.empty(w.numel(), dtype=dtype, device="cpu")
-    inputs = [*_flatten(packed, absmax), like]
+    inputs = [*_flatten(packed, absmax), w.view(-1)]
     kernels.run(
         KernelKind.UNPACK_4BIT, inputs, [w.view(-1)], format=format, block=(blocksize,), dtype=dtype
     )

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from qdq import _native
+from qdq import _cuda, _native
 from qdq._native import KernelKind
 from qdq._tensors import DTYPES, encode_text
 
@@ -16,12 +16,15 @@ _KERNEL_DTYPES = {dtype: DTYPES.index(dtype) for dtype in DTYPES}
 _KERNEL_DTYPES[torch.uint8] = _KERNEL_DTYPES[torch.int8]
 
 
-@functools.cache
-def _get_kernel(
-    kind: KernelKind, format: str, dtype: torch.dtype, block: tuple[int, ...], symmetric: bool
-) -> _native.Kernel:
-    name = encode_text(format, "the format")
-    return _native.Kernel(kind, name, DTYPES.index(dtype), block, symmetric)
+class Spec(NamedTuple):
+    kind: KernelKind
+    format: bytes
+    dtype: int
+    block: tuple[int, ...]
+    symmetric: bool
+
+
+_get_kernel = functools.cache(_native.Kernel)
 
 
 def run(
@@ -35,25 +38,41 @@ def run(
     dtype: torch.dtype | None = None,
     symmetric: bool = False,
 ) -> None:
-    """Fill `outputs`. Tensors on another device go by way of the CPU.
+    """Fill `outputs`. On a device without generated kernels, tensors go by way of the CPU.
 
     With `shape`, the kernel takes all tensors as dense memory for values of that shape.
     Without it, each is row-major and has its own. `dtype` is the first input's by default.
     """
-    kernel = _get_kernel(kind, format, dtype or inputs[0].dtype, block, symmetric)
-    tensors = [*inputs, *outputs]
-    is_elsewhere = not outputs[0].is_cpu
-    if is_elsewhere:
-        tensors = [each.cpu() for each in inputs]
-        tensors += [torch.empty_like(each, device="cpu") for each in outputs]
+    number = _KERNEL_DTYPES[dtype or inputs[0].dtype]
+    spec = Spec(kind, encode_text(format, "the format"), number, block, symmetric)
+    if outputs[0].is_cpu:
+        launch(spec, inputs, outputs, shape)
+    elif _cuda.has_kernels(device := outputs[0].device):
+        launch(spec, [_bring(each, device) for each in inputs], outputs, shape)
+    else:
+        results = [torch.empty_like(each, device="cpu") for each in outputs]
+        launch(spec, [each.cpu() for each in inputs], results, shape)
+        for output, result in zip(outputs, results, strict=True):
+            output.copy_(result)
+
+
+def _bring(tensor: Tensor, device: torch.device) -> Tensor:
+    if tensor.is_cpu and tensor.numel() == 1:
+        # A copy would wait for the stream, and could not be captured.
+        return torch.full_like(tensor, tensor.item(), device=device)
+    return tensor.to(device)
+
+
+def launch(
+    spec: Spec, inputs: Sequence[Tensor], outputs: Sequence[Tensor], shape: Sequence[int] | None
+) -> None:
+    """As `run`, for tensors on one device."""
+    kernel, tensors = _get_kernel(spec, outputs[0].get_device()), [*inputs, *outputs]
     if shape is None:
         views = [(each.data_ptr(), _KERNEL_DTYPES[each.dtype], each.shape) for each in tensors]
         kernel.run_tensors(views, torch.get_num_threads())
     else:
         kernel.run(shape, [each.data_ptr() for each in tensors], torch.get_num_threads())
-    if is_elsewhere:
-        for output, result in zip(outputs, tensors[len(inputs) :], strict=True):
-            output.copy_(result)
 
 
 @functools.lru_cache

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from qdq import _torch_internals as internals
 from qdq._calling import Batch, require_batches, split_batch
+from qdq._cuda import name_device
 from qdq._export import export_model, set_mode
 from qdq._formats import describe
 from qdq._model import QuantizedModel
-from qdq._quantize import CompileOptions, compile_programs, name_device
+from qdq._quantize import CompileOptions, compile_programs
 from qdq._tensors import StrPath, encode_path, name_autocast
 from qdq._tracing import copy_example, require_module
 from qdq._training.plan import Plan, Site, Task, find_plans
@@ -176,4 +177,4 @@ def convert(
             f"the quantizer '{names[0]}' has seen no data, {len(names)} in all; "
             "train the model or call qdq.calibrate first"
         )
-    return compile_programs(programs, None, options)
+    return QuantizedModel(compile_programs(programs, None, options))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qdq import _cuda
 from qdq._formats import describe
 from qdq._training import generated, portable
 from qdq._training.shapes import check_like, check_params, check_real, get_range_shape
@@ -28,7 +29,8 @@ def _define(name: str, check: Callable[..., None]) -> Callable[[Callable[..., An
 
     def off_the_cpu(*args: Any) -> Any:
         are_integers = all(describe(each).is_integer for each in args if isinstance(each, str))
-        return getattr(portable if are_integers else generated, name)(*args)
+        is_portable = are_integers and not _cuda.has_kernels(args[0].device)
+        return getattr(portable if is_portable else generated, name)(*args)
 
     def define(allocate: Callable[..., Any]) -> Any:
         operator = torch.library.custom_op(

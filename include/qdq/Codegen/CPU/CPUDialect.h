@@ -3,6 +3,8 @@
 #ifndef QDQ_CODEGEN_CPU_CPUDIALECT_H
 #define QDQ_CODEGEN_CPU_CPUDIALECT_H
 
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/Dialect.h"
@@ -28,6 +30,9 @@ MemRefType getBytesType(MLIRContext *context);
 /// Calls a service; `type` is null if it returns nothing.
 Value callService(ImplicitLocOpBuilder &b, Service service, Type type,
                   ValueRange words, FlatSymbolRefAttr symbol = nullptr);
+
+/// The word that stands for a GPU, or for the host if it is null.
+Value buildDeviceNumber(ImplicitLocOpBuilder &b, DeviceAttr gpu);
 
 } // namespace mlir::qdq::cpu
 

@@ -15,8 +15,8 @@ def CPU_Dialect : Dialect {
   let cppNamespace = "::mlir::qdq::cpu";
   let summary = "Steps inside `qdq-lower-to-cpu`";
   let description = [{
-    These ops exist only between the passes of the CPU pipeline. No artifact
-    stores them.
+    These ops exist only between the passes of the CPU pipeline, which also
+    makes the host's side of CUDA code. No artifact stores them.
   }];
   let useDefaultAttributePrinterParser = 1;
 }
@@ -92,7 +92,11 @@ def CPU_Service : I32EnumAttr<"Service", "service of the runtime", [
     I32EnumAttrCase<"NextTask", 8, "next_task">,
     I32EnumAttrCase<"Fail", 9, "fail">,
     I32EnumAttrCase<"Reject", 10, "reject">,
-    I32EnumAttrCase<"Fallback", 11, "fallback">]> {
+    I32EnumAttrCase<"Fallback", 11, "fallback">,
+    I32EnumAttrCase<"DeviceBuffer", 12, "device_buffer">,
+    I32EnumAttrCase<"DeviceArena", 13, "device_arena">,
+    I32EnumAttrCase<"Copy", 14, "copy">,
+    I32EnumAttrCase<"LaunchGrid", 15, "launch_grid">]> {
   let cppNamespace = "::mlir::qdq::cpu";
 }
 

@@ -19,9 +19,16 @@ llvm::cl::ValuesClass getInstructionSetValues();
 /// From `qdq`, `aten` or `linalg` to kernels on tensors.
 void buildKernelFormationPipeline(OpPassManager &pm);
 
+/// The same wherever the tensors are placed, to compute their values.
+void buildEvaluationPipeline(OpPassManager &pm);
+
 /// From there to the LLVM dialect. `tiles` is normally `isa`.
 void buildLLVMPipeline(OpPassManager &pm, qdqrt::InstructionSet isa,
                        qdqrt::InstructionSet tiles);
+
+/// The part of that which follows `qdq-cpu-plan-memory`.
+void buildEmissionPipeline(OpPassManager &pm, qdqrt::InstructionSet isa,
+                           qdqrt::InstructionSet tiles);
 
 /// Registers the passes, and both pipelines as `qdq-lower-to-cpu`.
 void registerPassesAndPipelines();

@@ -12,6 +12,9 @@ class CPU_IsaOption<string description>
 
 def CheckDevicesPass : Pass<"qdq-cpu-check-devices", "::mlir::ModuleOp"> {
   let summary = "Fails if anything is placed on another device than the CPU";
+  let options = [
+    Option<"allowCUDA", "allow-cuda", "bool", "false", "Accept CUDA devices too">
+  ];
 }
 
 def PackWeightsPass : Pass<"qdq-cpu-pack-weights", "::mlir::ModuleOp"> {
@@ -35,6 +38,8 @@ def PlanMemoryPass : Pass<"qdq-cpu-plan-memory", "::mlir::ModuleOp"> {
     runtime instead. Intermediates share one arena, in which a slot is reused once
     its tensor is dead; the slots' sizes are computed from the inputs' in each
     call. A kernel is launched with a buffer and the dynamic sizes for each tensor.
+
+    Each GPU has an arena of its own, and a `qdq.transfer` becomes a copy.
   }];
   let dependentDialects = [
     "::mlir::qdq::cpu::CPUDialect", "::mlir::arith::ArithDialect",

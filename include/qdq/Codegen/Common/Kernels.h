@@ -3,6 +3,7 @@
 #ifndef QDQ_CODEGEN_COMMON_KERNELS_H
 #define QDQ_CODEGEN_COMMON_KERNELS_H
 
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -16,8 +17,29 @@ inline constexpr StringLiteral kRearrangesAttrName = "kernel.rearranges";
 /// On the ops that decode a contraction's right side from such copies. They are
 /// computed where they are read, also past the last column of a strip.
 inline constexpr StringLiteral kDecodesAttrName = "kernel.decodes";
+/// On an op whose result is in memory, even where its reader could compute it.
+inline constexpr StringLiteral kStoredAttrName = "kernel.stored";
+/// On an op that runs on a GPU, or whose result is there: that device.
+inline constexpr StringLiteral kGPUAttrName = "kernel.gpu";
 /// The entry for a loop of length 1.
 inline constexpr int64_t kUnitLoop = -1;
+/// On every target, a float sum along a row deals its terms out to this many
+/// partial sums in turn, and then adds those in a fixed tree.
+inline constexpr int64_t kPartialSums = 16;
+/// A table up to this size is looked up in registers.
+inline constexpr int64_t kMostTableEntries = 16;
+
+/// Where an op runs, or a tensor's memory is; null for the CPU.
+DeviceAttr getGPU(Operation *op);
+DeviceAttr getGPU(Value tensor);
+/// Does nothing for another kind of device.
+void setGPU(Operation *op, DeviceAttr device);
+/// The first GPU that `root` or anything in it names, or null.
+DeviceAttr findGPU(Operation *root);
+
+/// A truth value takes a byte.
+Type getStorageType(Type elementType);
+int64_t getByteWidth(Type elementType);
 
 /// A sum of products that a back end can tile: `rows x depth` by
 /// `depth x columns`, for each point of the batch loops.

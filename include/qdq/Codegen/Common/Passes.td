@@ -25,7 +25,8 @@ def HoistConstantsPass : Pass<"qdq-hoist-constants", "::mlir::ModuleOp"> {
   let description = [{
     Creates `@qdq_initialize`, which stores each result in a global. Functions
     that need the same result share it. Views, and ops whose result is larger than
-    their inputs, stay where they are, to be fused into their readers.
+    their inputs, stay where they are, to be fused into their readers. A weight's
+    transfer to a GPU is such work too.
   }];
   let dependentDialects = [
     "::mlir::func::FuncDialect", "::mlir::ml_program::MLProgramDialect"

@@ -1,20 +1,23 @@
-//===- DecodedWeights.cpp - Weights that stay small in memory -------------===//
+//===- Decoders.cpp - Weights that stay small in memory -------------------===//
 
-#include "DecodedWeights.h"
-#include "Layout.h"
+#include "qdq/Codegen/Common/Decoders.h"
 #include "qdq/Codegen/Common/Kernels.h"
-#include "qdq/Dialect/QDQ/Formats/Scalar.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
-using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
 
 /// More ops than this are no decoder.
 static constexpr unsigned kMostSteps = 8;
+
+static bool isTable(Value tensor) {
+  if (auto transfer = tensor.getDefiningOp<TransferOp>())
+    tensor = transfer.getInput();
+  return tensor.getDefiningOp<arith::ConstantOp>() &&
+         getTensorType(tensor).getNumElements() <= kMostTableEntries;
+}
 
 /// The op that makes `tensor`, if it only computes from its operands and from
 /// constant tables, and so may run past the last column.
@@ -26,8 +29,7 @@ static GenericOp getStep(Value tensor) {
     return nullptr;
   auto isPlain = [](Operation &inner) {
     if (auto read = dyn_cast<tensor::ExtractOp>(inner))
-      return read.getTensor().getDefiningOp<arith::ConstantOp>() &&
-             read.getTensor().getType().getNumElements() <= kLanes;
+      return isTable(read.getTensor());
     return inner.getNumRegions() == 0 && isMemoryEffectFree(&inner);
   };
   return llvm::all_of(*op.getBody(), isPlain) ? op : nullptr;
@@ -72,34 +74,8 @@ static FailureOr<int64_t> countSourceBytes(Value tensor, unsigned axis,
   return total;
 }
 
-/// Copies `tensor` to `strips x other axes x kStripColumns`. The last strip
-/// repeats the last column.
-static Value buildStrips(ImplicitLocOpBuilder &b, Value tensor, unsigned axis) {
-  Sizes sizes = getSizes(b, tensor);
-  int64_t numColumns = getTensorType(tensor).getDimSize(axis);
-  auto rank = static_cast<int64_t>(sizes.size());
-  sizes.erase(sizes.begin() + axis);
-  sizes.insert(sizes.begin(), b.getIndexAttr(llvm::divideCeilSigned(
-                                  numColumns, kStripColumns)));
-  sizes.push_back(b.getIndexAttr(kStripColumns));
-  Value strips = buildIndexed(b, sizes, {}, [&](ValueRange) {
-    SmallVector<Value> at;
-    for (int64_t each : llvm::seq<int64_t>(1, rank))
-      at.push_back(buildPosition(b, each));
-    Scalar column = Scalar(b, buildPosition(b, 0)) * kStripColumns +
-                    Scalar(b, buildPosition(b, rank));
-    at.insert(at.begin() + axis, numColumns % kStripColumns == 0
-                                     ? column
-                                     : column.atMost(numColumns - 1));
-    return tensor::ExtractOp::create(b, tensor, at);
-  });
-  strips.getDefiningOp()->setDiscardableAttr(kRearrangesAttrName,
-                                             b.getUnitAttr());
-  return strips;
-}
-
-static Value cloneOntoStrips(ImplicitLocOpBuilder &b, GenericOp op,
-                             unsigned loop) {
+static Value cloneSteps(ImplicitLocOpBuilder &b, GenericOp op, unsigned loop,
+                        RearrangeFn rearrange) {
   SmallVector<Value> operands = op->getOperands();
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   for (auto [input, map] : llvm::zip(
@@ -108,13 +84,15 @@ static Value cloneOntoStrips(ImplicitLocOpBuilder &b, GenericOp op,
     if (!axis)
       continue;
     if (GenericOp inner = getStep(input)) {
-      input = cloneOntoStrips(b, inner, *axis);
+      input = cloneSteps(b, inner, *axis, rearrange);
       continue;
     }
-    input = buildStrips(b, input, *axis);
-    AffineExpr column = b.getAffineDimExpr(loop);
-    map = map.dropResult(*axis).insertResult(column.floorDiv(kStripColumns), 0);
-    map = map.insertResult(column % kStripColumns, map.getNumResults());
+    IndexedTensor source = rearrange(b, {input, map}, *axis);
+    if (source.tensor != input)
+      source.tensor.getDefiningOp()->setDiscardableAttr(kRearrangesAttrName,
+                                                        b.getUnitAttr());
+    input = source.tensor;
+    map = source.map;
   }
   auto copy = cast<GenericOp>(b.clone(*op));
   copy->setOperands(operands);
@@ -123,13 +101,13 @@ static Value cloneOntoStrips(ImplicitLocOpBuilder &b, GenericOp op,
   return copy.getResult(0);
 }
 
-Value cpu::decodeFromStrips(ImplicitLocOpBuilder &b, Value weight,
-                            unsigned columnAxis) {
+Value qdq::cloneDecoder(ImplicitLocOpBuilder &b, Value weight,
+                        unsigned columnAxis, RearrangeFn rearrange) {
   unsigned numSteps = 0;
   FailureOr<int64_t> bytes = countSourceBytes(weight, columnAxis, numSteps);
   // A 16-bit weight that is only cast is faster as a packed copy.
   if (failed(bytes) || numSteps == 0 ||
       *bytes >= 2 * getTensorType(weight).getNumElements())
     return nullptr;
-  return cloneOntoStrips(b, getStep(weight), columnAxis);
+  return cloneSteps(b, getStep(weight), columnAxis, rearrange);
 }

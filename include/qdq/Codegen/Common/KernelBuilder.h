@@ -1,14 +1,14 @@
 //===- KernelBuilder.h - The buffers and loops of one kernel ----*- C++ -*-===//
 
-#ifndef QDQ_LIB_CODEGEN_CPU_KERNELBUILDER_H
-#define QDQ_LIB_CODEGEN_CPU_KERNELBUILDER_H
+#ifndef QDQ_CODEGEN_COMMON_KERNELBUILDER_H
+#define QDQ_CODEGEN_COMMON_KERNELBUILDER_H
 
-#include "Layout.h"
+#include "qdq/Codegen/Common/Index.h"
 #include "qdq/Codegen/Common/Kernels.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
-namespace mlir::qdq::cpu {
+namespace mlir::qdq {
 
 /// Structured loops over indices.
 class LoopBuilder {
@@ -45,8 +45,11 @@ struct VectorStep {
 /// Builds the buffer form of a kernel, beside its tensor form.
 class KernelBuilder : public LoopBuilder {
 public:
-  /// `target` has an empty entry block, to which this adds the arguments.
-  KernelBuilder(func::FuncOp source, func::FuncOp target);
+  /// Gives the empty block `entry` an argument for each scalar, and for each
+  /// tensor its memory, as `bytesType`, and its dynamic sizes.
+  KernelBuilder(func::FuncOp source, Block *entry, MemRefType bytesType,
+                int64_t numLanes);
+  virtual ~KernelBuilder() = default;
 
   /// The memory of an argument or a result of the tensor form, or null. It is
   /// typed, except for a packed tensor.
@@ -60,21 +63,17 @@ public:
   void locate(linalg::GenericOp op, ArrayRef<unsigned> loops, Index flat,
               MutableArrayRef<Value> point);
 
-  /// This thread's memory, cut into pieces of these sizes in bytes.
-  SmallVector<Value> getScratch(ArrayRef<Index> sizes);
-
-  /// Shares `count` tasks among the threads. `body` gets a task and an index
-  /// that it returned for this thread's task before, at first `count`.
-  void forEachTask(Index count, function_ref<Index(Index, Index)> body);
-
-  /// Steps from `begin`, a multiple of `kLanes`, to `end`, within a loop of the
-  /// length `whole`.
-  SmallVector<Value> forEachVector(
-      Index begin, Index end, Index whole, ValueRange carried,
-      function_ref<SmallVector<Value>(const VectorStep &, ValueRange)> body);
+  /// Reads a buffer of up to `kMostTableEntries` f32 at a vector of indices.
+  /// Null if the target has no better way than a gather.
+  virtual Value lookUp(Value table, int64_t size, Value indices,
+                       OpBuilder::InsertPoint outside) {
+    return nullptr;
+  }
 
   /// The ops that share the kernel's loops, in order.
   SmallVector<linalg::GenericOp> members;
+  /// The length of the vectors of each `LaneEmitter` that is made from now on.
+  int64_t numLanes;
 
 private:
   DenseMap<Value, Value> buffers;
@@ -82,16 +81,9 @@ private:
   DenseMap<Value, SmallVector<Value>> argumentSizes;
 };
 
-/// Gives the `buildMultiply` function for a row stride, if that is static.
-using MultiplyFn = function_ref<func::FuncOp(std::optional<int64_t>)>;
+/// The first member of a kernel in tensor form; null for any other function.
+linalg::GenericOp getFirstMember(func::FuncOp function);
 
-/// Generates the body of each kind of kernel.
-void emitRowKernel(KernelBuilder &kernel);
-void emitPackKernel(KernelBuilder &kernel, const Tile &tile);
-void emitContractionKernel(KernelBuilder &kernel, const Tile &tile,
-                           const TiledContraction &contraction,
-                           MultiplyFn getMultiply);
+} // namespace mlir::qdq
 
-} // namespace mlir::qdq::cpu
-
-#endif // QDQ_LIB_CODEGEN_CPU_KERNELBUILDER_H
+#endif // QDQ_CODEGEN_COMMON_KERNELBUILDER_H

@@ -1,7 +1,6 @@
 //===- LaneEmitter.cpp - Generic ops, a vector at a time ------------------===//
 
-#include "LaneEmitter.h"
-#include "qdq/Codegen/CPU/CPUDialect.h"
+#include "qdq/Codegen/Common/LaneEmitter.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -11,7 +10,6 @@
 
 using namespace mlir;
 using namespace mlir::qdq;
-using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
 
 /// Builds an op by name, and folds it if it can.
@@ -30,12 +28,13 @@ static Value create(ImplicitLocOpBuilder &b, OperationName name,
   return folded[0];
 }
 
-static SmallVector<int64_t> mapLanes(function_ref<int64_t(int64_t)> function) {
-  return llvm::map_to_vector(llvm::seq(kLanes), function);
+SmallVector<int64_t>
+LaneEmitter::mapLanes(function_ref<int64_t(int64_t)> function) const {
+  return llvm::map_to_vector(llvm::seq(numLanes), function);
 }
 
-static Value buildPerLane(ImplicitLocOpBuilder &b, Type type,
-                          function_ref<int64_t(int64_t)> function) {
+Value LaneEmitter::buildPerLane(Type type,
+                                function_ref<int64_t(int64_t)> function) {
   SmallVector<Attribute> numbers;
   for (int64_t number : mapLanes(function))
     numbers.push_back(b.getIntegerAttr(type, number));
@@ -73,7 +72,7 @@ Value LaneEmitter::toVector(Lanes lanes) {
   Value first = vector::BroadcastOp::create(b, type, lanes.value);
   if (!lanes.step)
     return first;
-  Value numbers = buildPerLane(b, type.getElementType(),
+  Value numbers = buildPerLane(type.getElementType(),
                                [&](int64_t lane) { return lane / lanes.run; });
   return arith::AddIOp::create(
       b, first, arith::MulIOp::create(b, numbers, toVector(lanes.step)));
@@ -89,12 +88,12 @@ std::optional<Lanes> LaneEmitter::applyLinear(OperationName name,
       !(type.isIndex() || type.isInteger(64)))
     return std::nullopt;
   auto firstOf = [](Lanes x) { return x.value; };
-  int64_t run = kLanes;
+  int64_t run = numLanes;
   for (Lanes operand : operands)
     run = operand.step ? std::min(run, operand.run) : run;
   SmallVector<Lanes> steps;
   for (Lanes operand : operands) {
-    if (operand.step && operand.run != run && operand.run != kLanes)
+    if (operand.step && operand.run != run && operand.run != numLanes)
       return std::nullopt;
     if (operand.step && operand.run == run)
       steps.emplace_back(operand.step);
@@ -116,7 +115,7 @@ std::optional<Lanes> LaneEmitter::applyLinear(OperationName name,
 }
 
 /// Divides the lane loop itself by a constant, without a vector of divisions. A
-/// step starts at a multiple of `kLanes`.
+/// step starts at a multiple of the number of lanes.
 std::optional<Lanes> LaneEmitter::divideLaneLoop(Lanes dividend, Lanes divisor,
                                                  bool wantsRemainder) {
   int64_t number = getConstantIntValue(divisor.value).value_or(0);
@@ -125,15 +124,15 @@ std::optional<Lanes> LaneEmitter::divideLaneLoop(Lanes dividend, Lanes divisor,
     return std::nullopt;
   Index first = kernel.index(start);
   if (!wantsRemainder) {
-    if (number % kLanes != 0 && kLanes % number != 0)
+    if (number % numLanes != 0 && numLanes % number != 0)
       return std::nullopt;
-    return Lanes(first / number, dividend.step, std::min(number, kLanes));
+    return Lanes(first / number, dividend.step, std::min(number, numLanes));
   }
-  if (number % kLanes == 0)
+  if (number % numLanes == 0)
     return Lanes(first % number, dividend.step);
   Type i32 = b.getI32Type();
-  Value sum = buildPerLane(b, i32, [&](int64_t lane) { return lane % number; });
-  if (kLanes % number != 0) {
+  Value sum = buildPerLane(i32, [&](int64_t lane) { return lane % number; });
+  if (numLanes % number != 0) {
     sum = arith::AddIOp::create(
         b, sum,
         toVector(Value(arith::IndexCastOp::create(b, i32, first % number))));
@@ -205,26 +204,12 @@ Lanes LaneEmitter::getOffset(Value tensor, const Point &indices) {
 
 /// Reads the few adjacent elements that runs of lanes share.
 Value LaneEmitter::loadRuns(Value buffer, VectorType type, Lanes offset) {
-  if (offset.run == kLanes)
+  if (offset.run == numLanes)
     return toVector(Value(memref::LoadOp::create(b, buffer, offset.value)));
-  Value few = kernel.loadVector(type.getElementType(), kLanes / offset.run,
+  Value few = kernel.loadVector(type.getElementType(), numLanes / offset.run,
                                 buffer, offset.value);
   return vector::ShuffleOp::create(
       b, few, few, mapLanes([&](int64_t lane) { return lane / offset.run; }));
-}
-
-Value LaneEmitter::loadFromTable(Value buffer, int64_t size, Lanes offset) {
-  Value table = buildUniform([&] {
-    Value entries =
-        kernel.loadVector(b.getF32Type(), size, buffer, kernel.index(0));
-    return vector::ShuffleOp::create(
-        b, entries, entries,
-        mapLanes([&](int64_t lane) { return lane % size; }));
-  });
-  return PermuteOp::create(
-      b, table,
-      arith::IndexCastOp::create(b, getVectorType(b.getI32Type()),
-                                 toVector(offset)));
 }
 
 Lanes LaneEmitter::load(Value tensor, const Point &indices) {
@@ -239,13 +224,15 @@ Lanes LaneEmitter::load(Value tensor, const Point &indices) {
   RankedTensorType whole = getTensorType(tensor);
   int64_t size = whole.hasStaticShape() ? whole.getNumElements() : 0;
 
+  if (offset.isVector() && element.isF32() && size > 0 &&
+      size <= kMostTableEntries)
+    if (Value entries = kernel.lookUp(buffer, size, offset.value, outside))
+      return entries;
+
   Value loaded;
   if (offset.isUniform() && !isConditional) {
     loaded = buildUniform([&] { return loadScalar(offset.value); });
-  } else if (offset.isVector() && element.isF32() && size > 0 &&
-             size <= kLanes) {
-    loaded = loadFromTable(buffer, size, offset);
-  } else if ((offset.run == kLanes && !isConditional) ||
+  } else if ((offset.step && offset.run == numLanes && !isConditional) ||
              (offset.run > 1 && isOneInteger(offset.step) && !mask)) {
     loaded = loadRuns(buffer, type, offset);
   } else if (offset.isAdjacent()) {
@@ -255,7 +242,7 @@ Lanes LaneEmitter::load(Value tensor, const Point &indices) {
   } else if (offset.step && !mask) {
     // Faster than a gather, which moves each address out of a vector.
     SmallVector<Value> elements;
-    for (int64_t lane : llvm::seq(kLanes))
+    for (int64_t lane : llvm::seq(numLanes))
       elements.push_back(
           loadScalar(kernel.index(offset.value) +
                      kernel.index(offset.step) * (lane / offset.run)));
@@ -513,8 +500,21 @@ Lanes LaneEmitter::compute(GenericOp member, Value inBody) {
 void LaneEmitter::define(GenericOp member, Lanes value) {
   Value result = member.getResult(0);
   bind(result, value);
-  if (kernel.getBuffer(result))
+  if (!kernel.getBuffer(result))
+    return;
+  auto write = [&] {
     store(result,
           getIndices(member.getIndexingMapsArray().back(), getPoint(member)),
           value);
+  };
+  if (storeGuard)
+    kernel.when(storeGuard, write);
+  else
+    write();
+}
+
+Lanes LaneEmitter::locate(GenericOp member, OpOperand &operand) {
+  return getOffset(
+      operand.get(),
+      getIndices(member.getMatchingIndexingMap(&operand), getPoint(member)));
 }

@@ -1,13 +1,13 @@
 //===- LaneEmitter.h - Generic ops, a vector at a time ----------*- C++ -*-===//
 
-#ifndef QDQ_LIB_CODEGEN_CPU_LANEEMITTER_H
-#define QDQ_LIB_CODEGEN_CPU_LANEEMITTER_H
+#ifndef QDQ_CODEGEN_COMMON_LANEEMITTER_H
+#define QDQ_CODEGEN_COMMON_LANEEMITTER_H
 
-#include "KernelBuilder.h"
+#include "qdq/Codegen/Common/KernelBuilder.h"
 
-namespace mlir::qdq::cpu {
+namespace mlir::qdq {
 
-/// What a scalar of the source is across the `kLanes` lanes of a step.
+/// What a scalar of the source is across the lanes of a step.
 struct Lanes {
   Lanes() = default;
   /// The same in every lane if `value` is a scalar, or else a vector.
@@ -23,7 +23,7 @@ struct Lanes {
 
   Value value;
   Value step;
-  /// A power of two, up to `kLanes`.
+  /// A power of two, up to the number of lanes.
   int64_t run = 1;
 };
 
@@ -48,6 +48,11 @@ public:
   void define(linalg::GenericOp member, Lanes value);
   /// Makes `value` what members read of `tensor`.
   void bind(Value tensor, Lanes value) { known[tensor] = value; }
+
+  /// Makes `define` store only where the scalar `condition` holds.
+  void guardStores(Value condition) { storeGuard = condition; }
+  /// How many elements into its buffer a member reads an operand.
+  Lanes locate(linalg::GenericOp member, OpOperand &operand);
 
   Value toVector(Lanes lanes);
   /// Applies an `arith` or `math` op to other operands.
@@ -86,16 +91,23 @@ private:
 
   Lanes getOffset(Value tensor, const Point &indices);
   Value loadRuns(Value buffer, VectorType type, Lanes offset);
-  Value loadFromTable(Value buffer, int64_t size, Lanes offset);
   Lanes load(Value tensor, const Point &indices);
   void store(Value tensor, const Point &indices, Lanes value);
   Value getMask();
 
+  VectorType getVectorType(Type element) const {
+    return VectorType::get({numLanes}, element);
+  }
+  SmallVector<int64_t> mapLanes(function_ref<int64_t(int64_t)> function) const;
+  Value buildPerLane(Type type, function_ref<int64_t(int64_t)> function);
+
   KernelBuilder &kernel;
   ImplicitLocOpBuilder &b;
+  int64_t numLanes = kernel.numLanes;
   Value start;
   /// Null if all lanes are active.
   Value mask;
+  Value storeGuard;
   /// Inside an `scf.if`, where even a uniform read may be out of range.
   bool isConditional = false;
   /// Unset if uniform values are built in place.
@@ -104,6 +116,6 @@ private:
   DenseMap<Value, Lanes> known;
 };
 
-} // namespace mlir::qdq::cpu
+} // namespace mlir::qdq
 
-#endif // QDQ_LIB_CODEGEN_CPU_LANEEMITTER_H
+#endif // QDQ_CODEGEN_COMMON_LANEEMITTER_H

@@ -1,7 +1,6 @@
 //===- KernelBuilder.cpp - The buffers and loops of one kernel ------------===//
 
-#include "KernelBuilder.h"
-#include "qdq/Codegen/CPU/CPUDialect.h"
+#include "qdq/Codegen/Common/KernelBuilder.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -9,7 +8,6 @@
 
 using namespace mlir;
 using namespace mlir::qdq;
-using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
 
 Value LoopBuilder::zero(Type type) {
@@ -17,8 +15,10 @@ Value LoopBuilder::zero(Type type) {
 }
 
 Value LoopBuilder::view(Value bytes, Index offset, Type type, Index count) {
-  return memref::ViewOp::create(
-      b, MemRefType::get({ShapedType::kDynamic}, type), bytes, offset, {count});
+  auto viewType =
+      MemRefType::get({ShapedType::kDynamic}, type, AffineMap(),
+                      cast<MemRefType>(bytes.getType()).getMemorySpace());
+  return memref::ViewOp::create(b, viewType, bytes, offset, {count});
 }
 
 Value LoopBuilder::loadVector(Type elementType, int64_t length, Value memory,
@@ -54,10 +54,11 @@ void LoopBuilder::forRange(Index end, int64_t step,
   });
 }
 
-KernelBuilder::KernelBuilder(func::FuncOp source, func::FuncOp target)
-    : LoopBuilder(source.getLoc(), &target.front()) {
+KernelBuilder::KernelBuilder(func::FuncOp source, Block *entry,
+                             MemRefType bytesType, int64_t numLanes)
+    : LoopBuilder(source.getLoc(), entry), numLanes(numLanes) {
   auto addArgument = [&](Type type) {
-    return target.front().addArgument(type, b.getLoc());
+    return entry->addArgument(type, b.getLoc());
   };
   for (BlockArgument argument : source.getArguments()) {
     auto type = dyn_cast<RankedTensorType>(argument.getType());
@@ -65,7 +66,7 @@ KernelBuilder::KernelBuilder(func::FuncOp source, func::FuncOp target)
       scalars[argument] = addArgument(argument.getType());
       continue;
     }
-    Value bytes = addArgument(getBytesType(b.getContext()));
+    Value bytes = addArgument(bytesType);
     Index count = index(1);
     for (int64_t size : type.getShape())
       count = count * index(argumentSizes[argument].emplace_back(
@@ -77,7 +78,6 @@ KernelBuilder::KernelBuilder(func::FuncOp source, func::FuncOp target)
                            : view(bytes, index(0),
                                   getStorageType(type.getElementType()), count);
   }
-  target.setType(b.getFunctionType(target.front().getArgumentTypes(), {}));
 
   ValueRange results = source.front().getTerminator()->getOperands();
   for (auto [result, destination] : llvm::zip_equal(
@@ -126,64 +126,9 @@ void KernelBuilder::locate(GenericOp op, ArrayRef<unsigned> loops, Index flat,
   }
 }
 
-SmallVector<Value> KernelBuilder::getScratch(ArrayRef<Index> sizes) {
-  SmallVector<Index> offsets = {index(0)};
-  for (Index size : sizes)
-    offsets.push_back(offsets.back() + size.roundUp(kCacheLine));
-  if (sizes.empty())
-    return {};
-  Value scratch = callService(b, Service::Scratch, getBytesType(b.getContext()),
-                              {offsets.back()});
-  SmallVector<Value> pieces;
-  for (auto [offset, size] : llvm::zip(offsets, sizes))
-    pieces.push_back(view(scratch, offset, b.getI8Type(), size));
-  return pieces;
-}
-
-void KernelBuilder::forEachTask(Index count,
-                                function_ref<Index(Index, Index)> body) {
-  Type type = b.getIndexType();
-  auto loop = scf::WhileOp::create(b, TypeRange{type, type}, ValueRange{count});
-  OpBuilder::InsertionGuard guard(b);
-  Block *before = b.createBlock(&loop.getBefore(), {}, type, b.getLoc());
-  Value task = callService(b, Service::NextTask, type, {count});
-  scf::ConditionOp::create(b, index(task) < count,
-                           ValueRange{task, before->getArgument(0)});
-  Block *after = b.createBlock(&loop.getAfter(), {}, {type, type},
-                               {b.getLoc(), b.getLoc()});
-  Value kept = body(index(after->getArgument(0)), index(after->getArgument(1)));
-  scf::YieldOp::create(b, kept);
-}
-
-SmallVector<Value> KernelBuilder::forEachVector(
-    Index begin, Index end, Index whole, ValueRange carried,
-    function_ref<SmallVector<Value>(const VectorStep &, ValueRange)> body) {
-  std::optional<int64_t> length = whole.getConstant();
-  bool hasFullSteps = !length || *length >= kLanes;
-  bool hasTail = !length || *length % kLanes != 0;
-  Index tail = hasTail ? end - end % kLanes : end;
-  // The builder stands in the loop's body when it calls `body`.
-  auto getOutside = [&] {
-    Operation *loop = b.getBlock()->getParentOp();
-    return OpBuilder::InsertPoint(loop->getBlock(), loop->getIterator());
-  };
-
-  SmallVector<Value> values(carried);
-  if (hasFullSteps)
-    values =
-        forRange(begin, tail, kLanes, values, [&](Index start, ValueRange in) {
-          return body({start, nullptr, getOutside()}, in);
-        });
-  if (!hasTail)
-    return values;
-  auto branch = scf::IfOp::create(b, carried.getTypes(), tail < end,
-                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(b, values);
-  b.setInsertionPointToStart(branch.thenBlock());
-  Value mask = vector::CreateMaskOp::create(b, getVectorType(b.getI1Type()),
-                                            ValueRange{end - tail});
-  scf::YieldOp::create(b, body({tail, mask, getOutside()}, values));
-  return branch.getResults();
+GenericOp qdq::getFirstMember(func::FuncOp function) {
+  for (GenericOp op : function.getOps<GenericOp>())
+    if (op->hasAttr(kLoopsAttrName))
+      return op;
+  return nullptr;
 }

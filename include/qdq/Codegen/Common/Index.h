@@ -1,14 +1,14 @@
 //===- Index.h - Index arithmetic that reads as arithmetic ------*- C++ -*-===//
 
-#ifndef QDQ_LIB_CODEGEN_CPU_INDEX_H
-#define QDQ_LIB_CODEGEN_CPU_INDEX_H
+#ifndef QDQ_CODEGEN_COMMON_INDEX_H
+#define QDQ_CODEGEN_COMMON_INDEX_H
 
 #include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
-namespace mlir::qdq::cpu {
+namespace mlir::qdq {
 
 /// An index that is not negative. Each operator builds and folds an `arith` op
 /// at the builder's current position.
@@ -37,6 +37,7 @@ public:
   Index operator*(Operand other) const { return apply<arith::MulIOp>(other); }
   Index operator/(Operand other) const { return apply<arith::DivUIOp>(other); }
   Index operator%(Operand other) const { return apply<arith::RemUIOp>(other); }
+  Index operator^(Operand other) const { return apply<arith::XOrIOp>(other); }
   Index min(Operand other) const { return apply<arith::MinUIOp>(other); }
   Index max(Operand other) const { return apply<arith::MaxUIOp>(other); }
   Index ceilDiv(Operand other) const { return (*this + other - 1) / other; }
@@ -64,6 +65,6 @@ private:
   Value value;
 };
 
-} // namespace mlir::qdq::cpu
+} // namespace mlir::qdq
 
-#endif // QDQ_LIB_CODEGEN_CPU_INDEX_H
+#endif // QDQ_CODEGEN_COMMON_INDEX_H

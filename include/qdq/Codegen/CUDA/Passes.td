@@ -1,0 +1,85 @@
+//===- Passes.td - Passes of the CUDA back end -------------*- tablegen -*-===//
+
+#ifndef QDQ_CODEGEN_CUDA_PASSES_TD
+#define QDQ_CODEGEN_CUDA_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def ChooseDevicesPass : Pass<"qdq-cuda-choose-devices", "::mlir::ModuleOp"> {
+  let summary = "States a device for every argument, and a GPU for some";
+  let description = [{
+    A module that names no GPU moves to `cuda:0` as a whole. Any other keeps its
+    devices, and so may be split over the CPU and several GPUs.
+  }];
+  let dependentDialects = ["::mlir::qdq::QDQDialect"];
+}
+
+def AssignDevicesPass : Pass<"qdq-cuda-assign-devices", "::mlir::ModuleOp"> {
+  let summary = "Marks the generic ops that run on a GPU, and brings them their data";
+  let description = [{
+    An op runs where its inputs are, which `kernel.gpu` records. Weights, constants
+    and state are in the host's memory, and reach a GPU by `qdq.transfer`. What is
+    computed from those alone is computed on each device that needs it. A fallback
+    runs on the CPU, and its results go back to where its operands were.
+  }];
+  let dependentDialects = ["::mlir::qdq::QDQDialect"];
+}
+
+def PrepareContractionsPass
+    : Pass<"qdq-cuda-prepare-contractions", "::mlir::ModuleOp"> {
+  let summary = "Gives a GPU's contractions the operands that tensor cores read";
+  let description = [{
+    Both sides end up in memory, of one type, with the summed axis last and padded
+    with zeros to a multiple of 16 bytes. Only a side that is not so already is
+    copied. A float weight that is decoded from smaller tensors stays so.
+
+    Zero points leave the sum. They come back in an elementwise op after it, from
+    the sums of the rows and the columns.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def EmitKernelsPass : Pass<"qdq-cuda-emit-kernels", "::mlir::ModuleOp"> {
+  let summary = "Turns each kernel of a GPU into `gpu.func`s and their launcher";
+  let description = [{
+    Runs after `qdq-cpu-plan-memory`. A kernel has variants, such as for few rows
+    or for an odd length. Its function becomes host code that picks one by the
+    sizes of the call, and asks the runtime to launch it.
+  }];
+  let dependentDialects = [
+    "::mlir::qdq::cpu::CPUDialect", "::mlir::arith::ArithDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::nvgpu::NVGPUDialect",
+    "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
+def ExpandMathPass : Pass<"qdq-cuda-expand-math", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Replaces the functions for which PTX has no exact instruction";
+  let description = [{
+    Users have no toolkit, and so no `libdevice`. Up to f32, `exp`, `erf`, `log` and
+    `tanh` are the CPU's polynomials. `sin`, `cos`, `powf` and the f64 functions are
+    series in f64. A function without an expansion is an error.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"
+  ];
+}
+
+def EmitPTXPass : Pass<"qdq-cuda-emit-ptx", "::mlir::ModuleOp"> {
+  let summary = "Compiles each `gpu.module` to a `gpu.binary` of PTX";
+  let description = [{
+    The module has to be in the LLVM and NVVM dialects. Unlike
+    `gpu-module-to-binary`, this fuses no multiply-add that the IR does not ask for,
+    and turns narrow codes into floats without a conversion instruction.
+  }];
+  let options = [
+    Option<"arch", "arch", "std::string", [{"sm_80"}], "The oldest GPU to run on">
+  ];
+}
+
+#endif // QDQ_CODEGEN_CUDA_PASSES_TD

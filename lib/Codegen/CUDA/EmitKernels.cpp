@@ -1,0 +1,107 @@
+//===- EmitKernels.cpp - Picks the generator for each kernel of a GPU -----===//
+
+#include "Launcher.h"
+#include "qdq/Codegen/CPU/CPUDialect.h"
+#include "qdq/Codegen/CUDA/Passes.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/ADT/EquivalenceClasses.h"
+
+namespace mlir::qdq::cuda {
+#define GEN_PASS_DEF_EMITKERNELSPASS
+#include "qdq/Codegen/CUDA/Passes.h.inc"
+} // namespace mlir::qdq::cuda
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::cuda;
+
+namespace {
+/// What the host's functions pass to each kernel.
+class Launches {
+public:
+  explicit Launches(ModuleOp module);
+
+  bool has(func::FuncOp kernel) const {
+    return arguments.contains(kernel.getName());
+  }
+  /// For each argument, the first size that is equal to it in every launch.
+  SmallVector<unsigned> findEqualSizes(func::FuncOp kernel) const;
+
+private:
+  llvm::StringMap<SmallVector<ValueRange>> arguments;
+  /// By the checks, which all come before the first launch.
+  llvm::EquivalenceClasses<Value> sizes;
+};
+} // namespace
+
+Launches::Launches(ModuleOp module) {
+  for (auto function : module.getOps<func::FuncOp>()) {
+    for (auto op : function.getOps<cpu::ServiceOp>())
+      if (op.getService() == cpu::Service::Launch)
+        arguments[op.getSymbol().value_or("")].push_back(
+            op.getWords().drop_front());
+    for (auto check : function.getOps<cf::AssertOp>())
+      if (auto comparison = check.getArg().getDefiningOp<arith::CmpIOp>();
+          comparison && comparison.getPredicate() == arith::CmpIPredicate::eq)
+        sizes.unionSets(comparison.getLhs(), comparison.getRhs());
+  }
+}
+
+SmallVector<unsigned> Launches::findEqualSizes(func::FuncOp kernel) const {
+  ArrayRef<ValueRange> launches = arguments.at(kernel.getName());
+  SmallVector<unsigned> firstEqual;
+  for (auto [number, type] : llvm::enumerate(launches.front().getTypes())) {
+    unsigned first = type.isIndex() ? 0 : number;
+    while (!llvm::all_of(launches, [&, number = number](ValueRange words) {
+      return sizes.isEquivalent(words[first], words[number]);
+    }))
+      ++first;
+    firstEqual.push_back(first);
+  }
+  return firstEqual;
+}
+
+namespace {
+struct EmitKernelsPass : cuda::impl::EmitKernelsPassBase<EmitKernelsPass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    Launches launches(module);
+    ImplicitLocOpBuilder b(module.getLoc(), &getContext());
+    auto device = gpu::GPUModuleOp::create(b, "kernels");
+    b.setInsertionPointToStart(device.getBody());
+    memref::GlobalOp::create(b, kSharedMemoryName, /*sym_visibility=*/nullptr,
+                             getSharedMemoryType(&getContext()),
+                             /*initial_value=*/nullptr, /*constant=*/false,
+                             b.getI64IntegerAttr(kWarpThreads * 4));
+    Modules modules{SymbolTable(module), SymbolTable(device)};
+    modules.host.insert(device);
+
+    for (auto source : llvm::to_vector(module.getOps<func::FuncOp>())) {
+      linalg::GenericOp root = getFirstMember(source);
+      if (!root || !getGPU(root) || !launches.has(source))
+        continue;
+      auto target = source.cloneWithoutRegions();
+      target.getBody().emplaceBlock();
+      SmallVector<unsigned> firstEqual = launches.findEqualSizes(source);
+      Launcher launcher(source, target, modules, firstEqual);
+      if (std::optional<TiledContraction> loops = matchContraction(root))
+        emitContractionKernel(launcher, *loops);
+      else
+        emitRowKernel(launcher);
+      func::ReturnOp::create(launcher.b);
+
+      Block::iterator position = std::next(source->getIterator());
+      modules.host.erase(source);
+      modules.host.insert(target, position);
+    }
+  }
+};
+} // namespace

@@ -1,0 +1,232 @@
+//===- ExpandMath.cpp - Functions that PTX lacks, as arithmetic -----------===//
+
+#include "qdq/Codegen/CUDA/Passes.h"
+#include "qdq/Codegen/Common/Passes.h"
+#include "qdq/Dialect/QDQ/Formats/Scalar.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/LinalgBuilders.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+
+namespace mlir::qdq::cuda {
+#define GEN_PASS_DEF_EXPANDMATHPASS
+#include "qdq/Codegen/CUDA/Passes.h.inc"
+} // namespace mlir::qdq::cuda
+
+using namespace mlir;
+using namespace mlir::qdq;
+namespace numbers = llvm::numbers;
+
+static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+static constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+static constexpr int kFractionBits = 52, kExponentBias = 1023;
+
+namespace {
+/// Builds functions of f64 scalars.
+class Series {
+public:
+  explicit Series(ImplicitLocOpBuilder &b) : b(b) {}
+
+  Scalar exp(Scalar x);
+  Scalar log(Scalar x);
+  Scalar tanh(Scalar x);
+  Scalar pow(Scalar x, Scalar y);
+  /// Of `x` and `quarters` right angles.
+  Scalar sin(Scalar x, int quarters);
+
+private:
+  Scalar number(double value) {
+    return {b, buildNumber(b, b.getF64Type(), value)};
+  }
+  Scalar fma(Scalar x, Scalar y, Scalar z) {
+    return {b, math::FmaOp::create(b, x, y, z)};
+  }
+  Scalar bitcast(Scalar x, Type type) {
+    return {b, arith::BitcastOp::create(b, type, x)};
+  }
+  Scalar convert(Scalar x, Type type) { return {b, buildCast(b, x, type)}; }
+  /// The sum of `x^i * coefficient(i)` for `i` below `count`.
+  Scalar sum(Scalar x, int count, function_ref<double(int)> coefficient);
+  /// `exp(x) - 1` for `x` up to `log(2) / 2` in size.
+  Scalar growth(Scalar x);
+
+  ImplicitLocOpBuilder &b;
+};
+} // namespace
+
+static double inverseFactorial(int n) {
+  return n < 2 ? 1 : inverseFactorial(n - 1) / n;
+}
+
+Scalar Series::sum(Scalar x, int count, function_ref<double(int)> coefficient) {
+  Scalar total = number(coefficient(count - 1));
+  for (int i : llvm::reverse(llvm::seq(count - 1)))
+    total = fma(total, x, number(coefficient(i)));
+  return total;
+}
+
+Scalar Series::growth(Scalar x) {
+  return x * sum(x, 13, [](int i) { return inverseFactorial(i + 1); });
+}
+
+Scalar Series::exp(Scalar x) {
+  constexpr double kLog2Tail = 2.3190468138462996e-17;
+  Scalar limited = x.isNaN().select(0, x.clamp(-750, 710));
+  Scalar n = (limited * numbers::log2e).roundEven();
+  Scalar rest =
+      fma(n, number(-kLog2Tail), fma(n, number(-numbers::ln2), limited));
+  // In two factors, since the power itself may be out of range.
+  auto power = [&](Scalar whole) {
+    return bitcast((convert(whole, b.getI64Type()) + kExponentBias)
+                       << kFractionBits,
+                   b.getF64Type());
+  };
+  Scalar half = (n * 0.5).floor();
+  return x.isNaN().select(x,
+                          (growth(rest) + 1) * power(half) * power(n - half));
+}
+
+Scalar Series::log(Scalar x) {
+  constexpr int kLift = 54;
+  Scalar isTiny = x < std::numeric_limits<double>::min();
+  Scalar bits =
+      bitcast(isTiny.select(x * std::ldexp(1, kLift), x), b.getI64Type());
+  // The exponent that leaves a factor between the roots of 1/2 and 2.
+  Scalar exponent =
+      (bits - bitcast(number(numbers::inv_sqrt2), b.getI64Type())) >>
+      kFractionBits;
+  Scalar factor = bitcast(bits - (exponent << kFractionBits), b.getF64Type());
+  Scalar s = (factor - 1) / (factor + 1);
+  Scalar result =
+      fma(convert(exponent, b.getF64Type()) - isTiny.select(number(kLift), 0),
+          number(numbers::ln2),
+          s * sum(s * s, 11, [](int i) { return 2.0 / (2 * i + 1); }));
+  return (x > 0).select((x < kInfinity).select(result, x),
+                        x.equals(0).select(number(-kInfinity), kNaN));
+}
+
+Scalar Series::tanh(Scalar x) {
+  Scalar twice = x.abs().atMost(20) * 2;
+  Scalar grown =
+      (twice < numbers::ln2 / 2).select(growth(twice), exp(twice) - 1);
+  return (grown / (grown + 2)).withSignOf(x);
+}
+
+Scalar Series::pow(Scalar x, Scalar y) {
+  Scalar size = x.abs().equals(1).select(1, exp(y * log(x.abs())));
+  Scalar isWhole = y.floor().equals(y);
+  Scalar isOdd = isWhole & ((y * 0.5).floor() < y * 0.5);
+  Scalar isReal = isWhole | (x >= 0) | x.equals(-kInfinity);
+  Scalar result = isReal.select(isOdd.select(size.withSignOf(x), size), kNaN);
+  return (y.equals(0) | x.equals(1)).select(1, result);
+}
+
+Scalar Series::sin(Scalar x, int quarters) {
+  // Beyond this, the count of right angles is no longer exact.
+  constexpr double kLimit = 0x1p50;
+  constexpr double kRightAngle[] = {numbers::pi / 2, 6.123233995736766e-17,
+                                    -1.4973849048591698e-33};
+  Scalar isInRange = x.abs() < kLimit;
+  Scalar rest = isInRange.select(x, 0);
+  Scalar n = (rest * (2 / numbers::pi)).roundEven();
+  for (double part : kRightAngle)
+    rest = fma(n, number(-part), rest);
+  Scalar square = -(rest * rest);
+  Scalar sine =
+      rest * sum(square, 9, [](int i) { return inverseFactorial(2 * i + 1); });
+  Scalar cosine =
+      sum(square, 10, [](int i) { return inverseFactorial(2 * i); });
+  Scalar quadrant = convert(n, b.getI64Type()) + quarters;
+  Scalar size = (quadrant & 1).equals(0).select(sine, cosine);
+  return isInRange.select((quadrant & 2).equals(0).select(size, -size), kNaN);
+}
+
+static Value expandScalar(ImplicitLocOpBuilder &b, Operation *op,
+                          ValueRange operands) {
+  Scalar x(b, buildCast(b, operands.front(), b.getF64Type()));
+  Series series(b);
+  Value result = TypeSwitch<Operation *, Value>(op)
+                     .Case([&](math::ExpOp) { return series.exp(x); })
+                     .Case([&](math::LogOp) { return series.log(x); })
+                     .Case([&](math::TanhOp) { return series.tanh(x); })
+                     .Case([&](math::SinOp) { return series.sin(x, 0); })
+                     .Case([&](math::CosOp) { return series.sin(x, 1); })
+                     .Default([&](Operation *) {
+                       return series.pow(x, {b, buildCast(b, operands.back(),
+                                                          b.getF64Type())});
+                     });
+  return buildCast(b, result, operands.front().getType());
+}
+
+static void expand(Operation *op) {
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  Value result = op->getResult(0);
+  if (auto type = dyn_cast<VectorType>(result.getType())) {
+    SmallVector<Value> lanes;
+    for (int64_t lane : llvm::seq(type.getNumElements()))
+      lanes.push_back(expandScalar(
+          b, op,
+          llvm::map_to_vector(op->getOperands(), [&](Value operand) -> Value {
+            return vector::ExtractOp::create(b, operand, lane);
+          })));
+    result.replaceAllUsesWith(vector::FromElementsOp::create(b, type, lanes));
+  } else {
+    result.replaceAllUsesWith(expandScalar(b, op, op->getOperands()));
+  }
+  op->erase();
+}
+
+static WalkResult expandOrRefuse(Operation *op) {
+  using namespace math;
+  if (isa<ExpOp, LogOp, TanhOp, SinOp, CosOp, PowFOp, FPowIOp>(op)) {
+    expand(op);
+    return WalkResult::advance();
+  }
+  bool hasInstruction =
+      isa<AbsFOp, AbsIOp, CeilOp, CopySignOp, CountLeadingZerosOp,
+          CountTrailingZerosOp, CtPopOp, FloorOp, FmaOp, IsFiniteOp, IsNaNOp,
+          RoundEvenOp, RoundOp, RsqrtOp, SqrtOp, TruncOp>(op);
+  if (!isa<arith::RemFOp>(op) &&
+      (hasInstruction || !isa<MathDialect>(op->getDialect())))
+    return WalkResult::advance();
+  return emitError(op->getLoc())
+         << "cannot generate CUDA code for '" << op->getName() << "' on "
+         << getElementTypeOrSelf(op->getResult(0)) << describeModule(op);
+}
+
+namespace {
+struct ExpandMathPass : cuda::impl::ExpandMathPassBase<ExpandMathPass> {
+  LogicalResult initialize(MLIRContext *context) override {
+    // Only other compilers' IR has these.
+    auto isForeign = [](StringRef name) {
+      return llvm::is_contained({"math.acos", "math.asin", "math.atan",
+                                 "math.atan2", "math.cbrt", "math.erfc",
+                                 "math.expm1", "math.log1p", "math.log2"},
+                                name);
+    };
+    RewritePatternSet set(context);
+    populateMathApproximations(set);
+    populateMathF32ExpansionPatterns(set, isForeign);
+    populateMathPolynomialApproximationPatterns(set, isForeign);
+    math::populateExpansionPatterns(
+        set, {"acosh", "asinh", "atanh", "cosh", "exp2", "sinh", "tan"});
+    patterns = std::move(set);
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(applyPatternsGreedily(getOperation(), patterns)) ||
+        getOperation().walk(expandOrRefuse).wasInterrupted())
+      signalPassFailure();
+  }
+
+  FrozenRewritePatternSet patterns;
+};
+} // namespace

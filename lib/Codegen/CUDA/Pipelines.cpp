@@ -1,0 +1,87 @@
+//===- Pipelines.cpp - The passes of qdq-lower-to-cuda, in order ----------===//
+
+#include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/CUDA/Passes.h"
+#include "qdq/Codegen/Common/Passes.h"
+#include "qdq/Dialect/QDQ/Transforms/Passes.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+void cuda::buildKernelFormationPipeline(OpPassManager &pm) {
+  pm.addPass(createVerifyPlacementPass());
+  pm.addPass(createChooseDevicesPass());
+  pm.addPass(cpu::createCheckDevicesPass({/*allowCUDA=*/true}));
+  buildNormalizationPipeline(pm, /*keepsDevices=*/true);
+  pm.addPass(createAssignDevicesPass());
+  pm.addPass(createPrepareContractionsPass());
+  pm.addPass(cpu::createPackWeightsPass());
+  buildOutliningPipeline(pm);
+}
+
+void cuda::buildPTXPipeline(OpPassManager &pm, StringRef arch) {
+  pm.addPass(createEmitKernelsPass());
+  OpPassManager &device = pm.nest<gpu::GPUModuleOp>();
+  device.addPass(createCSEPass());
+  device.addPass(createExpandMathPass());
+  device.addPass(createSCFToControlFlowPass());
+  device.addPass(createConvertNVGPUToNVVMPass());
+  // Before the conversion to NVVM, which would call libdevice for these.
+  device.addPass(createConvertVectorToLLVMPass());
+  device.addPass(createConvertMathToLLVMPass());
+  device.addPass(createArithToLLVMConversionPass());
+  device.addPass(createUBToLLVMConversionPass());
+  ConvertGpuOpsToNVVMOpsOptions options;
+  options.useBarePtrCallConv = true;
+  options.allowedDialects = {"cf", "memref"};
+  device.addPass(createConvertGpuOpsToNVVMOps(options));
+  device.addPass(createReconcileUnrealizedCastsPass());
+  pm.addPass(createEmitPTXPass({arch.str()}));
+}
+
+void cuda::registerExtensions(DialectRegistry &registry) {
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  registerConvertMemRefToLLVMInterface(registry);
+  registerGPUDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+  gpu::registerOffloadingLLVMTranslationInterfaceExternalModels(registry);
+}
+
+namespace {
+struct LowerToCUDAOptions : PassPipelineOptions<LowerToCUDAOptions> {
+  Option<std::string> arch{*this, "arch",
+                           llvm::cl::desc("The oldest GPU to run on"),
+                           llvm::cl::init("sm_80")};
+};
+} // namespace
+
+void cuda::registerPassesAndPipelines() {
+  registerQDQCUDAPasses();
+  PassPipelineRegistration<LowerToCUDAOptions>(
+      "qdq-lower-to-cuda",
+      "Lowers qdq, aten and linalg to PTX, and its host code to the LLVM "
+      "dialect",
+      [](OpPassManager &pm, const LowerToCUDAOptions &options) {
+        constexpr auto kHost = qdqrt::InstructionSet::Generic;
+        buildKernelFormationPipeline(pm);
+        pm.addPass(cpu::createPlanMemoryPass());
+        buildPTXPipeline(pm, options.arch);
+        cpu::buildEmissionPipeline(pm, kHost, kHost);
+      });
+}

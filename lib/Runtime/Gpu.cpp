@@ -1,0 +1,88 @@
+//===- Gpu.cpp - A model's kernels on one GPU -----------------------------===//
+
+#include "Gpu.h"
+#include "qdq/Runtime/Error.h"
+#include "qdq/Runtime/Tensor.h"
+
+using namespace qdqrt;
+
+// From the driver's enumerations.
+static constexpr int kMajorVersion = 75, kMinorVersion = 76;
+static constexpr int kErrorLog = 5, kErrorLogSize = 6;
+static constexpr int kMaxDynamicSharedBytes = 8;
+static constexpr unsigned kPortableAndMapped = 3;
+static constexpr unsigned kWithoutTiming = 2;
+
+Gpu::Gpu(int device, int arch, std::string_view ptx) : device(device) {
+  int count = 0, major = 0, minor = 0;
+  driver.check(driver.countDevices(&count), "start", device);
+  if (device >= count)
+    fail("the model needs ", nameDevice(device), ", but there ",
+         count == 1 ? "is " : "are ", count, count == 1 ? " GPU" : " GPUs");
+  driver.check(driver.getAttribute(&major, kMajorVersion, device), "start",
+               device);
+  driver.check(driver.getAttribute(&minor, kMinorVersion, device), "start",
+               device);
+  if (major * 10 + minor < arch)
+    fail("the model needs a GPU of compute capability ", arch / 10, ".",
+         arch % 10, " or later, but ", nameDevice(device), " has ", major, ".",
+         minor);
+  // It stays retained, since tensors may outlast the model.
+  driver.check(driver.retainContext(&context, device), "start", device);
+
+  char log[1024] = {};
+  constexpr int kOptions[] = {kErrorLog, kErrorLogSize};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes it so.
+  void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
+  try {
+    call("load the model's PTX", &Driver::loadModule, &module,
+         std::string(ptx).c_str(), 2, kOptions, values);
+  } catch (const Error &error) {
+    fail(error.what(), log[0] ? ": " : "", log);
+  }
+}
+
+Gpu::~Gpu() { getDeleter(driver.unloadModule)(module); }
+
+Handle Gpu::getKernel(const char *name, int sharedBytes) {
+  std::scoped_lock lock(mutex);
+  if (auto known = kernels.find(name); known != kernels.end())
+    return known->second;
+  Handle kernel = nullptr;
+  call("load a kernel", &Driver::getFunction, &kernel, module, name);
+  call("reserve shared memory", &Driver::setFunctionAttribute, kernel,
+       kMaxDynamicSharedBytes, sharedBytes);
+  return kernels[name] = kernel;
+}
+
+static std::string describeAllocation(size_t size) {
+  return "allocate " + std::to_string(size) + " bytes";
+}
+
+Bytes Gpu::allocate(size_t size) const {
+  void *memory = nullptr;
+  call(describeAllocation(size), &Driver::allocate, &memory, size);
+  return Bytes::adopt(memory, size, getDeleter(driver.release));
+}
+
+Bytes Gpu::allocate(size_t size, Handle stream) const {
+  void *memory = nullptr;
+  call(describeAllocation(size), &Driver::allocateInStream, &memory, size,
+       stream);
+  return Bytes::adopt(memory, size, getDeleter([stream](void *used) {
+                        Driver::get().releaseInStream(used, stream);
+                      }));
+}
+
+Bytes Gpu::allocatePinned(size_t size) const {
+  void *memory = nullptr;
+  call("pin memory", &Driver::allocatePinned, &memory, size,
+       kPortableAndMapped);
+  return Bytes::adopt(memory, size, getDeleter(driver.releasePinned));
+}
+
+std::shared_ptr<void> Gpu::createEvent() const {
+  Handle event = nullptr;
+  call("create an event", &Driver::createEvent, &event, kWithoutTiming);
+  return {event, getDeleter(driver.destroyEvent)};
+}

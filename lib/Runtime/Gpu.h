@@ -1,0 +1,65 @@
+//===- Gpu.h - A model's kernels on one GPU ---------------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_RUNTIME_GPU_H
+#define QDQ_LIB_RUNTIME_GPU_H
+
+#include "Driver.h"
+#include "qdq/Runtime/Files.h"
+
+#include <mutex>
+#include <unordered_map>
+
+namespace qdqrt {
+
+/// It works in the device's primary context, which PyTorch uses too.
+class Gpu {
+public:
+  /// Throws if the device is missing, or older than `arch`.
+  Gpu(int device, int arch, std::string_view ptx);
+  Gpu(const Gpu &) = delete;
+  Gpu &operator=(const Gpu &) = delete;
+  ~Gpu();
+
+  /// Calls a function of the driver in this context, and checks its result.
+  template <typename Function, typename... Arguments>
+  void call(std::string_view action, Function Driver::*function,
+            Arguments... arguments) const {
+    ContextScope scope(context);
+    driver.check((driver.*function)(arguments...), action, device);
+  }
+
+  /// `name` has to keep its address.
+  Handle getKernel(const char *name, int sharedBytes);
+
+  /// Memory for any stream.
+  Bytes allocate(size_t size) const;
+  /// Memory that is taken and given back in the order of `stream`.
+  Bytes allocate(size_t size, Handle stream) const;
+  /// Host memory that every GPU can write.
+  Bytes allocatePinned(size_t size) const;
+  std::shared_ptr<void> createEvent() const;
+
+  Handle getContext() const { return context; }
+
+private:
+  /// Returns a function that passes a resource to `destroy`, and may outlast
+  /// this.
+  template <typename Destroy>
+  auto getDeleter(Destroy destroy) const {
+    return [context = context, destroy](void *resource) {
+      ContextScope scope(context);
+      destroy(resource);
+    };
+  }
+
+  const Driver &driver = Driver::get();
+  int device;
+  Handle context = nullptr;
+  Handle module = nullptr;
+  std::mutex mutex;
+  std::unordered_map<const char *, Handle> kernels;
+};
+
+} // namespace qdqrt
+
+#endif // QDQ_LIB_RUNTIME_GPU_H

@@ -1,0 +1,72 @@
+//===- Artifact.cpp - An artifact's files, for Python ---------------------===//
+
+#include "Native.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
+static Artifact readFolder(const nb::bytes &folder) {
+  QdqArtifact *artifact = nullptr;
+  const char *path = folder.c_str();
+  check(withoutGIL([&] { return qdqArtifactRead(path, &artifact); }));
+  return Artifact(artifact);
+}
+
+static Artifact create(const std::map<std::string, nb::bytes> &contents) {
+  std::vector<QdqFile> files;
+  files.reserve(contents.size());
+  for (const auto &[name, bytes] : contents)
+    files.push_back({name.c_str(), bytes.c_str(), bytes.size()});
+  QdqArtifact *artifact = nullptr;
+  check(qdqArtifactCreate(files.data(), files.size(), &artifact));
+  return Artifact(artifact);
+}
+
+static void writeFolder(const Artifact &artifact, const nb::bytes &folder) {
+  const char *path = folder.c_str();
+  check(withoutGIL(
+      [&] { return qdqArtifactWrite(artifact.handle.get(), path); }));
+}
+
+static std::map<std::string, QdqFile> getFiles(const Artifact &artifact) {
+  std::map<std::string, QdqFile> files;
+  const QdqArtifact *handle = artifact.handle.get();
+  for (size_t index = 0; index < qdqArtifactGetNumFiles(handle); ++index) {
+    QdqFile file = qdqArtifactGetFile(handle, index);
+    files[file.name] = file;
+  }
+  return files;
+}
+
+static std::map<std::string, size_t> getFileSizes(const Artifact &artifact) {
+  std::map<std::string, size_t> sizes;
+  for (const auto &[name, file] : getFiles(artifact))
+    sizes[name] = file.size;
+  return sizes;
+}
+
+static nb::bytes readFile(const Artifact &artifact, const std::string &name) {
+  QdqFile file = getFiles(artifact).at(name);
+  return nb::bytes(file.data, file.size);
+}
+
+static std::string printIR(const Artifact &artifact) {
+  std::string text;
+  check(qdqArtifactPrintIR(
+      artifact.handle.get(),
+      [](const char *part, size_t size, void *into) {
+        static_cast<std::string *>(into)->append(part, size);
+      },
+      &text));
+  return text;
+}
+
+nb::class_<Artifact> defineArtifact(nb::module_ &module) {
+  return nb::class_<Artifact>(module, "Artifact")
+      .def_static("read", readFolder)
+      .def_static("create", create)
+      .def("write", writeFolder)
+      .def("file_sizes", getFileSizes)
+      .def("read_file", readFile)
+      .def("print_ir", printIR);
+}

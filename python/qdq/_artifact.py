@@ -1,0 +1,38 @@
+"""An artifact, and what its manifest says."""
+
+import json
+from typing import Any
+
+import torch
+
+from qdq import _cuda, _native
+from qdq._fallback import run_fallback
+from qdq._tensors import StrPath, encode_path
+
+
+class Artifact:
+    def __init__(self, native: _native.Artifact) -> None:
+        self.native = native
+        self.signature: dict[str, Any] = json.loads(native.read_file("manifest.json"))["signature"]
+        entries = self.signature["entries"]
+        self.fallbacks: list[str] = sorted({each["name"] for each in self.signature["fallbacks"]})
+        self.nbytes = sum(native.file_sizes().values())
+        self.input_devices: dict[str, str] = {
+            tensor["name"]: _name_device(tensor) for entry in entries for tensor in entry["inputs"]
+        }
+        gpus = self.signature.get("cuda", {}).get("devices", [])
+        ends = map(_name_device, entries[0]["inputs"] + entries[0]["outputs"])
+        self.devices = sorted({*ends, *map(_cuda.name_ordinal, gpus)} or {"cpu"})
+
+    def move(self, device: str | None) -> "Artifact":
+        """Generate the code again for one device, unless it is there already."""
+        if device is None or self.devices == [device]:
+            return self
+        return Artifact(self.native.move(device, torch.get_num_threads(), run_fallback))
+
+    def write(self, path: StrPath) -> None:
+        self.native.write(encode_path(path, "the path"))
+
+
+def _name_device(tensor: dict[str, Any]) -> str:
+    return _cuda.name_ordinal(tensor.get("device", _cuda.HOST))
