@@ -43,6 +43,7 @@ qdq_library(QDQCodegenCUDA
   CUDA/EmitPTX.cpp
   CUDA/ExpandMath.cpp
   CUDA/Launcher.cpp
+  CUDA/LowerToNVVM.cpp
   CUDA/Pipelines.cpp
   CUDA/PrepareContractions.cpp
   CUDA/RowKernel.cpp

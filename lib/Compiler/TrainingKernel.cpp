@@ -2,6 +2,7 @@
 
 #include "qdq/Compiler/TrainingKernel.h"
 #include "Quantizers/KernelBody.h"
+#include "qdq/Conversion/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -10,6 +11,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -135,5 +137,10 @@ OwningOpRef<ModuleOp> qdq::buildTrainingKernel(const TrainingKernelSpec &spec,
   auto end = func::ReturnOp::create(b, buildResults({b, spec}, spec.kind));
   function.setType(b.getFunctionType(function.front().getArgumentTypes(),
                                      end.getOperandTypes()));
-  return succeeded(verify(*module)) ? std::move(module) : nullptr;
+  // Here, since `qdq-convert` would send values through codes, which lack NaN.
+  PassManager pm(loc.getContext());
+  pm.addPass(createLowerToLinalgPass());
+  if (failed(verify(*module)) || failed(pm.run(*module)))
+    return nullptr;
+  return module;
 }

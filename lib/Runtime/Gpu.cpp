@@ -4,6 +4,8 @@
 #include "qdq/Runtime/Error.h"
 #include "qdq/Runtime/Tensor.h"
 
+#include <cstring>
+
 using namespace qdqrt;
 
 // From the driver's enumerations.
@@ -38,7 +40,8 @@ Gpu::Gpu(int device, int arch, std::string_view ptx) : device(device) {
     call("load the model's PTX", &Driver::loadModule, &module,
          std::string(ptx).c_str(), 2, kOptions, values);
   } catch (const Error &error) {
-    fail(error.what(), log[0] ? ": " : "", log);
+    bool saysMore = !std::strstr(error.what(), log);
+    fail(error.what(), saysMore ? ": " : "", saysMore ? log : "");
   }
 }
 

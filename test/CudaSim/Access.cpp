@@ -293,7 +293,8 @@ static void store(Warp &warp, const Instruction &in, Mask mask) {
 }
 
 /// `in.count` is 1 for atom, which has a result, and 0 for red.
-static void addAtomically(Warp &warp, const Instruction &in, Mask mask) {
+template <bool Compares>
+static void updateAtomically(Warp &warp, const Instruction &in, Mask mask) {
   Request request(warp, in.addresses[0], in.space, in.type.getBytes());
   request.locateAll(mask, false);
   request.countGlobal();
@@ -304,7 +305,10 @@ static void addAtomically(Warp &warp, const Instruction &in, Mask mask) {
       noteWrite(warp, lane, request.addresses[lane], request.size, kSeveral);
     uint64_t old = 0, value = warp[in.operands[in.count]][lane];
     std::memcpy(&old, request.data[lane], request.size);
-    if (in.type.kind != 'f') {
+    if (Compares) {
+      bool isEqual = std::memcmp(&old, &value, request.size) == 0;
+      value = isEqual ? warp[in.operands[2]][lane] : old;
+    } else if (in.type.kind != 'f') {
       value += old;
     } else if (in.type.bits == 64) {
       value = bitCast<uint64_t>(bitCast<double>(old) + bitCast<double>(value));
@@ -481,7 +485,10 @@ Handler cudasim::decodeAccess(Statement &s) {
   if (op == "ld" || op == "st")
     return decodeLoadOrStore(s);
   s.count = op == "atom";
+  if (s.take(".cas"))
+    return s.type.bits >= 32 && s.shape == "1a11" ? updateAtomically<true>
+                                                  : nullptr;
   bool isValid = s.take(".add") && s.type.bits >= 32 &&
                  s.shape == (s.count ? "1a1" : "a1");
-  return isValid ? addAtomically : nullptr;
+  return isValid ? updateAtomically<false> : nullptr;
 }

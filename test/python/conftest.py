@@ -1,11 +1,20 @@
 import pytest
 import torch
+from helpers import SIMULATOR
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("QDQ_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _simulator_without_a_gpu():
+    with pytest.MonkeyPatch.context() as patch:
+        if not torch.cuda.is_available():
+            patch.setenv("QDQ_CUDA_DRIVER", str(SIMULATOR))
         yield
 
 

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 import qdq
 
 ROOT = Path(__file__).resolve().parents[2]
+SIMULATOR = ROOT / "build/lib/libQDQCudaSim.so"
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["meta", pytest.param("cuda:0", marks=NEEDS_GPU)]
 

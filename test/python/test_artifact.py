@@ -91,7 +91,7 @@ def test_manifest(fast, saved):
     (saved / "manifest.json").write_text(text, encoding="utf-8-sig")
     assert torch.equal(qdq.load(saved)(X), fast(X))
     for edit, message in [
-        ({"version": 99}, "format version 99, but this release reads version 1"),
+        ({"version": 99}, "format version 99, but this release reads versions 1 to 2"),
         ({"format": "npm"}, "belongs to something else"),
         ({"files": {}}, "its checksum differs"),
     ]:

@@ -78,3 +78,7 @@ def test_the_tools_give_the_same_output(job, tmp_path, monkeypatch):
     tool("quant-opt", "model.mlir", "--qdq-insert-fake-quant=recipe=w8a8", "-o", "fake.mlir")
     tool("quant-compile", "fake.mlir", "--calibration", "batches", "-o", "model.qdq")
     assert torch.equal(run_artifact(tmp_path / "model.qdq", batch)[0], fast(**batch).logits)
+
+    options = ["--calibration", "batches", "--target", "cuda:sm_80"]
+    tool("quant-compile", "fake.mlir", *options, "-o", "cuda.qdq")
+    assert torch.equal(run_artifact(tmp_path / "cuda.qdq", batch)[0], fast(**batch).logits)

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import NEEDS_GPU, Attention, Function, assert_same, mlp, train
+from helpers import NEEDS_GPU, Attention, Function, assert_same, get_gradients, mlp, train
 from torch import nn
 
 import qdq
@@ -18,6 +18,88 @@ def test_a_model_on_the_gpu_compiles_for_the_cpu():
     fast = qdq.quantize(model.cuda(), x.cuda(), calibration=[x.cuda()], device="cpu")
     assert_same(fast(x), expected)
     assert model[0].weight.is_cuda
+
+
+@pytest.fixture(scope="module")
+def fast():
+    x = torch.randn(6, 24, device="cuda")
+    return qdq.quantize(mlp().cuda(), x, calibration=[x])
+
+
+def test_a_call_works_on_the_current_stream_and_does_not_wait(fast):
+    x = torch.randn(50, 24, device="cuda")
+    expected, late = fast(x), torch.zeros_like(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        # Loading a kernel, or more memory, may wait.
+        fast(late.copy_(late))
+        torch.cuda._sleep(10**9)
+        result = fast(late.copy_(x))
+        assert not stream.query()
+    stream.synchronize()
+    assert_same(result, expected)
+
+
+def test_a_graph_captures_a_call(fast):
+    x, other = torch.randn(2, 50, 24, device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = fast(x)
+    x.copy_(other)
+    graph.replay()
+    assert_same(result, fast(other))
+
+
+def test_memory_comes_from_pytorch_and_goes_back(fast):
+    x = torch.randn(4096, 24, device="cuda")
+    before = torch.cuda.memory_allocated()
+    result = fast(x)
+    assert torch.cuda.memory_allocated() == before + result.nbytes
+    del result
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_running_out_of_memory_raises_pytorchs_error():
+    x = torch.randn(5, device="cuda")
+    outer = qdq.quantize(Function(lambda x: x[:, None] * x), (x,), None)
+    with pytest.raises(torch.OutOfMemoryError):
+        outer(torch.ones(1 << 20, device="cuda"))
+    assert_same(outer(x), x[:, None] * x)
+
+
+def test_an_input_may_start_at_any_element(fast):
+    x = torch.randn(1 + 5 * 24, device="cuda")[1:].view(5, 24)
+    assert_same(fast(x), fast(x.clone()))
+    assert_same(qdq.fake_quant(x, "int8", 0.1).cpu(), qdq.fake_quant(x.cpu(), "int8", 0.1))
+
+
+def test_a_compiled_model_moves_with_the_module_that_holds_it():
+    x = torch.randn(6, 24)
+    whole = nn.Sequential(qdq.quantize(mlp(), x, calibration=[x]), nn.ReLU())
+    expected = whole(x)
+    assert_same(whole.cuda()(x.cuda()), expected.cuda())
+    with pytest.raises(qdq.QDQError, match="is on cuda:0, but the compiled model is on cpu"):
+        whole.cpu()(x.cuda())
+
+
+def test_a_model_is_split_over_the_cpu_and_the_gpu():
+    first, second, x = nn.Linear(8, 8), nn.Linear(8, 4).cuda(), torch.randn(3, 8)
+    model = Function(lambda a, b, x: (a(x), b(a(x).cuda())), a=first, b=second)
+    fast = qdq.quantize(model, (x,), None)
+    assert fast.devices == [torch.device("cpu"), torch.device("cuda:0")]
+    torch.testing.assert_close(fast(x), model(x))
+
+
+def test_a_graph_captures_a_step_of_training():
+    x = torch.randn(6, 24, device="cuda")
+    model = train(qdq.prepare(mlp().cuda(), x).train(), [x])
+    twin = copy.deepcopy(model)
+    model.zero_grad()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        model(x).square().mean().backward()
+    graph.replay()
+    twin.zero_grad()
+    twin(x).square().mean().backward()
+    torch.testing.assert_close(get_gradients(model), get_gradients(twin))
 
 
 def test_training_follows_the_cpu():
@@ -40,8 +122,7 @@ def test_training_under_autocast_and_converting(dtype):
     assert out.dtype == dtype
     assert all(each.grad.isfinite().all() for each in model.parameters())
     assert {each.scale.dtype for each in qdq.quantizers(model).values()} == {torch.float32}
-    fast = qdq.convert(model, x, device="cpu")
-    torch.testing.assert_close(fast(x.cpu()), model.eval()(x).cpu(), rtol=0, atol=0.02)
+    torch.testing.assert_close(qdq.convert(model, x)(x), model.eval()(x), rtol=0, atol=0.02)
 
 
 def test_data_parallel_is_refused():

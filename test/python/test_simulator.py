@@ -279,6 +279,13 @@ def test_lanes_diverge_and_exit(cu):
     ]
 
 
+def test_one_thread_wins_a_compare_and_swap(cu):
+    slots, winners = np.array([0, 7, 0, 0], np.uint64), np.zeros(1, np.int32)
+    cu.launch(cu.kernel("blocks", "claims"), slots, winners, blocks=2, threads=64)
+    assert slots.tolist() == [1 << 40, 7, 3 << 40, 4 << 40]
+    assert winners == 3
+
+
 def test_parts_of_a_warp_shuffle(cu):
     sources = [0, 1, 2, 0, 1, 2, 3, 4, 8, 9, 10, 8, 9, 10, 11, 12] + [21] * 8 + [29] * 8
     ballot = sum(1 << lane for lane, source in enumerate(sources) if source % 3 == 0)

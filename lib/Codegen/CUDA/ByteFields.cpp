@@ -3,7 +3,9 @@
 #include "ByteFields.h"
 
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/PatternMatch.h"
 
 using namespace llvm;
@@ -61,25 +63,51 @@ static std::optional<Trace> trace(Value *value) {
   return result;
 }
 
+/// How many of the lowest bits are neighbors in the byte.
+static int countAdjacentBits(const Trace &field) {
+  int count = 0;
+  for (int bit : field.bits) {
+    if (bit == kZero || bit != field.bits.front() + count)
+      break;
+    ++count;
+  }
+  return count;
+}
+
+/// The 32 bits that hold the field, and the place of its lowest bit in them.
+static std::pair<Value *, int> getWord(IRBuilder<> &b, const Trace &field) {
+  unsigned numBytes =
+      cast<FixedVectorType>(field.bytes->getType())->getNumElements();
+  Value *words = b.CreateBitCast(
+      field.bytes, FixedVectorType::get(b.getInt32Ty(), numBytes / 4));
+  return {b.CreateExtractElement(words, field.element / 4),
+          field.bits.front() + static_cast<int>(field.element % 4) * 8};
+}
+
+/// `(word & mask) ^ flips`. From two operations, `ptxas` would make two.
+static Value *maskAndFlip(IRBuilder<> &b, Value *word, uint32_t mask,
+                          Value *flips) {
+  Type *i32 = b.getInt32Ty();
+  CallInst *call = b.CreateCall(
+      InlineAsm::get(FunctionType::get(i32, {i32, i32, i32}, false),
+                     "lop3.b32 $0, $1, $2, $3, 0x6a;", "=r,r,n,n",
+                     /*hasSideEffects=*/false),
+      {word, b.getInt32(mask), flips});
+  call->setDoesNotAccessMemory();
+  return call;
+}
+
 static void convert(CastInst *conversion, const Trace &field) {
   ArrayRef<int> bits = field.bits;
-  int low = bits.front(), width = 1;
-  while (width < static_cast<int>(bits.size()) && bits[width] == low + width)
-    ++width;
+  int width = countAdjacentBits(field);
   bool isSigned = isa<SIToFPInst>(conversion) && bits.back() != kZero;
-  int extension = isSigned ? low + width - 1 : kZero;
-  if (low == kZero ||
+  int extension = isSigned ? bits.front() + width - 1 : kZero;
+  if (width == 0 ||
       any_of(bits.drop_front(width), [&](int bit) { return bit != extension; }))
     return;
 
   IRBuilder<> b(conversion);
-  unsigned numBytes =
-      cast<FixedVectorType>(field.bytes->getType())->getNumElements();
-  Value *word = b.CreateExtractElement(
-      b.CreateBitCast(field.bytes,
-                      FixedVectorType::get(b.getInt32Ty(), numBytes / 4)),
-      field.element / 4);
-  low += static_cast<int>(field.element % 4) * 8;
+  auto [word, low] = getWord(b, field);
   if (low + width > kFractionBits) {
     word = b.CreateLShr(word, 16);
     low -= 16;
@@ -89,16 +117,32 @@ static void convert(CastInst *conversion, const Trace &field) {
   uint32_t half = isSigned ? 1U << (low + width - 1) : 0;
   Value *offset =
       b.getInt32((kExponentBias + kFractionBits - low) << kFractionBits | half);
-  Value *biased =
-      b.CreateXor(b.CreateAnd(word, ((1U << width) - 1) << low), offset);
+  Value *biased = maskAndFlip(b, word, ((1U << width) - 1) << low, offset);
   conversion->replaceAllUsesWith(
       b.CreateFSub(b.CreateBitCast(biased, b.getFloatTy()),
                    b.CreateBitCast(offset, b.getFloatTy())));
 }
 
+/// A shuffle within segments of 2^n threads reads only n bits of its source.
+static void dropMask(Instruction &shuffle, uint64_t control) {
+  constexpr unsigned kSource = 2;
+  int numBitsRead = 5 - popcount(control >> 8);
+  std::optional<Trace> field = trace(shuffle.getOperand(kSource));
+  if (!field || countAdjacentBits(*field) < std::max(numBitsRead, 1))
+    return;
+  IRBuilder<> b(&shuffle);
+  auto [word, low] = getWord(b, *field);
+  shuffle.setOperand(kSource, b.CreateLShr(word, low));
+}
+
 void mlir::qdq::cuda::convertByteFields(Function &function) {
-  for (Instruction &op : instructions(function))
+  for (Instruction &op : instructions(function)) {
+    if (uint64_t control = 0; match(
+            &op, m_Intrinsic<Intrinsic::nvvm_shfl_sync_idx_f32>(
+                     m_Value(), m_Value(), m_Value(), m_ConstantInt(control))))
+      dropMask(op, control);
     if (isa<SIToFPInst, UIToFPInst>(op) && op.getType()->isFloatTy())
       if (std::optional<Trace> field = trace(op.getOperand(0)))
         convert(cast<CastInst>(&op), *field);
+  }
 }

@@ -11,7 +11,8 @@ namespace mlir::qdq::cuda {
 
 /// Rewrites each conversion to f32 of a few bits of a vector of bytes. The bits
 /// are masked into the fraction of a power of two, which is then subtracted.
-/// That is exact, and several times as fast as `cvt`.
+/// That is exact, and several times as fast as `cvt`. Bits that index a table
+/// in a warp are only shifted.
 void convertByteFields(llvm::Function &function);
 
 } // namespace mlir::qdq::cuda

@@ -32,14 +32,22 @@ DeviceKernel::DeviceKernel(func::FuncOp source, Block *entry, int64_t numLanes)
       thread(b, gpu::ThreadIdOp::create(b, gpu::Dimension::x)),
       warp(thread / kWarpThreads), place(thread % kWarpThreads) {}
 
-/// Each thread holds one entry.
+/// Each thread holds one entry, and each segment of the warp the whole table.
 Value DeviceKernel::lookUp(Value table, int64_t size, Value indices,
                            OpBuilder::InsertPoint) {
   if (!isConverged)
     return nullptr;
-  Value entry = memref::LoadOp::create(b, table, ValueRange{place % size});
-  return join(llvm::map_to_vector(
-      split(indices), [&](Value at) { return shuffle(entry, index(at)); }));
+  int64_t segment = llvm::PowerOf2Ceil(size);
+  Value entry =
+      memref::LoadOp::create(b, table, ValueRange{place % segment % size});
+  Type i32 = b.getI32Type();
+  Value control =
+      buildNumber(b, i32, (kWarpThreads - segment) << 8 | (kWarpThreads - 1));
+  return join(llvm::map_to_vector(split(indices), [&](Value at) -> Value {
+    return NVVM::ShflOp::create(b, entry.getType(), buildNumber(b, i32, -1),
+                                entry, buildCast(b, at, i32), control,
+                                NVVM::ShflKind::idx, UnitAttr());
+  }));
 }
 
 LaneEmitter DeviceKernel::getLanes(SmallVector<Value> point,

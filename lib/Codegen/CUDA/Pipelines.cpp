@@ -5,15 +5,9 @@
 #include "qdq/Codegen/Common/Passes.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 
-#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
-#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
-#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
-#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
-#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
-#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Pass/PassManager.h"
@@ -42,22 +36,13 @@ void cuda::buildPTXPipeline(OpPassManager &pm, StringRef arch) {
   device.addPass(createExpandMathPass());
   device.addPass(createSCFToControlFlowPass());
   device.addPass(createConvertNVGPUToNVVMPass());
-  // Before the conversion to NVVM, which would call libdevice for these.
   device.addPass(createConvertVectorToLLVMPass());
-  device.addPass(createConvertMathToLLVMPass());
-  device.addPass(createArithToLLVMConversionPass());
-  device.addPass(createUBToLLVMConversionPass());
-  ConvertGpuOpsToNVVMOpsOptions options;
-  options.useBarePtrCallConv = true;
-  options.allowedDialects = {"cf", "memref"};
-  device.addPass(createConvertGpuOpsToNVVMOps(options));
+  device.addPass(createLowerToNVVMPass());
   device.addPass(createReconcileUnrealizedCastsPass());
   pm.addPass(createEmitPTXPass({arch.str()}));
 }
 
 void cuda::registerExtensions(DialectRegistry &registry) {
-  cf::registerConvertControlFlowToLLVMInterface(registry);
-  registerConvertMemRefToLLVMInterface(registry);
   registerGPUDialectTranslation(registry);
   registerNVVMDialectTranslation(registry);
   gpu::registerOffloadingLLVMTranslationInterfaceExternalModels(registry);

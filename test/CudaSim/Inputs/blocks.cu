@@ -34,6 +34,13 @@ KERNEL collatz(int *out, int *total, int count) {
   out[i] = steps[count - 1 - i] * kPrimes[i % 8] + residues[i % 8];
 }
 
+// One thread of each residue finds its slot empty.
+KERNEL claims(unsigned long long *slots, int *winners) {
+  int residue = threadIdx.x % 4;
+  if (atomicCAS(slots + residue, 0, (residue + 1ull) << 40) == 0)
+    atomicAdd(winners, 1);
+}
+
 // The halves of the warp shuffle apart, in segments of eight.
 KERNEL shuffles(int *out) {
   int lane = threadIdx.x, value = lane * lane;

@@ -70,6 +70,18 @@ def ExpandMathPass : Pass<"qdq-cuda-expand-math", "::mlir::gpu::GPUModuleOp"> {
   ];
 }
 
+def LowerToNVVMPass
+    : Pass<"qdq-cuda-lower-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Converts kernels to the LLVM and NVVM dialects";
+  let description = [{
+    Unlike `convert-gpu-to-nvvm`, this makes LLVM intrinsics of `math` ops, and no
+    calls of `libdevice`. A kernel takes its buffers as bare pointers.
+  }];
+  let dependentDialects = [
+    "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect"
+  ];
+}
+
 def EmitPTXPass : Pass<"qdq-cuda-emit-ptx", "::mlir::ModuleOp"> {
   let summary = "Compiles each `gpu.module` to a `gpu.binary` of PTX";
   let description = [{

@@ -1,0 +1,129 @@
+"""The kernels of training, recorded while the quantizers run forward and backward on the CPU."""
+
+import contextlib
+import functools
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from case import Call, Case
+from torch import Tensor
+
+import qdq
+from qdq import _native
+from qdq._operators import kernels
+from qdq._tensors import DTYPES
+from qdq.compat import mase
+
+# Vectors, no vectors, and rows longer than a warp's step.
+_SHAPES = ((4, 32), (3, 37), (5, 1000))
+_SPECIAL = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e-40, 0.5, 2.5, -1e30)
+
+
+def _make_input(shape: Sequence[int], dtype: torch.dtype, is_finite: bool) -> Tensor:
+    x = torch.randn(shape) * 3
+    if not is_finite:
+        x[0, : len(_SPECIAL)] = torch.tensor(_SPECIAL)
+    return x.to(dtype).requires_grad_()
+
+
+def _per_channel(x: Tensor, format: str) -> Tensor:
+    scale = (torch.rand(len(x)) / 8 + 0.01).requires_grad_()
+    return qdq.fake_quant(x, format, scale, axis=0)
+
+
+def _observe(x: Tensor, axes: list[int] | None, format: str, symmetric: bool) -> Tensor:
+    scale, zero_point = torch.ops.qdq.choose_params(x.detach(), axes, format, symmetric)
+    result: Tensor = torch.ops.qdq.fake_quant(x, scale, zero_point, format)
+    return result
+
+
+def _pack(x: Tensor, quant_type: str, nested: bool) -> Tensor:
+    return qdq.dequantize_4bit(*qdq.quantize_4bit(x.detach(), 64, quant_type, nested))
+
+
+def _look_up(x: Tensor, make: Callable[[], Any]) -> Tensor:
+    module = make()
+    out, indices, *losses = module(x.flatten()[: x.numel() // 4 * 4].view(1, -1, 4))
+    result: Tensor = out + module.indices_to_codes(indices) + sum(losses)
+    return result
+
+
+def _learn_widths(x: Tensor, *modes: str) -> Tensor:
+    result: Tensor = qdq.nn.HGQ([1, x.shape[1]], 1, 1, 3, *modes, is_data=True)(x)
+    return result
+
+
+def _list_jobs() -> Iterator[tuple[Callable[[Tensor], Tensor], torch.dtype, bool]]:
+    """Each with its dtype, and whether it needs finite values."""
+    f32, job = torch.float32, functools.partial
+    yield job(qdq.fake_quant, format="uint8", scale=0.03, zero_point=120), f32, False
+    yield job(qdq.fake_quant, format="int8", scale=0.03), torch.bfloat16, False
+    yield job(_per_channel, format="int4"), torch.float16, True
+    yield job(_observe, axes=None, format="uint8", symmetric=False), f32, False
+    yield job(_observe, axes=[1], format="int8", symmetric=True), f32, False
+    for format in ("fp8_e4m3", "fp8_e5m2", "fp4_e2m1", "nf4", "fp4"):
+        yield job(qdq.fake_quant, format=format, scale=0.7), f32, False
+    for format in ("mxfp4", "mxfp8", "mxint8", "e8m0", "fixed<1, 2, 3>", "binary", "ternary"):
+        yield job(qdq.fake_quant, format=format), f32, False
+    yield mase.quantizer("minifloat_ieee", width=8, exponent_width=4), f32, False
+    yield mase.quantizer("log", width=4), f32, False
+    yield mase.quantizer("block_fp"), f32, False
+    yield (lambda x: _learn_widths(x, "RND", "WRAP")), f32, True
+    yield (lambda x: _learn_widths(x, "RND_CONV", "SAT")), f32, True
+    yield job(_look_up, make=lambda: qdq.nn.FSQ([8, 5, 5, 5])), f32, True
+    yield job(_look_up, make=lambda: qdq.nn.LFQ(dim=4)), f32, True
+    yield job(_pack, quant_type="nf4", nested=True), torch.bfloat16, True
+    yield job(_pack, quant_type="fp4", nested=False), f32, True
+
+
+def _as_stated(tensor: Tensor, stated: dict[str, Any], shape: Sequence[int] | None) -> Tensor:
+    """A copy of the tensor's memory, with the type that the kernel states."""
+    sizes = list(tensor.shape)
+    if shape is not None:
+        sizes = [size if size >= 0 else shape[axis] for axis, size in enumerate(stated["shape"])]
+    memory = tensor.detach().as_strided([tensor.numel()], [1]).clone()
+    return memory.view(torch.int8 if tensor.dtype == DTYPES[1] else tensor.dtype).view(sizes)
+
+
+@contextlib.contextmanager
+def _record(cases: dict[kernels.Spec, Case]) -> Iterator[None]:
+    launch = kernels.launch
+
+    def record(
+        spec: kernels.Spec, inputs: list[Tensor], outputs: list[Tensor], shape: Sequence[int] | None
+    ) -> None:
+        launch(spec, inputs, outputs, shape)
+        if spec not in cases:
+            cases[spec] = Case(_native.compile_kernel(spec, 0), [])
+        manifest = json.loads(cases[spec].artifact.read_file("manifest.json"))
+        entry = manifest["signature"]["entries"][0]
+        given = zip(inputs, entry["inputs"], strict=True)
+        results = zip(outputs, entry["outputs"], strict=True)
+        cases[spec].calls.append(
+            Call(
+                {stated["name"]: _as_stated(x, stated, shape) for x, stated in given},
+                [_as_stated(y, stated, shape) for y, stated in results],
+            )
+        )
+
+    with mock.patch.object(kernels, "launch", record), torch.enable_grad():
+        yield
+
+
+def list_quantizer_cases() -> Iterator[tuple[str, Case]]:
+    cases: dict[kernels.Spec, Case] = {}
+    with _record(cases):
+        for job, dtype, is_finite in _list_jobs():
+            for shape in _SHAPES:
+                y = job(_make_input(shape, dtype, is_finite))
+                if y.requires_grad:
+                    torch.autograd.backward(y, torch.randn_like(y))
+    if missing := set(_native.KernelKind) - {spec.kind for spec in cases}:
+        raise RuntimeError(f"no case runs the kernels {missing}")
+    for number, (spec, case) in enumerate(cases.items()):
+        format = spec.format.decode().partition("<")[0] or "any"
+        yield f"quantizer-{spec.kind.name.lower()}-{format}-{number}", case

@@ -1,0 +1,58 @@
+"""The artifacts that the kit times."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from qdq import _native
+from qdq._native import KernelKind
+from qdq._quantize import CompileOptions, compile_model
+from qdq._tensors import DTYPES
+
+_F16, _INT8, _INT4 = "cuBLAS f16", "cuBLAS int8", "PyTorch int4"
+# A name, a recipe, a dtype, the depth, the columns, the rows and the peers.
+_PRODUCTS = (
+    ("w8a8", "w8a8", "float16", 4096, 4096, [32, 512, 4096], [_INT8, _F16]),
+    ("w8a8-small", "w8a8", "float16", 768, 3072, [128, 4096], [_INT8, _F16]),
+    ("f16", None, "float16", 4096, 4096, [1, 512, 4096], [_F16]),
+    ("w4a16", "w4a16", "float16", 4096, 14336, [1, 16, 512], [_F16, _INT4]),
+    ("w4a16-bf16", "w4a16", "bfloat16", 4096, 14336, [1], [_F16, _INT4]),
+    ("nf4", "nf4", "float16", 4096, 14336, [1, 512], [_F16, _INT4]),
+)
+# Rows of weights repeat with this period, so that the kit compresses.
+_PERIOD = 64
+
+Workload = tuple[str, _native.Artifact, dict[str, Any]]
+
+
+def _list_products() -> Iterator[Workload]:
+    for name, recipe, dtype, depth, columns, rows, peers in _PRODUCTS:
+        layer = torch.nn.Linear(depth, columns, dtype=getattr(torch, dtype))
+        layer.weight.data = layer.weight.data[:_PERIOD].repeat(columns // _PERIOD, 1)
+        x = torch.randn(8, depth, dtype=layer.weight.dtype)
+        artifact = compile_model(layer, x, [x], CompileOptions(recipe, "cuda:0", None, False), None)
+        job = {"dtype": dtype, "depth": depth, "columns": columns, "rows": rows, "peers": peers}
+        yield name, artifact, job
+
+
+def _list_quantizers() -> Iterator[Workload]:
+    for step, kind, per_channel in (
+        ("forward", KernelKind.FAKE_QUANT_WITH_MASK, False),
+        ("forward", KernelKind.FAKE_QUANT_WITH_MASK, True),
+        ("backward", KernelKind.MASK_GRADIENT, False),
+        ("range", KernelKind.FIND_RANGE, False),
+        ("range", KernelKind.FIND_RANGE, True),
+    ):
+        spec = kind, b"int8", DTYPES.index(torch.float32), (1 if per_channel else -1, -1), False
+        name = f"fake-quant-{step}{'-channels' * per_channel}"
+        job = {"step": step, "per_channel": per_channel, "shape": [8192, 4096]}
+        yield name, _native.compile_kernel(spec, 0), job
+
+
+def write_workloads(folder: Path) -> None:
+    for name, artifact, job in (*_list_products(), *_list_quantizers()):
+        artifact.write(bytes(folder / f"{name}.qdq"))
+        (folder / f"{name}.json").write_text(json.dumps(job))
