@@ -49,4 +49,6 @@ qdq_library(QDQCodegenCUDA
   CUDA/RowKernel.cpp
   CUDA/ThinKernel.cpp
   CUDA/TiledKernel.cpp
+  CUDA/WarpKernel.cpp
+  CUDA/WarpgroupKernel.cpp
   LINK QDQCodegenCPU)

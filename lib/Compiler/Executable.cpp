@@ -158,9 +158,8 @@ Executable::emit(ArrayRef<qdqrt::InstructionSet> isas,
   if (failed(pm.run(*planned)))
     return failure();
   qdqrt::FileMap files;
-  if (usesCuda)
-    files[signature.cuda.getFileName()] =
-        qdqrt::Bytes::copy(cuda::takePTX(*planned));
+  for (const auto &[arch, text] : cuda::takePTX(*planned))
+    files[qdqrt::getPtxName(arch)] = qdqrt::Bytes::copy(text);
 
   // Code that only launches kernels on GPUs is the same for every CPU.
   bool onlyLaunches = usesCuda && llvm::none_of(planned->getOps<func::FuncOp>(),

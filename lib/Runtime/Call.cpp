@@ -220,15 +220,19 @@ static int64_t launchGrid(Worker *worker, const int64_t *words) {
   return 0;
 }
 
+static int64_t hasHopperKernels(Worker *worker, const int64_t *words) {
+  return worker->call->model.gpus.at(words[0]).hasHopperKernels();
+}
+
 static constexpr Service kServices[] = {
     getInput,        getInputSize,     getWeight,
     getBuffer,       getArena,         allocateOutput,
     launch,          getScratch,       takeNextTask,
     raise<Error>,    raise<Rejection>, runFallback,
     getDeviceBuffer, getDeviceArena,   copy,
-    launchGrid};
+    launchGrid,      hasHopperKernels};
 static_assert(std::size(kServices) ==
-              static_cast<size_t>(ServiceId::LaunchGrid) + 1);
+              static_cast<size_t>(ServiceId::HasHopperKernels) + 1);
 
 static void moveOutputsToHost(Call &call) {
   for (Tensor &output : call.outputs) {

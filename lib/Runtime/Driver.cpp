@@ -33,6 +33,7 @@ static Driver load() {
   Driver driver{};
   bind(driver.init, "cuInit");
   bind(driver.getErrorString, "cuGetErrorString");
+  bind(driver.getVersion, "cuDriverGetVersion");
   bind(driver.countDevices, "cuDeviceGetCount");
   bind(driver.getAttribute, "cuDeviceGetAttribute");
   bind(driver.retainContext, "cuDevicePrimaryCtxRetain");

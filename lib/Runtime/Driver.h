@@ -22,6 +22,7 @@ struct Driver {
 
   int (*init)(unsigned flags);
   int (*getErrorString)(int result, const char **text);
+  int (*getVersion)(int *version);
   int (*countDevices)(int *count);
   int (*getAttribute)(int *value, int attribute, int device);
   int (*retainContext)(Handle *context, int device);

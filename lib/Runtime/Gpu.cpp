@@ -14,8 +14,11 @@ static constexpr int kErrorLog = 5, kErrorLogSize = 6;
 static constexpr int kMaxDynamicSharedBytes = 8;
 static constexpr unsigned kPortableAndMapped = 3;
 static constexpr unsigned kWithoutTiming = 2;
+/// CUDA 12.4, the first whose `wgmma` mixes signed and unsigned codes.
+static constexpr int kHopperDriver = 12040;
 
-Gpu::Gpu(int device, int arch, std::string_view ptx) : device(device) {
+Gpu::Gpu(int device, int arch, std::string_view ptx, std::string_view hopperPtx)
+    : device(device) {
   int count = 0, major = 0, minor = 0;
   driver.check(driver.countDevices(&count), "start", device);
   if (device >= count)
@@ -31,28 +34,39 @@ Gpu::Gpu(int device, int arch, std::string_view ptx) : device(device) {
          minor);
   // It stays retained, since tensors may outlast the model.
   driver.check(driver.retainContext(&context, device), "start", device);
+  module = load(ptx);
+  int version = 0;
+  driver.check(driver.getVersion(&version), "start", device);
+  if (major == 9 && minor == 0 && version >= kHopperDriver &&
+      !hopperPtx.empty())
+    hopperModule = load(hopperPtx);
+}
 
+std::shared_ptr<void> Gpu::load(std::string_view ptx) const {
+  Handle loaded = nullptr;
   char log[1024] = {};
   constexpr int kOptions[] = {kErrorLog, kErrorLogSize};
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes it so.
   void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
   try {
-    call("load the model's PTX", &Driver::loadModule, &module,
+    call("load the model's PTX", &Driver::loadModule, &loaded,
          std::string(ptx).c_str(), 2, kOptions, values);
   } catch (const Error &error) {
     bool saysMore = !std::strstr(error.what(), log);
     fail(error.what(), saysMore ? ": " : "", saysMore ? log : "");
   }
+  return {loaded, getDeleter(driver.unloadModule)};
 }
-
-Gpu::~Gpu() { getDeleter(driver.unloadModule)(module); }
 
 Handle Gpu::getKernel(const char *name, int sharedBytes) {
   std::scoped_lock lock(mutex);
   if (auto known = kernels.find(name); known != kernels.end())
     return known->second;
   Handle kernel = nullptr;
-  call("load a kernel", &Driver::getFunction, &kernel, module, name);
+  ContextScope scope(context);
+  if (!hopperModule ||
+      driver.getFunction(&kernel, hopperModule.get(), name) != 0)
+    call("load a kernel", &Driver::getFunction, &kernel, module.get(), name);
   call("reserve shared memory", &Driver::setFunctionAttribute, kernel,
        kMaxDynamicSharedBytes, sharedBytes);
   return kernels[name] = kernel;

@@ -15,10 +15,10 @@ namespace qdqrt {
 class Gpu {
 public:
   /// Throws if the device is missing, or older than `arch`.
-  Gpu(int device, int arch, std::string_view ptx);
+  /// `hopperPtx` may be empty.
+  Gpu(int device, int arch, std::string_view ptx, std::string_view hopperPtx);
   Gpu(const Gpu &) = delete;
   Gpu &operator=(const Gpu &) = delete;
-  ~Gpu();
 
   /// Calls a function of the driver in this context, and checks its result.
   template <typename Function, typename... Arguments>
@@ -39,9 +39,12 @@ public:
   Bytes allocatePinned(size_t size) const;
   std::shared_ptr<void> createEvent() const;
 
+  bool hasHopperKernels() const { return hopperModule != nullptr; }
   Handle getContext() const { return context; }
 
 private:
+  std::shared_ptr<void> load(std::string_view ptx) const;
+
   /// Returns a function that passes a resource to `destroy`, and may outlast
   /// this.
   template <typename Destroy>
@@ -55,7 +58,7 @@ private:
   const Driver &driver = Driver::get();
   int device;
   Handle context = nullptr;
-  Handle module = nullptr;
+  std::shared_ptr<void> module, hopperModule;
   std::mutex mutex;
   std::unordered_map<const char *, Handle> kernels;
 };

@@ -36,9 +36,11 @@ Model::Model(const Signature &signature, const FileMap &code,
                                          getCode(code, getLibraryName(isa)))),
       isa(isa) {
   state->hooks = options.cuda;
+  auto hopper = code.find(getPtxName("sm_90a"));
   for (int device : signature.cuda.devices)
     state->gpus.try_emplace(device, device, signature.cuda.arch,
-                            getCode(code, signature.cuda.getFileName()).view());
+                            getCode(code, signature.cuda.getFileName()).view(),
+                            hopper == code.end() ? "" : hopper->second.view());
   for (const auto &[name, type, device] : signature.weights) {
     auto weight = weights.find(name);
     if (weight == weights.end())

@@ -13,14 +13,15 @@ from qdq._tensors import StrPath, encode_path
 class Artifact:
     def __init__(self, native: _native.Artifact) -> None:
         self.native = native
-        self.signature: dict[str, Any] = json.loads(native.read_file("manifest.json"))["signature"]
+        manifest = json.loads(native.read_file("manifest.json"))
+        self.signature: dict[str, Any] = manifest["signature"]
         entries = self.signature["entries"]
         self.fallbacks: list[str] = sorted({each["name"] for each in self.signature["fallbacks"]})
         self.nbytes = sum(native.file_sizes().values())
         self.input_devices: dict[str, str] = {
             tensor["name"]: _name_device(tensor) for entry in entries for tensor in entry["inputs"]
         }
-        gpus = self.signature.get("cuda", {}).get("devices", [])
+        gpus = manifest.get("cuda", {}).get("devices", [])
         ends = map(_name_device, entries[0]["inputs"] + entries[0]["outputs"])
         self.devices = sorted({*ends, *map(_cuda.name_ordinal, gpus)} or {"cpu"})
 

@@ -54,8 +54,8 @@ static bool isSettled(const Block &block, Stamp stamp) {
          (stamp % kTick != kInFlight);
 }
 
-static void noteRead(Warp &warp, unsigned lane, uint32_t address,
-                     unsigned size) {
+void cudasim::noteRead(Warp &warp, unsigned lane, uint32_t address,
+                       unsigned size) {
   Block &block = *warp.block;
   Stamp barrier = block.lastBarrier, mine = barrier + warp.index;
   for (uint32_t at = address; at < address + size; ++at) {

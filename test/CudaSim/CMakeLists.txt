@@ -9,7 +9,8 @@ add_library(QDQCudaSim SHARED
   Integers.cpp
   Launch.cpp
   Memory.cpp
-  Parser.cpp)
+  Parser.cpp
+  Warpgroups.cpp)
 set_target_properties(QDQCudaSim PROPERTIES
   CXX_STANDARD 17
   CXX_VISIBILITY_PRESET hidden

@@ -325,7 +325,7 @@ Status cuDeviceGetAttribute(int *value, int attribute, int device) {
     else if (attribute == Minor)
       *value = driver.architecture % 10;
     else if (attribute == MaxSharedBytes)
-      *value = kMaxSharedBytes;
+      *value = getMaxSharedBytes(driver.architecture);
     else
       fail(InvalidValue, "device attribute %d is not simulated", attribute);
   });
@@ -400,7 +400,8 @@ Status cuFuncSetAttribute(Handle function, int attribute, int value) {
     Kernel &kernel = getKernel(function);
     if (attribute != MaxDynamicSharedBytes)
       fail(InvalidValue, "function attribute %d is not simulated", attribute);
-    if (unsigned(value) > kMaxSharedBytes - kernel.staticSharedBytes)
+    if (unsigned(value) >
+        getMaxSharedBytes(driver.architecture) - kernel.staticSharedBytes)
       fail(InvalidValue, "%d bytes of shared memory are too many", value);
     kernel.maxDynamicSharedBytes = value;
   });

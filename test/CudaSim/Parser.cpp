@@ -112,6 +112,7 @@ private:
   unsigned line = 1, lastLine = 1;
   std::vector<std::unordered_map<std::string, Symbol>> scopes{1};
 
+  bool isForHopper = false;
   Kernel *kernel = nullptr;
   std::unordered_map<uint64_t, uint32_t> constants;
   std::vector<Symbol> dynamicShared;
@@ -296,7 +297,8 @@ uint32_t Parser::parseValue(Statement &statement) {
 }
 
 void Parser::parseOperands(Statement &statement) {
-  unsigned values = 0, addresses = 0;
+  std::vector<uint32_t> values;
+  unsigned addresses = 0;
   for (bool more = token != ";"; more; more = accept(",")) {
     if (addresses < statement.addresses.size() && accept("[")) {
       const Symbol &base = parseSymbol();
@@ -309,14 +311,17 @@ void Parser::parseOperands(Statement &statement) {
     bool isVector = accept("{");
     statement.shape += '0';
     do {
-      if (values == statement.operands.size())
-        refuse("too many operands for", statement.opcode);
-      statement.operands[values++] = parseValue(statement);
+      values.push_back(parseValue(statement));
       ++statement.shape.back();
     } while (accept(isVector ? "," : "|"));
     if (isVector)
       expect("}");
   }
+  std::copy_n(values.begin(),
+              std::min(values.size(), statement.operands.size()),
+              statement.operands.begin());
+  if (statement.opcode == "wgmma")
+    statement.manyOperands = values;
 }
 
 /// Decodes what the scheduler carries out itself.
@@ -361,14 +366,15 @@ void Parser::parseInstruction(const char *begin, Statement &s) {
   expect(";");
 
   // A decoder that takes a modifier has claimed the statement.
-  for (auto decode :
-       {decodeInteger, decodeFloat, decodeAccess, decodeCollective}) {
+  for (auto decode : {decodeWarpgroup, decodeInteger, decodeFloat, decodeAccess,
+                      decodeCollective}) {
     size_t modifiers = s.modifiers.size();
     s.run = decode(s);
     if (s.run || s.modifiers.size() != modifiers)
       break;
   }
   if (!(s.run || decodeFlow(s)) || !s.modifiers.empty() ||
+      (s.opcode == "wgmma" && !isForHopper) ||
       (s.flow == Flow::Barrier && kernel->registers[s.operands[0]] != 0))
     refuse("unknown instruction", s.text);
   kernel->code.push_back(s);
@@ -475,6 +481,9 @@ void Parser::parseModule(unsigned architecture) {
   if (target.substr(0, 3) != "sm_" ||
       std::strtoul(target.data() + 3, nullptr, 10) > architecture)
     refuse("the device is too old for the target", target);
+  isForHopper = target == "sm_90a";
+  if (isForHopper && architecture != 90)
+    refuse("the device is too new for the target", target);
   while (accept(","))
     next();
   expect(".address_size");

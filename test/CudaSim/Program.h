@@ -57,6 +57,8 @@ struct Instruction {
   bool guardNegated = false;
   /// Registers in the order of the text; constants have registers too.
   std::array<uint32_t, 14> operands = {};
+  /// All of them, for an instruction that has more.
+  std::vector<uint32_t> manyOperands;
   /// The first two types in the text.
   Type type, source;
   std::array<Address, 2> addresses;
@@ -97,6 +99,7 @@ Handler decodeAccess(Statement &statement);
 Handler decodeCollective(Statement &statement);
 Handler decodeFloat(Statement &statement);
 Handler decodeInteger(Statement &statement);
+Handler decodeWarpgroup(Statement &statement);
 
 double decodeNumber(const Type &type, uint64_t bits);
 
@@ -112,7 +115,11 @@ enum Register : uint32_t {
 };
 
 constexpr unsigned kDefaultSharedBytes = 48 << 10;
-constexpr unsigned kMaxSharedBytes = 99 << 10;
+
+/// But for Hopper, the least that any GPU since Ampere gives a block.
+inline unsigned getMaxSharedBytes(unsigned architecture) {
+  return (architecture == 90 ? 227 : 99) << 10;
+}
 
 struct Kernel {
   struct Parameter {

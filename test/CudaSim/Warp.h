@@ -51,12 +51,20 @@ struct Block {
   /// block needs no reset.
   std::vector<Stamp> lastWrite, lastRead;
   Stamp now = 0, start = 0, lastBarrier = 0;
+  /// When each warp last showed its writes to the tensor cores.
+  std::array<Stamp, 32> lastProxyFence = {};
   Allocation *lastAllocation = nullptr;
   std::vector<Allocation *> allocationsRead;
 };
 
 struct AsyncCopy {
   uint32_t address, size, group;
+};
+
+/// Half a row of an operand that a wgmma may still be reading.
+struct AsyncRead {
+  uint32_t address, group;
+  Stamp start;
 };
 
 struct Warp {
@@ -76,7 +84,12 @@ struct Warp {
   Stamp lastMet[kLanes][kLanes] = {};
   std::array<std::vector<AsyncCopy>, kLanes> copies;
   std::array<uint32_t, kLanes> committedGroups = {};
+  std::vector<AsyncRead> productReads;
+  uint32_t committedProducts = 0;
 };
+
+/// Records a read of shared memory, and fails if it races with a write.
+void noteRead(Warp &warp, unsigned lane, uint32_t address, unsigned size);
 
 /// Makes a handler of `function(instruction, a, b, c, d)`, which gives one
 /// lane's result and captures nothing. It also runs on the arbitrary values of

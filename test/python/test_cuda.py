@@ -102,7 +102,7 @@ def test_nested_inputs_are_treated_like_the_first():
     fast = qdq.quantize(near(model), example, calibration=[batch], device=device)
     assert_same(fast(**example).cpu(), expected)
     assert_same(fast(x, rope=[cos, sin]), expected)
-    with pytest.raises(qdq.QDQError, match=r"'rope_0' is on meta.*cuda:0.*'rope_1' is on cpu"):
+    with pytest.raises(qdq.QDQError, match=r"'rope\[0\]' is on meta.*0.*'rope\[1\]' is on cpu"):
         fast(near(x), rope=[cos.to("meta"), sin])
 
 

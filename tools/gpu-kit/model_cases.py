@@ -14,8 +14,8 @@ import qdq
 
 # For one thin kernel, several, and tiles.
 _ROWS = (1, 5, 31, 67)
-# The last call's rows, stacked so often, are enough for the large tile.
-_LARGE = 93
+# The last call's rows, stacked so often, are enough for each of the larger tiles.
+_LARGE = (31, 93)
 _ROUNDING = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 _ASYMMETRIC = 'base = "w8a8"\n[weights]\nsymmetric = false\n'
 
@@ -34,7 +34,7 @@ def _record(
     inputs: Sequence[Tensor],
     recipe: str | None,
     tolerance: float = 0,
-    copies: int = 1,
+    copies: Sequence[int] = (),
     autocast: torch.dtype | None = None,
 ) -> Case:
     with tempfile.TemporaryDirectory() as folder:
@@ -46,8 +46,7 @@ def _record(
     for x in inputs:
         y = on_cpu(x)
         calls.append(Call({"input": x}, [y] if isinstance(y, Tensor) else list(y), tolerance))
-    if copies > 1:
-        calls.append(calls[-1]._replace(copies=copies))
+    calls += [calls[-1]._replace(copies=each) for each in copies]
     return Case(on_cpu._artifact.move("cuda:0").native, calls)
 
 
@@ -100,16 +99,16 @@ def list_model_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
     yield "linear-w8a8-bf16", case(_linear, "w8a8", 96, 41, autocast=bf16)
     yield "linear-f32", case(_linear, None, 70, 67, tolerance=_ROUNDING[f32])
     floats = [
-        (None, 37, 19, f16, 1),
+        (None, 37, 19, f16, ()),
         (None, 264, 257, bf16, _LARGE),
         ("w4a16", 256, 257, f16, _LARGE),
-        ("w4a16", 1160, 23, f32, 1),
-        ("w4a16", 37, 19, bf16, 1),
-        ("w4a8", 256, 20, f32, 1),
-        ("w8a16", 96, 33, f16, 1),
-        ("nf4", 2112, 21, bf16, 1),
-        ("fp8", 72, 17, f16, 1),
-        ("mxfp4", 160, 18, bf16, 1),
+        ("w4a16", 1160, 23, f32, ()),
+        ("w4a16", 37, 19, bf16, ()),
+        ("w4a8", 256, 20, f32, ()),
+        ("w8a16", 96, 33, f16, ()),
+        ("nf4", 2112, 21, bf16, ()),
+        ("fp8", 72, 17, f16, ()),
+        ("mxfp4", 160, 18, bf16, ()),
     ]
     for recipe, depth, columns, dtype, copies in floats:
         name = f"linear-{recipe or 'float'}-{str(dtype).removeprefix('torch.')}"

@@ -28,14 +28,28 @@ _PERIOD = 64
 Workload = tuple[str, _native.Artifact, dict[str, Any]]
 
 
+def _compile(model: torch.nn.Module, x: torch.Tensor, recipe: str | None) -> _native.Artifact:
+    for weight in model.parameters():
+        weight.data = weight.data[torch.arange(len(weight)) % _PERIOD]
+    return compile_model(model, x, [x], CompileOptions(recipe, "cuda:0", None, False), None)
+
+
 def _list_products() -> Iterator[Workload]:
     for name, recipe, dtype, depth, columns, rows, peers in _PRODUCTS:
         layer = torch.nn.Linear(depth, columns, dtype=getattr(torch, dtype))
-        layer.weight.data = layer.weight.data[:_PERIOD].repeat(columns // _PERIOD, 1)
-        x = torch.randn(8, depth, dtype=layer.weight.dtype)
-        artifact = compile_model(layer, x, [x], CompileOptions(recipe, "cuda:0", None, False), None)
+        artifact = _compile(layer, torch.randn(8, depth, dtype=layer.weight.dtype), recipe)
         job = {"dtype": dtype, "depth": depth, "columns": columns, "rows": rows, "peers": peers}
-        yield name, artifact, job
+        yield name, artifact, {"kind": "product", **job}
+
+
+def _list_encoders() -> Iterator[Workload]:
+    """Of DistilBERT's size."""
+    layer: dict[str, Any] = {"d_model": 768, "nhead": 12, "dim_feedforward": 3072}
+    layer |= {"activation": "gelu", "batch_first": True}
+    model = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(**layer) for _ in range(6)))
+    job = {"kind": "encoder", "layer": layer, "layers": len(model)}
+    artifact = _compile(model.half(), torch.randn(2, 16, 768).half(), "w8a8")
+    yield "encoder-w8a8", artifact, {**job, "shapes": [[1, 128, 768], [32, 128, 768]]}
 
 
 def _list_quantizers() -> Iterator[Workload]:
@@ -48,11 +62,11 @@ def _list_quantizers() -> Iterator[Workload]:
     ):
         spec = kind, b"int8", DTYPES.index(torch.float32), (1 if per_channel else -1, -1), False
         name = f"fake-quant-{step}{'-channels' * per_channel}"
-        job = {"step": step, "per_channel": per_channel, "shape": [8192, 4096]}
+        job = {"kind": "quantizer", "step": step, "per_channel": per_channel, "shape": [8192, 4096]}
         yield name, _native.compile_kernel(spec, 0), job
 
 
 def write_workloads(folder: Path) -> None:
-    for name, artifact, job in (*_list_products(), *_list_quantizers()):
+    for name, artifact, job in (*_list_products(), *_list_encoders(), *_list_quantizers()):
         artifact.write(bytes(folder / f"{name}.qdq"))
         (folder / f"{name}.json").write_text(json.dumps(job))

@@ -73,6 +73,8 @@ enum class ServiceId : uint8_t {
   /// words...): queues the GPU kernel whose name starts `text`. One with checks
   /// also gets a `DeviceFault`, or null if it has to trap, and then `text`.
   LaunchGrid,
+  /// (device): whether the kernels for `sm_90a` are loaded there.
+  HasHopperKernels,
 };
 
 } // namespace qdqrt

@@ -33,10 +33,14 @@ struct Fallback {
 };
 
 /// What a model's PTX needs.
+/// The file in an artifact that holds the PTX for an architecture.
+inline std::string getPtxName(std::string_view arch) {
+  return "cuda-" + std::string(arch) + ".ptx";
+}
+
 struct CudaTarget {
-  /// The file in an artifact that holds the PTX.
   std::string getFileName() const {
-    return "cuda-sm_" + std::to_string(arch) + ".ptx";
+    return getPtxName("sm_" + std::to_string(arch));
   }
 
   /// The least compute capability, such as 80.

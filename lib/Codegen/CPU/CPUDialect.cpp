@@ -21,7 +21,7 @@ using namespace mlir::qdq::cpu;
 #include "qdq/Codegen/CPU/CPUOps.cpp.inc"
 
 static_assert(getMaxEnumValForService() ==
-              llvm::to_underlying(qdqrt::ServiceId::LaunchGrid));
+              llvm::to_underlying(qdqrt::ServiceId::HasHopperKernels));
 
 void CPUDialect::initialize() {
   addAttributes<

@@ -137,10 +137,9 @@ static void dropMask(Instruction &shuffle, uint64_t control) {
 
 void mlir::qdq::cuda::convertByteFields(Function &function) {
   for (Instruction &op : instructions(function)) {
-    if (uint64_t control = 0; match(
-            &op, m_Intrinsic<Intrinsic::nvvm_shfl_sync_idx_f32>(
-                     m_Value(), m_Value(), m_Value(), m_ConstantInt(control))))
-      dropMask(op, control);
+    if (match(&op, m_Intrinsic<Intrinsic::nvvm_shfl_sync_idx_f32>()))
+      if (auto *control = dyn_cast<ConstantInt>(op.getOperand(3)))
+        dropMask(op, control->getZExtValue());
     if (isa<SIToFPInst, UIToFPInst>(op) && op.getType()->isFloatTy())
       if (std::optional<Trace> field = trace(op.getOperand(0)))
         convert(cast<CastInst>(&op), *field);

@@ -97,5 +97,6 @@ void cuda::emitContractionKernel(Launcher &launcher,
                                  const TiledContraction &loops) {
   Product product(launcher, loops);
   addThinKernel(launcher, product);
-  addTiledKernels(launcher, product);
+  addWarpgroupKernels(launcher, product);
+  addWarpKernels(launcher, product);
 }

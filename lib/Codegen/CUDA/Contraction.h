@@ -57,7 +57,8 @@ protected:
 
 /// Each adds its variants, for the sizes that no earlier one takes.
 void addThinKernel(Launcher &launcher, const Product &product);
-void addTiledKernels(Launcher &launcher, const Product &product);
+void addWarpgroupKernels(Launcher &launcher, const Product &product);
+void addWarpKernels(Launcher &launcher, const Product &product);
 
 } // namespace mlir::qdq::cuda
 

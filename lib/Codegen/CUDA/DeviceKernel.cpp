@@ -65,11 +65,19 @@ Value DeviceKernel::viewGlobal(Value tensor, Index byte, Type elementType) {
               index(kChunkBytes / getByteWidth(elementType)));
 }
 
+static Value getSharedMemory(ImplicitLocOpBuilder &b) {
+  return memref::GetGlobalOp::create(b, getSharedMemoryType(b.getContext()),
+                                     kSharedMemoryName);
+}
+
 Value DeviceKernel::viewShared(Index byte, Type elementType) {
-  Value bytes = memref::GetGlobalOp::create(
-      b, getSharedMemoryType(b.getContext()), kSharedMemoryName);
-  return view(bytes, byte, elementType,
+  return view(getSharedMemory(b), byte, elementType,
               index(kChunkBytes / getByteWidth(elementType)));
+}
+
+Index DeviceKernel::getSharedAddress() {
+  return index(
+      memref::ExtractAlignedPointerAsIndexOp::create(b, getSharedMemory(b)));
 }
 
 static uint64_t countBytes(VectorType type) {

@@ -31,6 +31,7 @@ public:
   /// A chunk of a tensor's memory, or of shared memory, that starts at a byte.
   Value viewGlobal(Value tensor, Index byte, Type elementType);
   Value viewShared(Index byte, Type elementType);
+  Index getSharedAddress();
   /// These take a vector that is aligned to its size.
   Value loadShared(Index byte, Type elementType, int64_t length);
   void storeShared(Index byte, Value vector);

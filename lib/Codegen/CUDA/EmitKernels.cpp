@@ -13,6 +13,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/EquivalenceClasses.h"
+#include "llvm/ADT/StringSwitch.h"
 
 namespace mlir::qdq::cuda {
 #define GEN_PASS_DEF_EMITKERNELSPASS
@@ -69,20 +70,62 @@ SmallVector<unsigned> Launches::findEqualSizes(func::FuncOp kernel) const {
   return firstEqual;
 }
 
+FailureOr<int> cuda::parseArch(StringRef name, Location loc) {
+  constexpr int kArchs[] = {kOldestArch, 86, 87, 89, 90, 100, 120};
+  std::string choices;
+  for (int arch : kArchs) {
+    std::string known = "sm_" + std::to_string(arch);
+    if (name.equals_insensitive(known))
+      return arch;
+    choices += (choices.empty() ? "" : ", ") + known;
+  }
+  return emitError(loc) << "there is no CUDA architecture '" << name
+                        << "'; the choices are " << choices
+                        << ", and code for one runs on all later GPUs";
+}
+
+static gpu::GPUModuleOp createModule(ModuleOp host, const Twine &chip) {
+  // The period of the widest swizzle.
+  constexpr int64_t kSharedAlignment = 1024;
+  auto b = ImplicitLocOpBuilder::atBlockEnd(host.getLoc(), host.getBody());
+  // The oldest PTX that has what the kernels use, for the sake of old drivers.
+  std::string name = chip.str();
+  StringRef version = StringSwitch<StringRef>(name)
+                          .Cases({"sm_100", "sm_120"}, "+ptx87")
+                          .Case("sm_90a", "+ptx84")
+                          .Default("+ptx80");
+  Attribute target = NVVM::NVVMTargetAttr::get(
+      b.getContext(), /*optLevel=*/2, "nvptx64-nvidia-cuda", name, version);
+  auto module = gpu::GPUModuleOp::create(b, name, b.getArrayAttr(target));
+  b.setInsertionPointToStart(module.getBody());
+  memref::GlobalOp::create(b, kSharedMemoryName, /*sym_visibility=*/nullptr,
+                           getSharedMemoryType(b.getContext()),
+                           /*initial_value=*/nullptr, /*constant=*/false,
+                           b.getI64IntegerAttr(kSharedAlignment));
+  return module;
+}
+
 namespace {
 struct EmitKernelsPass : cuda::impl::EmitKernelsPassBase<EmitKernelsPass> {
+  using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    registerExtensions(registry);
+  }
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    FailureOr<int> number = parseArch(arch, UnknownLoc::get(&getContext()));
+    if (failed(number))
+      return signalPassFailure();
     Launches launches(module);
-    ImplicitLocOpBuilder b(module.getLoc(), &getContext());
-    auto device = gpu::GPUModuleOp::create(b, "kernels");
-    b.setInsertionPointToStart(device.getBody());
-    memref::GlobalOp::create(b, kSharedMemoryName, /*sym_visibility=*/nullptr,
-                             getSharedMemoryType(&getContext()),
-                             /*initial_value=*/nullptr, /*constant=*/false,
-                             b.getI64IntegerAttr(kWarpThreads * 4));
-    Modules modules{SymbolTable(module), SymbolTable(device)};
-    modules.host.insert(device);
+    gpu::GPUModuleOp portable = createModule(module, "sm_" + Twine(*number));
+    gpu::GPUModuleOp hopper =
+        *number <= 90 ? createModule(module, "sm_90a") : nullptr;
+    Modules modules{SymbolTable(module), SymbolTable(portable), std::nullopt};
+    if (hopper)
+      modules.hopper.emplace(hopper);
 
     for (auto source : llvm::to_vector(module.getOps<func::FuncOp>())) {
       linalg::GenericOp root = getFirstMember(source);
@@ -102,6 +145,8 @@ struct EmitKernelsPass : cuda::impl::EmitKernelsPassBase<EmitKernelsPass> {
       modules.host.erase(source);
       modules.host.insert(target, position);
     }
+    if (hopper && hopper.getOps<gpu::GPUFuncOp>().empty())
+      hopper.erase();
   }
 };
 } // namespace

@@ -23,23 +23,8 @@ namespace mlir::qdq::cuda {
 using namespace mlir;
 using namespace mlir::qdq;
 
-static constexpr StringLiteral kTriple = "nvptx64-nvidia-cuda";
-
-FailureOr<int> cuda::parseArch(StringRef name, Location loc) {
-  constexpr int kArchs[] = {kOldestArch, 86, 87, 89, 90, 100, 120};
-  std::string choices;
-  for (int arch : kArchs) {
-    std::string known = "sm_" + std::to_string(arch);
-    if (name.equals_insensitive(known))
-      return arch;
-    choices += (choices.empty() ? "" : ", ") + known;
-  }
-  return emitError(loc) << "there is no CUDA architecture '" << name
-                        << "'; the choices are " << choices
-                        << ", and code for one runs on all later GPUs";
-}
-
-static std::unique_ptr<llvm::TargetMachine> createMachine(int arch) {
+static std::unique_ptr<llvm::TargetMachine>
+createMachine(NVVM::NVVMTargetAttr target) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -47,17 +32,18 @@ static std::unique_ptr<llvm::TargetMachine> createMachine(int arch) {
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
   });
-  llvm::Triple triple(kTriple);
+  llvm::Triple triple(target.getTriple());
   std::string error;
   // PTX then spells out each rounding, which also keeps `ptxas` from fusing.
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  // The oldest PTX that has the architecture, for the sake of old drivers.
+  const llvm::Target *backEnd =
+      llvm::TargetRegistry::lookupTarget(triple, error);
   return std::unique_ptr<llvm::TargetMachine>(
-      llvm::TargetRegistry::lookupTarget(triple, error)
-          ->createTargetMachine(triple, "sm_" + std::to_string(arch),
-                                arch < 100 ? "+ptx80" : "+ptx87", options,
-                                std::nullopt));
+      backEnd ? backEnd->createTargetMachine(triple, target.getChip(),
+                                             target.getFeatures(), options,
+                                             std::nullopt)
+              : nullptr);
 }
 
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
@@ -76,10 +62,11 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
     passes.run(module, modules);
   };
   // Only loads and stores stay vectors: the lanes of the rest fold apart.
-  run("function(scalarize-masked-mem-intrin,early-cse,infer-alignment,"
-      "scalarizer,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-      "early-cse<memssa>,loop-mssa(loop-rotate,licm),"
-      "instcombine<no-verify-fixpoint>,infer-alignment)");
+  // They leave loops before `instcombine` can sink them into a store's guard.
+  run("function(scalarize-masked-mem-intrin,early-cse<memssa>,"
+      "loop-mssa(loop-rotate,licm),infer-alignment,scalarizer,early-cse,"
+      "instcombine<no-verify-fixpoint>,simplifycfg,early-cse<memssa>,"
+      "loop-mssa(licm),instcombine<no-verify-fixpoint>,infer-alignment)");
   for (llvm::Function &function : module)
     cuda::convertByteFields(function);
   modules.clear();
@@ -108,34 +95,37 @@ static FailureOr<std::string> compile(gpu::GPUModuleOp module,
   return text.str().str();
 }
 
-std::string cuda::takePTX(Operation *module) {
-  gpu::BinaryOp binary = *module->getRegion(0).getOps<gpu::BinaryOp>().begin();
-  std::string text =
-      cast<gpu::ObjectAttr>(binary.getObjects()[0]).getObject().str();
-  binary.erase();
-  return text;
+llvm::StringMap<std::string> cuda::takePTX(Operation *module) {
+  llvm::StringMap<std::string> texts;
+  for (auto binary : llvm::make_early_inc_range(
+           module->getRegion(0).getOps<gpu::BinaryOp>())) {
+    texts[binary.getName()] =
+        cast<gpu::ObjectAttr>(binary.getObjects()[0]).getObject().str();
+    binary.erase();
+  }
+  return texts;
 }
 
 namespace {
 struct EmitPTXPass : cuda::impl::EmitPTXPassBase<EmitPTXPass> {
-  using Base::Base;
-
   void getDependentDialects(DialectRegistry &registry) const override {
     registry.insert<NVVM::NVVMDialect>();
     cuda::registerExtensions(registry);
   }
 
   void runOnOperation() override {
-    MLIRContext *context = &getContext();
-    FailureOr<int> number = cuda::parseArch(arch, UnknownLoc::get(context));
-    if (failed(number))
-      return signalPassFailure();
-    std::unique_ptr<llvm::TargetMachine> machine = createMachine(*number);
-    Attribute target = NVVM::NVVMTargetAttr::get(
-        context, /*optLevel=*/2, kTriple, machine->getTargetCPU(),
-        machine->getTargetFeatureString());
     for (auto module : llvm::make_early_inc_range(
              getOperation().getOps<gpu::GPUModuleOp>())) {
+      ArrayAttr targets = module.getTargetsAttr();
+      auto target = targets && targets.size() == 1
+                        ? dyn_cast<NVVM::NVVMTargetAttr>(targets[0])
+                        : nullptr;
+      std::unique_ptr<llvm::TargetMachine> machine =
+          target ? createMachine(target) : nullptr;
+      if (!machine) {
+        module.emitOpError("needs one '#nvvm.target' with a known triple");
+        return signalPassFailure();
+      }
       FailureOr<std::string> text = compile(module, *machine);
       if (failed(text))
         return signalPassFailure();

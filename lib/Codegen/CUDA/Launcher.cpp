@@ -123,8 +123,15 @@ void Launcher::add(const Variant &variant,
   Value runs = variant.condition
                    ? b.createOrFold<arith::AndIOp>(isOpen, variant.condition)
                    : isOpen;
-  if (matchPattern(runs, m_Zero()))
+  if (matchPattern(runs, m_Zero()) || (variant.needsHopper && !modules.hopper))
     return;
+  Value device = cpu::buildDeviceNumber(b, getGPU(members.front()));
+  if (variant.needsHopper)
+    runs = arith::AndIOp::create(
+        b, runs,
+        index(cpu::callService(b, cpu::Service::HasHopperKernels,
+                               b.getIndexType(), device))
+            .differsFrom(0));
   isOpen = b.createOrFold<arith::XOrIOp>(isOpen, runs);
 
   ImplicitLocOpBuilder detached(b.getLoc(), b.getContext());
@@ -136,14 +143,18 @@ void Launcher::add(const Variant &variant,
       ArrayRef<int32_t>{static_cast<int32_t>(variant.numThreads), 1, 1});
   // Without this, `ptxas` spills a few registers to fit one more block.
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  b.getI32IntegerAttr(1));
+                  b.getI32IntegerAttr(getenv("K_MIN") && variant.name == "thin"
+                                          ? atoi(getenv("K_MIN"))
+                                          : 1));
   Block &entry = kernel.front();
   DeviceKernel k(source, &entry, variant.numLanes);
   Value multiple = emit(k);
   gpu::ReturnOp::create(k.b);
   SmallVector<Value> arguments =
       mergeArguments(entry, multiple, variant.numLanes);
-  std::string text = modules.device.insert(kernel).str() + '\0';
+  SymbolTable &module =
+      variant.needsHopper ? *modules.hopper : modules.portable;
+  std::string text = module.insert(kernel).str() + '\0';
   bool hasChecks = lowerChecks(k, entry, text);
   kernel.setFunctionType(b.getFunctionType(entry.getArgumentTypes(), {}));
   describeBuffers(kernel, source.getNumResults());
@@ -153,13 +164,12 @@ void Launcher::add(const Variant &variant,
       /*isConstant=*/true, LLVM::Linkage::Private, name,
       b.getStringAttr(text)));
   when(runs, [&] {
-    SmallVector<Value> words = {
-        cpu::buildDeviceNumber(b, getGPU(members.front())),
-        variant.numBlocks,
-        index(variant.numThreads),
-        index(variant.sharedBytes),
-        index(int64_t{hasChecks}),
-        index(static_cast<int64_t>(arguments.size()))};
+    SmallVector<Value> words = {device,
+                                variant.numBlocks,
+                                index(variant.numThreads),
+                                index(variant.sharedBytes),
+                                index(int64_t{hasChecks}),
+                                index(static_cast<int64_t>(arguments.size()))};
     llvm::append_range(words, arguments);
     cpu::callService(b, cpu::Service::LaunchGrid, nullptr, words,
                      FlatSymbolRefAttr::get(symbol));

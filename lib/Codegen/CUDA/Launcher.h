@@ -7,9 +7,11 @@
 
 namespace mlir::qdq::cuda {
 
-/// The module that receives the kernels, and its host.
+/// The modules that receive the kernels, and their host.
 struct Modules {
-  SymbolTable host, device;
+  SymbolTable host, portable;
+  /// For the kernels that run on compute capability 9.0 alone, if any are to.
+  std::optional<SymbolTable> hopper;
 };
 
 struct Variant {
@@ -20,6 +22,7 @@ struct Variant {
   int64_t numThreads;
   int64_t numLanes;
   int64_t sharedBytes = 0;
+  bool needsHopper = false;
 };
 
 /// Builds the host's function for a kernel, which gets the kernel's arguments.

@@ -156,9 +156,9 @@ IndexedTensor ContractionRewriter::sumRows(IndexedTensor side,
   Sizes shape = getSizes(b, side.tensor);
   AffineMap identity = b.getMultiDimIdentityMap(shape.size());
   shape.pop_back();
-  Value zeros = buildIndexed(b, shape, {}, [&](ValueRange) {
-    return buildNumber(b, b.getI32Type(), 0);
-  });
+  // With nothing in its body it is a view, and needs no kernel.
+  Value zero = buildNumber(b, b.getI32Type(), 0);
+  Value zeros = buildIndexed(b, shape, {}, [&](ValueRange) { return zero; });
   Value sums = buildAccumulation(
       b, IndexedTensor{side.tensor, identity},
       {zeros, identity.dropResult(shape.size())}, [&](ValueRange x) {

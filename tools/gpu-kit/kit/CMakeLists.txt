@@ -4,7 +4,7 @@ project(QDQGpuKit LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-# Unoptimized, since the benchmarks replay graphs and so never time the host.
+# Unoptimized, since the GPU sets the pace in every benchmark.
 file(GLOB sources source/lib/*/*.cpp)
 add_library(QDQRuntime SHARED ${sources})
 set_target_properties(QDQRuntime PROPERTIES UNITY_BUILD ON)

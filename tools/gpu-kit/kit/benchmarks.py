@@ -1,8 +1,10 @@
 """Times each artifact beside PyTorch's kernels for the same job."""
 
+import copy
 import functools
 import json
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,34 +16,45 @@ from torch import Tensor
 Work = Callable[[], object]
 # Weights take turns until they add up to this, so that none stays in the cache.
 _ROTATED_BYTES = 256 << 20
-_CALLS_IN_GRAPH, _ROUNDS = 24, 15
+_CALLS, _ROUNDS = 24, 15
 
 
-def _capture(works: list[Work]) -> torch.cuda.CUDAGraph:
+def _repeat(works: list[Work]) -> None:
+    for number in range(_CALLS):
+        works[number % len(works)]()
+
+
+def _capture(works: list[Work]) -> Work:
     """A graph leaves out the cost of Python, for the peers too."""
-    graph = torch.cuda.CUDAGraph()
-    for work in works:
-        work()
-    with torch.cuda.graph(graph):
-        for number in range(_CALLS_IN_GRAPH):
-            works[number % len(works)]()
-    return graph
+    _repeat(works)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        _repeat(works)
+    return graph.replay
 
 
-def _time(engines: dict[str, list[Work]]) -> dict[str, float]:
+def _time(runs: dict[str, Work]) -> dict[str, float]:
     """Median microseconds per call, with the engines in alternation."""
-    graphs = {name: _capture(works) for name, works in engines.items()}
-    times: dict[str, list[float]] = {name: [] for name in graphs}
+    times: dict[str, list[float]] = {name: [] for name in runs}
     start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
     for _ in range(_ROUNDS):
-        for name, graph in graphs.items():
-            graph.replay()
+        for name, run in runs.items():
+            run()
             start.record()
-            graph.replay()
+            run()
             end.record()
             end.synchronize()
-            times[name].append(1e3 * start.elapsed_time(end) / _CALLS_IN_GRAPH)
+            times[name].append(1e3 * start.elapsed_time(end) / _CALLS)
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def _profile(run: Work) -> str:
+    """The longest kernels' shares of the time."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        run()
+        torch.cuda.synchronize()
+    times = Counter({each.key: each.device_time_total for each in profile.key_averages()})
+    shares = [(name, time / times.total()) for name, time in times.most_common(12) if time]
+    return ", ".join(f"{name[:60]} {share:.0%}" for name, share in shares)
 
 
 def _random(*shape: int, dtype: torch.dtype = torch.float16) -> Tensor:
@@ -73,19 +86,27 @@ _PRODUCTS = {
     "cuBLAS int8": _multiply_int8,
     "PyTorch int4": _multiply_int4,
 }
-Engines = Iterator[tuple[str, dict[str, list[Work]]]]
+Engines = Iterator[tuple[str, dict[str, Work]]]
 
 
 def _list_products(models: list[Model], job: dict[str, Any]) -> Engines:
     depth, columns = job["depth"], job["columns"]
     for rows in job["rows"]:
         inputs = {"input": _random(rows, depth, dtype=getattr(torch, job["dtype"]))}
-        engines: dict[str, list[Work]] = {
-            "QDQ": [functools.partial(model, inputs) for model in models]
-        }
+        works: dict[str, list[Work]] = {"QDQ": [functools.partial(m, inputs) for m in models]}
         for peer in job["peers"]:
-            engines[peer] = [_PRODUCTS[peer](rows, depth, columns) for _ in models]
-        yield f"{rows} x {depth} x {columns}", engines
+            works[peer] = [_PRODUCTS[peer](rows, depth, columns) for _ in models]
+        yield f"{rows} x {depth} x {columns}", {name: _capture(works[name]) for name in works}
+
+
+def _list_encoders(models: list[Model], job: dict[str, Any]) -> Engines:
+    layer = torch.nn.TransformerEncoderLayer(**job["layer"])
+    peer = torch.nn.Sequential(*(copy.deepcopy(layer) for _ in range(job["layers"])))
+    peer.half().cuda().eval()
+    for shape in job["shapes"]:
+        x = _random(*shape)
+        ours = _capture([functools.partial(models[0], {"input": x})])
+        yield str(shape), {"QDQ": ours, "PyTorch f16": _capture([functools.partial(peer, x)])}
 
 
 def _list_quantizers(models: list[Model], job: dict[str, Any]) -> Engines:
@@ -99,38 +120,41 @@ def _list_quantizers(models: list[Model], job: dict[str, Any]) -> Engines:
         peer = functools.partial(aten.aminmax, x, dim=1 if job["per_channel"] else None)
     elif job["per_channel"]:
         ours = [x, scale[:, None], zero[:, None]]
-        # Its public form reads the zero points back, which no graph can hold.
-        on, off = torch.ones(1, dtype=torch.long).cuda(), torch.zeros(1, dtype=torch.long).cuda()
-        state = off, on, scale.clone(), scale.clone(), scale, zero, 0.01, -128, 127, 0, True
-        peer = functools.partial(aten._fused_moving_avg_obs_fq_helper, x, *state)
+        peer = functools.partial(
+            torch.fake_quantize_per_channel_affine, x, scale, zero, 0, -128, 127
+        )
     else:
         ours = [x, scale[:, None], zero[:, None]]
         peer = functools.partial(
             aten.fake_quantize_per_tensor_affine_cachemask, x, 0.02, 0, -128, 127
         )
     inputs = {f"input{number}": each for number, each in enumerate(ours)}
-    yield (
-        " x ".join(map(str, x.shape)),
-        {
-            "QDQ": [functools.partial(models[0], inputs)],
-            "PyTorch": [peer],
-        },
-    )
+    # No graph can hold PyTorch's per-channel operator, which reads its zero points back.
+    runs: dict[str, Work] = {
+        "QDQ": functools.partial(_repeat, [functools.partial(models[0], inputs)]),
+        "PyTorch": functools.partial(_repeat, [peer]),
+    }
+    yield " x ".join(map(str, x.shape)), runs
 
 
-def run_benchmarks(runtime: Runtime, folder: Path, pattern: str) -> None:
+_KINDS = {"product": _list_products, "encoder": _list_encoders, "quantizer": _list_quantizers}
+
+
+@torch.no_grad()
+def run_benchmarks(runtime: Runtime, folder: Path, pattern: str, profiles: bool) -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print("A ratio is the peer's time over ours.")
     for artifact in sorted(folder.glob(f"{pattern}.qdq")):
         job = json.loads(artifact.with_suffix(".json").read_text())
-        is_product = "depth" in job
         weight_bytes = (artifact / "weights.safetensors").stat().st_size
-        copies = min(_ROTATED_BYTES // weight_bytes + 1, _CALLS_IN_GRAPH) if is_product else 1
+        copies = min(_ROTATED_BYTES // weight_bytes + 1, _CALLS) if job["kind"] == "product" else 1
         models = [Model(runtime, artifact) for _ in range(copies)]
-        for size, engines in (_list_products if is_product else _list_quantizers)(models, job):
-            times = _time(engines)
+        for size, runs in _KINDS[job["kind"]](models, job):
+            times = _time(runs)
             ours = times.pop("QDQ")
             peers = (f"{name} {time:.1f} us ({time / ours:.2f}x)" for name, time in times.items())
-            print(f"{artifact.stem:26} {size:20} {ours:8.1f} us | {' | '.join(peers)}", flush=True)
+            print(f"{artifact.stem:28} {size:20} {ours:8.1f} us | {' | '.join(peers)}", flush=True)
+            for name in runs if profiles else []:
+                print(f"    {name}: {_profile(runs[name])}")
         for model in models:
             model.close()

@@ -27,6 +27,7 @@ def main() -> int:
     parser.add_argument("job", nargs="?", choices=["check", "bench"], help="by default, both")
     parser.add_argument("--only", default="*", metavar="GLOB", help="the cases to run")
     parser.add_argument("--simulator", action="store_true", help="check without a GPU")
+    parser.add_argument("--profile", action="store_true", help="show each kernel's share")
     options = parser.parse_args()
     if options.simulator and options.job == "bench":
         parser.error("the simulator has no speed to measure")
@@ -42,7 +43,7 @@ def main() -> int:
     if options.job != "check" and not options.simulator:
         with tarfile.open(KIT / "benchmarks.tar.xz") as archive:
             archive.extractall(BUILD, filter="data")
-        run_benchmarks(runtime, BUILD / "benchmarks", options.only)
+        run_benchmarks(runtime, BUILD / "benchmarks", options.only, options.profile)
     return int(not passed)
 
 

@@ -96,7 +96,8 @@ def CPU_Service : I32EnumAttr<"Service", "service of the runtime", [
     I32EnumAttrCase<"DeviceBuffer", 12, "device_buffer">,
     I32EnumAttrCase<"DeviceArena", 13, "device_arena">,
     I32EnumAttrCase<"Copy", 14, "copy">,
-    I32EnumAttrCase<"LaunchGrid", 15, "launch_grid">]> {
+    I32EnumAttrCase<"LaunchGrid", 15, "launch_grid">,
+    I32EnumAttrCase<"HasHopperKernels", 16, "has_hopper_kernels">]> {
   let cppNamespace = "::mlir::qdq::cpu";
 }
 

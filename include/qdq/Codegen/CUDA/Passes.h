@@ -24,12 +24,12 @@ FailureOr<int> parseArch(StringRef name, Location loc);
 /// From `qdq`, `aten` or `linalg` to kernels on tensors, each on its device.
 void buildKernelFormationPipeline(OpPassManager &pm);
 
-/// After `qdq-cpu-plan-memory`, compiles the GPUs' kernels to a `gpu.binary`.
+/// After `qdq-cpu-plan-memory`, compiles the GPUs' kernels to `gpu.binary`s.
 /// The rest of the module is then for `cpu::buildEmissionPipeline`.
 void buildPTXPipeline(OpPassManager &pm, StringRef arch);
 
-/// Removes that binary from the module, and returns its text.
-std::string takePTX(Operation *module);
+/// Removes those from the module, and returns their text by their architecture.
+llvm::StringMap<std::string> takePTX(Operation *module);
 
 /// Registers what the pipelines need of upstream's dialects.
 void registerExtensions(DialectRegistry &registry);

@@ -47,7 +47,13 @@ def EmitKernelsPass : Pass<"qdq-cuda-emit-kernels", "::mlir::ModuleOp"> {
     Runs after `qdq-cpu-plan-memory`. A kernel has variants, such as for few rows
     or for an odd length. Its function becomes host code that picks one by the
     sizes of the call, and asks the runtime to launch it.
+
+    The variants go into a `gpu.module` for `arch`. Up to `sm_90`, large products
+    also get variants with `wgmma`, in a second module for `sm_90a`.
   }];
+  let options = [
+    Option<"arch", "arch", "std::string", [{"sm_80"}], "The oldest GPU to run on">
+  ];
   let dependentDialects = [
     "::mlir::qdq::cpu::CPUDialect", "::mlir::arith::ArithDialect",
     "::mlir::cf::ControlFlowDialect", "::mlir::gpu::GPUDialect",
@@ -85,13 +91,10 @@ def LowerToNVVMPass
 def EmitPTXPass : Pass<"qdq-cuda-emit-ptx", "::mlir::ModuleOp"> {
   let summary = "Compiles each `gpu.module` to a `gpu.binary` of PTX";
   let description = [{
-    The module has to be in the LLVM and NVVM dialects. Unlike
+    The module has to be in the LLVM and NVVM dialects, and have one target. Unlike
     `gpu-module-to-binary`, this fuses no multiply-add that the IR does not ask for,
     and turns narrow codes into floats without a conversion instruction.
   }];
-  let options = [
-    Option<"arch", "arch", "std::string", [{"sm_80"}], "The oldest GPU to run on">
-  ];
 }
 
 #endif // QDQ_CODEGEN_CUDA_PASSES_TD
