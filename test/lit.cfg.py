@@ -13,6 +13,7 @@ config.test_source_root = str(root)
 config.test_exec_root = str(build / "test")
 tool_folders = [build / "bin", llvm, llvm.parent / "libexec/llvm", os.environ["PATH"]]
 config.environment["PATH"] = os.pathsep.join(map(str, tool_folders))
+config.environment["QDQ_CUDA_DRIVER"] = str(build / "lib/libQDQCudaSim.so")
 
 TO_LLVM = [
     "--convert-elementwise-to-linalg",

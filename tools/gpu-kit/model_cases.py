@@ -112,11 +112,12 @@ def list_model_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
     ]
     for recipe, depth, columns, dtype, copies in floats:
         name = f"linear-{recipe or 'float'}-{str(dtype).removeprefix('torch.')}"
+        name += "-large" if copies else ""
         options = {"tolerance": _ROUNDING[dtype], "copies": copies}
         yield name, case(_linear, recipe, depth, columns, dtype, **options)
     yield "conv-w8a8", case(_convolution, "w8a8", stride=2, padding=1)
     yield "conv-w8a8-grouped", case(_convolution, "w8a8", groups=2, dilation=2)
-    yield "conv-f32", case(_convolution, None, _ROUNDING[f32], padding=1)
+    yield "conv-w4a16", case(_convolution, "w4a16", _ROUNDING[f32], padding=1)
     yield "attention-w8a8", case(_attention, "w8a8", 0)
     yield "attention-f16", case(_attention, None, _ROUNDING[f16], f16)
     yield "reductions", case(_rows, _reduce, f32)

@@ -25,6 +25,8 @@ static WalkResult checkDevices(Operation *op, bool allowCUDA) {
       error << "'" << op->getName() << "'" << describeModule(op);
     error << " has a tensor on " << device.str()
           << "; to move it, name the device cpu (device= or --device)";
+    if (device.getKind() == DeviceKind::CUDA)
+      error << ", or else choose the target cuda";
     return WalkResult::interrupt();
   });
 }

@@ -6,9 +6,12 @@
 #include "lld/Common/Driver.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/PatternMatch.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
@@ -101,6 +104,28 @@ static void prepareFunctions(llvm::Module &module, InstructionSet isa,
   }
 }
 
+/// For AVX-512, LLVM 22 folds a truncation into a masked store. If only one
+/// lane is on, it then stores that lane at its old width, over its neighbors.
+static void scalarizeSingleLaneStores(llvm::Function &function) {
+  using namespace llvm::PatternMatch;
+  for (llvm::Instruction &op :
+       llvm::make_early_inc_range(llvm::instructions(function))) {
+    llvm::Value *vector = nullptr, *address = nullptr;
+    llvm::Constant *mask = nullptr;
+    if (!match(&op, m_Intrinsic<llvm::Intrinsic::masked_store>(
+                        m_Value(vector), m_Value(address), m_Constant(mask))))
+      continue;
+    llvm::APInt lanes = llvm::possiblyDemandedEltsInMask(mask);
+    if (!lanes.isPowerOf2())
+      continue;
+    llvm::IRBuilder<> b(&op);
+    llvm::Value *element = b.CreateExtractElement(vector, lanes.logBase2());
+    b.CreateStore(element, b.CreateConstGEP1_64(element->getType(), address,
+                                                lanes.logBase2()));
+    op.eraseFromParent();
+  }
+}
+
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -118,6 +143,7 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.crossRegisterProxies(loops, functions, components, modules);
   builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O1)
       .run(module, modules);
+  llvm::for_each(module, scalarizeSingleLaneStores);
 }
 
 /// The file of the system library that defines `function` in this process.

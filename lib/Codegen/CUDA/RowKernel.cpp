@@ -22,12 +22,17 @@ static constexpr int64_t kRowThreads = 128;
 /// A row of up to this many steps is written out, so that it stays in registers
 /// from sweep to sweep.
 static constexpr int64_t kMostUnrolledSteps = 8;
+/// Variants for rows of up to these lengths, which groups of values often have.
+static constexpr std::pair<StringLiteral, int64_t> kBoundedRows[] = {
+    {"short", 32}, {"medium", 128}};
 
 namespace {
 class RowKernel {
 public:
-  RowKernel(DeviceKernel &k, const RowPlan &plan, int64_t teamSize)
-      : k(k), b(k.b), plan(plan), teamSize(teamSize), rank(k.thread % teamSize),
+  RowKernel(DeviceKernel &k, const RowPlan &plan, int64_t teamSize,
+            std::optional<int64_t> mostVectors)
+      : k(k), b(k.b), plan(plan), teamSize(teamSize), mostVectors(mostVectors),
+        rank(k.thread % teamSize),
         numVectors(plan.getLaneLoopSize(k) / k.numLanes),
         point(GenericOp(plan.root).getNumLoops()) {}
 
@@ -47,6 +52,8 @@ private:
   ImplicitLocOpBuilder &b;
   const RowPlan &plan;
   int64_t teamSize;
+  /// Of a row, if there is a known bound.
+  std::optional<int64_t> mostVectors;
   /// The thread's place in its team.
   Index rank;
   Index numVectors;
@@ -149,10 +156,9 @@ void RowKernel::emitSweep(const Sweep &sweep) {
   SmallVector<Value> partial;
   for (GenericOp member : sweep.reductions)
     partial.push_back(LaneEmitter(k).toVector(buildNeutral(b, member)));
-  std::optional<int64_t> length = numVectors.getConstant();
-  if (plan.middleLoops.empty() && length &&
-      *length <= kMostUnrolledSteps * teamSize) {
-    for (int64_t first = 0; first < *length; first += teamSize)
+  if (plan.middleLoops.empty() && mostVectors &&
+      *mostVectors <= kMostUnrolledSteps * teamSize) {
+    for (int64_t first = 0; first < *mostVectors; first += teamSize)
       partial = emitStep(sweep, k.index(first), partial);
   } else {
     partial = k.forRange(k.index(0), k.countPoints(plan.root, plan.middleLoops),
@@ -229,16 +235,27 @@ static void addVariant(Launcher &host, const RowPlan &plan, int64_t numLanes) {
                     });
   }
 
-  int64_t teamSize = kWarpThreads;
-  if (std::optional<int64_t> known = length.getConstant())
-    teamSize = std::clamp<int64_t>(llvm::PowerOf2Ceil(*known / numLanes),
-                                   kPartialSums / numLanes, kWarpThreads);
-  host.add({name, divides, numRows.ceilDiv(kRowThreads / teamSize), kRowThreads,
-            numLanes},
-           [&](DeviceKernel &k) -> Value {
-             RowKernel(k, plan, teamSize).emit();
-             return plan.getLaneLoopSize(k);
-           });
+  auto add = [&](StringRef name, Value condition,
+                 std::optional<int64_t> mostVectors) {
+    int64_t teamSize = std::clamp<int64_t>(
+        llvm::PowerOf2Ceil(mostVectors.value_or(kWarpThreads)),
+        kPartialSums / numLanes, kWarpThreads);
+    host.add({name, condition, numRows.ceilDiv(kRowThreads / teamSize),
+              kRowThreads, numLanes},
+             [&](DeviceKernel &k) -> Value {
+               RowKernel(k, plan, teamSize, mostVectors).emit();
+               return plan.getLaneLoopSize(k);
+             });
+  };
+  Index numVectors = length / numLanes;
+  if (!length.getConstant() && numLanes > 1 && plan.middleLoops.empty())
+    for (auto [bounded, most] : kBoundedRows) {
+      Value fits = arith::AndIOp::create(host.b, length.differsFrom(0),
+                                         length < most + 1);
+      add(bounded, arith::AndIOp::create(host.b, divides, fits),
+          most / numLanes);
+    }
+  add(name, divides, numVectors.getConstant());
 }
 
 void cuda::emitRowKernel(Launcher &launcher) {

@@ -1,4 +1,6 @@
 // RUN: quant-opt %s --split-input-file --qdq-cpu-check-devices --verify-diagnostics
+// RUN: not quant-opt %s --split-input-file --qdq-cpu-check-devices=allow-cuda 2>&1 | FileCheck %s --implicit-check-not='error: cannot'
+// CHECK: error: cannot generate code: 'argument' has a tensor on meta
 
 func.func private @on_the_cpu(tensor<f32> {qdq.device = #qdq.device<cpu>}, tensor<f32>)
 

@@ -3,6 +3,8 @@
 // RUN: quant-compile %s -o %t.qdq
 // RUN: %tensors write %t.in 'input0=F32:1'
 // RUN: quant-run %t.qdq --input %t.in --output %t.out && %tensors print %t.out | FileCheck %s
+// RUN: quant-compile %s --target cuda -o %t.qdq
+// RUN: quant-run %t.qdq --input %t.in --output %t.out && %tensors print %t.out | FileCheck %s
 
 // CHECK: output0 F32[2, 2]: 1024 1024 1024 1024
 // CHECK: output1 F32[]: 4096

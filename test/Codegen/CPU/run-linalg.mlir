@@ -1,4 +1,4 @@
-// Linalg as another compiler might hand it over, on every instruction set.
+// Linalg as another compiler might hand it over, on every instruction set and a GPU.
 
 // RUN: quant-compile %s -o %t.qdq
 // RUN: %tensors write %t.in 'input0=I8:[[-128,127,-128],[1,2,3]]' 'input1=F32:[[1,2,3],[4,5,6]]'
@@ -12,6 +12,8 @@
 // RUN: llvm-objdump -d %t.qdq/cpu-avx512vnni.so | FileCheck %s --check-prefix=VNNI --implicit-check-not=vpdpbusds
 // AVX2: vpmaddwd
 // VNNI: vpdpbusd {{.*}}zmm
+
+// RUN: quant-compile %s --target cuda -o %t.qdq && %{run}
 
 // The integer products are those of NumPy.
 // CHECK: output0 I32[2, 2]: 48897 -16256 -258 381
