@@ -3,6 +3,7 @@ project(QDQ VERSION 0.1.0 LANGUAGES C CXX)
 
 option(QDQ_ENABLE_TORCH
   "Build quant-import and the Python package; needs a Python with PyTorch" OFF)
+option(QDQ_UNITY "Compile each library as one unit" ON)
 option(QDQ_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -48,7 +49,11 @@ endif()
 
 include(AddQDQ)
 add_subdirectory(include/qdq)
+# Each unit pays for upstream's headers again, in the compiler and in clang-tidy.
+set(CMAKE_UNITY_BUILD ${QDQ_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_subdirectory(lib)
+set(CMAKE_UNITY_BUILD OFF)
 add_subdirectory(tools)
 if(QDQ_ENABLE_TORCH)
   add_subdirectory(python)

@@ -52,3 +52,6 @@ qdq_library(QDQCodegenCUDA
   CUDA/WarpKernel.cpp
   CUDA/WarpgroupKernel.cpp
   LINK QDQCodegenCPU)
+# It works on LLVM's IR, whose names clash with MLIR's.
+set_source_files_properties(CUDA/ByteFields.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)

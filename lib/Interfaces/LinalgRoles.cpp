@@ -71,8 +71,8 @@ static tensor::ExtractOp findRowRead(linalg::GenericOp op) {
 
 namespace {
 template <typename OpTy>
-struct ContractionModel
-    : ContractionRole::ExternalModel<ContractionModel<OpTy>, OpTy> {
+struct LinalgContractionModel
+    : ContractionRole::ExternalModel<LinalgContractionModel<OpTy>, OpTy> {
   std::optional<Contraction> getContraction(Operation *operation) const {
     auto op = cast<linalg::LinalgOp>(operation);
     if (!op.hasPureTensorSemantics() || op.getNumDpsInputs() != 2 ||
@@ -101,7 +101,8 @@ struct ContractionModel
   }
 };
 
-struct LookupModel : LookupRole::ExternalModel<LookupModel, linalg::GenericOp> {
+struct LinalgLookupModel
+    : LookupRole::ExternalModel<LinalgLookupModel, linalg::GenericOp> {
   OpOperand *getTable(Operation *op) const {
     tensor::ExtractOp read = findRowRead(cast<linalg::GenericOp>(op));
     return read ? &read.getTensorMutable() : nullptr;
@@ -128,7 +129,8 @@ struct LookupModel : LookupRole::ExternalModel<LookupModel, linalg::GenericOp> {
 
 template <typename... OpTys>
 static void attachContractionModels(MLIRContext &context) {
-  (OpTys::template attachInterface<ContractionModel<OpTys>>(context), ...);
+  (OpTys::template attachInterface<LinalgContractionModel<OpTys>>(context),
+   ...);
 }
 
 void qdq::registerLinalgRoles(DialectRegistry &registry) {
@@ -137,7 +139,7 @@ void qdq::registerLinalgRoles(DialectRegistry &registry) {
     attachContractionModels<GenericOp, ContractOp, MatmulOp, BatchMatmulOp,
                             BatchReduceMatmulOp, MatvecOp, VecmatOp,
                             BatchMatvecOp, BatchVecmatOp, DotOp>(*context);
-    GenericOp::attachInterface<LookupModel>(*context);
+    GenericOp::attachInterface<LinalgLookupModel>(*context);
     attachLinalgPrecisionModels(dialect);
   });
 }

@@ -42,7 +42,7 @@ static void retypeAttributes(Operation *op, Type type) {
 // MLIR's external models override by hiding.
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
 namespace {
-struct PrecisionModel : UniformPrecisionModel<PrecisionModel> {
+struct TosaPrecisionModel : UniformPrecisionModel<TosaPrecisionModel> {
   /// The policy of the PyTorch operator that computes the same.
   AutocastPolicy getAutocastPolicy(Operation *op, DeviceKind device) const {
     using namespace tosa;
@@ -97,8 +97,8 @@ struct PrecisionModel : UniformPrecisionModel<PrecisionModel> {
   }
 };
 
-struct ContractionModel
-    : ContractionRole::ExternalModel<ContractionModel, tosa::MatMulOp> {
+struct TosaContractionModel
+    : ContractionRole::ExternalModel<TosaContractionModel, tosa::MatMulOp> {
   std::optional<Contraction> getContraction(Operation *operation) const {
     auto op = cast<tosa::MatMulOp>(operation);
     if (!getFloatType(op.getResult()) || !isa<RankedTensorType>(op.getType()) ||
@@ -122,9 +122,9 @@ struct ContractionModel
 
 void qdq::registerTosaRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, tosa::TosaDialect *dialect) {
-    tosa::MatMulOp::attachInterface<ContractionModel>(*context);
+    tosa::MatMulOp::attachInterface<TosaContractionModel>(*context);
     // The others have types that something else declares.
-    attachToOps<PrecisionModel>(dialect, [](OperationName name) {
+    attachToOps<TosaPrecisionModel>(dialect, [](OperationName name) {
       return !llvm::is_contained(
           {"cond_if", "custom", "variable_write", "while_loop", "yield"},
           name.stripDialect());

@@ -12,7 +12,7 @@ using namespace mlir::qdq;
 
 static constexpr size_t kMaxBytes = 4 << 20;
 /// How many variables may lie between a value and its numbers.
-static constexpr int kMaxDepth = 50;
+static constexpr int kMaxYamlDepth = 50;
 
 /// YAML lets a line end in CR alone, but yaml-cpp does not.
 static std::string endLinesWithLF(StringRef text) {
@@ -133,10 +133,10 @@ llvm::Expected<double> YamlDocument::evaluateVariable(StringRef name) {
   if (!variables.contains(name))
     return llvm::createStringError("there is no variable '" + name + "'");
   llvm::SaveAndRestore nested(depth, depth + 1);
-  if (depth > kMaxDepth)
+  if (depth > kMaxYamlDepth)
     return llvm::createStringError(
         "'" + name + "' depends on itself, or on a chain of over " +
-        Twine(kMaxDepth) + " variables");
+        Twine(kMaxYamlDepth) + " variables");
   llvm::Expected<double> value = evaluate(variables.lookup(name));
   if (value)
     values[name] = *value;

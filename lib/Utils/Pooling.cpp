@@ -16,7 +16,7 @@ using namespace mlir;
 using namespace mlir::qdq;
 
 /// Up to this many, the taps along an axis are written out.
-static constexpr int64_t kMaxUnrolledTaps = 16;
+static constexpr int64_t kMaxUnrolledPoolTaps = 16;
 
 namespace {
 /// The positions `[begin, end)` that one output covers, padding included.
@@ -143,7 +143,7 @@ Value PoolingBuilder::poolAxis(Value tensor, int64_t axis) {
   Sizes sizes = getSizes(b, tensor);
   sizes[axis] = shape.resultSizes[axis];
   if (std::optional<int64_t> count = getConstantIntValue(taps);
-      count && *count <= kMaxUnrolledTaps)
+      count && *count <= kMaxUnrolledPoolTaps)
     return buildIndexed(b, sizes, {}, [&](ValueRange) {
       Value pooled = buildNeutral();
       for (int64_t tap : llvm::seq(*count))

@@ -51,11 +51,11 @@ static void multiply(Warp &warp, const Instruction &in, Get get,
     std::vector<std::array<Element, depth>> lines(count);
     for (unsigned line = 0; line < count; ++line) {
       Word words[depth];
-      for (unsigned byte : {0u, kChunkBytes})
-        std::memcpy(
-            words + byte / sizeof(Word),
-            readChunk(warp, locate(warp[rest[side]][0], first + line, byte)),
-            kChunkBytes);
+      for (unsigned half : {0, 1})
+        std::memcpy(words + half * depth / 2,
+                    readChunk(warp, locate(warp[rest[side]][0], first + line,
+                                           half * kChunkBytes)),
+                    kChunkBytes);
       for (unsigned k = 0; k < depth; ++k)
         lines[line][k] = get(side ? in.type : in.source, words[k]);
     }

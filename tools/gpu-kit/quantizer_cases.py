@@ -52,8 +52,8 @@ def _look_up(x: Tensor, make: Callable[[], Any]) -> Tensor:
     return result
 
 
-def _learn_widths(x: Tensor, *modes: str) -> Tensor:
-    result: Tensor = qdq.nn.HGQ([1, x.shape[1]], 1, 1, 3, *modes, is_data=True)(x)
+def _learn_widths(x: Tensor, rounding: str, overflow: str) -> Tensor:
+    result: Tensor = qdq.nn.HGQ([1, x.shape[1]], 1, 1, 3, rounding, overflow, is_data=True)(x)
     return result
 
 

@@ -19,11 +19,8 @@ static constexpr int64_t kQuad = 4;
 static constexpr int64_t kDecodedRun = 32;
 /// Each group of rows reads the weight again, from the cache.
 static constexpr int64_t kMostRowGroups = 4;
-
-static int64_t knob(const char *n, int64_t d) {
-  const char *v = getenv(n);
-  return v ? atoi(v) : d;
-}
+/// A block's warps, and the runs that each has on their way at a time.
+static constexpr int64_t kLeastWarps = 4, kMostWarps = 8, kMostRuns = 2;
 
 namespace {
 struct ThinShape {
@@ -64,10 +61,9 @@ ThinShape::ThinShape(const Product &product)
   if (product.decodes)
     run = depth % kDecodedRun == 0 ? kDecodedRun : kLeastDecodedRun;
   int64_t numQuadRuns = llvm::divideCeilSigned(depth, run * kQuad);
-  numWarps = std::clamp<int64_t>(llvm::bit_floor<uint64_t>(numQuadRuns), 4,
-                                 knob("K_WARPS", 8));
-  runsPerStep =
-      std::clamp<int64_t>(numQuadRuns / numWarps, 1, knob("K_RUNS", 2));
+  numWarps = std::clamp<int64_t>(llvm::bit_floor<uint64_t>(numQuadRuns),
+                                 kLeastWarps, kMostWarps);
+  runsPerStep = std::clamp<int64_t>(numQuadRuns / numWarps, 1, kMostRuns);
 }
 
 void ThinKernel::addRun(Index number, MutableArrayRef<Value> sums) {

@@ -7,6 +7,9 @@
 
 namespace mlir::qdq::cuda {
 
+/// About what keeps a large GPU busy.
+inline constexpr int64_t kLeastLargeTiles = 96;
+
 struct Tile {
   int64_t getNumThreads() const {
     return rows / warpRows * (columns / warpColumns) * kWarpThreads;

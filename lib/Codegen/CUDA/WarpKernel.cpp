@@ -15,9 +15,6 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
 
-/// About what keeps a large GPU busy.
-static constexpr int64_t kLeastLargeTiles = 96;
-
 namespace {
 class WarpKernel final : public TiledKernel {
 public:

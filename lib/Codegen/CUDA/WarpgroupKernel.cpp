@@ -19,11 +19,6 @@ static constexpr int64_t kGroupRows = 4 * kMmaRows;
 /// Of the depth, in one `wgmma`.
 static constexpr int64_t kStepChunks = 2;
 
-static int64_t knob(const char *n, int64_t d) {
-  const char *v = getenv(n);
-  return v ? atoi(v) : d;
-}
-
 namespace {
 class WarpgroupKernel final : public TiledKernel {
 public:
@@ -83,10 +78,9 @@ SmallVector<Value> WarpgroupKernel::multiplySlices(Index numSlices) {
              b.getContext(), SmallVector<Type>(tile.countSums(), sumType)));
   auto addSlice = [&](Index slice, ValueRange carried) -> SmallVector<Value> {
     waitForCopies(lead - 1);
-    if (decodes || !knob("K_NOFENCE", 0))
-      NVVM::FenceProxyOp::create(
-          b, NVVM::ProxyKind::async_shared,
-          b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
+    NVVM::FenceProxyOp::create(
+        b, NVVM::ProxyKind::async_shared,
+        b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
     k.waitForBlock();
     Value sums = startProducts(slice, carried[0]);
     startCopies(slice + lead);
@@ -111,12 +105,8 @@ void cuda::addWarpgroupKernels(Launcher &launcher, const Product &product) {
       return Value();
     });
   };
-  if (!isLarge(product) || knob("K_OFF", 0))
+  if (!isLarge(product))
     return;
-  add({"wide", knob("K_M", 128), knob("K_N", 256), kMmaRows, knob("K_N", 256),
-       knob("K_C", 8), knob("K_S", 4), knob("K_U", 8)},
-      knob("K_L", 96));
-  add({"narrow", knob("K_M2", 128), knob("K_N2", 128), kMmaRows,
-       knob("K_N2", 128), knob("K_C2", 8), knob("K_S2", 5), 4},
-      knob("K_L2", 48));
+  add({"wide", 128, 256, kMmaRows, 256, 8, 4, 8}, kLeastLargeTiles);
+  add({"narrow", 128, 128, kMmaRows, 128, 8, 5, 4}, kLeastLargeTiles / 2);
 }

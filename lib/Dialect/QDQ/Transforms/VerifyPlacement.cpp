@@ -42,9 +42,9 @@ static std::pair<std::string, Location> describe(const Node &node) {
 }
 
 namespace {
-class Reporter {
+class PlacementReporter {
 public:
-  explicit Reporter(const PlacementAnalysis &placement)
+  explicit PlacementReporter(const PlacementAnalysis &placement)
       : placement(placement), graph(placement.getGraph()) {}
 
   /// `fault` is the first faulty edge of its op.
@@ -61,8 +61,9 @@ private:
 } // namespace
 
 /// Adds a note at the pin that put `node`, which is `subject`, on its device.
-void Reporter::explain(InFlightDiagnostic &error, const std::string &subject,
-                       unsigned node) const {
+void PlacementReporter::explain(InFlightDiagnostic &error,
+                                const std::string &subject,
+                                unsigned node) const {
   const PlacementAnalysis::Fact &fact = placement.getFact(node);
   auto [origin, loc] = describe(graph.nodes[fact.origin]);
   Diagnostic &note = error.attachNote(loc);
@@ -78,7 +79,7 @@ static void adviseMending(InFlightDiagnostic &error) {
          "which moves everything there; or let qdq-place insert transfers";
 }
 
-void Reporter::reportFault(const Edge &fault) const {
+void PlacementReporter::reportFault(const Edge &fault) const {
   Operation *op = fault.use->getOwner();
   const Node &target = graph.nodes[fault.to];
   DeviceAttr wanted = placement.getFact(fault.to).device;
@@ -108,7 +109,7 @@ void Reporter::reportFault(const Edge &fault) const {
   adviseMending(error);
 }
 
-void Reporter::reportMisplacedOp(Operation *op, unsigned node) const {
+void PlacementReporter::reportMisplacedOp(Operation *op, unsigned node) const {
   std::string name = describe(graph.nodes[node]).first;
   DeviceAttr wanted = placement.getFact(node).device;
   InFlightDiagnostic error =
@@ -137,7 +138,7 @@ struct VerifyPlacementPass
     markAllAnalysesPreserved();
     const auto &placement = getAnalysis<PlacementAnalysis>();
     const PlacementGraph &graph = placement.getGraph();
-    Reporter reporter(placement);
+    PlacementReporter reporter(placement);
     for (auto [op, node] : graph.misplacedOps)
       reporter.reportMisplacedOp(op, node);
 
