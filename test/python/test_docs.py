@@ -23,7 +23,7 @@ def test_getting_started(tmp_path, monkeypatch):
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("page", ["training", "formats", "quantizers"])
+@pytest.mark.parametrize("page", ["training", "formats", "quantizers", "cuda"])
 def test_example(page):
     exec(get_example(f"docs/{page}.md", "python"), {})
 

@@ -97,7 +97,7 @@ def list_model_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
     yield "linear-w8a8-asymmetric", case(_linear, _ASYMMETRIC, 130, 70)
     yield "linear-w8a8-dynamic", case(_linear, "w8a8-dynamic", 100, 34)
     yield "linear-w8a8-bf16", case(_linear, "w8a8", 96, 41, autocast=bf16)
-    yield "linear-f32", case(_linear, None, 70, 67, tolerance=_ROUNDING[f32])
+    yield "linear-f32", case(_linear, None, 70, 67)
     floats = [
         (None, 37, 19, f16, ()),
         (None, 264, 257, bf16, _LARGE),

@@ -341,7 +341,7 @@ def QDQ_TransferOp : QDQ_Op<"transfer",
   let description = [{
     The only op that changes a tensor's device. The importer and `qdq-place`
     create it. `qdq-lower-to-linalg` removes it, since upstream dialects have
-    one address space.
+    one address space. For CUDA it stays, and becomes a copy.
 
     Constraints:
 
