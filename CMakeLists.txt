@@ -49,11 +49,7 @@ endif()
 
 include(AddQDQ)
 add_subdirectory(include/qdq)
-# Each unit pays for upstream's headers again, in the compiler and in clang-tidy.
-set(CMAKE_UNITY_BUILD ${QDQ_UNITY})
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_subdirectory(lib)
-set(CMAKE_UNITY_BUILD OFF)
 add_subdirectory(tools)
 if(QDQ_ENABLE_TORCH)
   add_subdirectory(python)
