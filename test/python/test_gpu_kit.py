@@ -53,7 +53,7 @@ def test_a_wrong_result_fails_the_kit(kit):
     calls = torch.load(kit / "checks/conv-w8a8.pt")
     calls[0]["outputs"][0].view(torch.int32)[0, 0, 0, 0] ^= 1
     torch.save(calls, kit / "checks/wrong.pt")
-    with pytest.raises(AssertionError, match=r"FAILED wrong on .*\n0 of 1 checks"):
+    with pytest.raises(AssertionError, match=r"FAILED wrong on .*\s+0 of 1 checks"):
         run_kit(kit, "wrong")
     shutil.rmtree(kit / "checks/wrong.qdq")
 

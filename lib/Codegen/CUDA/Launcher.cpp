@@ -143,7 +143,7 @@ void Launcher::add(const Variant &variant,
       ArrayRef<int32_t>{static_cast<int32_t>(variant.numThreads), 1, 1});
   // Without this, `ptxas` spills a few registers to fit one more block.
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  b.getI32IntegerAttr(1));
+                  b.getI32IntegerAttr(variant.leastResidentBlocks));
   Block &entry = kernel.front();
   DeviceKernel k(source, &entry, variant.numLanes);
   Value multiple = emit(k);

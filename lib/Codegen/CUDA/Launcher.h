@@ -23,6 +23,8 @@ struct Variant {
   int64_t numLanes;
   int64_t sharedBytes = 0;
   bool needsHopper = false;
+  /// On one multiprocessor, which bounds the registers of a thread.
+  int32_t leastResidentBlocks = 1;
 };
 
 /// Builds the host's function for a kernel, which gets the kernel's arguments.

@@ -21,6 +21,8 @@ static constexpr int64_t kDecodedRun = 32;
 static constexpr int64_t kMostRowGroups = 4;
 /// A block's warps, and the runs that each has on their way at a time.
 static constexpr int64_t kLeastWarps = 4, kMostWarps = 8, kMostRuns = 2;
+/// Decoding hides the wait for memory only if many small blocks run at once.
+static constexpr int32_t kDecodingBlocks = 7;
 
 namespace {
 struct ThinShape {
@@ -61,8 +63,9 @@ ThinShape::ThinShape(const Product &product)
   if (product.decodes)
     run = depth % kDecodedRun == 0 ? kDecodedRun : kLeastDecodedRun;
   int64_t numQuadRuns = llvm::divideCeilSigned(depth, run * kQuad);
-  numWarps = std::clamp<int64_t>(llvm::bit_floor<uint64_t>(numQuadRuns),
-                                 kLeastWarps, kMostWarps);
+  numWarps =
+      std::clamp<int64_t>(llvm::bit_floor<uint64_t>(numQuadRuns), kLeastWarps,
+                          product.decodes ? kLeastWarps : kMostWarps);
   runsPerStep = std::clamp<int64_t>(numQuadRuns / numWarps, 1, kMostRuns);
 }
 
@@ -142,12 +145,16 @@ void cuda::addThinKernel(Launcher &launcher, const Product &product) {
     return;
   ThinShape shape(product);
   Index numGroups = product.numRows.ceilDiv(shape.rows);
-  launcher.add({"thin", numGroups < kMostRowGroups + 1,
-                numGroups * product.numColumns.ceilDiv(kMmaRows),
-                shape.numWarps * kWarpThreads, /*numLanes=*/1,
-                shape.numWarps * kMmaRows * kMmaColumns * 4},
-               [&](DeviceKernel &k) {
-                 ThinKernel(k, product).emit();
-                 return Value();
-               });
+  Variant variant{"thin",
+                  numGroups < kMostRowGroups + 1,
+                  numGroups * product.numColumns.ceilDiv(kMmaRows),
+                  shape.numWarps * kWarpThreads,
+                  /*numLanes=*/1,
+                  shape.numWarps * kMmaRows * kMmaColumns * 4};
+  if (product.decodes && !product.termType.isF32())
+    variant.leastResidentBlocks = kDecodingBlocks;
+  launcher.add(variant, [&](DeviceKernel &k) {
+    ThinKernel(k, product).emit();
+    return Value();
+  });
 }
