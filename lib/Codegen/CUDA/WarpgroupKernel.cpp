@@ -18,6 +18,8 @@ using namespace mlir::qdq::cuda;
 static constexpr int64_t kGroupRows = 4 * kMmaRows;
 /// Of the depth, in one `wgmma`.
 static constexpr int64_t kStepChunks = 2;
+/// Of a slice: the 128 bytes that the descriptors' swizzle spans.
+static constexpr int64_t kRowChunks = 8;
 
 namespace {
 class WarpgroupKernel final : public TiledKernel {
@@ -34,12 +36,10 @@ private:
 
 /// The matrix descriptor of the rows from `byte` on. It counts in chunks.
 Index WarpgroupKernel::describeRows(Index byte) {
-  int64_t eightRows = 8 * tile.sliceChunks;
-  int64_t swizzleMode = tile.sliceChunks == 8 ? 1 : 2;
-  auto fields =
-      static_cast<uint64_t>(swizzleMode) << 62 | eightRows << 32 | 1 << 16;
+  constexpr int64_t kSwizzleBy128Bytes = int64_t{1} << 62;
+  constexpr int64_t kEightRows = 8 * kRowChunks;
   return (k.getSharedAddress() + byte) / kChunkBytes % (1 << 14) +
-         static_cast<int64_t>(fields);
+         (kSwizzleBy128Bytes | kEightRows << 32 | 1 << 16);
 }
 
 NVVM::WGMMATypes WarpgroupKernel::getType(const Side &side) const {
@@ -107,6 +107,7 @@ void cuda::addWarpgroupKernels(Launcher &launcher, const Product &product) {
   };
   if (!isLarge(product))
     return;
-  add({"wide", 128, 256, kMmaRows, 256, 8, 4, 8}, kLeastLargeTiles);
-  add({"narrow", 128, 128, kMmaRows, 128, 8, 5, 4}, kLeastLargeTiles / 2);
+  add({"wide", 128, 256, kMmaRows, 256, kRowChunks, 4, 8}, kLeastLargeTiles);
+  add({"narrow", 128, 128, kMmaRows, 128, kRowChunks, 5, 4},
+      kLeastLargeTiles / 2);
 }
