@@ -110,7 +110,7 @@ static int64_t allocateOutput(Worker *worker, const int64_t *words) {
   return toWord(output.bytes);
 }
 
-static int64_t launch(Worker *host, const int64_t *words) {
+static void runKernel(Worker *host, const int64_t *words) {
   struct Launch {
     Worker prototype;
     const int64_t *words;
@@ -143,6 +143,21 @@ static int64_t launch(Worker *host, const int64_t *words) {
     GOMP_parallel(runThread, &launch, numThreads, /*flags=*/0);
   if (launch.failure)
     std::rethrow_exception(launch.failure);
+}
+
+static int64_t launch(Worker *host, const int64_t *words) {
+  Profile *profile = host->call->options.profile;
+  if (!profile) {
+    runKernel(host, words);
+    return 0;
+  }
+  auto start = std::chrono::steady_clock::now();
+  runKernel(host, words);
+  auto time = std::chrono::steady_clock::now() - start;
+  KernelCost &cost = (*profile)[toPointer<Kernel>(words[0])];
+  ++cost.numLaunches;
+  cost.numBytes += words[1];
+  cost.time += time;
   return 0;
 }
 

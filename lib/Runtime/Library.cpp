@@ -4,6 +4,7 @@
 #include "qdq/Runtime/Error.h"
 
 #include <cstring>
+#include <sstream>
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -28,4 +29,21 @@ EntryPoint Library::getEntryPoint(const std::string &symbol) const {
   if (!address)
     fail("the model's code has no function '", symbol, "'");
   return reinterpret_cast<EntryPoint>(address);
+}
+
+KernelDescription Library::describeKernel(Kernel kernel) const {
+  auto *address = reinterpret_cast<char *>(kernel);
+  auto *list = static_cast<char *>(dlsym(handle.get(), kKernelListSymbol));
+  std::istringstream lines(list ? list : "");
+  for (KernelDescription each; std::getline(lines, each.name, '\t') &&
+                               std::getline(lines, each.modules);)
+    if (dlsym(handle.get(), each.name.c_str()) == address)
+      return each;
+
+  // `nm` knows the name at this offset.
+  Dl_info library{};
+  dladdr(address, &library);
+  std::ostringstream name;
+  name << "0x" << std::hex << address - static_cast<char *>(library.dli_fbase);
+  return {name.str(), ""};
 }

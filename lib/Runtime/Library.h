@@ -3,8 +3,8 @@
 #ifndef QDQ_LIB_RUNTIME_LIBRARY_H
 #define QDQ_LIB_RUNTIME_LIBRARY_H
 
-#include "qdq/Runtime/ABI.h"
 #include "qdq/Runtime/Files.h"
+#include "qdq/Runtime/Profile.h"
 
 namespace qdqrt {
 
@@ -15,6 +15,7 @@ public:
   explicit Library(const Bytes &image);
 
   EntryPoint getEntryPoint(const std::string &symbol) const;
+  KernelDescription describeKernel(Kernel kernel) const;
 
 private:
   // The loader knows the library by the descriptor, which so has to outlast it.

@@ -60,6 +60,10 @@ Model::Model(const Signature &signature, const FileMap &code,
 
 Model::~Model() = default;
 
+KernelDescription Model::describeKernel(Kernel kernel) const {
+  return state->library.describeKernel(kernel);
+}
+
 static bool takesInput(const Signature &signature, const std::string &name) {
   for (const Entry &entry : signature.entries)
     for (const NamedType &input : entry.inputs)

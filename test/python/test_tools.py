@@ -74,6 +74,17 @@ def test_every_route_gives_the_same_output(project, tmp_path, monkeypatch):
             assert torch.equal(qdq.load(name)(x), fast(x))
 
 
+def test_a_profile_names_the_modules_of_each_kernel(tmp_path):
+    blocks = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(3)))
+    model = Function(lambda a, b, x: b(a(x)), blocks=blocks, head=torch.nn.Linear(8, 2))
+    x = torch.randn(4, 8)
+    qdq.quantize(model, x, recipe=None).save(tmp_path / "model")
+    save_file({"args_0": x}, tmp_path / "in")
+    text = tool("quant-run", tmp_path / "model", "--input", tmp_path / "in", "--profile")
+    rows = [line.split() for line in text.splitlines() if line.startswith("contraction")]
+    assert {row[-1]: row[1] for row in rows} == {"layers.blocks.*": "3", "layers.head": "1"}
+
+
 def test_the_runner_needs_neither_llvm_nor_python():
     libraries = subprocess.check_output(["ldd", ROOT / "build/bin/quant-run"], text=True).lower()
     assert not any(name in libraries for name in ("llvm", "mlir", "python", "torch"))

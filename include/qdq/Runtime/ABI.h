@@ -25,6 +25,10 @@ using EntryPoint = void (*)(Worker *);
 /// Runs once, when the code is loaded.
 inline constexpr char kInitializerSymbol[] = "qdq_initialize";
 
+/// Text for profiles, which older code lacks. Each line has the symbol of a
+/// kernel, a tab, and the modules that launch it.
+inline constexpr char kKernelListSymbol[] = "qdq_kernels";
+
 /// A device is the ordinal of a GPU, or this.
 inline constexpr int kHost = -1;
 

@@ -5,6 +5,7 @@
 
 #include "qdq/Runtime/Artifact.h"
 #include "qdq/Runtime/InstructionSet.h"
+#include "qdq/Runtime/Profile.h"
 
 #include <functional>
 
@@ -34,6 +35,8 @@ struct RunOptions {
   /// Leaves a GPU's outputs there, and does not wait for them. Otherwise they
   /// are copied to the host.
   bool keepsOutputsOnDevices = false;
+  /// If set, each launch is timed and added to it.
+  Profile *profile = nullptr;
 };
 
 struct ModelState;
@@ -55,6 +58,8 @@ public:
   ~Model();
 
   InstructionSet getInstructionSet() const { return isa; }
+
+  KernelDescription describeKernel(Kernel kernel) const;
 
   /// An input is on the device where the model reads it, or on the host.
   std::vector<Tensor> run(const TensorMap &inputs,

@@ -2,6 +2,7 @@
 
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/Sizes.h"
 
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
@@ -12,6 +13,8 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace mlir::qdq::cpu {
 #define GEN_PASS_DEF_LOWERSERVICESPASS
@@ -182,15 +185,49 @@ void ServiceLowering::lowerFunction(func::FuncOp function, bool isKernel) {
     lowerService(op, worker, words);
 }
 
+/// The modules that launch each kernel.
+using KernelOrigins = llvm::MapVector<StringRef, llvm::SetVector<StringRef>>;
+
+/// Joins `paths`. Those that differ only in numbers become one, with a `*`.
+static std::string summarizeModules(ArrayRef<StringRef> paths) {
+  std::map<std::string, SmallVector<StringRef>> groups;
+  for (StringRef path : paths) {
+    SmallVector<StringRef> parts(llvm::split(path, '.'));
+    for (StringRef &part : parts)
+      if (llvm::all_of(part, llvm::isDigit))
+        part = "*";
+    if (!path.empty() && llvm::all_of(path, llvm::isPrint))
+      groups[llvm::join(parts, ".")].push_back(path);
+  }
+  SmallVector<StringRef> names;
+  for (const auto &[pattern, members] : groups)
+    names.push_back(members.size() == 1 ? members.front() : pattern);
+  return llvm::join(names, ", ");
+}
+
+static void defineKernelList(ModuleOp module, const KernelOrigins &kernels) {
+  std::string text;
+  for (const auto &[name, paths] : kernels)
+    text += (name + "\t" + summarizeModules(paths.getArrayRef()) + "\n").str();
+  text += '\0';
+  auto b = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
+  LLVM::GlobalOp::create(b,
+                         LLVM::LLVMArrayType::get(b.getI8Type(), text.size()),
+                         /*isConstant=*/true, LLVM::Linkage::External,
+                         qdqrt::kKernelListSymbol, b.getStringAttr(text));
+}
+
 namespace {
 struct LowerServicesPass : cpu::impl::LowerServicesPassBase<LowerServicesPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    DenseSet<StringRef> kernels;
+    KernelOrigins kernels;
     module.walk([&](ServiceOp op) {
       if (op.getService() == Service::Launch)
-        kernels.insert(op.getSymbol().value_or(""));
+        kernels[op.getSymbol().value_or("")].insert(getModulePath(op));
     });
+    if (!kernels.empty())
+      defineKernelList(module, kernels);
 
     ServiceLowering lowering(module);
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {

@@ -93,7 +93,10 @@ static void prepareFunctions(llvm::Module &module, InstructionSet isa,
   for (llvm::Function &function : module) {
     if (function.isDeclaration())
       continue;
-    if (!llvm::is_contained(entryPoints, function.getName()))
+    // A profile looks kernels up by name.
+    if (function.hasAddressTaken())
+      function.setVisibility(llvm::GlobalValue::ProtectedVisibility);
+    else if (!llvm::is_contained(entryPoints, function.getName()))
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
     // The tile loop needs every register, and a profile should show it apart.
     function.addFnAttr(llvm::Attribute::NoInline);
