@@ -170,8 +170,10 @@ struct Model {
 };
 
 struct Compiler {
-  Compiler(std::vector<Program> sources, const std::optional<nb::bytes> &recipe,
-           const OptionalText &device, const OptionalText &autocast)
+  /// The last `numSteps` of `sources` are those of generation.
+  Compiler(std::vector<Program> sources, size_t numSteps,
+           const std::optional<nb::bytes> &recipe, const OptionalText &device,
+           const OptionalText &autocast)
       : programs(std::move(sources)) {
     std::vector<std::vector<QdqTensor>> tensors;
     std::vector<QdqExportedProgram> exported;
@@ -182,10 +184,11 @@ struct Compiler {
     }
     QdqCompilerOptions options = {getText(recipe), getText(device),
                                   getText(autocast)};
+    size_t numCalls = exported.size() - numSteps;
     QdqCompiler *compiler = nullptr;
-    check(qdqCompilerCreateWithOptions(exported.data(), exported.size(),
-                                       &options, appendText, &warnings,
-                                       &compiler));
+    check(qdqCompilerCreateWithSteps(
+        exported.data(), numCalls, exported.data() + numCalls, numSteps,
+        &options, appendText, &warnings, &compiler));
     handle.reset(compiler);
   }
 
@@ -248,9 +251,11 @@ NB_MODULE(_native, module) {
       });
 
   nb::class_<Compiler>(module, "Compiler")
-      .def(nb::init<std::vector<Program>, const std::optional<nb::bytes> &,
-                    const OptionalText &, const OptionalText &>(),
-           nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def(nb::init<std::vector<Program>, size_t,
+                    const std::optional<nb::bytes> &, const OptionalText &,
+                    const OptionalText &>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none())
       .def("needs_calibration",
            [](const Compiler &compiler) {
              return qdqCompilerNeedsCalibration(compiler.handle.get());

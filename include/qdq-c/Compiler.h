@@ -52,6 +52,15 @@ QdqError *qdqCompilerCreateWithOptions(const QdqExportedProgram *programs,
                                        const QdqCompilerOptions *options,
                                        QdqStringCallback warn, void *userData,
                                        QdqCompiler **compiler);
+/// The same, with the `steps` of text generation as further entries. They share
+/// the model's weights and ranges, and have inputs of other names than its own.
+QdqError *qdqCompilerCreateWithSteps(const QdqExportedProgram *programs,
+                                     size_t numPrograms,
+                                     const QdqExportedProgram *steps,
+                                     size_t numSteps,
+                                     const QdqCompilerOptions *options,
+                                     QdqStringCallback warn, void *userData,
+                                     QdqCompiler **compiler);
 /// JSON that maps the arguments of `forward` to named tensors.
 const char *qdqCompilerGetCallSpec(const QdqCompiler *compiler);
 bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler);

@@ -39,18 +39,35 @@ QdqError *qdqCompilerCreateWithOptions(const QdqExportedProgram *programs,
                                        const QdqCompilerOptions *options,
                                        QdqStringCallback warn, void *userData,
                                        QdqCompiler **compiler) {
+  return qdqCompilerCreateWithSteps(programs, numPrograms, nullptr, 0, options,
+                                    warn, userData, compiler);
+}
+
+static Program importAll(Reporter &reporter,
+                         ArrayRef<QdqExportedProgram> programs) {
+  std::vector<ExportedProgram> sources;
+  for (const QdqExportedProgram &each : programs)
+    sources.push_back({each.json, qdqrt::unwrap(each.tensors, each.numTensors),
+                       each.hasExactRanges});
+  FailureOr<Program> program = importPrograms(sources, reporter.getLoc());
+  reporter.check(program);
+  return std::move(*program);
+}
+
+QdqError *qdqCompilerCreateWithSteps(const QdqExportedProgram *programs,
+                                     size_t numPrograms,
+                                     const QdqExportedProgram *steps,
+                                     size_t numSteps,
+                                     const QdqCompilerOptions *options,
+                                     QdqStringCallback warn, void *userData,
+                                     QdqCompiler **compiler) {
   return catchError([&] {
     if (numPrograms == 0)
       qdqrt::fail("there is no program to compile");
-    std::vector<ExportedProgram> sources;
-    for (const QdqExportedProgram &each : ArrayRef(programs, numPrograms))
-      sources.push_back({each.json,
-                         qdqrt::unwrap(each.tensors, each.numTensors),
-                         each.hasExactRanges});
     auto self = std::make_unique<QdqCompiler>(warn, userData);
-    FailureOr<Program> program = importPrograms(sources, self->getLoc());
-    self->check(program);
-    self->program = std::move(*program);
+    self->program = importAll(*self, {programs, numPrograms});
+    for (const QdqExportedProgram &step : ArrayRef(steps, numSteps))
+      addEntry(self->program, importAll(*self, step), "step");
     ModuleOp module = *self->program.module;
     self->callSpec = module->getAttrOfType<StringAttr>(kCallSpecAttrName).str();
     self->check(prepare(module, {StringRef(options->device).str(),

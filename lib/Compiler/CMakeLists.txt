@@ -1,6 +1,7 @@
 qdq_library(QDQCompiler
   Calibrator.cpp
   Compiler.cpp
+  Entries.cpp
   Executable.cpp
   FoldWeights.cpp
   KernelCache.cpp

@@ -164,9 +164,19 @@ std::vector<Tensor> Model::run(const TensorMap &inputs,
       fail("there is no input '", name, "'; the model takes ",
            listInputs(signature.entries.at(0)));
 
-  // The first entry is the most general, so its objection is the one to give.
+  // The first entry that knows the inputs is the most general of those, so its
+  // objection is the one to give.
   std::string firstObjection;
+  auto isMeant = [&](const Entry &entry) {
+    return std::any_of(
+        entry.inputs.begin(), entry.inputs.end(),
+        [&](const NamedType &input) { return inputs.count(input.name) != 0; });
+  };
+  bool isAnyMeant =
+      std::any_of(signature.entries.begin(), signature.entries.end(), isMeant);
   for (const Entry &entry : signature.entries) {
+    if (isAnyMeant && !entry.inputs.empty() && !isMeant(entry))
+      continue;
     std::vector<const Tensor *> bound;
     std::string objection = bindInputs(entry, inputs, bound);
     try {

@@ -60,6 +60,8 @@ class CallSpec:
         stated = spec.get("parameters", {})
         self._positional: list[str] = stated.get("positional", spec["forward_arg_names"])
         self._defaults: dict[str, Any] = stated.get("defaults", {})
+        # For a language model: its settings, or the reason why it cannot generate.
+        self.generation: dict[str, Any] | None = stated.get("generation")
         self._outputs: list[dict[str, Any]] = spec["outputs"]
         self._output_tree = load_tree(spec["out_spec"])
 
@@ -120,6 +122,8 @@ class CallSpec:
 
 class PlainCallSpec:
     """The calling convention of IR that did not come from PyTorch: tensors in and out."""
+
+    generation = None
 
     def __init__(self, names: list[str]) -> None:
         self._names = names

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from qdq import _hugging_face as hugging_face
 from qdq import _native
 from qdq import _torch_internals as internals
 from qdq._calling import Arguments
@@ -30,6 +31,8 @@ class Program(NamedTuple):
     graph: str
     tensors: dict[str, torch.Tensor]
     has_exact_ranges: bool
+    # Whether it is for `generate`, and not for plain calls.
+    is_step: bool = False
 
 
 @contextlib.contextmanager
@@ -130,33 +133,75 @@ def _describe_parameters(model: torch.nn.Module, given_by_position: list[str]) -
     }
 
 
-def export_model(
-    model: torch.nn.Module, example: Arguments, autocast: torch.dtype | None = None
-) -> list[Program]:
-    """Return the program for most sizes, and then those for the sizes that it refuses."""
-    with set_mode(model, training=False):
-        traces = _export_all_sizes(model, copy_example(example), autocast)
+class _Serializer:
+    """Makes programs of the traces of one model."""
 
-    # The importer finds tied weights by their memory, so each is made dense only once.
-    weights: dict[int, torch.Tensor] = {}
-    programs = []
-    for each in traces:
-        graph = each.serialize(model)
-        if each.refusals:
+    def __init__(self, model: torch.nn.Module, autocast: torch.dtype | None) -> None:
+        self._model, self._autocast = model, autocast
+        # The importer finds tied weights by their memory, so each is made dense only once.
+        self._weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def describe(self, traced: Trace) -> Any:
+        graph = traced.serialize(self._model)
+        if traced.refusals:
             # The compiler reports or repairs its own faults, but would pass over the others.
-            faults = _native.check(json.dumps(graph), name_autocast(autocast))
-            if others := each.find_other_refusals(faults):
+            faults = _native.check(json.dumps(graph), name_autocast(self._autocast))
+            if others := traced.find_other_refusals(faults):
                 raise QDQError("torch.export cannot export the model: " + "\n".join(others))
-        signature = get_signature(graph)
-        given_by_position = signature["forward_arg_names"][: len(example[0])]
-        signature["parameters"] = _describe_parameters(model, given_by_position)
+        return graph
+
+    def finish(self, traced: Trace, graph: Any, is_step: bool = False) -> Program:
         tensors = {}
-        for name, tensor in (each.program.state_dict | each.program.constants).items():
-            if id(tensor) not in weights:
+        for name, tensor in (traced.program.state_dict | traced.program.constants).items():
+            if id(tensor) not in self._weights:
                 weight = dense(tensor, f"'{name}'")
                 if weight.is_meta:
                     continue
-                weights[id(tensor)] = weight.cpu()
-            tensors[name] = weights[id(tensor)]
-        programs.append(Program(json.dumps(graph), tensors, has_exact_ranges=True))
-    return programs
+                # The original is kept so that its id stays its own.
+                self._weights[id(tensor)] = (weight.cpu(), tensor)
+            tensors[name] = self._weights[id(tensor)][0]
+        return Program(json.dumps(graph), tensors, has_exact_ranges=True, is_step=is_step)
+
+
+def _export_steps(
+    model: torch.nn.Module, autocast: torch.dtype | None, serializer: _Serializer
+) -> tuple[list[Program], dict[str, Any]]:
+    """Return the programs for `generate`, and what else it has to know."""
+    from qdq._step import trace_steps
+
+    try:
+        traces = trace_steps(model, autocast)
+        steps = [serializer.finish(t, serializer.describe(t), is_step=True) for t in traces]
+    except QDQError as error:
+        # Plain calls still work, and may be all that is wanted.
+        return [], {"refusal": str(error)}
+    return steps, hugging_face.describe_generation(model)
+
+
+def export_model(
+    model: torch.nn.Module,
+    example: Arguments,
+    autocast: torch.dtype | None = None,
+    *,
+    generates: bool = False,
+) -> list[Program]:
+    """Return the program for most sizes, and then those for the sizes that it refuses.
+
+    With `generates`, the steps of a language model follow.
+    """
+    serializer = _Serializer(model, autocast)
+    steps: list[Program] = []
+    extras = {}
+    with set_mode(model, training=False), hugging_face.attend_alike_at_all_lengths():
+        traces = _export_all_sizes(model, copy_example(example), autocast)
+        if generates and hugging_face.is_causal_lm(model):
+            steps, extras["generation"] = _export_steps(model, autocast, serializer)
+
+    programs = []
+    for each in traces:
+        graph = serializer.describe(each)
+        signature = get_signature(graph)
+        given_by_position = signature["forward_arg_names"][: len(example[0])]
+        signature["parameters"] = _describe_parameters(model, given_by_position) | extras
+        programs.append(serializer.finish(each, graph))
+    return programs + steps

@@ -69,6 +69,7 @@ class Compiler:
     def __init__(
         self,
         programs: Sequence[tuple[str, Mapping[str, Tensor], bool]],
+        num_steps: int,
         recipe: bytes | None,
         device: str | None,
         autocast: str | None,

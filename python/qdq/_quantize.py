@@ -80,7 +80,8 @@ def compile_model(
     if calibration is not None:
         require_batches(calibration, "calibration")
     for _ in _stage("export", options.progress):
-        programs = export_model(model, split_batch(example_inputs, "example_inputs"), autocast)
+        example = split_batch(example_inputs, "example_inputs")
+        programs = export_model(model, example, autocast, generates=True)
     return compile_programs(programs, calibration, options, depth=2)
 
 
@@ -92,6 +93,23 @@ def _bind_batch(calls: CallSpec, batch: Batch) -> dict[str, torch.Tensor]:
     return {name: to_cpu(tensor, f"input '{name}'") for name, tensor in tensors.items()}
 
 
+def _create_compiler(
+    programs: Sequence[Program], options: CompileOptions
+) -> tuple[_native.Compiler, list[str]]:
+    """Also return a warning if the steps of generation had to be left out."""
+    recipe = None if options.recipe is None else encode_path(options.recipe, "the recipe")
+    calls = [each[:3] for each in programs if not each.is_step]
+    steps = [each[:3] for each in programs if each.is_step]
+    settings = (recipe, options.device, options.autocast)
+    try:
+        return _native.Compiler(calls + steps, len(steps), *settings), []
+    except QDQError as error:
+        if not steps:
+            raise
+        note = f"the model is compiled without generate(): {error}"
+    return _native.Compiler(calls, 0, *settings), [note]
+
+
 def compile_programs(
     programs: Sequence[Program],
     calibration: Iterable[Batch] | None,
@@ -99,10 +117,9 @@ def compile_programs(
     depth: int = 1,
 ) -> _native.Artifact:
     """`depth` counts the package's frames above this one, which warnings skip."""
-    recipe, device, autocast, progress = options
+    progress = options.progress
     threads = torch.get_num_threads()
-    encoded_recipe = None if recipe is None else encode_path(recipe, "the recipe")
-    compiler = _native.Compiler(programs, encoded_recipe, device, autocast)
+    compiler, notes = _create_compiler(programs, options)
 
     if calibration is not None and compiler.needs_calibration():
         calls = CallSpec(compiler.call_spec())
@@ -116,6 +133,6 @@ def compile_programs(
 
     for _ in _stage("compile", progress):
         artifact = compiler.finish(threads, run_fallback)
-    for message in compiler.warnings:
+    for message in notes + compiler.warnings:
         warnings.warn(message, QDQWarning, stacklevel=depth + 2)
     return artifact

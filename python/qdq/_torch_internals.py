@@ -42,6 +42,7 @@ __all__ = [
     "parse_device",
     "recover_calls",
     "serialize",
+    "share_members",
     "trace_autocast",
     "unwrap",
     "wrap_checkpointed_functions",
@@ -154,11 +155,56 @@ def keep_attributes(module: torch.nn.Module) -> Iterator[None]:
                 table.update(saved)
 
 
+def share_members(module: torch.nn.Module, source: torch.nn.Module) -> None:
+    """Give `module` the very tables of children and tensors that `source` has."""
+    for name in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
+        vars(module)[name] = vars(source)[name]
+
+
 def _size_oblivious() -> Any:
     """Without this, a size that is 1 in the example stays 1."""
     from torch.fx.experimental import _config
 
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def _ignore_layout_guards() -> Iterator[None]:
+    """Some operators ask whether a size is 1 only to choose strides, which compiled code lacks.
+
+    Each such guard would cost one more export. Where strides decide what a change in place
+    reaches, `functionalize` asks again.
+    """
+    import sympy
+    from torch.fx.experimental import proxy_tensor
+    from torch.fx.experimental.sym_node import SymNode
+
+    aten = torch.ops.aten
+    operators = {aten.reshape.default, aten.linear.default, aten.contiguous.default}
+    original_call, original_guard = proxy_tensor.proxy_call, SymNode.guard_bool
+    running = [None]
+
+    def call(mode: Any, operator: Any, *rest: Any) -> Any:
+        running.append(operator)
+        try:
+            return original_call(mode, operator, *rest)
+        finally:
+            running.pop()
+
+    def guard(node: Any, file: str, line: int) -> Any:
+        if running[-1] in operators:
+            expression = node.expr
+            if isinstance(expression, sympy.Eq) and node.hint is False:
+                return False
+            if isinstance(expression, sympy.Ne) and node.hint is True:
+                return True
+        return original_guard(node, file, line)
+
+    with (
+        mock.patch.object(proxy_tensor, "proxy_call", call),
+        mock.patch.object(SymNode, "guard_bool", guard),
+    ):
+        yield
 
 
 def export(
@@ -169,7 +215,7 @@ def export(
     for number, tensor in enumerate(get_tensors((args, kwargs))):
         axes = [axis for axis in range(tensor.dim()) if (number, axis) not in frozen]
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-    with _size_oblivious():
+    with _size_oblivious(), _ignore_layout_guards():
         return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
 
 

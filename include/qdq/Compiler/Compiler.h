@@ -18,6 +18,11 @@ namespace mlir::qdq {
 FailureOr<Program> readProgram(MLIRContext *context, StringRef path,
                                StringRef weightsPath);
 
+/// Adds the function of `other` to `program` as `name`. Both are just imported
+/// from one model, and come to share weights and calibrated ranges. Calls reach
+/// the new entry by the names of its inputs, which have to be its own.
+void addEntry(Program &program, Program other, StringRef name);
+
 struct PrepareOptions {
   /// Where to move everything. If empty, devices that meet are an error.
   std::string device;
