@@ -35,8 +35,31 @@ bool Calibrator::isNeeded(ModuleOp module) {
       .wasInterrupted();
 }
 
+static SmallVector<Attribute> getInputNames(func::FuncOp function) {
+  return llvm::map_to_vector(llvm::seq(function.getNumArguments()),
+                             [&](unsigned index) {
+                               return function.getArgAttr(index, kNameAttrName);
+                             });
+}
+
+/// Such an entry, as for generation, takes no batch. It only reads the ranges.
+static bool hasInputsOfItsOwn(func::FuncOp function) {
+  auto name = function->getAttrOfType<FlatSymbolRefAttr>(kVariantOfAttrName);
+  auto main =
+      name ? SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(function, name)
+           : nullptr;
+  return main && function.getNumArguments() > 0 &&
+         llvm::none_of(getInputNames(function), [&](Attribute input) {
+           return llvm::is_contained(getInputNames(main), input);
+         });
+}
+
 LogicalResult Calibrator::compile(const qdqrt::RunOptions &options) {
   OwningOpRef<ModuleOp> copy = module.clone();
+  llvm::SetVector<GlobalOp> globals = getObservedGlobals(*copy);
+  for (auto function : llvm::make_early_inc_range(copy->getOps<func::FuncOp>()))
+    if (hasInputsOfItsOwn(function))
+      function.erase();
   copy->walk([](FakeQuantOp op) {
     // The others need no range, and may change their values a lot.
     if (op.getFormat().getTraits().scaling != Scaling::Range)
@@ -45,7 +68,6 @@ LogicalResult Calibrator::compile(const qdqrt::RunOptions &options) {
     op.erase();
   });
   // The functions return the ranges instead of their results.
-  llvm::SetVector<GlobalOp> globals = getObservedGlobals(*copy);
   for (GlobalOp global : globals)
     if (!global.getValueAttr())
       global.setValueAttr(ObserveOp::getEmptyRange(module.getContext()));

@@ -12,6 +12,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 
 #include <set>
@@ -132,18 +133,20 @@ FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module,
   return executable;
 }
 
-FailureOr<qdqrt::Bytes>
-Executable::emitLibrary(ModuleOp planned, qdqrt::InstructionSet isa,
+FailureOr<std::future<std::string>>
+Executable::startObject(ModuleOp planned, qdqrt::InstructionSet isa,
                         qdqrt::InstructionSet tiles) const {
   OwningOpRef<ModuleOp> lowered = planned.clone();
   PassManager pm(lowered->getContext());
   cpu::buildEmissionPipeline(pm, isa, tiles);
-  if (failed(pm.run(*lowered)))
+  // Verifying after each of these passes would take longer than they do.
+  pm.enableVerifier(false);
+  if (failed(pm.run(*lowered)) || failed(verify(*lowered)))
     return failure();
   SmallVector<std::string> entryPoints = {qdqrt::kInitializerSymbol};
   for (const qdqrt::Entry &entry : signature.entries)
     entryPoints.push_back(entry.symbol);
-  return cpu::emitSharedLibrary(*lowered, isa, entryPoints);
+  return cpu::startCompiling(*lowered, isa, entryPoints);
 }
 
 FailureOr<qdqrt::FileMap>
@@ -164,12 +167,24 @@ Executable::emit(ArrayRef<qdqrt::InstructionSet> isas,
   // Code that only launches kernels on GPUs is the same for every CPU.
   bool onlyLaunches = usesCuda && llvm::none_of(planned->getOps<func::FuncOp>(),
                                                 getFirstMember);
+  ArrayRef<qdqrt::InstructionSet> distinct = isas;
+  if (onlyLaunches)
+    distinct = ArrayRef(qdqrt::kInstructionSets).take_front();
+  std::vector<std::future<std::string>> compiling;
+  for (qdqrt::InstructionSet isa : distinct) {
+    auto object = startObject(*planned, isa, tiles.value_or(isa));
+    if (failed(object))
+      return failure();
+    compiling.push_back(std::move(*object));
+  }
+  // The linker changes LLVM's global state, so it waits for all of them.
+  for (const std::future<std::string> &object : compiling)
+    object.wait();
   FailureOr<qdqrt::Bytes> library = failure();
-  for (qdqrt::InstructionSet isa : isas) {
-    qdqrt::InstructionSet used =
-        onlyLaunches ? qdqrt::InstructionSet::Generic : isa;
-    if (!onlyLaunches || failed(library))
-      library = emitLibrary(*planned, used, tiles.value_or(used));
+  for (auto [index, isa] : llvm::enumerate(isas)) {
+    if (index < compiling.size())
+      library =
+          cpu::linkSharedLibrary(planned->getLoc(), compiling[index].get());
     if (failed(library))
       return failure();
     files[qdqrt::getLibraryName(isa)] = *library;

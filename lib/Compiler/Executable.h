@@ -8,6 +8,8 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 
+#include <future>
+
 namespace mlir::qdq {
 
 /// A module whose kernels are formed, and so whose signature is fixed.
@@ -31,9 +33,9 @@ public:
                                      const qdqrt::RunOptions &options) const;
 
 private:
-  FailureOr<qdqrt::Bytes> emitLibrary(ModuleOp planned,
-                                      qdqrt::InstructionSet isa,
-                                      qdqrt::InstructionSet tiles) const;
+  FailureOr<std::future<std::string>>
+  startObject(ModuleOp planned, qdqrt::InstructionSet isa,
+              qdqrt::InstructionSet tiles) const;
 
   OwningOpRef<ModuleOp> module;
   qdqrt::Signature signature;

@@ -1,6 +1,7 @@
 """Exports a model for every input size that it takes."""
 
 import contextlib
+import gc
 import inspect
 import itertools
 import json
@@ -41,6 +42,16 @@ def set_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
             module.training = training
+        yield
+
+
+@contextlib.contextmanager
+def _pause_collections() -> Iterator[None]:
+    """Tracing makes many objects that last, and each collection would walk all of them."""
+    with contextlib.ExitStack() as undo:
+        if gc.isenabled():
+            undo.callback(gc.enable)
+        gc.disable()
         yield
 
 
@@ -160,7 +171,12 @@ class _Serializer:
                 # The original is kept so that its id stays its own.
                 self._weights[id(tensor)] = (weight.cpu(), tensor)
             tensors[name] = self._weights[id(tensor)][0]
-        return Program(json.dumps(graph), tensors, has_exact_ranges=True, is_step=is_step)
+        return Program(
+            json.dumps(graph, separators=(",", ":")),
+            tensors,
+            has_exact_ranges=True,
+            is_step=is_step,
+        )
 
 
 def _export_steps(
@@ -178,6 +194,7 @@ def _export_steps(
     return steps, hugging_face.describe_generation(model)
 
 
+@_pause_collections()
 def export_model(
     model: torch.nn.Module,
     example: Arguments,

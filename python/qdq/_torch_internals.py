@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private APIs, which is why pyproject.toml bounds its version."""
+"""With `_export_patches`, every use of PyTorch's private APIs, so pyproject.toml bounds it."""
 
 import collections
 import contextlib
@@ -168,54 +168,17 @@ def _size_oblivious() -> Any:
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
-@contextlib.contextmanager
-def _ignore_layout_guards() -> Iterator[None]:
-    """Some operators ask whether a size is 1 only to choose strides, which compiled code lacks.
-
-    Each such guard would cost one more export. Where strides decide what a change in place
-    reaches, `functionalize` asks again.
-    """
-    import sympy
-    from torch.fx.experimental import proxy_tensor
-    from torch.fx.experimental.sym_node import SymNode
-
-    aten = torch.ops.aten
-    operators = {aten.reshape.default, aten.linear.default, aten.contiguous.default}
-    original_call, original_guard = proxy_tensor.proxy_call, SymNode.guard_bool
-    running = [None]
-
-    def call(mode: Any, operator: Any, *rest: Any) -> Any:
-        running.append(operator)
-        try:
-            return original_call(mode, operator, *rest)
-        finally:
-            running.pop()
-
-    def guard(node: Any, file: str, line: int) -> Any:
-        if running[-1] in operators:
-            expression = node.expr
-            if isinstance(expression, sympy.Eq) and node.hint is False:
-                return False
-            if isinstance(expression, sympy.Ne) and node.hint is True:
-                return True
-        return original_guard(node, file, line)
-
-    with (
-        mock.patch.object(proxy_tensor, "proxy_call", call),
-        mock.patch.object(SymNode, "guard_bool", guard),
-    ):
-        yield
-
-
 def export(
     model: torch.nn.Module, args: Any, kwargs: Any, frozen: Container[tuple[int, int]] = ()
 ) -> ExportedProgram:
     """Export with each size dynamic but the `frozen` (input, axis)."""
+    from qdq import _export_patches
+
     shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for number, tensor in enumerate(get_tensors((args, kwargs))):
         axes = [axis for axis in range(tensor.dim()) if (number, axis) not in frozen]
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-    with _size_oblivious(), _ignore_layout_guards():
+    with _size_oblivious(), _export_patches.while_tracing():
         return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
 
 
@@ -274,16 +237,14 @@ def _register_named_tuple(kind: type, name: str) -> None:
 
 def serialize(program: ExportedProgram) -> Any:
     """Return the graph in the JSON schema of a .pt2, without copying any weight."""
-    from torch._export.serde import serialize as serde
+    from qdq import _export_patches
 
     for tree in (program.call_spec.in_spec, program.call_spec.out_spec):
         for node in _walk(tree):
             if node.type is collections.namedtuple:
                 kind = node.context
                 _register_named_tuple(kind, f"{kind.__module__}.{kind.__qualname__}")
-    with mock.patch.object(serde, "serialize_torch_artifact", return_value=b""):
-        schema = serde.ExportedProgramSerializer().serialize(program).exported_program
-    return json.loads(serde._to_json_bytes(schema))
+    return _export_patches.serialize(program)
 
 
 def _import_types(node: dict[str, Any]) -> None:

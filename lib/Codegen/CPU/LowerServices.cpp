@@ -1,5 +1,6 @@
 //===- LowerServices.cpp - The runtime's calling convention ---------------===//
 
+#include "ServiceTable.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
@@ -13,6 +14,9 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/CSE.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -46,8 +50,15 @@ private:
                                LLVM::GEPArg(static_cast<int32_t>(position)));
   }
   void lowerService(ServiceOp op, Value worker, Value words);
+  void tabulateServices(Block &entry, Value worker, Value words);
+  Value allocateWords(size_t count) {
+    return LLVM::AllocaOp::create(
+        b, pointer, i64,
+        LLVM::ConstantOp::create(b, i64, static_cast<int64_t>(count)));
+  }
 
   SymbolTable symbols;
+  func::FuncOp tableRunner;
   LLVMTypeConverter converter;
   ImplicitLocOpBuilder b;
   Type i64, pointer;
@@ -141,16 +152,88 @@ void ServiceLowering::lowerService(ServiceOp op, Value worker, Value words) {
   for (Value operand : op.getWords())
     push(toWord(operand));
 
-  Value table = LLVM::LoadOp::create(b, pointer, worker);
-  Value service = LLVM::LoadOp::create(
-      b, pointer,
-      getElement(table, pointer, llvm::to_underlying(op.getService())));
-  auto call = LLVM::CallOp::create(
-      b, LLVM::LLVMFunctionType::get(i64, {pointer, pointer}),
-      ValueRange{service, worker, words});
+  Value service = arith::ConstantIntOp::create(
+      b, static_cast<int64_t>(op.getService()), 32);
+  Value word = emitServiceCall(b, worker, service, words);
   if (Value result = op.getResult())
-    result.replaceAllUsesWith(fromWord(call.getResult(), result.getType()));
+    result.replaceAllUsesWith(fromWord(word, result.getType()));
   op.erase();
+}
+
+/// Turns each run of services in `entry` into a table. Arithmetic does not end
+/// a run, unless it needs a result.
+void ServiceLowering::tabulateServices(Block &entry, Value worker,
+                                       Value words) {
+  if (!tableRunner)
+    tableRunner = ServiceTable::defineRunner(symbols);
+  b.setInsertionPointAfterValue(words);
+  auto slots = cast<LLVM::AllocaOp>(allocateWords(0).getDefiningOp());
+  // By value or by symbol.
+  DenseMap<const void *, int32_t> slotNumbers;
+  auto getSlot = [&](auto key, function_ref<Value()> buildWord) {
+    auto [slot, isNew] = slotNumbers.try_emplace(key.getAsOpaquePointer(),
+                                                 slotNumbers.size() + 1);
+    if (isNew && buildWord)
+      LLVM::StoreOp::create(b, buildWord(),
+                            getElement(slots, i64, slot->second));
+    return slot->second;
+  };
+  auto encode = [&](Value operand) {
+    APInt number;
+    if (matchPattern(operand, m_ConstantInt(&number)))
+      if (auto code = ServiceTable::encodeConstant(number.getSExtValue()))
+        return *code;
+    return ServiceTable::encodeSlot(
+        getSlot(operand, [&] { return toWord(operand); }));
+  };
+
+  SmallVector<ServiceOp> services(entry.getOps<ServiceOp>());
+  ServiceTable table;
+  llvm::SetVector<Value> awaited;
+  auto flush = [&] {
+    table.flush(b, symbols, tableRunner, worker, slots, words);
+    auto isOutsideTables = [&](OpOperand &use) {
+      return !isa<ServiceOp>(use.getOwner()) ||
+             use.getOwner()->getBlock() != &entry;
+    };
+    for (Value result : awaited.takeVector())
+      if (llvm::any_of(result.getUses(), isOutsideTables)) {
+        Value word = LLVM::LoadOp::create(
+            b, i64, getElement(slots, i64, getSlot(result, nullptr)));
+        result.replaceUsesWithIf(fromWord(word, result.getType()),
+                                 isOutsideTables);
+      }
+  };
+  for (Operation &op : entry) {
+    b.setInsertionPoint(&op);
+    b.setLoc(op.getLoc());
+    auto service = dyn_cast<ServiceOp>(op);
+    if (!service) {
+      bool mustWait = !isPure(&op) || op.getNumRegions() > 0 ||
+                      op.hasTrait<OpTrait::IsTerminator>() ||
+                      llvm::any_of(op.getOperands(), [&](Value v) {
+                        return awaited.contains(v);
+                      });
+      if (mustWait && !table.empty())
+        flush();
+      continue;
+    }
+    SmallVector<int32_t> codes;
+    if (FlatSymbolRefAttr symbol = service.getSymbolAttr())
+      codes.push_back(ServiceTable::encodeSlot(
+          getSlot(symbol, [&] { return getAddress(symbol); })));
+    llvm::append_range(codes, llvm::map_range(service.getWords(), encode));
+    Value result = service.getResult();
+    if (result)
+      awaited.insert(result);
+    table.append(static_cast<int32_t>(service.getService()),
+                 result ? getSlot(result, nullptr) : ServiceTable::kSpareSlot,
+                 codes);
+  }
+  for (ServiceOp service : llvm::reverse(services))
+    service.erase();
+  slots.getArraySize().getDefiningOp<LLVM::ConstantOp>().setValueAttr(
+      b.getI64IntegerAttr(slotNumbers.size() + 1));
 }
 
 void ServiceLowering::lowerFunction(func::FuncOp function, bool isKernel) {
@@ -172,17 +255,14 @@ void ServiceLowering::lowerFunction(func::FuncOp function, bool isKernel) {
       b.getFunctionType(entry.getArgumentTypes(), function.getResultTypes()));
 
   // One array serves all calls, since a service is done with it on return.
-  SmallVector<ServiceOp> services;
   size_t mostWords = 1;
   function.walk([&](ServiceOp op) {
-    services.push_back(op);
     mostWords = std::max(mostWords, op.getWords().size() + 1);
   });
-  Value words = LLVM::AllocaOp::create(
-      b, pointer, i64,
-      LLVM::ConstantOp::create(b, i64, static_cast<int64_t>(mostWords)));
-  for (ServiceOp op : services)
-    lowerService(op, worker, words);
+  Value words = allocateWords(mostWords);
+  if (!isKernel && function.getBody().hasOneBlock())
+    tabulateServices(entry, worker, words);
+  function.walk([&](ServiceOp op) { lowerService(op, worker, words); });
 }
 
 /// The modules that launch each kernel.
@@ -236,6 +316,12 @@ struct LowerServicesPass : cpu::impl::LowerServicesPassBase<LowerServicesPass> {
         continue;
       function.walk(
           [&](cf::AssertOp op) { lowering.lowerAssert(op, isKernel); });
+      // Equal sizes then share a slot.
+      if (!isKernel) {
+        IRRewriter rewriter(function);
+        DominanceInfo dominance;
+        eliminateCommonSubExpressions(rewriter, dominance, function);
+      }
       lowering.lowerFunction(function, isKernel);
     }
   }

@@ -172,7 +172,7 @@ static LogicalResult runLinker(ArrayRef<const char *> arguments,
           .retCode == 0);
 }
 
-static FailureOr<qdqrt::Bytes> link(Location loc, StringRef object) {
+FailureOr<qdqrt::Bytes> cpu::linkSharedLibrary(Location loc, StringRef object) {
   SmallString<128> folder;
   if (std::error_code error =
           llvm::sys::fs::createUniqueDirectory("qdq", folder))
@@ -209,25 +209,37 @@ static FailureOr<qdqrt::Bytes> link(Location loc, StringRef object) {
   return library;
 }
 
-FailureOr<qdqrt::Bytes>
-cpu::emitSharedLibrary(ModuleOp module, InstructionSet isa,
-                       ArrayRef<std::string> entryPoints) {
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, context);
-  if (!code)
-    return failure();
-  std::unique_ptr<llvm::TargetMachine> machine = createMachine(isa);
-  code->setTargetTriple(machine->getTargetTriple());
-  code->setDataLayout(machine->createDataLayout());
-  prepareFunctions(*code, isa, entryPoints);
-  optimize(*code, *machine);
-  defineBFloat16Truncation(*code);
-
+static std::string emitObject(llvm::Module &code,
+                              llvm::TargetMachine &machine) {
+  optimize(code, machine);
+  defineBFloat16Truncation(code);
   SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
   llvm::legacy::PassManager emitter;
-  machine->addPassesToEmitFile(emitter, stream, nullptr,
-                               llvm::CodeGenFileType::ObjectFile);
-  emitter.run(*code);
-  return link(module.getLoc(), object);
+  machine.addPassesToEmitFile(emitter, stream, nullptr,
+                              llvm::CodeGenFileType::ObjectFile);
+  emitter.run(code);
+  return object.str().str();
+}
+
+FailureOr<std::future<std::string>>
+cpu::startCompiling(ModuleOp module, InstructionSet isa,
+                    ArrayRef<std::string> entryPoints) {
+  struct Job {
+    llvm::LLVMContext context;
+    std::unique_ptr<llvm::TargetMachine> machine;
+    std::unique_ptr<llvm::Module> code;
+  };
+  auto job = std::make_shared<Job>();
+  job->context.setDiscardValueNames(true);
+  job->code = translateModuleToLLVMIR(module, job->context);
+  if (!job->code)
+    return failure();
+  job->machine = createMachine(isa);
+  job->code->setTargetTriple(job->machine->getTargetTriple());
+  job->code->setDataLayout(job->machine->createDataLayout());
+  prepareFunctions(*job->code, isa, entryPoints);
+  // It runs on the thread that waits for it if no other can be had.
+  return std::async(std::launch::async | std::launch::deferred,
+                    [job] { return emitObject(*job->code, *job->machine); });
 }

@@ -8,13 +8,19 @@
 
 #include "mlir/IR/BuiltinOps.h"
 
+#include <future>
+
 namespace mlir::qdq::cpu {
 
-/// Optimizes a module in the LLVM dialect for `isa`, and links it in process.
-/// The library exports only `entryPoints`.
-FailureOr<qdqrt::Bytes> emitSharedLibrary(ModuleOp module,
-                                          qdqrt::InstructionSet isa,
-                                          ArrayRef<std::string> entryPoints);
+/// Starts to compile a module in the LLVM dialect to an object file for `isa`,
+/// on another thread. It needs the module no longer once this returns. Only
+/// `entryPoints` and the kernels are visible.
+FailureOr<std::future<std::string>>
+startCompiling(ModuleOp module, qdqrt::InstructionSet isa,
+               ArrayRef<std::string> entryPoints);
+
+/// Links an object file in process.
+FailureOr<qdqrt::Bytes> linkSharedLibrary(Location loc, StringRef object);
 
 } // namespace mlir::qdq::cpu
 
