@@ -105,6 +105,7 @@ void defineTraining(nb::module_ &module) {
   // Kernels last as long as PyTorch's operators, which outlive the interpreter.
   nb::set_leak_warnings(false);
   module.def("plan_training", planTraining);
+  module.def("has_lowering", qdqHasLowering);
   module.def("compile_kernel", compileKernel);
   module.def("code_range", getCodeRange);
   module.def("describe_format", describeFormat);

@@ -22,6 +22,10 @@ QdqError *qdqPlanTraining(const QdqExportedProgram *programs,
                           QdqStringCallback print, void *printData,
                           QdqStringCallback warn, void *warnData);
 
+/// Whether an ATen operator such as "add.Tensor" or "relu" becomes generated
+/// code. A front end decomposes the others while it traces, where it can.
+bool qdqHasLowering(const char *target);
+
 /// The least and the greatest code of a format such as "int4".
 QdqError *qdqFormatGetCodeRange(const char *format, int64_t *lo, int64_t *hi);
 

@@ -5,6 +5,7 @@
 #include "Wrap.h"
 #include "qdq/Compiler/Compiler.h"
 #include "qdq/Compiler/TrainingKernel.h"
+#include "qdq/Conversion/Passes.h"
 #include "qdq/Import/Importer.h"
 #include "qdq/Recipe/Mase.h"
 #include "qdq/Utils/FloatTypes.h"
@@ -49,6 +50,8 @@ QdqError *qdqPlanTraining(const QdqExportedProgram *programs,
     print(plan->data(), plan->size(), printData);
   });
 }
+
+bool qdqHasLowering(const char *target) { return hasLowering(target); }
 
 QdqError *qdqFormatGetCodeRange(const char *format, int64_t *lo, int64_t *hi) {
   return catchError([&] {

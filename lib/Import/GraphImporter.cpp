@@ -126,6 +126,19 @@ static void guardSqueeze(ImplicitLocOpBuilder &b, aten::CallOp op) {
   }
 }
 
+/// Tensors have no layout in the IR, but `as_strided` depends on the one that
+/// its input had in PyTorch.
+void GraphImporter::addLayout(StringRef tensor,
+                              SmallVectorImpl<NamedArgument> &arguments) {
+  JsonView meta = graph["tensor_values"][tensor];
+  SmallVector<OpFoldResult> strides;
+  for (const JsonView &stride : meta["strides"].getItems())
+    strides.push_back(context.sizes.get(stride, b.getLoc()));
+  arguments.emplace_back("self_stride", std::move(strides));
+  arguments.emplace_back("self_offset",
+                         context.sizes.get(meta["storage_offset"], b.getLoc()));
+}
+
 void GraphImporter::importCall(StringRef target, const JsonView &node) {
   SmallVector<StringRef> resultNames = readResultNames(node);
   // Sizes come from their expressions, and dtypes are checked by the types.
@@ -137,6 +150,9 @@ void GraphImporter::importCall(StringRef target, const JsonView &node) {
   SmallVector<NamedArgument> arguments;
   for (const JsonView &input : node["inputs"].getItems())
     arguments.push_back(readArgument(input["name"].getString(), input["arg"]));
+  if (target == "as_strided")
+    addLayout(node["inputs"][0]["arg"]["as_tensor"]["name"].getString(),
+              arguments);
   if (target == "_assert_scalar" && !arguments.empty()) {
     if (auto holds = dyn_cast_if_present<Value>(arguments[0].getSingle()))
       cf::AssertOp::create(b, holds,

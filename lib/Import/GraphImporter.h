@@ -43,6 +43,8 @@ private:
   OpFoldResult readItem(StringRef tag, const JsonView &payload);
   Value readTensor(StringRef name);
   SmallVector<StringRef> readResultNames(const JsonView &node);
+  void addLayout(StringRef tensor,
+                 SmallVectorImpl<aten::NamedArgument> &arguments);
   void importCall(StringRef target, const JsonView &node);
   Value recordMutation(aten::CallOp op, StringRef target);
   SmallVector<Value> importNestedGraph(ArrayRef<JsonView> graphAndOperands);

@@ -90,6 +90,9 @@ static PolicyTable buildPolicyTable() {
   add({cuda}, AutocastPolicy::Lower,
       "conv1d.padding conv2d.padding conv3d.padding gru.data gru.input");
   add({cuda}, AutocastPolicy::Float32,
+      "_upsample_bicubic2d_aa.vec _upsample_bilinear2d_aa.vec "
+      "_upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec "
+      "_upsample_nearest_exact3d.vec "
       "arccos arcsin cross_entropy_loss cumulative_trapezoid.dx "
       "cumulative_trapezoid.x linalg_norm nll_loss_nd norm_except_dim "
       "pairwise_distance special_erfinv special_expm1 special_log1p "
@@ -103,9 +106,20 @@ static PolicyTable buildPolicyTable() {
   return table;
 }
 
+/// The operator that a call comes down to; for `pad`, its mode decides.
+static std::string getDispatchedTarget(aten::CallOp op) {
+  auto mode = dyn_cast_if_present<StringAttr>(
+      dyn_cast_if_present<Attribute>(op.getArgument("mode")));
+  if (op.getTarget() != "pad" || !mode ||
+      (mode != "reflect" && mode != "replicate"))
+    return op.getTarget().str();
+  return (mode == "reflect" ? "reflection_pad" : "replication_pad") +
+         std::to_string(op.getList("pad").size() / 2) + "d";
+}
+
 AutocastPolicy qdq::lookupAutocastPolicy(aten::CallOp op, DeviceKind device) {
   static const PolicyTable table = buildPolicyTable();
-  AutocastPolicy policy = table.lookup({device, op.getTarget()});
+  AutocastPolicy policy = table.lookup({device, getDispatchedTarget(op)});
   // On CUDA, f32 is only the default of an operator that takes a dtype.
   if (device == DeviceKind::CUDA && policy == AutocastPolicy::Float32 &&
       op.getArgument("dtype"))

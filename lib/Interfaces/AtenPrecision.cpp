@@ -33,11 +33,13 @@ static DTypeRule getRule(CallOp op) {
         table[name] = rule;
     };
     add(DTypeRule::Strict,
-        "_addmm_activation _convolution _native_multi_head_attention "
+        "_addmm_activation _cdist_forward _convolution _embedding_bag "
+        "_native_multi_head_attention "
         "_transformer_encoder_layer_fwd addbmm addmm addmv allclose baddbmm "
         "bilinear binary_cross_entropy bmm cdist chain_matmul conv1d conv2d "
         "conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d "
         "convolution cross dot einsum embedding_bag grid_sampler gru gru_cell "
+        "grid_sampler_2d grid_sampler_3d "
         "heaviside index_add index_copy index_put inner isclose lerp "
         "linalg_cross linalg_matmul linalg_multi_dot linalg_solve "
         "linalg_vecdot "
@@ -90,7 +92,7 @@ static Operands getStrictInputs(CallOp op, Operands inputs) {
     StringRef argument = op.getArgumentName(*input);
     RankedTensorType type = getTensorType(input->get());
     return (argument == "attn_mask" && type.getElementType().isF32()) ||
-           (name == "lerp" && type.getRank() == 0);
+           ((name == "lerp" || name == "index_put") && type.getRank() == 0);
   });
   // The activation leads, though `addmm` and its like start with the bias.
   if (inputs.size() == 3 && (name.contains("addm") || name.contains("addbmm")))

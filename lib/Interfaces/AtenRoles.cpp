@@ -4,6 +4,8 @@
 #include "Models.h"
 #include "qdq/Utils/Sizes.h"
 
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::aten;
@@ -71,9 +73,6 @@ struct ContractionModel
     const ProductSchema *schema = findProductSchema(op);
     if (!schema || op.getNumResults() != 1)
       return std::nullopt;
-    for (StringRef factor : {"alpha", "beta"})
-      if (op.getArgument(factor) && op.getFloat(factor) != 1.0)
-        return std::nullopt;
     OpOperand *lhs = op.getTensorOperand(schema->lhs);
     OpOperand *rhs = op.getTensorOperand(schema->rhs);
     if (!lhs || !rhs)
@@ -86,11 +85,21 @@ struct ContractionModel
                          Value product) const {
     auto op = cast<CallOp>(operation);
     Value bias = op.getTensor(findProductSchema(op)->bias);
-    if (!bias)
+    Type type = getTensorType(op.getResult(0)).getElementType();
+    auto scale = [&](Value term, StringRef factor) {
+      if (!op.getArgument(factor) || op.getFloat(factor) == 1.0)
+        return term;
+      return buildCall(b, "mul.Scalar",
+                       {{"self", term}, {"other", op.getArgument(factor)}},
+                       getSizes(b, term), getElementTypeOrSelf(term));
+    };
+    product = scale(product, "alpha");
+    // With a factor of 0, not even NaN is added.
+    if (!bias || op.getFloat("beta") == 0.0)
       return product;
-    return buildCall(b, "add.Tensor", {{"self", product}, {"other", bias}},
-                     op.getResultSizes(),
-                     getTensorType(op.getResult(0)).getElementType());
+    return buildCall(b, "add.Tensor",
+                     {{"self", product}, {"other", scale(bias, "beta")}},
+                     op.getResultSizes(), type);
   }
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)

@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 
 from qdq import _torch_internals as internals
 from qdq._calling import Arguments
+from qdq._decompose import decompose_unlowered
 from qdq._stand_ins import run_on_stand_ins
 from qdq._tensors import dense
 from qdq.errors import QDQError
@@ -90,12 +91,15 @@ def trace(
 ) -> Trace:
     """Export with each size dynamic but the `frozen` (input, axis).
 
-    With `functional`, PyTorch rewrites what works in place. It cannot where tensors
-    disagree, and then the importer's simpler rewriting has to do.
+    With `functional`, PyTorch decomposes what has no lowering, and rewrites what works in
+    place. It cannot where tensors disagree, and then the importer's simpler rewriting has to do.
     """
     with _exportable(model), internals.trace_autocast(autocast):
         try:
-            with internals.recover_calls(run_on_stand_ins) as refusals:
+            with (
+                internals.recover_calls(run_on_stand_ins) as refusals,
+                decompose_unlowered() if functional else contextlib.nullcontext(),
+            ):
                 program = internals.export(model, *example, frozen)
             if functional and not refusals and internals.mutates(program):
                 return Trace(internals.functionalize(program), refusals, autocast)

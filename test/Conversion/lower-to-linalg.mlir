@@ -26,15 +26,15 @@ func.func @globals_and_regions(%ids: tensor<?xi64> {qdq.device = #qdq.device<cpu
 
 // CHECK-LABEL: func @fallback
 // CHECK: %[[SIZES:.*]] = tensor.empty(%arg1)
-// CHECK: call @aten.cumsum.default(%arg0, %[[SIZES]]) {kernel.destinations}
-// CHECK: call @aten.cumsum.default(
-// CHECK: func.func private @aten.cumsum.default({{.*}} attributes {qdq.fallback = "
+// CHECK: call @aten.logcumsumexp.default(%arg0, %[[SIZES]]) {kernel.destinations}
+// CHECK: call @aten.logcumsumexp.default(
+// CHECK: func.func private @aten.logcumsumexp.default({{.*}} attributes {qdq.fallback = "
 // CHECK-NOT: func.func
 func.func @fallback(%x: tensor<?xf32>, %n: index) -> tensor<?xf32> {
-  %dead = aten.call "lgamma"(self = %x) sizes(%n) : (tensor<?xf32>) -> tensor<?xf32>
-  // expected-warning @+1 {{'aten.cumsum.default' has no lowering, and is left to PyTorch}}
-  %0 = aten.call "cumsum"(self = %x, dim = 0) sizes(%n) : (tensor<?xf32>) -> tensor<?xf32>
-  %1 = aten.call "cumsum"(self = %0, dim = 0) sizes(%n) : (tensor<?xf32>) -> tensor<?xf32>
+  %dead = aten.call "digamma"(self = %x) sizes(%n) : (tensor<?xf32>) -> tensor<?xf32>
+  // expected-warning @+1 {{'aten.logcumsumexp.default' has no lowering, and is left to PyTorch}}
+  %0 = aten.call "logcumsumexp"(self = %x, dim = 0) sizes(%n) : (tensor<?xf32>) -> tensor<?xf32>
+  %1 = aten.call "logcumsumexp"(self = %0, dim = 0) sizes(%n) : (tensor<?xf32>) -> tensor<?xf32>
   return %1 : tensor<?xf32>
 }
 

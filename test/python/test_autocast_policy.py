@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import ROOT, Function, tool
+from test_core_operators import CORE_FAMILIES
 from test_operators import FAMILIES
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -208,7 +209,7 @@ def cases():
     torch.manual_seed(0)
     x, y = torch.randn(2, 2, 7, 6)
     with torch.inference_mode(), Recorder() as recorder:
-        for family in [*FAMILIES, other_operators, other_spellings]:
+        for family in [*FAMILIES, *CORE_FAMILIES, other_operators, other_spellings]:
             family(x, y)
     found = []
     for (operator, ranks, *_), call in recorder.calls.items():
@@ -261,7 +262,12 @@ def test_result_dtypes(cases, imported, device, dtype):
     text = tool("quant-opt", imported, *passes, "--qdq-verify-dtypes")
     types = re.findall(r"tensor<(?:\d+x)*(\w+)>", re.search(r"\n +return .* : (.*)", text)[1])
     wrong, compared = [], set()
+    # The fake forms of these take mixed dtypes, which the real kernels refuse.
+    unchecked = {"_cdist_forward", "_embedding_bag", "embedding_bag.padding_idx"}
+    unchecked |= {"grid_sampler_2d", "grid_sampler_3d", "native_group_norm"}
     for (operator, call, pattern), found in zip(cases, types, strict=True):
+        if device == "cuda" and get_target(operator) in unchecked and len(set(pattern)) > 1:
+            continue
         if expected := find_pytorch_dtype(operator, call, pattern, device, dtype):
             compared.add(operator)
             if expected != (found if found in NAMES.values() else "no float"):
@@ -290,6 +296,11 @@ def test_faults_are_what_the_cpu_kernels_refuse(cases, imported, tmp_path):
     ]
     # These compare their inputs before autocast gets to them. QDQ casts them all the same.
     lenient = {"inner", "linalg_multi_dot", "tensordot"}
+    # These have no 16-bit kernel on the CPU. QDQ computes them in f32.
+    lenient |= {"_cdist_forward", "_pdist_forward", "pdist"}
+    lenient |= {"_upsample_bicubic2d_aa.vec", "_upsample_bilinear2d_aa.vec"}
+    # PyTorch overlooks a running mean of another dtype, though not a variance.
+    disputed.remove(("instance_norm", (False, True, False), True))
     assert [each for each in disputed if each[0] not in lenient or each[2]] == []
 
 

@@ -107,8 +107,8 @@ def test_nested_inputs_are_treated_like_the_first():
 
 
 def test_a_fallback_runs_on_the_cpu_between_kernels():
-    model, x = Function(lambda x: (x * 2).sort(-1)[0] + 1), torch.randn(4, 9)
-    with pytest.warns(qdq.QDQWarning, match="aten.sort"):
+    model, x = Function(lambda x: (x * 2).cummax(-1)[0] + 1), torch.randn(4, 9)
+    with pytest.warns(qdq.QDQWarning, match="aten.cummax"):
         fast = qdq.quantize(model, (x,), None, device=GPU)
     assert_same(fast(near(x)).cpu(), model(x))
 

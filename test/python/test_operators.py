@@ -257,36 +257,38 @@ def test_fusion_keeps_random_graphs_right(seed):
 
 def test_fallback_is_warned_of_once_and_runs():
     def function(first, second, x):
-        values, indices = first(x).cumsum(1).sort(dim=-1, descending=True)
-        padded = F.pad(values, (x.size(0), 0), value=float("-inf"))
-        return second(values.cumsum(0)), indices, padded, (x * 9).abs().to(torch.uint8)
+        values, indices = first(x).lgamma().cummax(-1)
+        counts = values.histc(x.size(1), -1.5, 4)
+        return second(values.lgamma()), indices, counts, (x * 9).abs().to(torch.uint8)
 
     model = Function(function, first=torch.nn.Linear(4, 6), second=torch.nn.Linear(6, 2))
     with pytest.warns(qdq.QDQWarning) as caught:
         fast = qdq.quantize(model, torch.randn(3, 4), recipe=None)
-    assert sum("aten.cumsum.default" in str(each.message) for each in caught) == 1
+    assert sum("aten.lgamma.default" in str(each.message) for each in caught) == 1
     assert fast.fallbacks == [
-        "aten.cumsum.default", "aten.pad.default", "aten.sort.default", "aten.to.dtype",
+        "aten.cummax.default", "aten.histc.default", "aten.lgamma.default", "aten.to.dtype",
     ]  # fmt: skip
     x = torch.randn(5, 4)
     torch.testing.assert_close(fast(x), model(x))
 
 
 def test_fallback_runs_in_calibration_and_on_weights():
-    linear = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(8, 8))
-    model = torch.nn.Sequential(torch.nn.Hardshrink(), linear)
+    def function(layer, x):
+        return F.linear(x.erfc(), layer.weight.erfinv())
+
+    model = Function(function, layer=torch.nn.Linear(8, 8))
     x = torch.randn(2, 3, 8)
     with pytest.warns(qdq.QDQWarning):
         fast = qdq.quantize(model, x, "w8a8", [x])
-    assert fast.fallbacks == ["aten.hardshrink.default"]
+    assert fast.fallbacks == ["aten.erfc.default"]
     torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.03)
 
 
 def test_failure_of_a_fallback_is_named():
     with pytest.warns(qdq.QDQWarning):
-        fast = compile_float(lambda i: F.one_hot(i, 4), torch.tensor([0, 1]))
-    with pytest.raises(qdq.QDQError, match=r"'aten.one_hot.default' failed"):
-        fast(torch.tensor([9, 1]))
+        fast = compile_float(torch.linalg.cholesky, torch.eye(2))
+    with pytest.raises(qdq.QDQError, match=r"'aten.linalg_cholesky.default' failed"):
+        fast(-torch.eye(2))
 
 
 def test_a_fallback_that_gives_another_dtype_than_it_declared_is_refused():

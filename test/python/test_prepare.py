@@ -224,7 +224,6 @@ def test_attention_follows_pytorch(mask):
     ],
     ids=["gpt2", "llama"],
 )
-@pytest.mark.filterwarnings("ignore:.*has no lowering")
 def test_a_language_model_stays_itself(config, tmp_path):
     model, ids = transformers.AutoModelForCausalLM.from_config(config), torch.randint(3, 50, (2, 6))
     kind, keys, signature = type(model), list(model.state_dict()), inspect.signature(model.forward)

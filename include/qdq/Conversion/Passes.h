@@ -12,6 +12,10 @@ namespace mlir::qdq {
 #define GEN_PASS_REGISTRATION
 #include "qdq/Conversion/Passes.h.inc"
 
+/// Whether the `target` of an `aten.call` is lowered, at least in its usual
+/// forms. A front end decomposes the other operators where it can.
+bool hasLowering(StringRef target);
+
 /// The two halves of `qdq-lower-to-linalg`.
 void lowerAtenToLinalg(ModuleOp module);
 void populateQDQToLinalgPatterns(RewritePatternSet &patterns,

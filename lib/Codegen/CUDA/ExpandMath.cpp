@@ -6,6 +6,7 @@
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
@@ -36,7 +37,10 @@ public:
 
   Scalar exp(Scalar x);
   Scalar log(Scalar x);
+  Scalar log2(Scalar x);
   Scalar tanh(Scalar x);
+  Scalar atan2(Scalar y, Scalar x);
+  Scalar fmod(Scalar x, Scalar y);
   Scalar pow(Scalar x, Scalar y);
   /// Of `x` and `quarters` right angles.
   Scalar sin(Scalar x, int quarters);
@@ -112,6 +116,44 @@ Scalar Series::log(Scalar x) {
                         x.equals(0).select(number(-kInfinity), kNaN));
 }
 
+/// Exact for powers of two.
+Scalar Series::log2(Scalar x) {
+  Scalar result = log(x) * numbers::log2e, whole = result.roundEven();
+  Scalar isPower =
+      (bitcast(x, b.getI64Type()) << (64 - kFractionBits)).equals(0);
+  return isPower.select(whole, result);
+}
+
+Scalar Series::atan2(Scalar y, Scalar x) {
+  constexpr int kHalvings = 2;
+  Scalar isSteep = y.abs() > x.abs();
+  Scalar ratio = isSteep.select(x / y, y / x).abs();
+  // Of two zeros, and of two infinities.
+  ratio =
+      x.abs().equals(y.abs()).select(x.equals(0).select(number(0), 1), ratio);
+  for ([[maybe_unused]] int halving : llvm::seq(kHalvings))
+    ratio = ratio / (1 + Scalar(b, math::SqrtOp::create(b, 1 + ratio * ratio)));
+  Scalar angle =
+      ratio * (1 << kHalvings) *
+      sum(-(ratio * ratio), 12, [](int i) { return 1.0 / (2 * i + 1); });
+  angle = isSteep.select(numbers::pi / 2 - angle, angle);
+  return (number(1).withSignOf(x) < 0)
+      .select(numbers::pi - angle, angle)
+      .withSignOf(y);
+}
+
+/// Exact, or NaN where the quotient is beyond that of any two f32.
+Scalar Series::fmod(Scalar x, Scalar y) {
+  // Each takes 52 bits off the quotient.
+  constexpr int kRounds = 6;
+  Scalar rest = x.abs(), divisor = y.abs();
+  for ([[maybe_unused]] int round : llvm::seq(kRounds))
+    rest = fma(-(rest / divisor).roundEven(), divisor, rest);
+  rest = (rest.abs() < divisor)
+             .select((rest < 0).select(rest + divisor, rest), kNaN);
+  return (x.abs() < divisor).select(x, rest.withSignOf(x));
+}
+
 Scalar Series::tanh(Scalar x) {
   Scalar twice = x.abs().atMost(20) * 2;
   Scalar grown =
@@ -151,17 +193,20 @@ Scalar Series::sin(Scalar x, int quarters) {
 static Value expandScalar(ImplicitLocOpBuilder &b, Operation *op,
                           ValueRange operands) {
   Scalar x(b, buildCast(b, operands.front(), b.getF64Type()));
+  Scalar y(b, buildCast(b, operands.back(), b.getF64Type()));
   Series series(b);
-  Value result = TypeSwitch<Operation *, Value>(op)
-                     .Case([&](math::ExpOp) { return series.exp(x); })
-                     .Case([&](math::LogOp) { return series.log(x); })
-                     .Case([&](math::TanhOp) { return series.tanh(x); })
-                     .Case([&](math::SinOp) { return series.sin(x, 0); })
-                     .Case([&](math::CosOp) { return series.sin(x, 1); })
-                     .Default([&](Operation *) {
-                       return series.pow(x, {b, buildCast(b, operands.back(),
-                                                          b.getF64Type())});
-                     });
+  Value result =
+      TypeSwitch<Operation *, Value>(op)
+          .Case([&](math::ExpOp) { return series.exp(x); })
+          .Case([&](math::LogOp) { return series.log(x); })
+          .Case([&](math::Log2Op) { return series.log2(x); })
+          .Case([&](math::Log10Op) { return series.log(x) / numbers::ln10; })
+          .Case([&](math::TanhOp) { return series.tanh(x); })
+          .Case([&](math::SinOp) { return series.sin(x, 0); })
+          .Case([&](math::CosOp) { return series.sin(x, 1); })
+          .Case([&](math::Atan2Op) { return series.atan2(x, y); })
+          .Case([&](arith::RemFOp) { return series.fmod(x, y); })
+          .Default([&](Operation *) { return series.pow(x, y); });
   return buildCast(b, result, operands.front().getType());
 }
 
@@ -185,7 +230,8 @@ static void expand(Operation *op) {
 
 static WalkResult expandOrRefuse(Operation *op) {
   using namespace math;
-  if (isa<ExpOp, LogOp, TanhOp, SinOp, CosOp, PowFOp, FPowIOp>(op)) {
+  if (isa<ExpOp, LogOp, Log2Op, Log10Op, TanhOp, SinOp, CosOp, Atan2Op, PowFOp,
+          FPowIOp, arith::RemFOp>(op)) {
     expand(op);
     return WalkResult::advance();
   }
@@ -193,8 +239,7 @@ static WalkResult expandOrRefuse(Operation *op) {
       isa<AbsFOp, AbsIOp, CeilOp, CopySignOp, CountLeadingZerosOp,
           CountTrailingZerosOp, CtPopOp, FloorOp, FmaOp, IsFiniteOp, IsNaNOp,
           RoundEvenOp, RoundOp, RsqrtOp, SqrtOp, TruncOp>(op);
-  if (!isa<arith::RemFOp>(op) &&
-      (hasInstruction || !isa<MathDialect>(op->getDialect())))
+  if (hasInstruction || !isa<MathDialect>(op->getDialect()))
     return WalkResult::advance();
   return emitError(op->getLoc())
          << "cannot generate CUDA code for '" << op->getName() << "' on "
@@ -207,8 +252,8 @@ struct ExpandMathPass : cuda::impl::ExpandMathPassBase<ExpandMathPass> {
     // Only other compilers' IR has these.
     auto isForeign = [](StringRef name) {
       return llvm::is_contained({"math.acos", "math.asin", "math.atan",
-                                 "math.atan2", "math.cbrt", "math.erfc",
-                                 "math.expm1", "math.log1p", "math.log2"},
+                                 "math.cbrt", "math.erfc", "math.expm1",
+                                 "math.log1p"},
                                 name);
     };
     RewritePatternSet set(context);

@@ -6,6 +6,7 @@
 #include "qdq/Utils/Slices.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -15,22 +16,43 @@ static const LoweringTable &getLowerings() {
   static const LoweringTable table = [] {
     LoweringTable table;
     addCreationLowerings(table);
+    addDistanceLowerings(table);
+    addDivisionLowerings(table);
+    addFunctionLowerings(table);
     addIndexingLowerings(table);
+    addMomentLowerings(table);
     addPointwiseLowerings(table);
+    addRearrangementLowerings(table);
     addReductionLowerings(table);
+    addResamplingLowerings(table);
+    addScanLowerings(table);
+    addScatterLowerings(table);
+    addSortingLowerings(table);
     addViewLowerings(table);
+    addWindowLowerings(table);
+    // Last, since these take more forms than the reductions of the same names.
+    addAggregateLowerings(table);
     return table;
   }();
   return table;
 }
 
-/// Whether `arith` has the types of `op`; it has no unsigned ones.
-static bool hasSignlessTypes(CallOp op) {
-  auto isSignless = [](Type type) {
-    return getElementTypeOrSelf(type).isSignlessIntOrIndexOrFloat();
-  };
-  return llvm::all_of(op->getOperandTypes(), isSignless) &&
-         llvm::all_of(op->getResultTypes(), isSignless);
+bool qdq::hasLowering(StringRef target) {
+  // These are lowered by their roles.
+  static const llvm::Regex byRole(
+      "^(linear|matmul|mm|bmm|mv|dot|addmm|baddbmm|"
+      "scaled_dot_product_attention|_?(adaptive_)?avg_pool[123]d|"
+      "(_?convolution|conv(_transpose)?[123]d)(\\.(padding|input))?)$");
+  return getLowerings().find(target) || byRole.match(target);
+}
+
+Value Lowering::delegate(StringRef target, ArrayRef<NamedArgument> arguments) {
+  auto call =
+      buildCall(b, target, arguments, sizes, type).getDefiningOp<CallOp>();
+  Lowering other(b, call, 0);
+  Results results = (*getLowerings().find(target))(other);
+  call.erase();
+  return results.empty() ? nullptr : results.front();
 }
 
 /// Lowers the sum of products; what follows it stays in `aten`.
@@ -45,7 +67,7 @@ static void lowerContraction(CallOp op) {
   SmallVector<IndexedTensor> factors;
   for (Factor factor : {contraction->lhs, contraction->rhs}) {
     if (getElementTypeOrSelf(factor.operand->get()) != l.type ||
-        !isa<FloatType>(l.type))
+        !l.type.isSignlessIntOrFloat() || l.type.isInteger(1))
       return;
     factors.push_back({factor.operand->get(), factor.map});
   }
@@ -90,19 +112,21 @@ static void lowerPooling(CallOp op) {
 }
 
 static LogicalResult lowerByTable(CallOp op) {
-  const LoweringFn *lowering = getLowerings().find(op.getTarget());
-  if (!lowering || !hasSignlessTypes(op))
+  const JointLoweringFn *lowering = getLowerings().find(op.getTarget());
+  if (!lowering || op.getNumResults() == 0)
     return failure();
+  if (!hasSignlessTypes(op))
+    return lowerOnWiderIntegers(op, lowerByTable);
   ImplicitLocOpBuilder b(op.getLoc(), op);
-  SmallVector<Value> results;
-  for (OpResult result : op.getResults()) {
-    Lowering l(b, op, result.getResultNumber());
-    Value lowered = (*lowering)(l);
-    if (!lowered || lowered.getType() != result.getType())
+  Lowering first(b, op, 0);
+  Results results = (*lowering)(first);
+  results.resize(op.getNumResults());
+  for (auto [result, lowered] : llvm::zip_equal(op.getResults(), results))
+    if (lowered ? lowered.getType() != result.getType() : !result.use_empty())
       return failure();
-    results.push_back(lowered);
-  }
-  op.replaceAllUsesWith(results);
+  for (auto [result, lowered] : llvm::zip_equal(op.getResults(), results))
+    if (lowered)
+      result.replaceAllUsesWith(lowered);
   op.erase();
   return success();
 }
@@ -119,9 +143,13 @@ void qdq::lowerAtenToLinalg(ModuleOp module) {
   module.walk(lowerContraction);
   module.walk(lowerConvolution);
   module.walk(lowerPooling);
+  module.walk([](CallOp op) { (void)lowerByTable(op); });
+  // A cast to uint8 is dead once all its readers take the wider tensor.
   SmallVector<CallOp> unsupported;
   module.walk([&](CallOp op) {
-    if (failed(lowerByTable(op)))
+    if (isOpTriviallyDead(op))
+      op.erase();
+    else
       unsupported.push_back(op);
   });
   replaceWithFallbacks(unsupported);

@@ -55,7 +55,7 @@ static LoweringFn triangle(arith::CmpIPredicate keep) {
 void aten::addCreationLowerings(LoweringTable &table) {
   // Zeros for `empty` too, so that every run gives the same bits.
   table.add("zeros zeros_like new_zeros zero empty.memory_format empty_like "
-            "new_empty",
+            "new_empty empty_strided",
             filledWith(0));
   table.add("ones ones_like new_ones", filledWith(1));
   table.add("full full_like new_full", filledWithArgument("fill_value"));

@@ -1,33 +1,13 @@
 //===- Indexing.cpp - Reads at positions that a tensor holds --------------===//
 
+#include "Loops.h"
 #include "Lowering.h"
 
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::aten;
-
-static bool holdsIndices(Value tensor) {
-  auto type = tensor ? dyn_cast<RankedTensorType>(tensor.getType()) : nullptr;
-  return type && (type.getElementType().isInteger(64) ||
-                  type.getElementType().isInteger(32));
-}
-
-/// Converts an index from a tensor, and stops the run if it is out of range.
-static Value checkIndex(Lowering &l, Value element, Value size,
-                        const Twine &message, bool wraps = false) {
-  ImplicitLocOpBuilder &b = l.b;
-  Value index = buildCast(b, element, b.getIndexType());
-  if (wraps)
-    index = wrapNegative(b, index, size);
-  // As an unsigned number, a negative index is too large.
-  Value inRange =
-      arith::CmpIOp::create(b, arith::CmpIPredicate::ult, index, size);
-  cf::AssertOp::create(b, inRange, (message + describeModule(l.op)).str());
-  return index;
-}
 
 /// Reads `source` with `indices[i]` along `axes[i]`. The index tensors
 /// broadcast to `indexRank` axes of the result, from `firstIndexAxis` on; the
@@ -61,7 +41,7 @@ static Value buildGather(Lowering &l, Value source, ValueRange indices,
         position.push_back(buildPosition(b, axis));
     for (auto [element, axis, limit] : llvm::zip_equal(elements, axes, limits))
       position.insert(position.begin() + axis,
-                      checkIndex(l, element, limit, message, wraps));
+                      l.checkIndex(element, limit, message, wraps));
     return tensor::ExtractOp::create(b, source, position);
   });
 }
@@ -76,7 +56,7 @@ static Value lowerEmbedding(Lowering &l) {
 }
 
 static Value lowerIndexSelect(Lowering &l) {
-  Value self = l.op.getTensor("self"), index = l.op.getTensor("index");
+  Value self = l.op.getTensor("self"), index = l.getWithAxis("index");
   std::optional<int64_t> axis = l.getAxis("dim", l.getRank());
   if (!self || !holdsIndices(index) || !axis)
     return nullptr;
@@ -107,24 +87,30 @@ static Value lowerIndex(Lowering &l) {
 }
 
 static Value lowerGather(Lowering &l) {
-  ImplicitLocOpBuilder &b = l.b;
-  auto self = l.op.getTensor("self");
-  Value index = l.op.getTensor("index");
-  std::optional<int64_t> axis = l.getAxis("dim", l.getRank());
-  if (!self || !holdsIndices(index) || !axis ||
-      self.getType().getRank() != l.getRank())
+  auto self = l.getWithAxis("self"), index = l.getWithAxis("index");
+  int64_t rank = self ? self.getType().getRank() : 0;
+  std::optional<int64_t> axis = l.getAxis("dim", rank);
+  if (!axis || !holdsIndices(index) || index.getType().getRank() != rank)
     return nullptr;
-  SmallVector<Value> limits;
-  for (OpFoldResult size : getSizes(b, self))
-    limits.push_back(buildIndex(b, size));
-  return l.buildPointwise({"index"}, Type(), [&](ValueRange x) {
-    SmallVector<Value> position;
-    for (int64_t each : llvm::seq(l.getRank()))
-      position.push_back(
-          checkIndex(l, each == *axis ? x[0] : buildPosition(b, each),
-                     limits[each], "an index of gather is out of range"));
-    return tensor::ExtractOp::create(b, self, position);
-  });
+  return l.conform(mapTensors(l.b, index, [&](ValueRange x) {
+    SmallVector<Value> at = l.positions(rank);
+    at[*axis] = l.convert(x[0], l.b.getIndexType());
+    return l.readChecked(self, at);
+  }));
+}
+
+static Value lowerOneHot(Lowering &l) {
+  auto classes = l.op.getTensor("self");
+  int64_t axis = l.getRank() - 1;
+  if (!holdsIndices(classes) || classes.getType().getRank() != axis)
+    return nullptr;
+  AffineMap map = l.b.getMultiDimIdentityMap(l.getRank()).dropResult(axis);
+  return buildIndexed(
+      l.b, l.sizes, IndexedTensor{classes, map}, [&](ValueRange x) {
+        Scalar hot = l.checkIndex(x[0], l.index(l.sizes.back()),
+                                  "a class of one_hot is out of range");
+        return l.convert(hot.equals(l.position(axis)), l.type);
+      });
 }
 
 void aten::addIndexingLowerings(LoweringTable &table) {
@@ -132,4 +118,5 @@ void aten::addIndexingLowerings(LoweringTable &table) {
   table.add("gather", lowerGather);
   table.add("index.Tensor", lowerIndex);
   table.add("index_select", lowerIndexSelect);
+  table.add("one_hot", lowerOneHot);
 }

@@ -12,20 +12,12 @@ using namespace mlir::qdq::aten;
 using UnaryFn = std::function<Value(ImplicitLocOpBuilder &, Value)>;
 using BinaryFn = std::function<Value(ImplicitLocOpBuilder &, Value, Value)>;
 
-/// An argument, or `byDefault` if it is absent.
-static OpFoldResult getOr(Lowering &l, StringRef name, double byDefault) {
-  OpFoldResult argument = l.op.getArgument(name);
-  return argument ? argument : l.b.getF64FloatAttr(byDefault);
-}
-
 //===----------------------------------------------------------------------===//
 // Arithmetic
 //===----------------------------------------------------------------------===//
 
 static LoweringFn binary(const BinaryFn &build) {
   return [=](Lowering &l) -> Value {
-    if (l.type.isInteger(1))
-      return nullptr;
     return l.buildPointwise(
         {"self", "other"}, l.getComputeType(),
         [&](ValueRange x) { return build(l.b, x[0], x[1]); });
@@ -36,10 +28,8 @@ static LoweringFn binary(const BinaryFn &build) {
 static LoweringFn scaledSum(const BinaryFn &build, StringRef first,
                             StringRef second) {
   return [=](Lowering &l) -> Value {
-    if (l.type.isInteger(1))
-      return nullptr;
     OpFoldResult arguments[] = {l.op.getArgument(first),
-                                l.op.getArgument(second), getOr(l, "alpha", 1)};
+                                l.op.getArgument(second), l.getOr("alpha", 1)};
     return l.buildPointwise(arguments, l.getComputeType(), [&](ValueRange x) {
       return build(l.b, x[0], mul(l.b, x[1], x[2]));
     });
@@ -48,7 +38,7 @@ static LoweringFn scaledSum(const BinaryFn &build, StringRef first,
 
 static LoweringFn unary(const UnaryFn &build, bool needsFloat) {
   return [=](Lowering &l) -> Value {
-    if (needsFloat ? !isa<FloatType>(l.type) : l.type.isInteger(1))
+    if (needsFloat && !isa<FloatType>(l.type))
       return nullptr;
     return l.buildPointwise({"self"}, l.getComputeType(),
                             [&](ValueRange x) { return build(l.b, x[0]); });
@@ -77,17 +67,42 @@ static Value absolute(ImplicitLocOpBuilder &b, Value x) {
   return math::AbsIOp::create(b, x);
 }
 
-static Value lowerDiv(Lowering &l) {
-  if (!isa<FloatType>(l.type) || l.op.getArgument("rounding_mode"))
-    return nullptr;
-  return l.buildPointwise({"self", "other"}, l.getComputeType(), [&](auto x) {
-    return arith::DivFOp::create(l.b, x[0], x[1]);
+/// Integers are whole already.
+template <typename Op>
+static LoweringFn rounding() {
+  return unary(
+      [](auto &b, Value x) -> Value {
+        return isa<FloatType>(x.getType()) ? Op::create(b, x) : x;
+      },
+      /*needsFloat=*/false);
+}
+
+static Value sign(ImplicitLocOpBuilder &b, Value value) {
+  Scalar x(b, value), zero(b, number(b, value, 0));
+  return (x > 0).select(1, (x < 0).select(-1, zero));
+}
+
+/// By squaring. A negative exponent truncates to 0, unless the base is 1 or -1.
+static Value lowerIntegerPow(Lowering &l) {
+  Type type = l.getComputeType();
+  std::optional<int64_t> known = l.op.getInt("exponent");
+  int numBits = known >= 0 ? llvm::bit_width(static_cast<uint64_t>(*known))
+                           : static_cast<int>(type.getIntOrFloatBitWidth());
+  return l.buildPointwise({"self", "exponent"}, type, [&](ValueRange x) {
+    Scalar base = l.wrap(x[0]), exponent = l.wrap(x[1]);
+    Scalar power = l.wrap(number(l.b, base, 1)), square = base;
+    for (int bit : llvm::seq(numBits)) {
+      power = ((exponent >> bit) & 1).equals(0).select(power, power * square);
+      square = square * square;
+    }
+    return ((exponent >= 0) | base.equals(1) | base.equals(-1))
+        .select(power, 0);
   });
 }
 
 static Value lowerPow(Lowering &l) {
   if (!isa<FloatType>(l.type))
-    return nullptr;
+    return lowerIntegerPow(l);
   ImplicitLocOpBuilder &b = l.b;
   std::optional<double> exponent = l.op.getFloat("exponent");
   return l.buildPointwise({"self", "exponent"}, l.getComputeType(),
@@ -104,8 +119,6 @@ static Value lowerPow(Lowering &l) {
 
 /// Clamps to the bounds that are not null.
 static Value lowerClamp(Lowering &l, OpFoldResult min, OpFoldResult max) {
-  if (l.type.isInteger(1))
-    return nullptr;
   SmallVector<OpFoldResult> arguments = {l.op.getArgument("self"), min, max};
   arguments.erase(std::remove(&arguments[1], arguments.end(), OpFoldResult()),
                   arguments.end());
@@ -124,25 +137,43 @@ static Value sigmoid(ImplicitLocOpBuilder &b, Value x) {
   return reciprocal(b, add(b, number(b, x, 1), decay));
 }
 
+/// The back ends approximate it only up to f32. In f64 it is a series of
+/// positive terms, which is long enough for wherever the result is not 1.
+static Value buildErf(ImplicitLocOpBuilder &b, Value value) {
+  constexpr int kNumTerms = 100;
+  constexpr double kEnd = 6;
+  if (!value.getType().isF64())
+    return math::ErfOp::create(b, value);
+  Scalar x = Scalar(b, value).clamp(-kEnd, kEnd), square = x * x;
+  Scalar sum(b, number(b, x, 1));
+  for (int term : llvm::reverse(llvm::seq(1, kNumTerms)))
+    sum = 1 + sum * (square * (2.0 / (2 * term + 1)));
+  return (x * sum * (-square).exp() * (2 * llvm::numbers::inv_sqrtpi))
+      .clamp(-1, 1);
+}
+
 static Value lowerGelu(Lowering &l) {
-  if (!l.getComputeType().isF32())
+  if (!isa<FloatType>(l.type))
     return nullptr;
   ImplicitLocOpBuilder &b = l.b;
-  bool usesTanh =
-      l.op.getArgument("approximate") == OpFoldResult(b.getStringAttr("tanh"));
-  return l.buildPointwise({"self"}, b.getF32Type(), [&](ValueRange elements) {
-    Value x = elements[0];
-    auto times = [&](Value y, double c) { return mul(b, y, number(b, x, c)); };
-    Value gate;
-    if (usesTanh) {
-      Value cubic = add(b, x, times(mul(b, mul(b, x, x), x), 0.044715));
-      gate = math::TanhOp::create(
-          b, times(cubic, llvm::numbers::sqrt2 * llvm::numbers::inv_sqrtpi));
-    } else {
-      gate = math::ErfOp::create(b, times(x, llvm::numbers::inv_sqrt2));
-    }
-    return mul(b, times(x, 0.5), add(b, number(b, x, 1), gate));
-  });
+  bool usesTanh = l.getString("approximate") == "tanh";
+  return l.buildPointwise(
+      {"self"}, l.getComputeType(), [&](ValueRange elements) {
+        Value x = elements[0];
+        auto times = [&](Value y, double c) {
+          return mul(b, y, number(b, x, c));
+        };
+        Value gate;
+        if (usesTanh) {
+          Value cubic = add(b, x, times(mul(b, mul(b, x, x), x), 0.044715));
+          gate = math::TanhOp::create(
+              b,
+              times(cubic, llvm::numbers::sqrt2 * llvm::numbers::inv_sqrtpi));
+        } else {
+          gate = buildErf(b, times(x, llvm::numbers::inv_sqrt2));
+        }
+        return mul(b, times(x, 0.5), add(b, number(b, x, 1), gate));
+      });
 }
 
 static Value lowerLeakyRelu(Lowering &l) {
@@ -150,7 +181,7 @@ static Value lowerLeakyRelu(Lowering &l) {
     return nullptr;
   ImplicitLocOpBuilder &b = l.b;
   OpFoldResult arguments[] = {l.op.getArgument("self"),
-                              getOr(l, "negative_slope", 0.01)};
+                              l.getOr("negative_slope", 0.01)};
   return l.buildPointwise(arguments, l.getComputeType(), [&](ValueRange x) {
     Value isPositive = arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, x[0],
                                              number(b, x[0], 0));
@@ -216,6 +247,32 @@ static Value lowerBitwise(Lowering &l) {
   });
 }
 
+/// Shifting by the width or more leaves only zeros, or the sign.
+static LoweringFn shift(bool isLeft) {
+  return [=](Lowering &l) -> Value {
+    if (!isa<IntegerType>(l.type))
+      return nullptr;
+    double last = l.type.getIntOrFloatBitWidth() - 1;
+    return l.buildPointwise({"self", "other"}, l.type, [&](ValueRange x) {
+      Scalar bits = l.wrap(x[0]), count = l.wrap(x[1]);
+      Scalar fits = (count >= 0) & (count <= last);
+      count = fits.select(count, last);
+      return isLeft ? fits.select(bits << count, 0) : bits >> count;
+    });
+  };
+}
+
+/// A test of a float, which an integer never passes.
+static LoweringFn classification(Scalar (*test)(Scalar)) {
+  return [=](Lowering &l) {
+    return l.buildPointwise({"self"}, Type(), [&](ValueRange x) -> Value {
+      if (!isa<FloatType>(x[0].getType()))
+        return buildNumber(l.b, l.type, 0);
+      return test(l.convert(x[0], getWideType(x[0].getType())));
+    });
+  };
+}
+
 static Value lowerNot(Lowering &l) {
   if (!isa<IntegerType>(l.type))
     return nullptr;
@@ -253,32 +310,36 @@ void aten::addPointwiseLowerings(LoweringTable &table) {
   table.add("mul.Tensor mul.Scalar", binary(mul));
   table.add("maximum max.other", binary(maximum));
   table.add("minimum min.other", binary(minimum));
-  table.add("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", lowerDiv);
   table.add("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", lowerPow);
   table.add("neg", unary(negate, /*needsFloat=*/false));
   table.add("abs", unary(absolute, /*needsFloat=*/false));
   table.add("square", unary([](auto &b, Value x) { return mul(b, x, x); },
                             /*needsFloat=*/false));
   table.add("reciprocal", unary(reciprocal, /*needsFloat=*/true));
-  table.add("ceil", floatFunction<math::CeilOp>());
+  table.add("ceil", rounding<math::CeilOp>());
   table.add("cos", floatFunction<math::CosOp>());
   table.add("exp", floatFunction<math::ExpOp>());
-  table.add("floor", floatFunction<math::FloorOp>());
+  table.add("floor", rounding<math::FloorOp>());
   table.add("log", floatFunction<math::LogOp>());
-  table.add("round", floatFunction<math::RoundEvenOp>());
+  table.add("round", rounding<math::RoundEvenOp>());
+  table.add("trunc", rounding<math::TruncOp>());
+  table.add("sign", unary(sign, /*needsFloat=*/false));
+  table.add("log2", floatFunction<math::Log2Op>());
+  table.add("log10", floatFunction<math::Log10Op>());
   table.add("rsqrt", floatFunction<math::RsqrtOp>());
   table.add("sin", floatFunction<math::SinOp>());
   table.add("sqrt", floatFunction<math::SqrtOp>());
   table.add("tanh", floatFunction<math::TanhOp>());
-  table.add("erf", [](Lowering &l) {
-    return l.type.isF64() ? Value() : floatFunction<math::ErfOp>()(l);
-  });
+  table.add("erf", unary(buildErf, /*needsFloat=*/true));
 
-  table.add("clamp clamp.Tensor clamp_min clamp_max clip", [](Lowering &l) {
-    return lowerClamp(l, l.op.getArgument("min"), l.op.getArgument("max"));
-  });
+  table.add("clamp clamp.Tensor clamp_min clamp_min.Tensor clamp_max "
+            "clamp_max.Tensor clip",
+            [](Lowering &l) {
+              return lowerClamp(l, l.op.getArgument("min"),
+                                l.op.getArgument("max"));
+            });
   table.add("hardtanh", [](Lowering &l) {
-    return lowerClamp(l, getOr(l, "min_val", -1), getOr(l, "max_val", 1));
+    return lowerClamp(l, l.getOr("min_val", -1), l.getOr("max_val", 1));
   });
   table.add("relu", [](Lowering &l) {
     return lowerClamp(l, l.b.getF64FloatAttr(0), nullptr);
@@ -301,13 +362,26 @@ void aten::addPointwiseLowerings(LoweringTable &table) {
   table.add("le.Tensor le.Scalar", comparison(IntIs::sle, FloatIs::OLE));
   table.add("gt.Tensor gt.Scalar", comparison(IntIs::sgt, FloatIs::OGT));
   table.add("ge.Tensor ge.Scalar", comparison(IntIs::sge, FloatIs::OGE));
-  table.add("__and__.Tensor __and__.Scalar bitwise_and.Tensor logical_and",
+  table.add("__and__.Tensor __and__.Scalar bitwise_and.Tensor "
+            "bitwise_and.Scalar logical_and",
             lowerBitwise<arith::AndIOp>);
-  table.add("__or__.Tensor __or__.Scalar bitwise_or.Tensor logical_or",
+  table.add("__or__.Tensor __or__.Scalar bitwise_or.Tensor bitwise_or.Scalar "
+            "logical_or",
             lowerBitwise<arith::OrIOp>);
-  table.add("__xor__.Tensor __xor__.Scalar bitwise_xor.Tensor logical_xor",
+  table.add("__xor__.Tensor __xor__.Scalar bitwise_xor.Tensor "
+            "bitwise_xor.Scalar logical_xor",
             lowerBitwise<arith::XOrIOp>);
   table.add("bitwise_not logical_not", lowerNot);
+  table.add("__lshift__.Tensor __lshift__.Scalar bitwise_left_shift.Tensor "
+            "bitwise_left_shift.Tensor_Scalar",
+            shift(/*isLeft=*/true));
+  table.add("__rshift__.Tensor __rshift__.Scalar bitwise_right_shift.Tensor "
+            "bitwise_right_shift.Tensor_Scalar",
+            shift(/*isLeft=*/false));
+  table.add("isnan", classification([](Scalar x) { return x.isNaN(); }));
+  table.add("isinf", classification([](Scalar x) {
+              return x.abs().equals(std::numeric_limits<double>::infinity());
+            }));
   table.add("where.self where.ScalarOther where.ScalarSelf where.Scalar",
             choice("condition", "self", "other"));
   table.add("masked_fill.Scalar masked_fill.Tensor",
@@ -322,5 +396,12 @@ void aten::addPointwiseLowerings(LoweringTable &table) {
     bool dropsNothing =
         l.op.getBool("train") == false || l.op.getFloat("p") == 0;
     return dropsNothing ? copyOf("input")(l) : Value();
+  });
+  table.add("native_dropout", [](Lowering &l) {
+    if (l.op.getBool("train") != false && l.op.getFloat("p") != 0)
+      return Value();
+    return l.resultIndex == 0
+               ? copyOf("input")(l)
+               : buildFilled(l.b, l.sizes, buildNumber(l.b, l.type, 1));
   });
 }

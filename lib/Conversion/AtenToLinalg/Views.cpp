@@ -193,6 +193,8 @@ void aten::addViewLowerings(LoweringTable &table) {
             lowerReshape);
   table.add("permute", lowerPermute);
   table.add("transpose.int", [](Lowering &l) {
+    if (l.getRank() == 0)
+      return permute(l, {});
     return swapAxes(l, l.getAxis("dim0", l.getRank()),
                     l.getAxis("dim1", l.getRank()));
   });

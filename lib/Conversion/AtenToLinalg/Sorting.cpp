@@ -1,0 +1,104 @@
+//===- Sorting.cpp - Sorting by a network of comparisons ------------------===//
+
+#include "Loops.h"
+#include "Lowering.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::aten;
+
+/// The number of steps is fixed when the model is compiled, so an axis of
+/// dynamic length gets enough of them for this many elements.
+static constexpr int64_t kLongestDynamicSort = int64_t{1} << 24;
+
+/// PyTorch's order, in which NaN is greatest.
+static Scalar isLess(Scalar x, Scalar y) {
+  if (!isa<FloatType>(Value(x).getType()))
+    return x < y;
+  return (x < y) | (y.isNaN() & (x.isNaN() ^ 1));
+}
+
+/// One step: positions that differ in the bits of `mask` put their two entries
+/// of `order` in order. Equal keys keep theirs, so the sort is stable.
+static Value exchangePairs(Lowering &l, Value keys, Value order, int64_t axis,
+                           int64_t mask, bool descends) {
+  ImplicitLocOpBuilder &b = l.b;
+  auto exchange = [&](ValueRange x) {
+    auto readAt = [&](Value tensor, Scalar position) {
+      SmallVector<Value> at = l.positions(getTensorType(keys).getRank());
+      at[axis] = l.convert(position, b.getIndexType());
+      return l.read(tensor, at);
+    };
+    Scalar here = l.position(axis);
+    Scalar there = here ^ l.convert(x[0], b.getIndexType());
+    // What would lie beyond the end is in its place already.
+    there = (there < l.size(keys, axis)).select(there, here);
+    Scalar own = readAt(order, here), other = readAt(order, there);
+    Scalar first = readAt(keys, own), second = readAt(keys, other);
+    if (descends)
+      std::swap(first, second);
+    Scalar ownLeads =
+        isLess(first, second) | ((isLess(second, first) ^ 1) & (own < other));
+    return (ownLeads ^ (here < there)).select(other, own);
+  };
+  return buildElementwise(b, getSizes(b, keys), buildStepParameter(b, mask),
+                          exchange);
+}
+
+/// The positions of `keys` along `axis` in sorted order, by a bitonic network.
+static Value buildOrder(Lowering &l, Value keys, int64_t axis, bool descends) {
+  ImplicitLocOpBuilder &b = l.b;
+  Sizes sizes = getSizes(b, keys);
+  int64_t longest =
+      getConstantIntValue(sizes[axis]).value_or(kLongestDynamicSort);
+  l.require(l.size(keys, axis) <= l.index(longest),
+            "an axis of dynamic length is too long to sort");
+  Value order = buildIndexed(b, sizes, {}, [&](ValueRange) {
+    return l.convert(l.position(axis), b.getI64Type());
+  });
+  for (int64_t run = 1; run < longest; run *= 2) {
+    // Merges two sorted runs: first against the mirror image, then by halves.
+    order = exchangePairs(l, keys, order, axis, 2 * run - 1, descends);
+    for (int64_t distance = run / 2; distance > 0; distance /= 2)
+      order = exchangePairs(l, keys, order, axis, distance, descends);
+  }
+  return order;
+}
+
+/// As many of the sorted values and their indices as the results hold.
+static Results buildSorted(Lowering &l, bool descends) {
+  ImplicitLocOpBuilder &b = l.b;
+  auto self = l.getWithAxis("self");
+  int64_t rank = std::max<int64_t>(l.getRank(), 1);
+  std::optional<int64_t> axis = l.getAxis("dim", rank, -1);
+  if (!self || !axis || self.getType().getRank() != rank ||
+      l.op.getNumResults() != 2)
+    return {};
+  Value order =
+      buildOrder(l, castTensor(b, self, l.getComputeType()), *axis, descends);
+  Sizes sizes = getSizes(b, self);
+  if (l.getRank() > 0)
+    sizes[*axis] = l.sizes[*axis];
+  l.require(l.index(sizes[*axis]) <= l.size(self, *axis),
+            "topk asks for more elements than there are");
+  Value indices = buildIndexed(b, sizes, {}, [&](ValueRange) {
+    return l.read(order, l.positions(rank));
+  });
+  Value values = mapTensors(b, indices, [&](ValueRange x) {
+    SmallVector<Value> at = l.positions(rank);
+    at[*axis] = l.convert(x[0], b.getIndexType());
+    return l.read(self, at);
+  });
+  return {l.conform(values), l.getResult(1).conform(indices)};
+}
+
+void aten::addSortingLowerings(LoweringTable &table) {
+  table.add("sort sort.stable", [](Lowering &l) {
+    return buildSorted(l, l.op.getBool("descending").value_or(false));
+  });
+  table.add("topk", [](Lowering &l) {
+    return buildSorted(l, l.op.getBool("largest").value_or(true));
+  });
+}

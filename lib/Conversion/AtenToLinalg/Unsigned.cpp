@@ -1,0 +1,83 @@
+//===- Unsigned.cpp - uint8 tensors, held in wider integers ---------------===//
+
+#include "Loops.h"
+#include "Lowering.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::aten;
+
+static bool holdsBytes(Value value) {
+  return getElementTypeOrSelf(value).isUnsignedInteger(8);
+}
+
+static Value buildConversion(ImplicitLocOpBuilder &b, Value tensor, Type type) {
+  return buildCall(b, "to.dtype",
+                   {{"self", tensor}, {"dtype", TypeAttr::get(type)}},
+                   getSizes(b, tensor), type);
+}
+
+/// Marks the conversion of a tensor whose numbers are all from 0 to 255.
+static constexpr StringLiteral kFitsAttrName = "qdq.fits";
+
+static Value widenBytes(ImplicitLocOpBuilder &b, Value bytes) {
+  if (auto narrowing = bytes.getDefiningOp<CallOp>();
+      narrowing && narrowing->hasAttr(kFitsAttrName))
+    return narrowing.getTensor("self");
+  return buildConversion(b, bytes, b.getI16Type());
+}
+
+static Value narrowToBytes(ImplicitLocOpBuilder &b, Value wide) {
+  Value wrapped =
+      mapTensors(b, wide, [&](ValueRange x) { return Scalar(b, x[0]) & 0xFF; });
+  Value bytes =
+      buildConversion(b, wrapped, b.getIntegerType(8, /*isSigned=*/false));
+  bytes.getDefiningOp()->setDiscardableAttr(kFitsAttrName, b.getUnitAttr());
+  return bytes;
+}
+
+bool aten::hasSignlessTypes(CallOp op) {
+  auto isSignless = [](Type type) {
+    return getElementTypeOrSelf(type).isSignlessIntOrIndexOrFloat();
+  };
+  return llvm::all_of(op->getOperandTypes(), isSignless) &&
+         llvm::all_of(op->getResultTypes(), isSignless);
+}
+
+LogicalResult
+aten::lowerOnWiderIntegers(CallOp op,
+                           function_ref<LogicalResult(CallOp)> lower) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  SmallVector<Value> operands = op->getOperands();
+  for (Value &operand : operands)
+    if (holdsBytes(operand))
+      operand = widenBytes(b, operand);
+  auto wide = cast<CallOp>(b.clone(*op));
+  wide->setOperands(operands);
+  for (Value result : wide.getResults())
+    if (holdsBytes(result))
+      result.setType(getTensorType(result).clone(b.getI16Type()));
+
+  // Holds the results while `lower` replaces them.
+  SmallVector<Value> read;
+  for (OpResult result : op.getResults())
+    if (!result.use_empty())
+      read.push_back(wide.getResult(result.getResultNumber()));
+  auto holder = UnrealizedConversionCastOp::create(b, b.getNoneType(), read);
+  bool isLowered = hasSignlessTypes(wide) && succeeded(lower(wide));
+  read = holder.getInputs();
+  holder.erase();
+  if (!isLowered) {
+    wide.erase();
+    return failure();
+  }
+  const Value *next = read.begin();
+  for (Value result : op.getResults())
+    if (!result.use_empty())
+      result.replaceAllUsesWith(holdsBytes(result) ? narrowToBytes(b, *next++)
+                                                   : *next++);
+  op.erase();
+  return success();
+}
