@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Native.h"
+#include "qdq-c/Decoder.h"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
@@ -169,6 +170,61 @@ struct Model {
   Owned<QdqModel> handle{nullptr, qdqModelDestroy};
 };
 
+struct Decoder {
+  using Integers =
+      nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+  using Logits = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+
+  explicit Decoder(const Model &model) : model(nb::find(model)) {
+    QdqDecoder *decoder = nullptr;
+    check(qdqDecoderCreate(model.handle.get(), &decoder));
+    handle.reset(decoder);
+  }
+
+  Decoder(const Decoder &source, const std::vector<int64_t> &sequences)
+      : model(source.model) {
+    QdqDecoder *decoder = nullptr;
+    check(withoutGIL([&] {
+      return qdqDecoderSelect(source.handle.get(), sequences.data(),
+                              sequences.size(), &decoder);
+    }));
+    handle.reset(decoder);
+  }
+
+  int64_t getLength() const { return qdqDecoderGetLength(handle.get()); }
+  int64_t getVocabularySize() const {
+    return qdqDecoderGetVocabularySize(handle.get());
+  }
+
+  void read(const Integers &ids, const Integers &positions,
+            const Integers &mask, const Logits &logits, int numThreads,
+            nb::callable fallback) {
+    int64_t batch = ids.shape_ptr()[0], count = ids.shape_ptr()[1];
+    auto fits = [&](const auto &array, int64_t width) {
+      return array.shape_ptr()[0] == batch && array.shape_ptr()[1] == width;
+    };
+    // The size of the mask holds only as long as nobody else reads.
+    if (isReading)
+      throw nb::value_error("another call is using this cache");
+    if (!fits(positions, count) || !fits(mask, getLength() + count) ||
+        !fits(logits, getVocabularySize()))
+      throw nb::value_error("the sizes of the step's inputs do not agree");
+    std::unique_ptr<bool, void (*)(bool *)> turn(
+        &(isReading = true), [](bool *flag) { *flag = false; });
+    QdqTokens tokens = {batch, count, ids.data(), positions.data(),
+                        mask.data()};
+    Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
+      return qdqDecoderRead(handle.get(), &tokens, logits.data(), options);
+    });
+  }
+
+  /// Keeps it alive.
+  nb::object model;
+  Owned<QdqDecoder> handle{nullptr, qdqDecoderDestroy};
+  /// The GIL guards it.
+  bool isReading = false;
+};
+
 struct Compiler {
   /// The last `numSteps` of `sources` are those of generation.
   Compiler(std::vector<Program> sources, size_t numSteps,
@@ -249,6 +305,14 @@ NB_MODULE(_native, module) {
       .def("instruction_set", [](const Model &model) {
         return qdqModelGetInstructionSet(model.handle.get());
       });
+
+  nb::class_<Decoder>(module, "Decoder")
+      .def(nb::init<const Model &>())
+      .def(nb::init<const Decoder &, const std::vector<int64_t> &>())
+      .def("length", &Decoder::getLength)
+      .def("vocabulary_size", &Decoder::getVocabularySize)
+      .def("read", &Decoder::read, nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().noconvert(), nb::arg(), nb::arg());
 
   nb::class_<Compiler>(module, "Compiler")
       .def(nb::init<std::vector<Program>, size_t,

@@ -1,6 +1,8 @@
 //===- Runtime.cpp - Loading and running artifacts from C -----------------===//
 
 #include "Wrap.h"
+#include "qdq-c/Decoder.h"
+#include "qdq/Runtime/Decoder.h"
 #include "qdq/Runtime/Error.h"
 
 using namespace qdqrt;
@@ -10,6 +12,10 @@ static_assert(QdqHost == kHost);
 
 struct QdqModel {
   Model model;
+};
+
+struct QdqDecoder {
+  Decoder decoder;
 };
 
 struct QdqOutputs {
@@ -172,3 +178,34 @@ int qdqOutputsGetDevice(const QdqOutputs *outputs, size_t index) {
 }
 
 void qdqOutputsDestroy(QdqOutputs *outputs) { delete outputs; }
+
+QdqError *qdqDecoderCreate(const QdqModel *model, QdqDecoder **decoder) {
+  return catchError([&] { *decoder = new QdqDecoder{Decoder(model->model)}; });
+}
+
+QdqError *qdqDecoderSelect(const QdqDecoder *source, const int64_t *sequences,
+                           size_t numSequences, QdqDecoder **decoder) {
+  return catchError([&] {
+    *decoder = new QdqDecoder{
+        Decoder(source->decoder, {sequences, sequences + numSequences})};
+  });
+}
+
+int64_t qdqDecoderGetVocabularySize(const QdqDecoder *decoder) {
+  return decoder->decoder.getVocabularySize();
+}
+
+int64_t qdqDecoderGetLength(const QdqDecoder *decoder) {
+  return decoder->decoder.getLength();
+}
+
+QdqError *qdqDecoderRead(QdqDecoder *decoder, const QdqTokens *tokens,
+                         float *logits, const QdqRunOptions *options) {
+  return catchError([&] {
+    decoder->decoder.read({tokens->batch, tokens->count, tokens->ids,
+                           tokens->positions, tokens->mask},
+                          logits, unwrap(options));
+  });
+}
+
+void qdqDecoderDestroy(QdqDecoder *decoder) { delete decoder; }

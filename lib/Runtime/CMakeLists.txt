@@ -2,14 +2,17 @@
 add_library(QDQRuntime STATIC
   Artifact.cpp
   Call.cpp
+  Decoder.cpp
   Driver.cpp
   Files.cpp
   Gpu.cpp
   GpuQueue.cpp
   InstructionSet.cpp
   Library.cpp
+  Memory.cpp
   Model.cpp
   Safetensors.cpp
+  Team.cpp
   Tensor.cpp)
 target_include_directories(QDQRuntime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(QDQRuntime PRIVATE

@@ -1,26 +1,16 @@
 //===- Call.cpp - The services that generated code calls ------------------===//
 
 #include "Call.h"
+#include "Team.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cstring>
 
-// Threads come from libgomp, which PyTorch loads too: inside PyTorch there is
-// then one pool, not two that starve each other. Its stable entry points are
-// called directly, because clang has no `-fopenmp` for libgomp.
-// NOLINTBEGIN(readability-identifier-naming)
-extern "C" void GOMP_parallel(void (*function)(void *), void *data,
-                              unsigned numThreads, unsigned flags);
-extern "C" int omp_get_thread_num();
-extern "C" int omp_get_num_procs();
-// NOLINTEND(readability-identifier-naming)
-
 using namespace qdqrt;
 
 /// A kernel that touches less is done before a second thread would start.
 static constexpr int64_t kLeastParallelBytes = 64 << 10;
-static constexpr int kMaxThreads = 1024;
 /// Kernels on a GPU read and write this many bytes at once.
 static constexpr int64_t kDeviceAlignment = 16;
 
@@ -31,8 +21,9 @@ struct Call {
   const std::vector<const Tensor *> &inputs;
   const RunOptions &options;
   Workspace &workspace;
-  std::vector<Tensor> outputs;
+  std::vector<Tensor> &outputs;
   GpuQueue queue{model.gpus, model.hooks, workspace.channels};
+  Team team{static_cast<int>(workspace.threads.size())};
 };
 } // namespace
 
@@ -43,6 +34,9 @@ struct qdqrt::Worker {
   int numThreads = 1;
   /// How many threads' shares of the tasks this one found used up.
   int sharesFinished = 0;
+  /// The share that it takes from, if it has begun one.
+  std::atomic<int64_t> *tasksTaken = nullptr;
+  int64_t shareBegin = 0, shareEnd = 0;
 };
 
 static int64_t toWord(const Bytes &bytes) {
@@ -83,8 +77,19 @@ static int64_t getWeight(Worker *worker, const int64_t *words) {
   return toWord(worker->call->model.weights[words[0]].bytes);
 }
 
+/// Only the initializer, which runs alone, meets a buffer for the first time.
+static Bytes &findBuffer(ModelState &model, size_t number) {
+  if (number >= model.buffers.size())
+    model.buffers.resize(number + 1);
+  return model.buffers[number];
+}
+
 static int64_t getBuffer(Worker *worker, const int64_t *words) {
-  return reserve(worker->call->model.buffers[words[0]], words[1]);
+  ModelState &model = worker->call->model;
+  Bytes &buffer = findBuffer(model, words[0]);
+  if (!buffer.data())
+    buffer = model.slabs.allocate(words[1]);
+  return toWord(buffer);
 }
 
 static int64_t getArena(Worker *worker, const int64_t *words) {
@@ -93,17 +98,21 @@ static int64_t getArena(Worker *worker, const int64_t *words) {
 
 static int64_t allocateOutput(Worker *worker, const int64_t *words) {
   Call &call = *worker->call;
-  TensorType type = call.entry.outputs[words[0]].type;
-  type.shape.assign(words + 1, words + 1 + type.shape.size());
-  int device = call.entry.outputs[words[0]].device;
+  const auto &[name, stated, device] = call.entry.outputs[words[0]];
+  const int64_t *sizes = words + 1, *sizesEnd = sizes + stated.shape.size();
   Tensor &output = call.outputs[words[0]];
-  if (!output.bytes.data())
-    output = device == kHost
-                 ? Tensor::allocate(std::move(type))
-                 : Tensor{type, call.queue.allocate(device, type.getByteSize()),
-                          device};
-  else if (!type.admits(output.type))
-    fail("an output is ", type.str(), ", but was given as ", output.type.str());
+  if (!output.bytes.data()) {
+    output = {{stated.dtype, {sizes, sizesEnd}}, {}, device};
+    size_t size = output.type.getByteSize();
+    output.bytes = device == kHost
+                       ? call.model.outputMemory.allocate(words[0], size)
+                       : call.queue.allocate(device, size);
+  } else if (output.type.dtype != stated.dtype ||
+             !std::equal(sizes, sizesEnd, output.type.shape.begin(),
+                         output.type.shape.end())) {
+    fail("an output is ", TensorType{stated.dtype, {sizes, sizesEnd}}.str(),
+         ", but was given as ", output.type.str());
+  }
   if (device != kHost && toWord(output.bytes) % kDeviceAlignment != 0)
     fail("an output on ", nameDevice(device), " must be aligned to ",
          kDeviceAlignment, " bytes");
@@ -111,38 +120,27 @@ static int64_t allocateOutput(Worker *worker, const int64_t *words) {
 }
 
 static void runKernel(Worker *host, const int64_t *words) {
+  std::vector<ThreadState> &threads = host->call->workspace.threads;
+  if (words[1] < kLeastParallelBytes || threads.size() == 1) {
+    Worker alone{host->services, host->call};
+    return toPointer<Kernel>(words[0])(&alone, words + 2);
+  }
+
   struct Launch {
     Worker prototype;
     const int64_t *words;
-    std::atomic<bool> hasFailed{false};
-    std::exception_ptr failure = nullptr;
-  } launch{*host, words};
-
-  std::vector<ThreadState> &threads = host->call->workspace.threads;
-  int numThreads =
-      words[1] < kLeastParallelBytes ? 1 : static_cast<int>(threads.size());
-  launch.prototype.numThreads = numThreads;
-  for (int thread = 0; thread < numThreads; ++thread)
-    threads[thread].tasksTaken.store(0, std::memory_order_relaxed);
-
-  auto runThread = [](void *data) {
-    auto &launch = *static_cast<Launch *>(data);
-    Worker worker = launch.prototype;
-    if (worker.numThreads > 1)
-      worker.thread = omp_get_thread_num();
-    try {
-      toPointer<Kernel>(launch.words[0])(&worker, launch.words + 2);
-    } catch (...) {
-      if (!launch.hasFailed.exchange(true))
-        launch.failure = std::current_exception();
-    }
-  };
-  if (numThreads == 1)
-    runThread(&launch);
-  else
-    GOMP_parallel(runThread, &launch, numThreads, /*flags=*/0);
-  if (launch.failure)
-    std::rethrow_exception(launch.failure);
+  } launch{{host->services, host->call, 0, static_cast<int>(threads.size())},
+           words};
+  for (ThreadState &thread : threads)
+    thread.tasksTaken.store(0, std::memory_order_relaxed);
+  host->call->team.run(
+      [](void *data, int thread) {
+        const auto &launch = *static_cast<Launch *>(data);
+        Worker worker = launch.prototype;
+        worker.thread = thread;
+        toPointer<Kernel>(launch.words[0])(&worker, launch.words + 2);
+      },
+      &launch);
 }
 
 static int64_t launch(Worker *host, const int64_t *words) {
@@ -171,13 +169,20 @@ static int64_t getScratch(Worker *worker, const int64_t *words) {
 static int64_t takeNextTask(Worker *worker, const int64_t *words) {
   int64_t count = words[0];
   int numThreads = worker->numThreads;
+  if (numThreads == 1)
+    return worker->shareBegin < count ? worker->shareBegin++ : count;
   for (; worker->sharesFinished < numThreads; ++worker->sharesFinished) {
-    int owner = (worker->thread + worker->sharesFinished) % numThreads;
-    int64_t task = count * owner / numThreads +
-                   worker->call->workspace.threads[owner].tasksTaken.fetch_add(
-                       1, std::memory_order_relaxed);
-    if (task < count * (owner + 1) / numThreads)
+    if (!worker->tasksTaken) {
+      int owner = (worker->thread + worker->sharesFinished) % numThreads;
+      worker->tasksTaken = &worker->call->workspace.threads[owner].tasksTaken;
+      worker->shareBegin = count * owner / numThreads;
+      worker->shareEnd = count * (owner + 1) / numThreads;
+    }
+    int64_t task = worker->shareBegin +
+                   worker->tasksTaken->fetch_add(1, std::memory_order_relaxed);
+    if (task < worker->shareEnd)
       return task;
+    worker->tasksTaken = nullptr;
   }
   return count;
 }
@@ -202,18 +207,20 @@ static int64_t runFallback(Worker *worker, const int64_t *words) {
     }
     return tensors;
   };
-  const Call &call = *worker->call;
+  Call &call = *worker->call;
   const Fallback &fallback = call.model.signature.fallbacks[words[0]];
   if (!call.options.fallback)
     fail("the operator '", fallback.name,
          "' is left to PyTorch, so this model runs only from Python");
+  // PyTorch needs the threads.
+  call.team.disband();
   std::vector<Tensor> inputs = readTensors(words[1]);
   call.options.fallback(fallback, inputs, readTensors(words[2]));
   return 0;
 }
 
 static int64_t getDeviceBuffer(Worker *worker, const int64_t *words) {
-  Bytes &buffer = worker->call->model.buffers[words[0]];
+  Bytes &buffer = findBuffer(worker->call->model, words[0]);
   if (!buffer.data())
     buffer = worker->call->queue.allocateForModel(words[2], words[1]);
   return toWord(buffer);
@@ -262,23 +269,23 @@ static void moveOutputsToHost(Call &call) {
 
 static int chooseNumThreads(const RunOptions &options) {
   if (options.numThreads > 0)
-    return std::min(options.numThreads, kMaxThreads);
+    return std::min(options.numThreads, Team::kMaxThreads);
   const char *text = std::getenv("QDQ_NUM_THREADS");
   if (!text || !*text)
-    return omp_get_num_procs();
+    return Team::countCores();
   int count = 0;
   const char *end = text + std::strlen(text);
   if (std::from_chars(text, end, count).ptr != end || count < 1 ||
-      count > kMaxThreads)
+      count > Team::kMaxThreads)
     fail("QDQ_NUM_THREADS is '", text, "', but must be a number from 1 to ",
-         kMaxThreads);
+         Team::kMaxThreads);
   return count;
 }
 
-std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
-                                const std::vector<const Tensor *> &inputs,
-                                const RunOptions &options,
-                                std::vector<Tensor> outputs) {
+static void runEntry(ModelState &model, const Entry &entry,
+                     const std::vector<const Tensor *> &inputs,
+                     const RunOptions &options, std::vector<Tensor> &outputs,
+                     bool leavesOutputs) {
   Workspace workspace;
   if (std::scoped_lock lock(model.mutex); !model.idleWorkspaces.empty()) {
     workspace = std::move(model.idleWorkspaces.back());
@@ -288,11 +295,10 @@ std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
   if (workspace.threads.size() != numThreads)
     workspace.threads = std::vector<ThreadState>(numThreads);
 
-  bool leavesOutputs = options.keepsOutputsOnDevices || !outputs.empty();
-  outputs.resize(entry.outputs.size());
-  Call call{model, entry, inputs, options, workspace, std::move(outputs)};
+  Call call{model, entry, inputs, options, workspace, outputs};
   Worker host{kServices, &call};
   model.entryPoints.at(entry.symbol)(&host);
+  call.team.disband();
   if (!leavesOutputs)
     moveOutputsToHost(call);
   // Later calls may come on other streams.
@@ -302,5 +308,30 @@ std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
 
   std::scoped_lock lock(model.mutex);
   model.idleWorkspaces.push_back(std::move(workspace));
-  return std::move(call.outputs);
+}
+
+std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
+                                const std::vector<const Tensor *> &inputs,
+                                const RunOptions &options,
+                                std::vector<Tensor> outputs) {
+  bool leavesOutputs = options.keepsOutputsOnDevices || !outputs.empty();
+  outputs.resize(entry.outputs.size());
+  runEntry(model, entry, inputs, options, outputs, leavesOutputs);
+  return outputs;
+}
+
+void qdqrt::callInto(ModelState &model, const Entry &entry,
+                     const std::vector<const Tensor *> &inputs,
+                     const RunOptions &options, std::vector<Tensor> &outputs) {
+  if (model.gpus.empty())
+    return runEntry(model, entry, inputs, options, outputs, true);
+  std::vector<Tensor> results(outputs.size());
+  runEntry(model, entry, inputs, options, results, false);
+  for (size_t index = 0; index < results.size(); ++index) {
+    const Tensor &result = results[index], &output = outputs[index];
+    if (!result.type.admits(output.type))
+      fail("an output is ", result.type.str(), ", but was given as ",
+           output.type.str());
+    result.bytes.view().copy(output.bytes.data(), result.bytes.size());
+  }
 }

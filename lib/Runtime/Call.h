@@ -5,6 +5,7 @@
 
 #include "GpuQueue.h"
 #include "Library.h"
+#include "Memory.h"
 #include "qdq/Runtime/Error.h"
 #include "qdq/Runtime/Model.h"
 
@@ -44,7 +45,9 @@ struct ModelState {
   std::map<std::string, EntryPoint> entryPoints;
   std::vector<Tensor> weights;
   /// Filled by the initializer.
-  std::map<int64_t, Bytes> buffers;
+  std::vector<Bytes> buffers;
+  SlabAllocator slabs;
+  OutputRecycler outputMemory;
 
   std::mutex mutex;
   std::vector<Workspace> idleWorkspaces;
@@ -56,6 +59,11 @@ std::vector<Tensor> call(ModelState &model, const Entry &entry,
                          const std::vector<const Tensor *> &inputs,
                          const RunOptions &options,
                          std::vector<Tensor> outputs = {});
+
+/// The same, for `outputs` on the host that have the right sizes.
+void callInto(ModelState &model, const Entry &entry,
+              const std::vector<const Tensor *> &inputs,
+              const RunOptions &options, std::vector<Tensor> &outputs);
 
 } // namespace qdqrt
 

@@ -17,17 +17,30 @@
 using namespace qdqrt;
 namespace fs = std::filesystem;
 
-Bytes Bytes::allocate(size_t size) {
-  // Kernels stream through large buffers, which huge pages make cheaper.
-  constexpr size_t kCacheLine = 64;
-  constexpr size_t kHugePage = size_t{2} << 20;
-  bool isHuge = size >= kHugePage;
-  void *data = nullptr;
-  if (posix_memalign(&data, isHuge ? kHugePage : kCacheLine,
-                     std::max<size_t>(size, 1)) != 0)
+static constexpr size_t kHugePage = size_t{2} << 20;
+
+/// Kernels stream through large buffers, which huge pages make cheaper. What
+/// `malloc` reuses has small pages already.
+static Bytes mapHugePages(size_t size) {
+  size_t mapped = size + kHugePage;
+  void *start = mapped < size ? MAP_FAILED
+                              : mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+                                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED)
     fail("out of memory: cannot allocate ", size, " bytes");
-  if (isHuge)
-    madvise(data, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  char *data = static_cast<char *>(start) +
+               -reinterpret_cast<uintptr_t>(start) % kHugePage;
+  madvise(data, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return Bytes::adopt(data, size, [=](void *) { munmap(start, mapped); });
+}
+
+Bytes Bytes::allocate(size_t size) {
+  constexpr size_t kCacheLine = 64;
+  if (size >= kHugePage)
+    return mapHugePages(size);
+  void *data = nullptr;
+  if (posix_memalign(&data, kCacheLine, std::max<size_t>(size, 1)) != 0)
+    fail("out of memory: cannot allocate ", size, " bytes");
   return {std::shared_ptr<char>(static_cast<char *>(data), std::free), size};
 }
 

@@ -1,92 +1,124 @@
 """Hugging Face's `generate`, on a compiled step."""
 
-from collections.abc import Callable
+import copy
+import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 from torch import Tensor
-from transformers.generation import GenerationMode
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
+from qdq import _native
+from qdq._fallback import run_fallback
 from qdq.errors import QDQError
 
 # A long prompt goes in parts, so that the memory for attention grows linearly with it.
 _MOST_TOKENS_AT_ONCE = 512
-_FIRST_CAPACITY = 64
 
 # Newer releases of transformers renamed it.
 _CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 _MODES = ("greedy_search", "sample", "beam_search", "beam_sample")
-_REFUSED = ("inputs_embeds", "assistant_model", "output_attentions", "output_hidden_states")
+_INNER_OUTPUTS = ("output_attentions", "output_hidden_states")
 
 
-class Step(NamedTuple):
-    """The compiled entry for generation."""
+def _refuse(feature: str) -> QDQError:
+    return QDQError(f"a compiled model cannot generate with {feature}")
 
-    # From ids, positions, mask and cache, to logits and the new keys and values.
-    run: Callable[[Tensor, Tensor, Tensor, Tensor], list[Tensor]]
-    # Of a cache for no sequence, on its device.
-    empty_cache: Tensor
+
+def _to_array(integers: Tensor) -> NDArray[np.int64]:
+    return integers.to("cpu", torch.int64).numpy().copy()
 
 
 class KVCache(transformers.Cache):  # type: ignore[misc]
-    """The keys and values of all layers, as [layers, 2, batch, heads, capacity, width]."""
+    """The keys and values of a batch, which stay inside the runtime."""
 
-    def __init__(self, empty: Tensor) -> None:
+    def __init__(self, model: _native.Model) -> None:
         super().__init__(layers=[])
-        self.states = empty
-        self.length = 0
+        self.model = model
+        self.decoder = _native.Decoder(model)
+        self.batch = 0
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
-        return self.length
-
-    def reserve(self, batch: int, length: int) -> None:
-        layers, _, old_batch, heads, capacity, width = self.states.shape
-        if self.length and batch != old_batch:
-            raise QDQError(f"the cache holds {old_batch} sequences, but the input has {batch}")
-        if length > capacity or batch != old_batch:
-            capacity = max(length, 2 * capacity, _FIRST_CAPACITY)
-            grown = self.states.new_empty(layers, 2, batch, heads, capacity, width)
-            if self.length:
-                grown.narrow(4, 0, self.length).copy_(self.states.narrow(4, 0, self.length))
-            self.states = grown
-
-    def append(self, new: Tensor) -> None:
-        count = new.size(4)
-        self.states.narrow(4, self.length, count).copy_(new)
-        self.length += count
+        return self.decoder.length()
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
-        used = self.states.narrow(4, 0, self.length)
-        used.copy_(used.index_select(2, beam_idx.to(used.device)))
+        self.decoder = _native.Decoder(self.decoder, beam_idx.tolist())
+        self.batch = len(beam_idx)
 
+    def batch_select_indices(self, indices: Tensor) -> None:
+        self.reorder_cache(torch.arange(self.batch)[indices])
 
-def _count_positions(mask: Tensor) -> Tensor:
-    return (mask.cumsum(1) - 1).masked_fill(mask == 0, 0)
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        self.reorder_cache(torch.arange(self.batch).repeat_interleave(repeats))
+
+    def reset(self) -> None:
+        self.decoder, self.batch = _native.Decoder(self.model), 0
+
+    def crop(self, *args: Any, **kwargs: Any) -> None:
+        raise QDQError("a compiled model's cache cannot be cropped; keep a copy.deepcopy of it")
+
+    def __deepcopy__(self, memo: object) -> "KVCache":
+        other = copy.copy(self)
+        other.reorder_cache(torch.arange(self.batch))
+        return other
+
+    def read(self, ids: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
+        """Add the tokens, and return the logits that follow the last."""
+        if ids.dim() != 2 or not ids.numel() or ids.is_floating_point():
+            raise QDQError(
+                f"'input_ids' must be [batch, tokens] of integers, and not empty, "
+                f"but is {list(ids.shape)} of {ids.dtype}"
+            )
+        (batch, count), past = ids.shape, self.get_seq_length()
+        mask = ids.new_ones(batch, past + count) if mask is None else mask
+        if mask.shape != (batch, past + count):
+            raise QDQError(
+                f"'attention_mask' must be {[batch, past + count]}, but is {list(mask.shape)}"
+            )
+        if positions is None:
+            positions = (mask.cumsum(1) - 1).masked_fill(mask == 0, 0)
+        positions = positions[:, -count:].expand(batch, count)
+
+        logits = np.empty((batch, self.decoder.vocabulary_size()), np.float32)
+        for start in range(0, count, _MOST_TOKENS_AT_ONCE):
+            end = start + _MOST_TOKENS_AT_ONCE
+            parts = ids[:, start:end], positions[:, start:end], mask[:, : past + end]
+            part, places, seen = map(_to_array, parts)
+            self.decoder.read(part, places, seen, logits, torch.get_num_threads(), run_fallback)
+            self.batch = batch
+        return torch.from_numpy(logits)
 
 
 class Generator(transformers.GenerationMixin):  # type: ignore[misc]
     """As much of a pretrained model as `generate` looks at. It keeps nothing between calls."""
 
     main_input_name = "input_ids"
-    device = torch.device("cpu")
     dtype = torch.float32
 
-    def __init__(self, step: Step, sizes: dict[str, Any], defaults: Any) -> None:
-        self.step = step
+    def __init__(self, model: _native.Model, sizes: dict[str, Any], defaults: Any) -> None:
+        self.model = model
         self.config = transformers.PreTrainedConfig(**sizes)
         self.generation_config = defaults
+        self.device = torch.device("cpu")
 
-    def generate(self, *args: Any, **kwargs: Any) -> Any:
-        for name in _REFUSED:
+    def generate(self, inputs: Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
+        for name in ("inputs_embeds", "assistant_model", *_INNER_OUTPUTS):
             if kwargs.get(name) is not None and kwargs[name] is not False:
-                raise QDQError(f"a compiled model cannot generate with '{name}'")
+                raise _refuse(f"'{name}'")
         if kwargs.get("cache_implementation") == "paged":
-            raise QDQError("a compiled model cannot generate with a 'paged' cache")
+            raise _refuse("a 'paged' cache")
+        if (ids := kwargs.get("input_ids", inputs)) is not None:
+            if not isinstance(ids, Tensor):
+                raise QDQError(f"'input_ids' must be a tensor, but is {type(ids).__name__}")
+            if ids.dim() != 2:
+                raise QDQError(f"'input_ids' must be [batch, tokens], but is {list(ids.shape)}")
+            self.device = ids.device
         try:
-            return super().generate(*args, **kwargs)
+            return super().generate(inputs, *args, **kwargs)
         except ValueError as error:
             raise QDQError(f"cannot generate: {error}") from error
 
@@ -99,8 +131,8 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
         **kwargs: Any,
     ) -> Any:
         cache = kwargs.get(_CACHE)
-        cache = KVCache(self.step.empty_cache) if cache is None else cache
-        logits = self._read(cache, input_ids, attention_mask, position_ids)
+        cache = KVCache(self.model) if cache is None else cache
+        logits = cache.read(input_ids, attention_mask, position_ids).to(self.device)
         return CausalLMOutputWithPast(None, logits[:, None], cache if use_cache else None)
 
     __call__ = forward
@@ -108,54 +140,25 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
     def is_remote_code(self) -> bool:
         return False
 
-    def _read(
-        self, cache: KVCache, ids: Tensor, mask: Tensor | None, positions: Tensor | None
-    ) -> Tensor:
-        """Add the tokens to the cache, and return the logits that follow the last."""
-        if ids.dim() != 2 or not ids.numel() or ids.is_floating_point():
-            raise QDQError(
-                f"'input_ids' must be [batch, tokens] of integers, and not empty, "
-                f"but is {list(ids.shape)} of {ids.dtype}"
-            )
-        batch, count = ids.shape
-        total = cache.length + count
-        mask = ids.new_ones(batch, total) if mask is None else mask
-        if mask.shape != (batch, total):
-            raise QDQError(f"'attention_mask' must be {[batch, total]}, but is {list(mask.shape)}")
-        ids, mask = ids.long(), mask.long()
-        positions = _count_positions(mask) if positions is None else positions.long()
-        positions = positions[:, -count:].expand(batch, count)
-
-        cache.reserve(batch, total)
-        for start in range(0, count, _MOST_TOKENS_AT_ONCE):
-            part = slice(start, start + _MOST_TOKENS_AT_ONCE)
-            seen = mask[:, : cache.length + _MOST_TOKENS_AT_ONCE]
-            inputs = (each.contiguous() for each in (ids[:, part], positions[:, part], seen))
-            logits, new = self.step.run(*inputs, cache.states)  # type: ignore[call-arg]
-            cache.append(new)
-        return logits
-
-    def _get_deprecated_gen_repo(self, mode: GenerationMode, *args: Any, **kwargs: Any) -> None:
-        """For the other modes, transformers would download code."""
+    def _get_deprecated_gen_repo(self, mode: Any, *args: Any, **kwargs: Any) -> None:
+        """For most other modes, transformers would download code."""
         if mode.value not in _MODES:
-            raise QDQError(f"a compiled model cannot generate with '{mode.value}'")
+            raise _refuse(f"'{mode.value}'")
 
     def _prepare_cache_for_generation(
         self, config: Any, model_kwargs: dict[str, Any], *args: Any, **kwargs: Any
     ) -> None:
-        for name in ("output_attentions", "output_hidden_states"):
+        for name in _INNER_OUTPUTS:
             if getattr(config, name):
-                raise QDQError(f"a compiled model cannot generate with '{name}'")
+                raise _refuse(f"'{name}'")
         if config.cache_implementation == "quantized":
-            raise QDQError("a compiled model cannot generate with a 'quantized' cache")
+            raise _refuse("a 'quantized' cache")
         given = model_kwargs.get(_CACHE)
         if given is None:
             if config.use_cache:
-                model_kwargs[_CACHE] = KVCache(self.step.empty_cache)
-        elif not isinstance(given, KVCache):
-            raise QDQError(
-                f"'{_CACHE}' must come from this model's generate(), but is {type(given).__name__}"
-            )
+                model_kwargs[_CACHE] = KVCache(self.model)
+        elif not isinstance(given, KVCache) or given.model is not self.model:
+            raise QDQError(f"'{_CACHE}' must come from this model's generate()")
 
     def _sample(
         self,
@@ -169,44 +172,37 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
     ) -> Any:
         """The general loop costs a small model a good part of each token's time."""
         config = generation_config
-        limits = _find_limits(logits_processor, stopping_criteria)
-        is_plain = config.use_cache and not (
-            config.do_sample or config.return_dict_in_generate or synced_gpus
-        )
-        if (
-            limits is None
-            or not is_plain
-            or not (input_ids.is_cpu and self.step.empty_cache.is_cpu)
-        ):
-            return super()._sample(
-                input_ids,
-                logits_processor,
-                stopping_criteria,
-                config,
-                synced_gpus,
-                streamer,
-                **model_kwargs,
-            )
+        limits = _find_limits(logits_processor, stopping_criteria, input_ids.size(1))
+        needs_more = config.do_sample or config.return_dict_in_generate or synced_gpus
+        if limits is None or needs_more or not config.use_cache:
+            rules = (logits_processor, stopping_criteria, config, synced_gpus, streamer)
+            return super()._sample(input_ids, *rules, **model_kwargs)
+
         logits = self._prefill(input_ids, config, model_kwargs).logits[:, -1]
-        cache = model_kwargs[_CACHE]
+        decoder = model_kwargs[_CACHE].decoder
         mask = model_kwargs.get("attention_mask")
-        mask = torch.ones(len(input_ids), cache.length) if mask is None else mask
+        mask = torch.ones(len(input_ids), decoder.length()) if mask is None else mask
         positions = model_kwargs["position_ids"][:, -1:].expand(len(input_ids), 1)
-        decoder = _GreedyDecoder(self.step, cache, mask, positions)
         pad = 0 if config._pad_token_tensor is None else int(config._pad_token_tensor)
-        tokens = decoder.run(logits, input_ids.size(1), limits, pad, streamer)
-        return torch.cat([input_ids, tokens], 1)
+        columns = []
+        for tokens in _decode_greedily(decoder, logits, mask, positions, limits, pad):
+            columns.append(tokens)
+            if streamer is not None:
+                streamer.put(torch.tensor(tokens))
+        if streamer is not None:
+            streamer.end()
+        return torch.cat([input_ids, torch.tensor(columns, device=self.device).T], 1)
 
 
 class _Limits(NamedTuple):
-    """When greedy decoding stops. The lengths include the prompt."""
+    """When greedy decoding stops."""
 
-    min_length: int
-    max_length: int
+    min_new_tokens: int
+    max_new_tokens: int
     end_tokens: list[int]
 
 
-def _find_limits(processors: Any, criteria: Any) -> _Limits | None:
+def _find_limits(processors: Any, criteria: Any, prompt: int) -> _Limits | None:
     """Return None if these do more than to set limits."""
     max_lengths, min_lengths, ends = [], [0], []
     for each in criteria:
@@ -225,47 +221,39 @@ def _find_limits(processors: Any, criteria: Any) -> _Limits | None:
             return None
         if each.eos_token_id.flatten().tolist() != ends:
             return None
-    return _Limits(max(min_lengths), min(max_lengths), ends) if max_lengths else None
+    if not max_lengths:
+        return None
+    return _Limits(max(min_lengths) - prompt, min(max_lengths) - prompt, ends)
 
 
-class _GreedyDecoder:
-    """Uses NumPy and lists, since each call of PyTorch takes several microseconds."""
-
-    def __init__(self, step: Step, cache: KVCache, mask: Tensor, positions: Tensor) -> None:
-        self.step, self.cache = step, cache
-        self.mask = mask.long().numpy()
-        self.positions = positions.long().clone(memory_format=torch.contiguous_format)
-        self.ids = torch.empty_like(self.positions)
-
-    def run(self, logits: Tensor, length: int, limits: _Limits, pad: int, streamer: Any) -> Tensor:
-        """Return the tokens that follow a prompt of `length`, which gave `logits`."""
-        ids, positions, cache = self.ids.numpy(), self.positions.numpy(), self.cache
-        batch, ones = len(ids), np.ones_like(ids)
-        banned = [token for token in limits.end_tokens if 0 <= token < logits.size(1)]
-        is_done = [False] * batch
-        columns = []
-        while True:
-            scores = logits.numpy()
-            if length < limits.min_length:
-                for token in banned:
-                    scores[:, token] = -np.inf
-            best = scores.argmax(1).tolist()
-            tokens = [pad if done else token for token, done in zip(best, is_done, strict=True)]
-            is_done = [d or t in limits.end_tokens for t, d in zip(tokens, is_done, strict=True)]
-            columns.append(tokens)
-            length += 1
-            if streamer is not None:
-                streamer.put(torch.tensor(tokens))
-            if all(is_done) or length >= limits.max_length:
-                break
-
-            ids[:, 0] = tokens
-            positions += 1
-            self.mask = np.concatenate((self.mask, ones), 1)
-            cache.reserve(batch, cache.length + 1)
-            mask = torch.from_numpy(self.mask)
-            logits, new = self.step.run(self.ids, self.positions, mask, cache.states)
-            cache.append(new)
-        if streamer is not None:
-            streamer.end()
-        return torch.tensor(columns).T
+def _decode_greedily(
+    decoder: _native.Decoder,
+    first_logits: Tensor,
+    prompt_mask: Tensor,
+    last_positions: Tensor,
+    limits: _Limits,
+    pad: int,
+) -> Iterator[list[int]]:
+    """Yield the next token of each sequence. NumPy's calls cost less than PyTorch's."""
+    logits, threads = first_logits.cpu().numpy(), torch.get_num_threads()
+    mask, positions = _to_array(prompt_mask), _to_array(last_positions)
+    ids, ones = np.empty_like(positions), np.ones_like(positions)
+    ends = [token for token in limits.end_tokens if 0 <= token < logits.shape[1]]
+    finished: set[int] = set()
+    for count in itertools.count(1):
+        if count <= limits.min_new_tokens:
+            for token in ends:
+                logits[:, token] = -np.inf
+        tokens: list[int] = logits.argmax(1).tolist()
+        for row, token in enumerate(tokens):
+            if row in finished:
+                tokens[row] = pad
+            elif token in ends:
+                finished.add(row)
+            ids[row, 0] = tokens[row]
+        yield tokens
+        if len(finished) == len(tokens) or count >= limits.max_new_tokens:
+            return
+        positions += ones
+        mask = np.concatenate((mask, ones), 1)
+        decoder.read(ids, positions, mask, logits, threads, run_fallback)

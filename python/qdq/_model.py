@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -14,17 +14,6 @@ from qdq._fallback import run_fallback
 from qdq._tensors import DTYPES, StrPath, encode_path
 from qdq._torch_internals import parse_device
 from qdq.errors import QDQError
-
-if TYPE_CHECKING:
-    from qdq._generate import Step
-
-_STEP_INPUTS = ("step_ids", "step_positions", "step_mask", "step_cache")
-_CACHE_DTYPES = {
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "F32": torch.float32,
-    "F64": torch.float64,
-}
 
 
 class _LoadedArtifact:
@@ -51,30 +40,6 @@ class _LoadedArtifact:
             raise QDQError("; ".join(misplaced))
         # Only inputs that the model does not read are elsewhere.
         return self.run({name: x for name, x in inputs.items() if x.is_cpu})
-
-    def get_step(self) -> "Step":
-        from qdq._generate import Step
-
-        wanted = self.artifact.input_devices
-        entries = self.artifact.signature["entries"]
-        cache = next(
-            (x for e in entries for x in e["inputs"] if x["name"] == _STEP_INPUTS[-1]), None
-        )
-        if cache is None:
-            raise QDQError(
-                "the model was compiled without generate(), with a warning that says why"
-            )
-        layers, _, _, heads, _, width = cache["shape"]
-        device = wanted[cache["name"]] if self._shares_gpus else "cpu"
-        dtype = _CACHE_DTYPES[cache["dtype"]]
-
-        def run(*tensors: Tensor) -> list[Tensor]:
-            inputs = {n: x for n, x in zip(_STEP_INPUTS, tensors, strict=True) if n in wanted}
-            if self._shares_gpus:
-                inputs = {name: x.to(wanted[name]) for name, x in inputs.items()}
-            return self.run(inputs)
-
-        return Step(run, torch.empty(layers, 2, 0, heads, 0, width, dtype=dtype, device=device))
 
     def _find_misplaced(self, inputs: dict[str, Tensor]) -> list[str]:
         wanted = self.artifact.input_devices
@@ -116,7 +81,7 @@ class QuantizedModel(torch.nn.Module):
         defaults = self.generation_config
         from qdq._generate import Generator
 
-        generator = Generator(self._loaded.get_step(), stored["config"], defaults)
+        generator = Generator(self._loaded.model, stored["config"], defaults)
         return generator.generate(*args, **kwargs)
 
     @functools.cached_property

@@ -1,6 +1,9 @@
 import enum
 from collections.abc import Callable, Mapping, Sequence
+from typing import overload
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 _Fallback = Callable[[str, list[Tensor], list[Tensor]], None]
@@ -65,6 +68,24 @@ class Model:
         self, inputs: Mapping[str, tuple[_View, int]], threads: int, fallback: _Fallback, /
     ) -> list[Tensor | tuple[Tensor, int, list[int]]]: ...
     def instruction_set(self) -> str: ...
+
+class Decoder:
+    @overload
+    def __init__(self, model: Model, /) -> None: ...
+    @overload
+    def __init__(self, source: Decoder, sequences: Sequence[int], /) -> None: ...
+    def length(self) -> int: ...
+    def vocabulary_size(self) -> int: ...
+    def read(
+        self,
+        ids: NDArray[np.int64],
+        positions: NDArray[np.int64],
+        mask: NDArray[np.int64],
+        logits: NDArray[np.float32],
+        threads: int,
+        fallback: _Fallback,
+        /,
+    ) -> None: ...
 
 class Compiler:
     def __init__(

@@ -1,12 +1,12 @@
 """Exports the step of text generation: some new tokens, after those in a KV cache."""
 
 import contextlib
+import functools
 import inspect
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 from transformers import cache_utils
 
@@ -14,14 +14,6 @@ from qdq import _torch_internals as internals
 from qdq._calling import Arguments
 from qdq._tracing import Trace, trace
 from qdq.errors import QDQError
-
-
-class _States(NamedTuple):
-    """The keys or the values of one layer."""
-
-    heads: int
-    width: int
-    dtype: torch.dtype
 
 
 class _Layer(cache_utils.DynamicLayer):  # type: ignore[misc]
@@ -57,11 +49,13 @@ def _call(
     arguments = {name: value for name, value in optional.items() if name in parameters}
     arguments |= {cache_name: cache, "use_cache": True, "return_dict": True}
     logits: Tensor = model(input_ids=ids, attention_mask=mask, **arguments).logits
-    return logits[:, -1].float()
+    # A reshape costs no copy.
+    is_single = isinstance(logits.size(1), int) and logits.size(1) == 1
+    return (logits.flatten(1) if is_single else logits[:, -1]).float()
 
 
-def _find_states(model: Any, autocast: torch.dtype | None) -> list[list[_States]]:
-    """Run one token, since configurations do not agree on how to state these."""
+def _find_states(model: Any, autocast: torch.dtype | None) -> list[Tensor]:
+    """Return the keys and values of one token. Configurations do not agree on how to size them."""
     cache = cache_utils.Cache(layer_class_to_replicate=lambda: _Layer([], 0))
     zero = torch.zeros(1, 1, dtype=torch.long, device=model.device)
     with contextlib.ExitStack() as stack, torch.no_grad(), internals.trace_autocast(autocast):
@@ -73,62 +67,54 @@ def _find_states(model: Any, autocast: torch.dtype | None) -> list[list[_States]
             raise QDQError(f"it does not run with a plain KV cache: {error}") from error
     if not cache.layers or not all(layer.new for layer in cache.layers):
         raise QDQError("not all of its layers keep keys and values")
-    return [[_States(x.size(1), x.size(3), x.dtype) for x in each.new] for each in cache.layers]
+    states = [each for layer in cache.layers for each in layer.new]
+    if any(each.dim() != 4 or (each.size(0), each.size(2)) != (1, 1) for each in states):
+        raise QDQError("its keys and values are not [batch, heads, tokens, width]")
+    return states
 
 
 class _Step(torch.nn.Module):
-    """The model, with a cache of [layers, 2, batch, heads, capacity, width] as one tensor."""
+    """The model, with its cache as keys and values of [batch, heads, capacity, width] by turns.
 
-    def __init__(self, model: torch.nn.Module, states: list[list[_States]]) -> None:
+    Each is a tensor of its own, so that all layers compile to the same kernels. The runtime's
+    `Decoder` knows the inputs by their names.
+    """
+
+    def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
         # Recipes and calibrated ranges go by module paths, so these have to stay the same.
         internals.share_members(self, model)
-        self.call_model = lambda *args: _call(model, *args)
-        self.states = states
-        every = list(itertools.chain(*states))
-        self.heads = max(each.heads for each in every)
-        self.width = max(each.width for each in every)
-        dtypes = {each.dtype for each in every}
-        self.dtype = dtypes.pop() if len(dtypes) == 1 else torch.float32
-
-    def _read(self, slot: Tensor, states: _States) -> Tensor:
-        if (states.heads, states.width) != (self.heads, self.width):
-            slot = slot[:, : states.heads, :, : states.width]
-        return slot if states.dtype == self.dtype else slot.to(states.dtype)
-
-    def _fit(self, new: Tensor) -> Tensor:
-        padding = (0, self.width - new.size(3), 0, 0, 0, self.heads - new.size(1))
-        new = F.pad(new, padding) if any(padding) else new
-        return new if new.dtype == self.dtype else new.to(self.dtype)
+        self.call_model = functools.partial(_call, model)
 
     def forward(
-        self, step_ids: Tensor, step_positions: Tensor, step_mask: Tensor, step_cache: Tensor
-    ) -> tuple[Tensor, Tensor]:
+        self, step_ids: Tensor, step_positions: Tensor, step_mask: Tensor, step_cache: list[Tensor]
+    ) -> tuple[Tensor, ...]:
+        for each in step_cache:
+            internals.assume(each.size(0) == step_ids.size(0))
+            internals.assume(each.size(2) == step_cache[0].size(2))
         length = step_mask.size(1) - step_ids.size(1)
-        past = step_cache.narrow(4, 0, length)
-        layers = [
-            _Layer([self._read(past[n, half], each) for half, each in enumerate(pair)], length)
-            for n, pair in enumerate(self.states)
-        ]
+        past = [each.narrow(2, 0, length) for each in step_cache]
+        layers = [_Layer(past[n : n + 2], length) for n in range(0, len(past), 2)]
         logits = self.call_model(step_ids, step_positions, step_mask, cache_utils.Cache(layers))
-        new = torch.stack([self._fit(each) for layer in layers for each in layer.new])
-        return logits, new.unflatten(0, (len(layers), 2))
+        return logits, *(each for layer in layers for each in layer.new)
 
-    def make_example(self, batch: int, count: int, past: int, device: torch.device) -> Arguments:
-        ids = torch.zeros(batch, count, dtype=torch.long, device=device)
-        mask = ids.new_ones(batch, past + count)
-        shape = (len(self.states), 2, batch, self.heads, 11, self.width)
-        return (ids, ids.clone(), mask, ids.new_zeros(shape, dtype=self.dtype)), {}
+
+def _make_example(
+    states: list[Tensor], batch: int, count: int, past: int, device: Any
+) -> Arguments:
+    ids = torch.zeros(batch, count, dtype=torch.long, device=device)
+    cache = [each.new_zeros(batch, each.size(1), 11, each.size(3)) for each in states]
+    return (ids, ids.clone(), ids.new_ones(batch, past + count), cache), {}
 
 
 def trace_steps(model: Any, autocast: torch.dtype | None) -> list[Trace]:
     """Return a program for all sizes, and more only if the model treats some apart."""
-    step = _Step(model, _find_states(model, autocast)).eval()
+    states = _find_states(model, autocast)
+    frozen = {(3 + number, axis) for number in range(len(states)) for axis in (1, 3)}
     traces: list[Trace] = []
-    for batch, count, past in itertools.product((2, 1), (3, 1), (4, 1, 0)):
-        example = step.make_example(batch, count, past, model.device)
-        shapes = [tensor.shape for tensor in example[0]]
+    for sizes in itertools.product((2, 1), (3, 1), (4, 1, 0)):
+        example = _make_example(states, *sizes, model.device)
+        shapes = [tensor.shape for tensor in internals.get_tensors(example)]
         if not any(internals.accepts(each.program, shapes) for each in traces):
-            frozen = {(3, axis) for axis in (0, 1, 3, 5)}
-            traces.append(trace(step, example, autocast, frozen, functional=True))
+            traces.append(trace(_Step(model).eval(), example, autocast, frozen, functional=True))
     return traces

@@ -20,6 +20,7 @@ __all__ = [
     "Refusal",
     "TreeSpec",
     "accepts",
+    "assume",
     "break_graph",
     "constant_when_compiled",
     "export",
@@ -161,6 +162,11 @@ def share_members(module: torch.nn.Module, source: torch.nn.Module) -> None:
         vars(module)[name] = vars(source)[name]
 
 
+def assume(condition: bool) -> None:
+    """Tell a trace something about sizes, which the compiled model then checks."""
+    torch._check(condition)  # type: ignore[no-untyped-call]
+
+
 def _size_oblivious() -> Any:
     """Without this, a size that is 1 in the example stays 1."""
     from torch.fx.experimental import _config
@@ -201,6 +207,8 @@ def get_axes(program: ExportedProgram) -> list[list[Any]]:
 
 def accepts(program: ExportedProgram, shapes: Shapes) -> bool:
     """Return whether inputs of these shapes meet all that the export assumed."""
+    import sympy
+
     pairs = [
         pair
         for axes, shape in zip(get_axes(program), shapes, strict=True)
@@ -212,13 +220,13 @@ def accepts(program: ExportedProgram, shapes: Shapes) -> bool:
     if not symbolic:
         return True
     environment: Any = symbolic[0][0].shape_env
-    values = {node.expr: size for node, size in symbolic if node.expr.is_Symbol}
+    values = {node.expr: sympy.Integer(size) for node, size in symbolic if node.expr.is_Symbol}
     return (
-        all(node.expr.subs(values) == size for node, size in symbolic)
-        and all(size.subs(values) != 1 for size in _get_unsqueezed_sizes(program))
+        all(node.expr.xreplace(values) == size for node, size in symbolic)
+        and all(size.xreplace(values) != 1 for size in _get_unsqueezed_sizes(program))
         and all(size in environment.var_to_range[symbol] for symbol, size in values.items())
         and all(
-            environment.replace(guard.expr).subs(values) != False  # noqa: E712, a SymPy value
+            environment.replace(guard.expr).xreplace(values) != False  # noqa: E712, a SymPy value
             for guard in environment.guards
         )
     )

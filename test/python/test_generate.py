@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 from helpers import compile_float, run_artifact
 
@@ -67,7 +68,7 @@ class StopAtLength(transformers.StoppingCriteria):
     [
         {},
         {"max_new_tokens": 1},
-        {"max_new_tokens": 140, "eos_token_id": None},
+        {"max_new_tokens": 270, "eos_token_id": None},
         {"do_sample": True, "temperature": 1.3, "top_k": 9, "top_p": 0.9},
         {"do_sample": True, "num_return_sequences": 2},
         {"repetition_penalty": 1.7, "no_repeat_ngram_size": 2},
@@ -111,9 +112,10 @@ def test_a_returned_cache_continues():
     model, fast = get_llama()
     first = fast.generate(ONE, return_dict_in_generate=True)
     ids = torch.cat([first.sequences, ONE], 1)
-    continued = fast.generate(ids, attention_mask=torch.ones_like(ids), cache=first.cache)
-    assert torch.equal(continued, model.generate(ids))
-    assert first.cache.get_seq_length() == continued.size(1) - 1
+    for cache in (copy.deepcopy(first.cache), first.cache):
+        continued = fast.generate(ids, attention_mask=torch.ones_like(ids), cache=cache)
+        assert torch.equal(continued, model.generate(ids))
+        assert cache.get_seq_length() == continued.size(1) - 1
 
 
 def test_one_export_serves_each_entry_and_a_plain_call_has_no_cache():
@@ -137,19 +139,20 @@ def test_copies_generate_without_the_model(tmp_path):
 def test_quant_run_reaches_the_step(tmp_path):
     model, fast = get_llama()
     fast.save(tmp_path / "model")
-    # Beyond the past, the cache may hold anything.
-    cache = torch.full((2, 2, 1, 2, 8, 8), torch.nan)
-    for number, layer in enumerate(model(ONE, use_cache=True).cache.layers):
-        cache[number, :, :, :, :6] = torch.stack([layer.keys, layer.values])
+    eager = model(ONE, use_cache=True)
+    states = [each for layer in eager.cache.layers for each in (layer.keys, layer.values)]
     inputs = {
         "step_ids": ONE[:, 5:].clone(),
         "step_positions": torch.tensor([[5]]),
         "step_mask": torch.ones_like(ONE),
-        "step_cache": cache,
     }
-    logits, new = run_artifact(tmp_path / "model", inputs)
-    torch.testing.assert_close(logits, model(ONE).logits[:, -1], atol=1e-4, rtol=0)
-    torch.testing.assert_close(new, cache[..., 5:6, :], atol=1e-4, rtol=0)
+    for number, each in enumerate(states):
+        # Beyond the past, the cache may hold anything.
+        inputs[f"step_cache[{number}]"] = F.pad(each[:, :, :5], (0, 0, 0, 3), value=torch.nan)
+    expected = [eager.logits[:, -1], *(each[:, :, 5:] for each in states)]
+    torch.testing.assert_close(
+        run_artifact(tmp_path / "model", inputs), expected, atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize(

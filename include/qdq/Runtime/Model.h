@@ -77,6 +77,8 @@ public:
                const RunOptions &options = {}) const;
 
 private:
+  friend class Decoder;
+
   Model(const Artifact &artifact, InstructionSet isa,
         const RunOptions &options);
 

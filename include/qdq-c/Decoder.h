@@ -1,0 +1,47 @@
+/*===- Decoder.h - Generating text from C -------------------------*- C -*-===*\
+|*                                                                            *|
+|* A decoder feeds a batch of sequences to a language model, and keeps their  *|
+|* KV cache. Errors are as in Runtime.h.                                      *|
+|*                                                                            *|
+\*===----------------------------------------------------------------------===*/
+
+#ifndef QDQ_C_DECODER_H
+#define QDQ_C_DECODER_H
+
+#include "qdq-c/Runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct QdqDecoder QdqDecoder;
+
+/// Some more tokens for each sequence of a batch.
+typedef struct QdqTokens {
+  int64_t batch;
+  int64_t count;
+  /// Both [batch, count].
+  const int64_t *ids;
+  const int64_t *positions;
+  /// [batch, length + count], with 0 for padding.
+  const int64_t *mask;
+} QdqTokens;
+
+/// The model has to outlast the decoder, and those selected from it.
+QdqError *qdqDecoderCreate(const QdqModel *model, QdqDecoder **decoder);
+/// Makes a decoder with copies of some sequences, as beam search needs.
+QdqError *qdqDecoderSelect(const QdqDecoder *source, const int64_t *sequences,
+                           size_t numSequences, QdqDecoder **decoder);
+int64_t qdqDecoderGetVocabularySize(const QdqDecoder *decoder);
+/// How many tokens each sequence has.
+int64_t qdqDecoderGetLength(const QdqDecoder *decoder);
+/// Writes the `logits` of the token after these, [batch, vocabulary].
+QdqError *qdqDecoderRead(QdqDecoder *decoder, const QdqTokens *tokens,
+                         float *logits, const QdqRunOptions *options);
+void qdqDecoderDestroy(QdqDecoder *decoder);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // QDQ_C_DECODER_H
