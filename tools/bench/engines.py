@@ -1,123 +1,159 @@
-"""The engines that are compared. Each runs in a process of its own."""
+"""The engines that are compared, and the jobs that each does in a process of its own."""
 
 import functools
-import statistics
-import time
+import importlib
+import json
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import harness
+import llama_peer
+import qdq_engine
 import torch
 import workload
-
-import qdq
-
-Predict = Callable[[workload.Batch], torch.Tensor]
+from torch import Tensor
+from workload import Model, Predict
 
 
-@dataclass(frozen=True)
-class Engine:
-    name: str
-    # A recipe for QDQ, a kind of model for ONNX Runtime, or nothing for PyTorch.
-    recipe: str | None = None
-    onnx_kind: str | None = None
-    # ONNX Runtime's switch from uint8 x int8 to uint8 x uint8, which cannot saturate.
-    precise: bool = False
-    autocast: torch.dtype | None = None
+class _Library(NamedTuple):
+    title: str
+    # Has `prepare`, and `load` or `Generator`.
+    module: str
+    packages: tuple[str, ...] = ()
+
+
+_LIBRARIES = {
+    "eager": _Library("PyTorch eager", ""),
+    "qdq": _Library("QDQ", "qdq_engine"),
+    "ort": _Library("ORT", "onnx_peer", ("onnxruntime",)),
+    "openvino": _Library("OpenVINO", "openvino_peer", ("openvino", "nncf")),
+    "torchao": _Library("torchao", "torchao_peer", ("torchao",)),
+    "llama.cpp": _Library("llama.cpp", "llama_peer", ("gguf",)),
+}
+
+
+class Engine(NamedTuple):
+    library: str
+    setup: str
+    # Whether, without VNNI, it adds pairs of products in 16 bits.
+    may_saturate: bool = False
 
     @property
-    def may_saturate(self) -> bool:
-        return self.onnx_kind not in (None, "dynamic-u8") and not self.precise
+    def name(self) -> str:
+        return f"{self.library}-{self.setup}"
 
-    def get_path(self, folder: Path) -> Path:
-        if self.onnx_kind:
-            return folder / f"{self.onnx_kind}.onnx"
-        return folder / f"{self.recipe}-{self.autocast or torch.float32}.qdq"
+    @property
+    def title(self) -> str:
+        return f"{_LIBRARIES[self.library].title} {self.setup}"
 
+    def get_folder(self, model: Model, cache: Path) -> Path:
+        # ORT's precise mode is an option of the session, on the same file.
+        return cache / model.name / self.name.removesuffix("-precise")
 
-EAGER = Engine("PyTorch eager f32")
-STATIC = Engine("QDQ w8a8", recipe="w8a8")
-AUTOCAST = (
-    Engine("QDQ w8a8, bf16", recipe="w8a8", autocast=torch.bfloat16),
-    Engine("QDQ w8a8, f16", recipe="w8a8", autocast=torch.float16),
-)
-ENGINES = (
-    EAGER,
-    STATIC,
-    Engine("QDQ w8a8-dynamic", recipe="w8a8-dynamic"),
-    Engine("ORT dynamic", onnx_kind="dynamic"),
-    Engine("ORT dynamic, precise", onnx_kind="dynamic", precise=True),
-    Engine("ORT dynamic, uint8 weights", onnx_kind="dynamic-u8"),
-    Engine("ORT static, defaults", onnx_kind="static-default"),
-    Engine("ORT static MatMul", onnx_kind="static-matmul"),
-    Engine("ORT static MatMul, precise", onnx_kind="static-matmul", precise=True),
-)
+    def import_module(self) -> Any:
+        return importlib.import_module(_LIBRARIES[self.library].module)
 
 
-def read_memory(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+class Error(NamedTuple):
+    """Of logits, against those of a reference."""
+
+    rms: float
+    relative_rms: float
+    same_top: float
+
+    def format(self) -> list[str]:
+        return [f"{self.relative_rms:.2%}", f"{self.same_top:.1%}"]
 
 
-def build_qdq(engine: Engine, folder: Path) -> dict[str, float]:
-    """Quantize, and return what that cost."""
-    torch.set_num_threads(workload.THREADS)
-    model, batches = workload.load_model(), workload.calibration_batches()
-    # Reading every weight also brings those that are mapped from a file into memory.
-    float_bytes = sum(p.nbytes for p in model.parameters() if p.sum().isfinite())
-    # This resets the peak.
-    Path("/proc/self/clear_refs").write_text("5")
-    loaded, start = read_memory("VmRSS"), time.perf_counter()
-    fast = qdq.quantize(model, batches[0], engine.recipe, batches, autocast=engine.autocast)
-    seconds, peak = time.perf_counter() - start, read_memory("VmHWM")
-    fast.save(engine.get_path(folder))
-    return {
-        "seconds": seconds,
-        "memory": (peak - loaded) / float_bytes,
-        "size": fast.nbytes / float_bytes,
-    }
+EAGER = Engine("eager", "f32")
+STATIC = Engine("qdq", "w8a8")
+DYNAMIC = Engine("qdq", "w8a8-dynamic")
 
 
-def build_onnx(engine: Engine, folder: Path) -> None:
-    import onnx_peer
-
-    if engine.onnx_kind and not engine.get_path(folder).exists():
-        with warnings.catch_warnings(action="ignore"):
-            onnx_peer.build(folder, engine.get_path(folder), engine.onnx_kind)
+def choose(engines: Iterable[Engine], names: Sequence[str]) -> list[Engine]:
+    """Keep those that `names` has by name or by library, or all if it is empty."""
+    return [each for each in engines if not names or {each.name, each.library} & set(names)]
 
 
-def onnx_saturates() -> bool:
+def count_weight_bytes(folder: Path) -> int:
+    """Return the size of the file that holds a prepared model's codes and scales."""
+    files = [
+        folder / name for name in ("model.qdq/weights.safetensors", "model.onnx", "model.gguf")
+    ]
+    return next(each.stat().st_size for each in files if each.exists())
+
+
+def compare(actual: Iterable[Tensor], expected: Tensor) -> Error:
+    logits = torch.cat([each.to(torch.float32, copy=True) for each in actual])
+    rms = (logits - expected).square().mean().sqrt().item()
+    same_top = (logits.argmax(-1) == expected.argmax(-1)).double().mean().item()
+    return Error(rms, rms / expected.square().mean().sqrt().item(), same_top)
+
+
+def _prepare_here(engine: Engine, model: Model, cache: Path, folder: Path) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        data = workload.load_data(model, cache)
+        engine.import_module().prepare(model, data, engine.setup, folder)
+
+
+def get_key(engine: Engine, model: Model) -> str:
+    packages = _LIBRARIES[engine.library].packages
+    version = harness.list_versions(*packages) if packages else qdq_engine.identify_build()
+    if engine.library == "llama.cpp":
+        version += f", {llama_peer.PACKAGE}"
+    return f"{workload.get_key(model)}, {version}, {harness.describe_cpu()}"
+
+
+def prepare(engine: Engine, model: Model, cache: Path) -> Path:
+    """Quantize in a fresh process, unless the cache has the result. Return its folder."""
+
+    def make(folder: Path) -> None:
+        if engine != EAGER:
+            print(f"Preparing {model.name} for {engine.title}", flush=True)
+            harness.run_apart(_prepare_here, engine, model, cache, folder)
+
+    return harness.make_once(engine.get_folder(model, cache), get_key(engine, model), make)
+
+
+@functools.lru_cache(len(workload.BATCH_SIZES))
+def _load(engine: Engine, model: Model, cache: Path, size: int) -> Predict:
+    example = workload.load_data(model, cache).get_timed(size)
+    if engine == EAGER:
+        run: Predict = torch.inference_mode()(workload.Logits(model))
+    else:
+        fixed_shapes = None if model.is_ragged else example
+        folder = engine.get_folder(model, cache)
+        run = engine.import_module().load(engine.setup, folder, fixed_shapes)
+    run(*example)
+    return run
+
+
+def time_turn(engine: Engine, model: Model, cache: Path, size: int) -> float:
+    run, batch = _load(engine, model, cache, size), workload.load_data(model, cache).get_timed(size)
+    return harness.take_turn(lambda: run(*batch))
+
+
+def predict(engine: Engine, model: Model, cache: Path, size: int) -> Iterable[Tensor]:
+    """Yield the logits of the held-out rows. An engine may reuse the memory of the last."""
+    run = _load(engine, model, cache, size)
+    for batch in workload.load_data(model, cache).held_out:
+        yield from (run(*rows) for rows in workload.split_rows(batch, size))
+
+
+def measure_error(engine: Engine, model: Model, cache: Path, size: int) -> Error:
+    """The batch size matters to an engine that takes one range for a whole batch."""
+    path = engine.get_folder(model, cache) / f"error-{engine.setup}-{size}.json"
+    if not path.exists():
+        expected = workload.load_data(model, cache).expected
+        path.write_text(json.dumps(compare(predict(engine, model, cache, size), expected)))
+        harness.wait_until_idle()
+    return Error(*json.loads(path.read_text()))
+
+
+def peers_saturate() -> bool:
+    """Probe ORT. OpenVINO and PyTorch use the same instruction on the same CPUs."""
     import onnx_peer
 
     return onnx_peer.saturates()
-
-
-@functools.cache
-def _load(engine: Engine, folder: Path) -> Predict:
-    torch.set_num_threads(workload.THREADS)
-    if engine.onnx_kind:
-        import onnx_peer
-
-        return onnx_peer.load(engine.get_path(folder), engine.precise)
-    model = qdq.load(engine.get_path(folder)) if engine.recipe else workload.load_model()
-    return torch.inference_mode()(lambda batch: model(**batch).logits)
-
-
-def predict(engine: Engine, folder: Path) -> list[list[float]]:
-    """Return the logits of the held-out sentences."""
-    run = _load(engine, folder)
-    return [row for batch in workload.held_out_batches() for row in run(batch).tolist()]
-
-
-def time_calls(engine: Engine, folder: Path, batch_size: int, count: int) -> float:
-    """Return the median time of `count` calls, after one to warm up."""
-    run, batch = _load(engine, folder), workload.timing_batch(batch_size)
-    times = []
-    for _ in range(count + 1):
-        start = time.perf_counter()
-        run(batch)
-        times.append(time.perf_counter() - start)
-    # Let the idle threads stop spinning before the next engine starts.
-    time.sleep(0.1)
-    return statistics.median(times[1:])

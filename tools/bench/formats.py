@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import workload
+from harness import keep_freed_memory, time_call
 from torch import Tensor
-from training import keep_freed_memory, time_call
 
 import qdq
 
@@ -184,7 +183,6 @@ def _list_four_bit() -> Iterator[Case]:
 
 def measure_quantizers(folder: Path, rounds: int) -> list[Result]:
     sys.path.append(str(folder))
-    torch.set_num_threads(workload.THREADS)
     torch.manual_seed(0)
     keep_freed_memory()
     groups = (
@@ -206,7 +204,6 @@ def measure_quantizers(folder: Path, rounds: int) -> list[Result]:
 @torch.no_grad()
 def measure_presets(rounds: int) -> dict[str, tuple[float, dict[int, list[float]]]]:
     """Return the bits for each weight, and by the number of rows the seconds of each round."""
-    torch.set_num_threads(workload.THREADS)
     model = torch.nn.Sequential(*(torch.nn.Linear(SIDE, SIDE) for _ in range(NUM_LAYERS)))
     engines: dict[str, Any] = {"Eager f32": model}
     engines |= {name: qdq.quantize(model, torch.randn(2, SIDE), name) for name in PRESETS}

@@ -1,16 +1,15 @@
 """A training step of DistilBERT, and fake quantization alone. Each runs in its own process."""
 
-import ctypes
 import functools
 import statistics
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import workload
-from engines import read_memory
+from harness import keep_freed_memory, read_memory, time_call, wait_until_idle
+from qdq_engine import name_inputs
 
 import qdq
 
@@ -18,9 +17,6 @@ PLAIN = "Plain"
 TRAINERS = (PLAIN, "QDQ w8a8", "PyTorch QAT")
 BATCH_SIZE = 8
 SIDE = 4096
-
-# Options of glibc's mallopt.
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
 
 
 def _prepare_with_pytorch(model: Any) -> None:
@@ -38,9 +34,9 @@ def _prepare_with_pytorch(model: Any) -> None:
 
 @functools.cache
 def _get_step(trainer: str) -> Callable[[], None]:
-    torch.set_num_threads(workload.THREADS)
-    model = workload.load_model().train()
-    batch = workload.timing_batch(BATCH_SIZE) | {"labels": torch.arange(BATCH_SIZE) % 2}
+    model = workload.DISTILBERT.load().train()
+    batch = name_inputs(workload.fill_rows(workload.DISTILBERT, BATCH_SIZE))
+    batch["labels"] = torch.arange(BATCH_SIZE) % 2
     if trainer == "QDQ w8a8":
         qdq.prepare(model, batch, "w8a8")
     elif trainer == "PyTorch QAT":
@@ -57,31 +53,16 @@ def _get_step(trainer: str) -> Callable[[], None]:
     return step
 
 
-def time_call(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def measure_step(trainer: str) -> tuple[float, int]:
     """Return the seconds of one more step, and the most bytes that the process has held."""
     seconds = time_call(_get_step(trainer))
-    # Let the idle threads stop spinning before the next trainer starts.
-    time.sleep(0.1)
+    wait_until_idle()
     return seconds, read_memory("VmHWM")
-
-
-def keep_freed_memory() -> None:
-    """Freed memory then stays with the process, so that no call pays for page faults."""
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_MAX, 0)
-    libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def measure_fake_quant(rounds: int) -> dict[str, list[float]]:
     """Return the seconds of each call in each round, with the copy first."""
     keep_freed_memory()
-    torch.set_num_threads(workload.THREADS)
     x = torch.randn(SIDE, SIDE)
     copy, scales, zeros = x.clone(), torch.rand(SIDE) / 50 + 0.01, torch.full((SIDE,), 3).int()
     calls = {

@@ -1,32 +1,111 @@
-"""The model and the text that the benchmarks use."""
+"""The trained models that the benchmarks run, and their real inputs."""
 
 import functools
+import importlib.resources
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-import transformers
+from harness import list_versions, make_once
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
 
-MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-THREADS = 2
 LENGTH = 128
-NUM_CALIBRATION = 128
-NUM_HELD_OUT = 2000
+IMAGE_SIDE = 224
+BATCH_SIZES = (1, 8)
 
 # Debian's `fortunes` package; these files are prose.
 _CORPUS = Path("/usr/share/games/fortunes")
 _TOPICS = ("education", "food", "humorists", "literature", "love", "people", "wisdom", "work")
+# From scikit-image's package: the photographs for calibration, and others that are held out.
+_PHOTOGRAPHS = (
+    ("astronaut.png", "rocket.jpg"),
+    ("chelsea.png", "coffee.png", "motorcycle_left.png", "camera.png"),
+)
+# So many sentences fill a row of any tokenizer.
+_SENTENCES_PER_ROW = 16
 
-Batch = dict[str, torch.Tensor]
+# The arguments of `Logits`: token ids and their mask, or pixels.
+Batch = tuple[Tensor, ...]
+Predict = Callable[..., Tensor]
 
 
-def load_model(**options: Any) -> Any:
+@dataclass(frozen=True)
+class Model:
+    name: str
+    hub_name: str
+    # What follows `AutoModelFor` in the name of its class.
+    task: str
+    num_held_out: int
+    num_calibration: int = 8
+    # Whether a row is one sentence of any length, and not `LENGTH` tokens of text.
+    is_ragged: bool = False
+
+    @property
+    def takes_images(self) -> bool:
+        return self.task == "ImageClassification"
+
+    def load(self, **options: Any) -> Any:
+        transformers = _import_transformers()
+        loader = getattr(transformers, f"AutoModelFor{self.task}")
+        return loader.from_pretrained(self.hub_name, dtype=torch.float32, **options).eval()
+
+    def load_tokenizer(self) -> Any:
+        return _import_transformers().AutoTokenizer.from_pretrained(self.hub_name)
+
+
+_SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+DISTILBERT = Model("distilbert", _SST2, "SequenceClassification", 64)
+RESNET = Model("resnet-50", "microsoft/resnet-50", "ImageClassification", 64)
+VIT = Model("vit", "google/vit-base-patch16-224", "ImageClassification", 32)
+GPT2 = Model("gpt2", "openai-community/gpt2", "CausalLM", 8)
+SMOLLM = Model("smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", "CausalLM", 8)
+MODELS = (DISTILBERT, RESNET, VIT, GPT2, SMOLLM)
+SENTENCES = Model("sentences", _SST2, "SequenceClassification", 2000, 128, is_ragged=True)
+
+
+class Logits(torch.nn.Module):
+    """A plain forward with all logits and no cache, in a form that every exporter takes."""
+
+    def __init__(self, model: Model, **options: Any) -> None:
+        super().__init__()
+        self.model = model.load(**options)
+        self.model.config.use_cache = False
+        self.eval()
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Any:
+        return (self.model(x) if mask is None else self.model(x, attention_mask=mask)).logits
+
+
+class Data(NamedTuple):
+    """The same for every engine. Calibration batches have one row, and held-out ones eight."""
+
+    calibration: list[Batch]
+    held_out: list[Batch]
+    # The float model's logits for the held-out rows.
+    expected: Tensor
+    # Rows without padding.
+    timed: Batch
+    # The multiplications and additions in the products and convolutions of one timed row.
+    num_operations: int
+
+    def get_timed(self, size: int) -> Batch:
+        return tuple(x[torch.arange(size) % len(x)] for x in self.timed)
+
+
+def _import_transformers() -> Any:
+    """That takes seconds, which a process that only times an engine is spared."""
+    import transformers
+
     transformers.logging.disable_progress_bar()
-    return transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, **options).eval()
+    transformers.logging.set_verbosity_error()
+    return transformers
 
 
+@functools.cache
 def split_corpus() -> tuple[list[str], list[str]]:
     """Return the sentences for calibration, and others that are held out."""
     sentences = set()
@@ -37,37 +116,75 @@ def split_corpus() -> tuple[list[str], list[str]]:
                 sentences.add(sentence)
     shuffled = sorted(sentences)
     random.Random(0).shuffle(shuffled)
-    return shuffled[:NUM_CALIBRATION], shuffled[NUM_CALIBRATION:][:NUM_HELD_OUT]
+    count = SENTENCES.num_calibration
+    return shuffled[:count], shuffled[count:][: SENTENCES.num_held_out]
 
 
-def tokenize(sentences: Sequence[str], batch_size: int) -> list[Batch]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    return [
-        dict(
-            tokenizer(
-                list(sentences[start : start + batch_size]),
-                padding=True,
-                truncation=True,
-                max_length=LENGTH,
-                return_token_type_ids=False,
-                return_tensors="pt",
-            )
-        )
-        for start in range(0, len(sentences), batch_size)
-    ]
+def _tokenize(tokenizer: Any, rows: Sequence[str], **options: Any) -> Batch:
+    tokens = tokenizer(rows, truncation=True, max_length=LENGTH, return_tensors="pt", **options)
+    return tokens.input_ids, tokens.attention_mask
 
 
-def calibration_batches() -> list[Batch]:
-    return tokenize(split_corpus()[0], batch_size=1)
+def fill_rows(model: Model, count: int, is_held_out: bool = True) -> Batch:
+    sentences = split_corpus()[is_held_out]
+    rows = [sentences[row * _SENTENCES_PER_ROW :][:_SENTENCES_PER_ROW] for row in range(count)]
+    return _tokenize(model.load_tokenizer(), [" ".join(row) for row in rows])
 
 
-def held_out_batches() -> list[Batch]:
-    return tokenize(sorted(split_corpus()[1], key=len), batch_size=8)
+def _crop_photographs(model: Model, count: int, is_held_out: bool = True) -> Batch:
+    import numpy as np
+    from PIL import Image
+
+    processors = _import_transformers().ImageProcessingMixin
+    settings, _ = processors.get_image_processor_dict(model.hub_name)
+    names, choose, crops = _PHOTOGRAPHS[is_held_out], random.Random(0).randint, []
+    for index in range(count):
+        path = importlib.resources.files("skimage.data") / names[index % len(names)]
+        image = Image.open(str(path)).convert("RGB")
+        side = choose(IMAGE_SIDE, min(image.size))
+        left, top = (choose(0, extent - side) for extent in image.size)
+        box = (left, top, left + side, top + side)
+        crops.append(np.array(image.resize((IMAGE_SIDE, IMAGE_SIDE), box=box)))
+    mean, deviation = (torch.tensor(settings[key]) for key in ("image_mean", "image_std"))
+    pixels = (torch.from_numpy(np.stack(crops)) / 255 - mean) / deviation
+    return (pixels.permute(0, 3, 1, 2).contiguous(),)
+
+
+def split_rows(batch: Batch, size: int) -> list[Batch]:
+    return list(zip(*(x.split(size) for x in batch), strict=True))
+
+
+@torch.no_grad()
+def _collect(model: Model) -> Data:
+    make_rows = _crop_photographs if model.takes_images else fill_rows
+    largest = max(BATCH_SIZES)
+    if model.is_ragged:
+        tokenizer, seen, unseen = model.load_tokenizer(), *split_corpus()
+        unseen = sorted(unseen, key=len)
+        calibration = [_tokenize(tokenizer, [sentence]) for sentence in seen]
+        starts = range(0, len(unseen), largest)
+        held_out = [_tokenize(tokenizer, unseen[n : n + largest], padding=True) for n in starts]
+    else:
+        calibration = split_rows(make_rows(model, model.num_calibration, is_held_out=False), 1)
+        held_out = split_rows(make_rows(model, model.num_held_out), largest)
+    # The counter sees the products of attention only in this form.
+    module, timed = Logits(model, attn_implementation="eager"), make_rows(model, largest)
+    with FlopCounterMode(display=False) as counter:
+        module.requires_grad_(False)(*split_rows(timed, 1)[0])
+    expected = torch.cat([module(*batch) for batch in held_out])
+    return Data(calibration, held_out, expected, timed, counter.get_total_flops())
+
+
+def get_key(model: Model) -> str:
+    """Return what anything that is made from a model depends on."""
+    return f"{model}, {list_versions('torch', 'transformers')}"
 
 
 @functools.cache
-def timing_batch(batch_size: int) -> Batch:
-    """Return real text that fills every row."""
-    sentences = split_corpus()[1]
-    rows = [" ".join(sentences[row * 32 :][:32]) for row in range(batch_size)]
-    return tokenize(rows, batch_size)[0]
+def load_data(model: Model, cache: Path) -> Data:
+    folder = make_once(
+        cache / model.name / "data",
+        get_key(model),
+        lambda folder: torch.save(tuple(_collect(model)), folder / "data.pt"),
+    )
+    return Data(*torch.load(folder / "data.pt", mmap=True))

@@ -1,0 +1,166 @@
+"""Five trained models in int8: QDQ beside each peer, with every engine's error."""
+
+import functools
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import chart
+import engines
+import harness
+import machine
+import workload
+from engines import DYNAMIC, STATIC, Engine, Error
+from harness import Worker, format_ms, get_ratio, print_table
+from options import Options
+from workload import BATCH_SIZES, Model
+
+_ENGINES = (
+    STATIC,
+    DYNAMIC,
+    Engine("ort", "dynamic", may_saturate=True),
+    Engine("ort", "static", may_saturate=True),
+    Engine("openvino", "static", may_saturate=True),
+    Engine("openvino", "dynamic", may_saturate=True),
+    Engine("torchao", "static", may_saturate=True),
+)
+# Where those saturate, the peers' ways to an exact sum.
+_EXACT_MODES = (
+    Engine("ort", "dynamic-precise"),
+    Engine("ort", "static-precise"),
+    Engine("openvino", "7-bit"),
+    Engine("torchao", "7-bit"),
+)
+
+
+class _Result(NamedTuple):
+    times: list[float]
+    error: Error
+
+
+class _Case(NamedTuple):
+    model: Model
+    size: int
+    results: dict[Engine, _Result]
+    # In each round, the time of its products at the machine's peak.
+    least_times: list[float]
+
+    @property
+    def title(self) -> str:
+        return f"{self.model.name}, batch {self.size}"
+
+    def find_fastest(self, is_wanted: Callable[[Engine], bool]) -> Engine | None:
+        wanted = filter(is_wanted, self.results)
+        return min(wanted, key=lambda e: statistics.median(self.results[e].times), default=None)
+
+    def find_match(self, peer: Engine) -> Engine | None:
+        """Return QDQ's fastest recipe whose error is no worse than that peer's."""
+        limit = self.results[peer].error.rms
+        return self.find_fastest(lambda e: _is_ours(e) and self.results[e].error.rms <= limit)
+
+    def get_speedup(self, engine: Engine, peer: Engine) -> float:
+        return get_ratio(self.results[peer].times, self.results[engine].times)
+
+
+def _is_ours(engine: Engine) -> bool:
+    return engine.library == "qdq"
+
+
+def _suits(engine: Engine, model: Model) -> bool:
+    """The peers have no fast convolution with dynamic ranges."""
+    return model != workload.RESNET or _is_ours(engine) or "dynamic" not in engine.setup
+
+
+def _measure(model: Model, workers: dict[Engine, Worker], options: Options) -> list[_Case]:
+    def bind(job: Callable[..., harness.T], engine: Engine, size: int) -> Callable[[], harness.T]:
+        return functools.partial(workers[engine].run, job, engine, model, options.cache, size)
+
+    cases, chosen = [], [each for each in workers if _suits(each, model)]
+    count = workload.load_data(model, options.cache).num_operations
+    for size in BATCH_SIZES:
+        errors = {each: bind(engines.measure_error, each, size)() for each in chosen}
+        turns: dict[Engine | None, Callable[[], float]] = {
+            each: bind(engines.time_turn, each, size) for each in chosen
+        }
+        turns[None] = functools.partial(machine.time_operation, options.cache)
+        times = harness.alternate(turns, options.rounds)
+        results = {each: _Result(times[each], errors[each]) for each in chosen}
+        cases.append(_Case(model, size, results, [size * count * each for each in times[None]]))
+    return cases
+
+
+def _print_model(cases: list[_Case], saturates: bool) -> None:
+    rows = []
+    for engine in cases[0].results:
+        rows.append([engine.title, "saturates" if saturates and engine.may_saturate else "exact"])
+        for case in cases:
+            times, error = case.results[engine]
+            rows[-1] += [format_ms(times), f"{get_ratio(case.least_times, times):.0%}"]
+            rows[-1] += error.format()
+    columns = [(f"Batch {case.size}", "Of peak", "Error", "Same top-1") for case in cases]
+    print_table([cases[0].model.name, "Sums", *(text for each in columns for text in each)], rows)
+
+
+def _print_summary(cases: list[_Case], title: str, is_peer: Callable[[Engine], bool]) -> None:
+    rows, speedups, matched = [], [], []
+    for case in cases:
+        ours, peer = case.find_fastest(_is_ours), case.find_fastest(is_peer)
+        if not ours or not peer:
+            return
+        speedups.append(case.get_speedup(ours, peer))
+        times = case.results[ours].times
+        rows.append([case.title, peer.title, format_ms(case.results[peer].times), ours.setup])
+        rows[-1] += [format_ms(times), f"{get_ratio(case.least_times, times):.0%}"]
+        rows[-1].append(f"{speedups[-1]:.2f}x")
+        if match := case.find_match(peer):
+            matched.append(case.get_speedup(match, peer))
+        rows[-1] += [match.setup, f"{matched[-1]:.2f}x"] if match else ["none", ""]
+    mean = f"{statistics.geometric_mean(speedups):.2f}x"
+    matched_mean = f"{statistics.geometric_mean(matched):.2f}x" if all(r[-1] for r in rows) else ""
+    rows.append(["Geometric mean", "", "", "", "", "", mean, "", matched_mean])
+    ours_columns = ["QDQ's fastest", "Time", "Of peak", "Ratio", "With no more error", "Ratio"]
+    print_table(["Case", title, "Time", *ours_columns], rows)
+
+
+def _draw(cases: list[_Case], path: Path) -> None:
+    groups = []
+    for case in cases:
+        peer = case.find_fastest(lambda each: not _is_ours(each))
+        ours = peer and (case.find_match(peer) or case.find_fastest(_is_ours))
+        if not peer or not ours:
+            raise SystemExit("the chart needs QDQ and a peer in every case")
+        speeds = {"QDQ": case.get_speedup(ours, peer)}
+        for engine in (each for each in case.results if not _is_ours(each)):
+            name = engine.title.split()[0]
+            speeds[name] = max(speeds.get(name, 0), case.get_speedup(engine, peer))
+        groups.append(chart.Group(case.model.name, case.size, speeds, not case.find_match(peer)))
+    chart.draw(groups, path)
+
+
+def report(options: Options) -> None:
+    saturates = harness.run_apart(engines.peers_saturate)
+    known = _ENGINES + _EXACT_MODES
+    by_default = [each for each in known if saturates or each in _ENGINES]
+    named = [each for each in known if each.name in options.engines]
+    chosen = dict.fromkeys(engines.choose(by_default, options.engines) + named)
+    if unknown := set(options.engines) - {text for e in known for text in (e.name, e.library)}:
+        names = ", ".join(each.name for each in known)
+        raise SystemExit(f"unknown engine '{unknown.pop()}'; choose a library, or from {names}")
+    print(harness.list_versions("onnxruntime", "openvino", "nncf", "torch", "torchao"))
+    for model in options.models:
+        for engine in (each for each in chosen if _suits(each, model)):
+            engines.prepare(engine, model, options.cache)
+
+    cases: list[_Case] = []
+    with harness.start_workers(chosen) as workers:
+        for model in options.models:
+            cases += _measure(model, workers, options)
+            _print_model(cases[-len(BATCH_SIZES) :], saturates)
+    _print_summary(cases, "Fastest peer", lambda each: not _is_ours(each))
+    if saturates:
+        _print_summary(cases, "Fastest exact peer", lambda e: not (_is_ours(e) or e.may_saturate))
+    print("\nError is the RMS of the logits' error over the RMS of the float model's logits.")
+    print("A ratio is how many times as fast as that peer QDQ is: the median over the rounds.")
+    if options.chart:
+        _draw(cases, options.chart)
