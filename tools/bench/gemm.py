@@ -63,7 +63,7 @@ def report(options: Options) -> None:
     torch.manual_seed(0)
     x, count = torch.randn(ROWS, DEPTH), 2 * ROWS * DEPTH * COLUMNS
     layer = qdq.quantize(torch.nn.Linear(DEPTH, COLUMNS), x, "w8a8", [x])
-    calls = {
+    calls: dict[str, harness.Call] = {
         "Codes to i32 sums": _compile_product(options.cache),
         "A w8a8 layer, f32 to f32": functools.partial(layer, x),
     }

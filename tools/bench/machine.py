@@ -33,7 +33,7 @@ def _build(cache: Path) -> ctypes.CDLL:
     library = cache / f"peaks-{isa}.so"
     command = ["clang++", "-O2", "-shared", "-fPIC", "-nostdlib", _FLAGS[isa]]
     subprocess.run([*command, _SOURCE, "-o", library], check=True)
-    peaks = ctypes.CDLL(library.resolve())
+    peaks = ctypes.CDLL(str(library))
     peaks.multiply.argtypes, peaks.multiply.restype = [ctypes.c_int64], ctypes.c_int64
     peaks.readAll.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
     return peaks

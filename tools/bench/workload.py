@@ -151,7 +151,7 @@ def _crop_photographs(model: Model, count: int, is_held_out: bool = True) -> Bat
 
 
 def split_rows(batch: Batch, size: int) -> list[Batch]:
-    return list(zip(*(x.split(size) for x in batch), strict=True))
+    return list(zip(*(torch.split(x, size) for x in batch), strict=True))
 
 
 @torch.no_grad()
