@@ -50,6 +50,7 @@ def _equals(value: object, constant: object) -> bool:
 class _Parameter:
     tree: TreeSpec
     leaves: list[dict[str, Any]]
+    is_leaf: bool
 
 
 class CallSpec:
@@ -68,7 +69,7 @@ class CallSpec:
         trees = [tree for half in load_tree(spec["in_spec"]).children() for tree in half.children()]
         leaves = iter(spec["inputs"])
         self._parameters = {
-            name: _Parameter(tree, [next(leaves) for _ in range(tree.num_leaves)])
+            name: _Parameter(tree, [next(leaves) for _ in range(tree.num_leaves)], tree.is_leaf())
             for name, tree in zip(spec["forward_arg_names"], trees, strict=True)
         }
 
@@ -76,8 +77,9 @@ class CallSpec:
         """Name the tensors of a call. The runtime knows which of them may be missing."""
         values = name_arguments(self._positional, args, kwargs)
         for name, value in values.items():
-            default = self._defaults.get(name, _NO_DEFAULT)
-            if name not in self._parameters and not _equals(value, default):
+            if name in self._parameters:
+                continue
+            if not _equals(value, self._defaults.get(name, _NO_DEFAULT)):
                 raise QDQError(
                     f"the model was compiled without the argument '{name}'; "
                     f"it takes {_quote(self._parameters)}"
@@ -96,7 +98,7 @@ class CallSpec:
     def _bind_leaves(self, name: str, argument: object, tensors: dict[str, torch.Tensor]) -> None:
         parameter = self._parameters[name]
         try:
-            values = parameter.tree.flatten_up_to(argument)
+            values = [argument] if parameter.is_leaf else parameter.tree.flatten_up_to(argument)
         except ValueError as error:
             raise QDQError(f"the argument '{name}' differs from the example: {error}") from None
         for leaf, value in zip(parameter.leaves, values, strict=True):

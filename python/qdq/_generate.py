@@ -1,6 +1,7 @@
 """Hugging Face's `generate`, on a compiled step."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -27,6 +28,11 @@ _INNER_OUTPUTS = ("output_attentions", "output_hidden_states")
 
 def _refuse(feature: str) -> QDQError:
     return QDQError(f"a compiled model cannot generate with {feature}")
+
+
+@functools.cache
+def _make_config(**sizes: int | None) -> Any:
+    return transformers.PreTrainedConfig(**sizes)
 
 
 def _to_array(integers: Tensor) -> NDArray[np.int64]:
@@ -101,7 +107,7 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
 
     def __init__(self, model: _native.Model, sizes: dict[str, Any], defaults: Any) -> None:
         self.model = model
-        self.config = transformers.PreTrainedConfig(**sizes)
+        self.config = _make_config(**sizes)
         self.generation_config = defaults
         self.device = torch.device("cpu")
 

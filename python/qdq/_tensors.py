@@ -31,7 +31,13 @@ def dense(tensor: object, what: str) -> torch.Tensor:
         raise QDQError(f"{what} is {tensor.dtype}, which QDQ does not have")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise QDQError(f"{what} is sparse or nested, but must be dense")
-    return tensor.detach().resolve_neg().contiguous()
+    if tensor.requires_grad or type(tensor) is not torch.Tensor:
+        tensor = tensor.detach()
+    return (
+        tensor
+        if tensor.is_contiguous() and not tensor.is_neg()
+        else tensor.resolve_neg().contiguous()
+    )
 
 
 def to_cpu(tensor: torch.Tensor, what: str) -> torch.Tensor:
