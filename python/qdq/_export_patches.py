@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch._export.serde import serialize as serde
 from torch._subclasses.fake_impls import fast_detach
@@ -30,7 +30,7 @@ aten = torch.ops.aten
 # These ask whether a size is 1 only to choose strides, which compiled code lacks. Each such
 # guard would cost one more export. Where strides decide what a change in place reaches,
 # functionalization asks again.
-_CHOOSE_STRIDES = {aten.reshape.default, aten.linear.default, aten.contiguous.default}
+_CHOOSE_STRIDES = {aten.contiguous, aten.linear, aten.matmul, aten.reshape, aten.view}
 
 # The frequent operators whose one result has sizes that follow from those of the operands.
 _REMEMBERED = {
@@ -63,7 +63,7 @@ def _describe(value: object, is_viewed: bool = False) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(_describe(each, is_viewed) for each in value)
     if isinstance(value, bool | int | float | str | torch.dtype | None):
-        return type(value), value
+        return type(value).__name__, value
     raise TypeError
 
 
@@ -85,7 +85,7 @@ class _Inference(threading.local):
             self.operator, self.is_about_to_infer = outer, False
 
     def guard(self, original: Callable[..., Any], node: Any, *place: Any) -> Any:
-        if self.operator in _CHOOSE_STRIDES:
+        if self.operator is not None and self.operator.overloadpacket in _CHOOSE_STRIDES:
             if isinstance(node.expr, sympy.Eq) and node.hint is False:
                 return False
             if isinstance(node.expr, sympy.Ne) and node.hint is True:

@@ -164,7 +164,7 @@ def share_members(module: torch.nn.Module, source: torch.nn.Module) -> None:
 
 def assume(condition: bool) -> None:
     """Tell a trace something about sizes, which the compiled model then checks."""
-    torch._check(condition)  # type: ignore[no-untyped-call]
+    torch._check(condition)
 
 
 def _size_oblivious() -> Any:
@@ -207,7 +207,7 @@ def get_axes(program: ExportedProgram) -> list[list[Any]]:
 
 def accepts(program: ExportedProgram, shapes: Shapes) -> bool:
     """Return whether inputs of these shapes meet all that the export assumed."""
-    import sympy
+    import sympy  # type: ignore[import-untyped]
 
     pairs = [
         pair
