@@ -55,5 +55,5 @@ def draw(groups: Sequence[Group], path: Path) -> None:
         axes.set_title(title, loc="left", fontsize=11)
         figure.legend(ncols=len(_COLORS), loc="upper right", handlelength=1, columnspacing=1)
         if any(each.is_less_accurate for each in groups):
-            figure.supxlabel("* with more error than that peer", x=1, ha="right", fontsize=9)
+            figure.supxlabel("* with more error than that peer", x=0.99, ha="right", fontsize=9)
         figure.savefig(path, transparent=True, metadata={"Date": None})
