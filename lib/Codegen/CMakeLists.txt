@@ -31,6 +31,7 @@ qdq_library(QDQCodegenCPU
   CPU/Pipelines.cpp
   CPU/PlanMemory.cpp
   CPU/RowKernel.cpp
+  CPU/ServiceTable.cpp
   LINK QDQCodegenCommon QDQRuntime lldELF lldCommon)
 
 qdq_library(QDQCodegenCUDA

@@ -6,7 +6,7 @@ import inspect
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from qdq import _hugging_face as hugging_face
 from qdq import _native
 from qdq import _torch_internals as internals
 from qdq._calling import Arguments
+from qdq._fork import run_beside
 from qdq._tensors import dense, name_autocast
 from qdq._tracing import Trace, copy_example, get_signature, trace
 from qdq.errors import QDQError
@@ -144,54 +145,79 @@ def _describe_parameters(model: torch.nn.Module, given_by_position: list[str]) -
     }
 
 
-class _Serializer:
-    """Makes programs of the traces of one model."""
+def _describe(traced: Trace, model: torch.nn.Module, autocast: torch.dtype | None) -> Any:
+    graph = traced.serialize(model)
+    if traced.refusals:
+        # The compiler reports or repairs its own faults, but would pass over the others.
+        faults = _native.check(json.dumps(graph), name_autocast(autocast))
+        if others := traced.find_other_refusals(faults):
+            raise QDQError("torch.export cannot export the model: " + "\n".join(others))
+    return graph
 
-    def __init__(self, model: torch.nn.Module, autocast: torch.dtype | None) -> None:
-        self._model, self._autocast = model, autocast
-        # The importer finds tied weights by their memory, so each is made dense only once.
-        self._weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
-    def describe(self, traced: Trace) -> Any:
-        graph = traced.serialize(self._model)
-        if traced.refusals:
-            # The compiler reports or repairs its own faults, but would pass over the others.
-            faults = _native.check(json.dumps(graph), name_autocast(self._autocast))
-            if others := traced.find_other_refusals(faults):
-                raise QDQError("torch.export cannot export the model: " + "\n".join(others))
-        return graph
+def _get_tensors(traced: Trace) -> dict[str, Any]:
+    return traced.program.state_dict | traced.program.constants
 
-    def finish(self, traced: Trace, graph: Any, is_step: bool = False) -> Program:
-        tensors = {}
-        for name, tensor in (traced.program.state_dict | traced.program.constants).items():
-            if id(tensor) not in self._weights:
-                weight = dense(tensor, f"'{name}'")
-                if weight.is_meta:
-                    continue
-                # The original is kept so that its id stays its own.
-                self._weights[id(tensor)] = (weight.cpu(), tensor)
-            tensors[name] = self._weights[id(tensor)][0]
-        return Program(
-            json.dumps(graph, separators=(",", ":")),
-            tensors,
-            has_exact_ranges=True,
-            is_step=is_step,
+
+def _dump(graph: Any) -> str:
+    return json.dumps(graph, separators=(",", ":"))
+
+
+def _make_dense(programs: list[Program]) -> list[Program]:
+    """The importer finds tied weights by their memory, so each is made dense only once."""
+    weights: dict[int, torch.Tensor] = {}
+    for program in programs:
+        for name, tensor in program.tensors.items():
+            if id(tensor) not in weights and not (weight := dense(tensor, f"'{name}'")).is_meta:
+                weights[id(tensor)] = weight.cpu()
+    return [
+        each._replace(
+            tensors={n: weights[id(x)] for n, x in each.tensors.items() if id(x) in weights}
         )
+        for each in programs
+    ]
 
 
+@contextlib.contextmanager
 def _export_steps(
-    model: torch.nn.Module, autocast: torch.dtype | None, serializer: _Serializer
-) -> tuple[list[Program], dict[str, Any]]:
-    """Return the programs for `generate`, and what else it has to know."""
-    from qdq._step import trace_steps
+    model: torch.nn.Module, autocast: torch.dtype | None
+) -> Iterator[Callable[[], tuple[list[Program], dict[str, Any]]]]:
+    """Yield what waits for the programs of `generate`, and for what else that has to know."""
+    from qdq import _step
+
+    # A fork has the same objects, so it need not send the weights back.
+    own = {id(each): each for each in itertools.chain(model.parameters(), model.buffers())}
+
+    def export(states: list[torch.Tensor]) -> list[tuple[str, dict[str, Any]]]:
+        return [
+            (
+                _dump(_describe(each, model, autocast)),
+                {name: id(x) if id(x) in own else x for name, x in _get_tensors(each).items()},
+            )
+            for each in _step.trace_steps(model, states, autocast)
+        ]
+
+    def finish() -> tuple[list[Program], dict[str, Any]]:
+        try:
+            results = wait()
+        except QDQError as error:
+            # Plain calls still work, and may be all that is wanted.
+            return [], {"refusal": str(error)}
+        steps = []
+        for graph, sent in results:
+            tensors = {name: own[x] if isinstance(x, int) else x for name, x in sent.items()}
+            steps.append(Program(graph, tensors, has_exact_ranges=True, is_step=True))
+        return steps, hugging_face.describe_generation(model)
 
     try:
-        traces = trace_steps(model, autocast)
-        steps = [serializer.finish(t, serializer.describe(t), is_step=True) for t in traces]
+        states = _step.find_states(model, autocast)
     except QDQError as error:
-        # Plain calls still work, and may be all that is wanted.
-        return [], {"refusal": str(error)}
-    return steps, hugging_face.describe_generation(model)
+        refusal = {"refusal": str(error)}
+    else:
+        with run_beside(lambda: export(states)) as wait:
+            yield finish
+        return
+    yield lambda: ([], refusal)
 
 
 @_pause_collections()
@@ -206,19 +232,23 @@ def export_model(
 
     With `generates`, the steps of a language model follow.
     """
-    serializer = _Serializer(model, autocast)
     steps: list[Program] = []
     extras = {}
-    with set_mode(model, training=False), hugging_face.attend_alike_at_all_lengths():
-        traces = _export_all_sizes(model, copy_example(example), autocast)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(set_mode(model, training=False))
+        stack.enter_context(hugging_face.attend_alike_at_all_lengths())
+        wait_for_steps = None
         if generates and hugging_face.is_causal_lm(model):
-            steps, extras["generation"] = _export_steps(model, autocast, serializer)
+            wait_for_steps = stack.enter_context(_export_steps(model, autocast))
+        traces = _export_all_sizes(model, copy_example(example), autocast)
+        graphs = [_describe(each, model, autocast) for each in traces]
+        if wait_for_steps:
+            steps, extras["generation"] = wait_for_steps()
 
     programs = []
-    for each in traces:
-        graph = serializer.describe(each)
+    for each, graph in zip(traces, graphs, strict=True):
         signature = get_signature(graph)
         given_by_position = signature["forward_arg_names"][: len(example[0])]
         signature["parameters"] = _describe_parameters(model, given_by_position) | extras
-        programs.append(serializer.finish(each, graph))
-    return programs + steps
+        programs.append(Program(_dump(graph), _get_tensors(each), has_exact_ranges=True))
+    return _make_dense(programs + steps)

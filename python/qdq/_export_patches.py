@@ -84,6 +84,11 @@ class _Inference(threading.local):
         finally:
             self.operator, self.is_about_to_infer = outer, False
 
+    def make_contiguous(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The method looks at the strides before it calls the operator."""
+        with mock.patch.object(self, "operator", aten.contiguous.default):
+            return original(*args, **kwargs)
+
     def guard(self, original: Callable[..., Any], node: Any, *place: Any) -> Any:
         if self.operator is not None and self.operator.overloadpacket in _CHOOSE_STRIDES:
             if isinstance(node.expr, sympy.Eq) and node.hint is False:
@@ -138,6 +143,7 @@ def while_tracing() -> Iterator[None]:
     stacks = SimpleNamespace(extract=lambda: SimpleNamespace(summary=_summarize_stack))
     with (
         _intercept(proxy_tensor, "proxy_call", inference.record),
+        _intercept(torch.Tensor, "contiguous", inference.make_contiguous),
         _intercept(SymNode, "guard_bool", inference.guard),
         _intercept(torch._ops.OpOverload, "__call__", inference.infer),
         _intercept(torch.fx.GraphModule, "recompile", _recompile_when_called),

@@ -54,7 +54,7 @@ def _call(
     return (logits.flatten(1) if is_single else logits[:, -1]).float()
 
 
-def _find_states(model: Any, autocast: torch.dtype | None) -> list[Tensor]:
+def find_states(model: Any, autocast: torch.dtype | None) -> list[Tensor]:
     """Return the keys and values of one token. Configurations do not agree on how to size them."""
     cache = cache_utils.Cache(layer_class_to_replicate=lambda: _Layer([], 0))
     zero = torch.zeros(1, 1, dtype=torch.long, device=model.device)
@@ -107,9 +107,8 @@ def _make_example(
     return (ids, ids.clone(), ids.new_ones(batch, past + count), cache), {}
 
 
-def trace_steps(model: Any, autocast: torch.dtype | None) -> list[Trace]:
+def trace_steps(model: Any, states: list[Tensor], autocast: torch.dtype | None) -> list[Trace]:
     """Return a program for all sizes, and more only if the model treats some apart."""
-    states = _find_states(model, autocast)
     frozen = {(3 + number, axis) for number in range(len(states)) for axis in (1, 3)}
     traces: list[Trace] = []
     for sizes in itertools.product((2, 1), (3, 1), (4, 1, 0)):

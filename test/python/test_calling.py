@@ -116,6 +116,21 @@ def test_a_size_of_one_may_take_its_own_path(example):
         torch.testing.assert_close(fast(x), function(x))
 
 
+@pytest.mark.parametrize("copy", [torch.Tensor.contiguous, lambda x: x.reshape(-1)])
+def test_a_copy_that_is_a_view_at_size_one(copy):
+    def change_the_copy(x):
+        y = x * 2
+        copy(y.t()).add_(1)
+        return y
+
+    reading = compile_float(lambda x: copy(x.t()) + 1, torch.randn(3, 4))
+    changing = compile_float(change_the_copy, torch.randn(3, 4))
+    assert reading.mlir().count("func.func") == 1
+    for x in (torch.randn(1, 4), torch.randn(5, 1), torch.randn(2, 6)):
+        assert torch.equal(reading(x), copy(x.t()) + 1)
+        assert torch.equal(changing(x), change_the_copy(x))
+
+
 def test_a_branch_that_was_not_exported_is_refused():
     fast = compile_float(lambda x: x + 1 if x.size(0) < 10 else x, torch.randn(4))
     with refuses("(12 vs. 9); given 'args_0' as float32[12]"):
