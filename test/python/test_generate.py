@@ -136,6 +136,14 @@ def test_copies_generate_without_the_model(tmp_path):
     assert each.generate(ONE).shape == (1, 8)
 
 
+def test_a_model_on_a_gpu_generates():
+    model, fast = get_llama()
+    moved = copy.copy(fast).to("cuda")
+    assert moved.devices == [torch.device("cuda:0")]
+    options = {"max_new_tokens": 3}
+    assert torch.equal(moved.generate(**PROMPT, **options), model.generate(**PROMPT, **options))
+
+
 def test_quant_run_reaches_the_step(tmp_path):
     model, fast = get_llama()
     fast.save(tmp_path / "model")

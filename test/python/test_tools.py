@@ -198,7 +198,7 @@ def test_malformed_graphs_never_crash_the_importer(project, tmp_path):
         graph = json.loads(original)
         spoil(chance.choice([graph, graph["graph_module"], graph["graph_module"]["graph"]]))
         try:
-            qdq._native.Compiler([(json.dumps(graph), tensors, False)], b"w8a8", None, None)
+            qdq._native.Compiler([(json.dumps(graph), tensors, False)], 0, b"w8a8", None, None)
         except qdq.QDQError as error:
             assert str(error)
             refused += 1
