@@ -10,14 +10,19 @@ qdq_library(QDQCodegenCommon
   Common/LaneEmitter.cpp
   Common/NormalizeLinalg.cpp
   Common/Pipelines.cpp
+  Common/Reads.cpp
   Common/RowPlan.cpp
+  Common/SinkViews.cpp
   Common/SizeChecks.cpp
+  Common/Stages.cpp
   LINK QDQAnalysis QDQConversion QDQTransforms QDQUtils)
 
 qdq_library(QDQCodegenCPU
   CPU/ApproximateMath.cpp
+  CPU/AttentionKernel.cpp
   CPU/CPUDialect.cpp
   CPU/CheckDevices.cpp
+  CPU/ColumnKernel.cpp
   CPU/ContractionKernel.cpp
   CPU/EmitKernels.cpp
   CPU/GlobalMemory.cpp
@@ -28,8 +33,10 @@ qdq_library(QDQCodegenCPU
   CPU/Multiply.cpp
   CPU/NativeCode.cpp
   CPU/PackWeights.cpp
+  CPU/Packing.cpp
   CPU/Pipelines.cpp
   CPU/PlanMemory.cpp
+  CPU/Product.cpp
   CPU/RowKernel.cpp
   CPU/ServiceTable.cpp
   LINK QDQCodegenCommon QDQRuntime lldELF lldCommon)

@@ -1,9 +1,10 @@
 //===- Convolution.cpp - Convolutions as matrix products ------------------===//
 //
-// The input is laid, channels last, on a canvas of zeros that holds the
-// padding. The patches that the kernel covers are then the rows of a matrix. A
-// transposed convolution spreads the input out on the canvas, and mirrors the
-// kernel.
+// The input lies on a canvas of zeros that holds the padding. The patches that
+// the kernel covers are then the rows of a matrix. A transposed convolution
+// spreads the input out on the canvas, and mirrors the kernel.
+//
+// Channels come last, so that a patch is a few long runs of memory.
 //
 //===----------------------------------------------------------------------===//
 
@@ -11,6 +12,7 @@
 #include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -20,6 +22,8 @@ using namespace mlir::qdq;
 
 /// Up to this many, the taps of a depthwise convolution are written out.
 static constexpr int64_t kMaxUnrolledTaps = 128;
+/// Fewer channels than this leave a vector partly empty.
+static constexpr int64_t kVectorChannels = 16;
 
 namespace {
 class ConvolutionBuilder : ConvolutionShape {
@@ -50,18 +54,29 @@ private:
   Value addProduct(Value sum, Value lhs, Value rhs);
 
   Value buildZeros(const Sizes &sizes);
-  void buildCanvas();
-  Value readCanvas(ArrayRef<Value> taps, Value channel);
+  Value arrangeInput();
+  Value buildCanvas();
+  SmallVector<Value> locateTap(ArrayRef<Value> taps, Value channel);
+  Value readPadded(Value tensor, SmallVector<Value> at);
   Value readWeight(Value group, Value output, Value channel,
                    ArrayRef<Value> taps);
   Value buildDepthwise();
+  void mergeSmallGroups();
+  SmallVector<int64_t> getPatchShape() const;
+  /// Splits the positions in a patch.
+  std::pair<SmallVector<Value>, Value> getTapsAndChannel(int64_t firstLoop);
+  Value buildPatches(ArrayRef<int64_t> lead);
+  Value buildFilters(ArrayRef<int64_t> lead);
   Value buildMatrixProduct();
 
   ImplicitLocOpBuilder &b;
   ConvolutionFactor input, weight;
   Type sumType;
-  Value canvas;
   SmallVector<int64_t> kernel;
+  /// How many groups of the weight each of `groups` stands for.
+  int64_t numMerged = 1;
+  /// Where the channels are few, as in a photograph, the taps make longer runs.
+  bool hasChannelsLast = true;
 };
 } // namespace
 
@@ -120,55 +135,103 @@ Value ConvolutionBuilder::buildZeros(const Sizes &sizes) {
       [&](ValueRange x) { return buildCast(b, x[0], getStoredType()); });
 }
 
-void ConvolutionBuilder::buildCanvas() {
-  Sizes lengths = getSizes(b, input.values);
-  lengths.erase(lengths.begin() + 1);
-  lengths.push_back(b.getIndexAttr(groups * inputChannels));
-  SmallVector<unsigned> loops = {0, static_cast<unsigned>(axes.size() + 1)};
-  llvm::append_range(loops, llvm::seq<unsigned>(1, axes.size() + 1));
-  canvas = buildIndexed(
-      b, lengths,
+/// The input in the stored type, and with its channels where they are wanted.
+Value ConvolutionBuilder::arrangeInput() {
+  Sizes sizes = getSizes(b, input.values);
+  sizes[1] = b.getIndexAttr(groups * inputChannels);
+  auto loops = llvm::to_vector(llvm::seq<unsigned>(sizes.size()));
+  if (hasChannelsLast) {
+    std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+    std::rotate(loops.begin() + 1, loops.end() - 1, loops.end());
+  }
+  return buildIndexed(
+      b, sizes,
       IndexedTensor{input.values, AffineMap::getMultiDimMapWithTargets(
                                       loops.size(), loops, b.getContext())},
       [&](ValueRange x) { return buildCast(b, x[0], getStoredType()); });
+}
 
-  Sizes sizes = lengths, outputs = getOutputSizes({});
+Value ConvolutionBuilder::buildCanvas() {
+  Value arranged = arrangeInput();
+  Sizes lengths = getSizes(b, arranged), sizes = lengths,
+        outputs = getOutputSizes({});
   Sizes offsets(sizes.size(), b.getIndexAttr(0));
   Sizes strides(sizes.size(), b.getIndexAttr(1));
   for (auto [index, axis] : llvm::enumerate(axes)) {
+    size_t place = index + (hasChannelsLast ? 1 : 2);
     // It reaches as far as anything is written or read.
-    Value written = times(buildIndex(b, lengths[index + 1]), axis.spread,
+    Value written = times(buildIndex(b, lengths[place]), axis.spread,
                           axis.inset - axis.spread + 1);
     Value read =
         times(buildIndex(b, outputs[index + 1]), axis.stride,
               axis.start + (axis.taps - 1) * axis.dilation - axis.stride + 1);
-    sizes[index + 1] =
+    sizes[place] =
         getAsOpFoldResult(b.createOrFold<arith::MaxSIOp>(written, read));
-    offsets[index + 1] = b.getIndexAttr(axis.inset);
-    strides[index + 1] = b.getIndexAttr(axis.spread);
+    offsets[place] = b.getIndexAttr(axis.inset);
+    strides[place] = b.getIndexAttr(axis.spread);
   }
-  if (!llvm::equal(sizes, lengths, isSameSize) ||
-      !llvm::all_of(offsets, isZeroInteger))
-    canvas = tensor::InsertSliceOp::create(b, canvas, buildZeros(sizes),
-                                           offsets, lengths, strides);
+  if (llvm::equal(sizes, lengths, isSameSize) &&
+      llvm::all_of(offsets, isZeroInteger))
+    return arranged;
+  return tensor::InsertSliceOp::create(b, arranged, buildZeros(sizes), offsets,
+                                       lengths, strides);
 }
 
-/// Within an op whose first loops are the batch and the spatial axes.
-Value ConvolutionBuilder::readCanvas(ArrayRef<Value> taps, Value channel) {
+/// The place on the canvas, within an op whose first loops are the batch and
+/// the spatial axes.
+SmallVector<Value> ConvolutionBuilder::locateTap(ArrayRef<Value> taps,
+                                                 Value channel) {
   SmallVector<Value> at = getPositions(0, axes.size() + 1);
   for (auto [position, axis, tap] :
        llvm::zip_equal(llvm::drop_begin(at), axes, taps))
     position = plus(times(position, axis.stride, axis.start),
                     times(tap, axis.dilation));
-  at.push_back(channel);
-  return tensor::ExtractOp::create(b, canvas, at);
+  at.insert(hasChannelsLast ? at.end() : at.begin() + 1, channel);
+  return at;
 }
 
+/// Reads a canvas that is never made, from the input with its channels last.
+Value ConvolutionBuilder::readPadded(Value tensor, SmallVector<Value> at) {
+  Value isInside = buildNumber(b, b.getI1Type(), 1);
+  auto require = [&](arith::CmpIPredicate predicate, Value lhs, Value rhs) {
+    isInside = b.createOrFold<arith::AndIOp>(
+        isInside, b.createOrFold<arith::CmpIOp>(predicate, lhs, rhs));
+  };
+  for (auto [index, axis] : llvm::enumerate(axes)) {
+    Value &position = at[index + 1];
+    Value distance = times(position, 1, -axis.inset),
+          spread = buildIndex(b, axis.spread);
+    position = b.createOrFold<arith::DivUIOp>(distance, spread);
+    require(arith::CmpIPredicate::eq,
+            b.createOrFold<arith::RemUIOp>(distance, spread), buildIndex(b, 0));
+    // Unsigned, so that what lies before the input counts as beyond it.
+    require(arith::CmpIPredicate::ult, position,
+            buildIndex(b, getSize(b, tensor, index + 1)));
+  }
+  Value zero = buildNumber(b, getStoredType(), 0);
+  if (Value zeroPoint = readZeroPoint(input, at[0]))
+    zero = buildCast(b, zeroPoint, getStoredType());
+  return scf::IfOp::create(
+             b, isInside,
+             [&](OpBuilder &then, Location loc) {
+               scf::YieldOp::create(
+                   then, loc,
+                   tensor::ExtractOp::create(then, loc, tensor, at)
+                       .getResult());
+             },
+             [&](OpBuilder &otherwise, Location loc) {
+               scf::YieldOp::create(otherwise, loc, zero);
+             })
+      .getResult(0);
+}
+
+/// The channels count within one of the weight's own groups.
 Value ConvolutionBuilder::readWeight(Value group, Value output, Value channel,
                                      ArrayRef<Value> taps) {
-  SmallVector<Value> at = {plus(times(group, outputChannels), output), channel};
+  SmallVector<Value> at = {
+      plus(times(group, outputChannels / numMerged), output), channel};
   if (isTransposed)
-    at = {plus(times(group, inputChannels), channel), output};
+    at = {plus(times(group, inputChannels / numMerged), channel), output};
   for (auto [axis, tap] : llvm::zip_equal(axes, taps))
     at.push_back(isTransposed ? times(tap, -1, axis.taps - 1) : tap);
   return buildCast(b, tensor::ExtractOp::create(b, weight.values, at),
@@ -176,6 +239,7 @@ Value ConvolutionBuilder::readWeight(Value group, Value output, Value channel,
 }
 
 Value ConvolutionBuilder::buildDepthwise() {
+  Value canvas = buildCanvas();
   // Channels last as well, so that neighboring lanes read neighboring weights.
   Sizes sizes = getAsIndexOpFoldResult(b.getContext(), kernel);
   sizes.push_back(b.getIndexAttr(groups));
@@ -194,7 +258,7 @@ Value ConvolutionBuilder::buildDepthwise() {
           llvm::map_to_vector(delinearize(tap, strides), [&](int64_t index) {
             return buildIndex(b, index);
           });
-      Value term = readCanvas(at, channel);
+      Value term = tensor::ExtractOp::create(b, canvas, locateTap(at, channel));
       at.push_back(channel);
       Value factor = tensor::ExtractOp::create(b, filters, at);
       sum = addProduct(sum, buildTerm(input, term, inputZero),
@@ -204,41 +268,107 @@ Value ConvolutionBuilder::buildDepthwise() {
   });
 }
 
-Value ConvolutionBuilder::buildMatrixProduct() {
-  // Without an axis for one group, the weight is a matrix that can be packed.
-  SmallVector<int64_t> lead(groups > 1, groups), row = kernel;
-  row.push_back(inputChannels);
-  auto afterLead = [&](ArrayRef<int64_t> sizes) {
-    return llvm::to_vector(llvm::concat<const int64_t>(lead, sizes));
-  };
-  auto getGroup = [&](int64_t loop) {
-    return lead.empty() ? buildIndex(b, 0) : buildPosition(b, loop);
-  };
-  int64_t depth = computeProduct(row);
-  unsigned groupLoop = axes.size() + 1, columnLoop = groupLoop + lead.size();
+/// Makes one group of several, with zeros between their weights, to fill a
+/// vector. Not for floats, where an infinity would reach the other groups.
+void ConvolutionBuilder::mergeSmallGroups() {
+  if (!sumType.isInteger())
+    return;
+  numMerged = std::max<int64_t>(kVectorChannels / outputChannels, 1);
+  while (groups % numMerged != 0)
+    --numMerged;
+  groups /= numMerged;
+  inputChannels *= numMerged;
+  outputChannels *= numMerged;
+}
 
-  Value patches =
-      buildIndexed(b, getOutputSizes(afterLead(row)), {}, [&](ValueRange) {
-        SmallVector<Value> at = getPositions(columnLoop, row.size());
-        Value channel = at.pop_back_val();
-        return readCanvas(
-            at, plus(times(getGroup(groupLoop), inputChannels), channel));
+SmallVector<int64_t> ConvolutionBuilder::getPatchShape() const {
+  SmallVector<int64_t> shape = kernel;
+  shape.insert(hasChannelsLast ? shape.end() : shape.begin(), inputChannels);
+  return shape;
+}
+
+std::pair<SmallVector<Value>, Value>
+ConvolutionBuilder::getTapsAndChannel(int64_t firstLoop) {
+  return {getPositions(firstLoop + !hasChannelsLast, axes.size()),
+          buildPosition(b, firstLoop + (hasChannelsLast ? axes.size() : 0))};
+}
+
+static SmallVector<int64_t> join(ArrayRef<int64_t> lead,
+                                 ArrayRef<int64_t> rest) {
+  return llvm::to_vector(llvm::concat<const int64_t>(lead, rest));
+}
+
+/// `lead` has the number of groups, if there are several.
+Value ConvolutionBuilder::buildPatches(ArrayRef<int64_t> lead) {
+  auto readsOwnPlace = [](const Axis &axis) {
+    return axis.taps == 1 && axis.inset == 0 && axis.spread == 1 &&
+           axis.start == 0 && axis.stride == 1;
+  };
+  Sizes sizes = getOutputSizes(join(lead, computeProduct(getPatchShape())));
+  if (lead.empty() && !isTransposed && llvm::all_of(axes, readsOwnPlace))
+    return arrangeInput();
+  // A run along the taps may cross the border, so that needs a real canvas.
+  Value source = hasChannelsLast ? arrangeInput() : buildCanvas();
+  auto groupLoop = static_cast<int64_t>(axes.size() + 1);
+  Value patches = buildIndexed(
+      b, getOutputSizes(join(lead, getPatchShape())), {},
+      [&](ValueRange) -> Value {
+        auto [taps, channel] = getTapsAndChannel(groupLoop + lead.size());
+        if (!lead.empty())
+          channel =
+              plus(times(buildPosition(b, groupLoop), inputChannels), channel);
+        SmallVector<Value> at = locateTap(taps, channel);
+        return hasChannelsLast ? readPadded(source, at)
+                               : tensor::ExtractOp::create(b, source, at);
       });
-  patches = buildReshape(b, patches, getOutputSizes(afterLead(depth)));
+  return buildReshape(b, patches, sizes);
+}
 
-  row.insert(row.begin(), outputChannels);
-  Value filters =
-      buildIndexed(b, getAsIndexOpFoldResult(b.getContext(), afterLead(row)),
-                   {}, [&](ValueRange) {
-                     SmallVector<Value> at =
-                         getPositions(lead.size(), row.size());
-                     return readWeight(getGroup(0), at.front(), at.back(),
-                                       ArrayRef(at).drop_front().drop_back());
-                   });
-  filters =
-      buildReshape(b, filters,
-                   getAsIndexOpFoldResult(b.getContext(),
-                                          afterLead({outputChannels, depth})));
+Value ConvolutionBuilder::buildFilters(ArrayRef<int64_t> lead) {
+  auto getSizesOf = [&](ArrayRef<int64_t> patch) {
+    return getAsIndexOpFoldResult(b.getContext(),
+                                  join(join(lead, outputChannels), patch));
+  };
+  Value filters = buildIndexed(
+      b, getSizesOf(getPatchShape()), {}, [&](ValueRange) -> Value {
+        Value group = lead.empty() ? buildIndex(b, 0) : buildPosition(b, 0);
+        Value output = buildPosition(b, lead.size());
+        auto [taps, channel] = getTapsAndChannel(lead.size() + 1);
+        if (numMerged == 1)
+          return readWeight(group, output, channel, taps);
+
+        Value zero = buildNumber(b, getStoredType(), 0);
+        if (Value zeroPoint = readZeroPoint(
+                weight, plus(times(group, outputChannels), output)))
+          zero = buildCast(b, zeroPoint, getStoredType());
+        auto split = [&](Value index,
+                         int64_t length) -> std::pair<Value, Value> {
+          Value part = buildIndex(b, length / numMerged);
+          return {arith::DivUIOp::create(b, index, part),
+                  arith::RemUIOp::create(b, index, part)};
+        };
+        auto [outputPart, ownOutput] = split(output, outputChannels);
+        auto [inputPart, ownChannel] = split(channel, inputChannels);
+        Value code = readWeight(plus(times(group, numMerged), outputPart),
+                                ownOutput, ownChannel, taps);
+        return arith::SelectOp::create(
+            b,
+            arith::CmpIOp::create(b, arith::CmpIPredicate::eq, outputPart,
+                                  inputPart),
+            code, zero);
+      });
+  return buildReshape(b, filters, getSizesOf(computeProduct(getPatchShape())));
+}
+
+Value ConvolutionBuilder::buildMatrixProduct() {
+  mergeSmallGroups();
+  const Axis &last = axes.back();
+  hasChannelsLast = inputChannels >= std::min(last.taps, kVectorChannels) ||
+                    last.dilation > 1 || last.spread > 1;
+  SmallVector<int64_t> lead(groups > 1, groups);
+  auto afterLead = [&](ArrayRef<int64_t> sizes) { return join(lead, sizes); };
+  unsigned columnLoop = axes.size() + 1 + lead.size();
+  Value patches = buildPatches(lead), filters = buildFilters(lead);
 
   AffineMap loops = b.getMultiDimIdentityMap(columnLoop + 2);
   AffineMap filterMap = loops.getMinorSubMap(lead.size() + 2);
@@ -272,7 +402,6 @@ Value ConvolutionBuilder::build() {
     sizes.insert(sizes.begin(), b.getIndexAttr(1));
     input.values = buildReshape(b, input.values, sizes);
   }
-  buildCanvas();
   bool isDepthwise = inputChannels == 1 && outputChannels == 1 &&
                      computeProduct(kernel) <= kMaxUnrolledTaps;
   Value channelsLast = isDepthwise ? buildDepthwise() : buildMatrixProduct();

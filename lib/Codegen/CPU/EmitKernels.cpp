@@ -1,7 +1,6 @@
 //===- EmitKernels.cpp - Picks the generator for each kernel --------------===//
 
 #include "HostKernel.h"
-#include "Multiply.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
 
@@ -20,38 +19,33 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
+static void emitKernel(HostKernel &kernel) {
+  linalg::GenericOp first = kernel.members.front();
+  SmallVector<ArrayRef<linalg::GenericOp>> stages = kernel.getStages();
+  if (stages.size() > 1 && !matchContraction(stages[1].front()))
+    emitAttentionKernel(kernel);
+  else if (matchContraction(first))
+    emitContractionKernel(kernel);
+  else if (hasEncodedResult(first))
+    emitPackKernel(kernel);
+  else if (failed(emitColumnKernel(kernel)))
+    emitRowKernel(kernel);
+}
+
 namespace {
 struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
   using Base::Base;
 
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    std::map<std::pair<bool, std::optional<int64_t>>, func::FuncOp> multiplies;
+    TileLibrary tiles(symbols, isa);
     for (auto source : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      linalg::GenericOp root = getFirstMember(source);
-      if (!root)
+      if (!getFirstMember(source))
         continue;
       auto target = source.cloneWithoutRegions();
       target.getBody().emplaceBlock();
-      HostKernel kernel(source, target);
-      if (std::optional<TiledContraction> contraction =
-              matchContraction(root)) {
-        Tile tile = getTile(isa, contraction->isInteger);
-        auto getMultiply = [&](std::optional<int64_t> rowStride) {
-          func::FuncOp &multiply = multiplies[{tile.isInteger, rowStride}];
-          if (!multiply) {
-            multiply = buildMultiply(getOperation().getLoc(), tile, rowStride);
-            symbols.insert(multiply);
-          }
-          return multiply;
-        };
-        emitContractionKernel(kernel, tile, *contraction, getMultiply);
-      } else if (hasEncodedResult(root)) {
-        bool isInteger = getElementTypeOrSelf(root.getResult(0)).isInteger();
-        emitPackKernel(kernel, getTile(isa, isInteger));
-      } else {
-        emitRowKernel(kernel);
-      }
+      HostKernel kernel(source, target, tiles);
+      emitKernel(kernel);
       func::ReturnOp::create(kernel.b);
 
       Block::iterator position = std::next(source->getIterator());

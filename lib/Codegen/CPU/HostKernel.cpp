@@ -3,16 +3,21 @@
 #include "HostKernel.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-HostKernel::HostKernel(func::FuncOp source, func::FuncOp target)
+HostKernel::HostKernel(func::FuncOp source, func::FuncOp target,
+                       TileLibrary &tiles)
     : KernelBuilder(source, &target.front(), getBytesType(source.getContext()),
-                    kLanes) {
+                    kLanes),
+      tiles(tiles) {
   target.setType(b.getFunctionType(target.front().getArgumentTypes(), {}));
 }
 
@@ -33,22 +38,51 @@ Value HostKernel::lookUp(Value table, int64_t size, Value indices,
       arith::IndexCastOp::create(b, getVectorType(b.getI32Type()), indices));
 }
 
-SmallVector<Value> HostKernel::getScratch(ArrayRef<Index> sizes) {
-  SmallVector<Index> offsets = {index(0)};
-  for (Index size : sizes)
-    offsets.push_back(offsets.back() + size.roundUp(kCacheLine));
-  if (sizes.empty())
-    return {};
-  Value scratch = callService(b, Service::Scratch, getBytesType(b.getContext()),
-                              {offsets.back()});
-  SmallVector<Value> pieces;
-  for (auto [offset, size] : llvm::zip(offsets, sizes))
-    pieces.push_back(view(scratch, offset, b.getI8Type(), size));
-  return pieces;
+Value HostKernel::reserve(Type elementType, Index count) {
+  if (!scratchRequest)
+    scratchRequest = callService(b, Service::Scratch,
+                                 getBytesType(b.getContext()), {scratchBytes})
+                         .getDefiningOp();
+  Value piece = view(scratchRequest->getResult(0), scratchBytes,
+                     getStorageType(elementType), count);
+  scratchBytes =
+      scratchBytes + (count * getByteWidth(elementType)).roundUp(kCacheLine);
+  return piece;
+}
+
+static Type withElement(Type type, Type element) {
+  auto vector = dyn_cast<VectorType>(type);
+  return vector ? vector.clone(element) : element;
+}
+
+void HostKernel::keep(Value value, Value scratch, Index offset) {
+  if (getElementTypeOrSelf(value).isInteger(1))
+    value = arith::ExtUIOp::create(
+        b, withElement(value.getType(), b.getI8Type()), value);
+  if (isa<VectorType>(value.getType()))
+    vector::StoreOp::create(b, value, scratch, ValueRange{offset});
+  else
+    memref::StoreOp::create(b, value, scratch, ValueRange{offset});
+}
+
+Value HostKernel::recall(Type type, Value scratch, Index offset) {
+  auto vector = dyn_cast<VectorType>(type);
+  Value value = vector ? loadVector(getElementTypeOrSelf(scratch),
+                                    vector.getNumElements(), scratch, offset)
+                       : memref::LoadOp::create(b, scratch, ValueRange{offset});
+  return value.getType() == type ? value
+                                 : arith::TruncIOp::create(b, type, value);
 }
 
 void HostKernel::forEachTask(Index count,
                              function_ref<Index(Index, Index)> body) {
+  if (scratchRequest) {
+    scratchRequest->setOperand(0, scratchBytes);
+    SmallVector<Operation *> moved(scratchRequest->getUsers());
+    moved.insert(moved.begin(), scratchRequest);
+    for (Operation *op : moved)
+      op->moveBefore(b.getBlock(), b.getInsertionPoint());
+  }
   Type type = b.getIndexType();
   auto loop = scf::WhileOp::create(b, TypeRange{type, type}, ValueRange{count});
   OpBuilder::InsertionGuard guard(b);
@@ -66,9 +100,9 @@ SmallVector<Value> HostKernel::forEachVector(
     Index begin, Index end, Index whole, ValueRange carried,
     function_ref<SmallVector<Value>(const VectorStep &, ValueRange)> body) {
   std::optional<int64_t> length = whole.getConstant();
-  bool hasFullSteps = !length || *length >= kLanes;
-  bool hasTail = !length || *length % kLanes != 0;
-  Index tail = hasTail ? end - end % kLanes : end;
+  bool hasFullSteps = !length || *length >= numLanes;
+  bool hasTail = !length || *length % numLanes != 0;
+  Index tail = hasTail ? end - end % numLanes : end;
   // The builder stands in the loop's body when it calls `body`.
   auto getOutside = [&] {
     Operation *loop = b.getBlock()->getParentOp();
@@ -77,10 +111,10 @@ SmallVector<Value> HostKernel::forEachVector(
 
   SmallVector<Value> values(carried);
   if (hasFullSteps)
-    values =
-        forRange(begin, tail, kLanes, values, [&](Index start, ValueRange in) {
-          return body({start, nullptr, getOutside()}, in);
-        });
+    values = forRange(begin, tail, numLanes, values,
+                      [&](Index start, ValueRange in) {
+                        return body({start, nullptr, getOutside()}, in);
+                      });
   if (!hasTail)
     return values;
   auto branch = scf::IfOp::create(b, carried.getTypes(), tail < end,
@@ -89,8 +123,73 @@ SmallVector<Value> HostKernel::forEachVector(
   b.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(b, values);
   b.setInsertionPointToStart(branch.thenBlock());
-  Value mask = vector::CreateMaskOp::create(b, getVectorType(b.getI1Type()),
-                                            ValueRange{end - tail});
+  Value mask = vector::CreateMaskOp::create(
+      b, VectorType::get({numLanes}, b.getI1Type()), ValueRange{end - tail});
   scf::YieldOp::create(b, body({tail, mask, getOutside()}, values));
   return branch.getResults();
+}
+
+void HostKernel::forEachVector(Index begin, Index end, Index whole,
+                               function_ref<void(const VectorStep &)> body) {
+  forEachVector(begin, end, whole, {}, [&](const VectorStep &step, ValueRange) {
+    body(step);
+    return SmallVector<Value>();
+  });
+}
+
+void HostKernel::forEachRun(const Rows &rows,
+                            function_ref<void(const Rows &)> body) {
+  Rows run = rows;
+  llvm::erase_if(run.loops, [&](unsigned loop) {
+    return getLoopSize(rows.op, loop).getConstant() == 1;
+  });
+  if (run.loops.size() <= 1)
+    return body(run);
+  SmallVector<unsigned> outer = std::exchange(run.loops, {run.loops.back()});
+  Index length = getLoopSize(rows.op, outer.pop_back_val()).max(1);
+  Index end = rows.first + rows.count;
+  forRange(rows.first / length, end.ceilDiv(length), 1, {},
+           [&](Index number, ValueRange) {
+             locate(rows.op, outer, number, run.point);
+             Index start = number * length, begin = rows.first.max(start);
+             run.first = begin - start;
+             run.count = end.min(start + length) - begin;
+             run.slot = rows.slot + (begin - rows.first);
+             body(run);
+             return SmallVector<Value>();
+           });
+}
+
+/// LLVM cannot tell that no store changes what the loop reads, nor that it
+/// runs.
+static void hoistInvariants(scf::ForOp loop) {
+  // A check may be all that keeps an access in range.
+  if (loop.walk([](cf::AssertOp) { return WalkResult::interrupt(); })
+          .wasInterrupted())
+    return;
+  moveLoopInvariantCode(
+      &loop.getRegion(),
+      [&](Value value, Region *) { return loop.isDefinedOutsideOfLoop(value); },
+      [](Operation *op, Region *) {
+        return op->getNumRegions() == 0 &&
+               (isMemoryEffectFree(op) ||
+                hasSingleEffect<MemoryEffects::Read>(op));
+      },
+      [&](Operation *op, Region *) { loop.moveOutOfLoop(op); });
+}
+
+void HostKernel::forEachRow(
+    const Rows &rows, function_ref<void(SmallVector<Value>, Index)> body) {
+  forEachRun(rows, [&](const Rows &run) {
+    if (run.loops.empty())
+      return body(run.point, run.slot);
+    scf::ForOp loop;
+    forRange(run.count, 1, [&](Index row) {
+      loop = cast<scf::ForOp>(b.getBlock()->getParentOp());
+      SmallVector<Value> point = run.point;
+      point[run.loops[0]] = run.first + row;
+      body(point, run.slot + row);
+    });
+    hoistInvariants(loop);
+  });
 }

@@ -19,9 +19,11 @@ Index cpu::getTensorBytes(ImplicitLocOpBuilder &b, Value tensor) {
   if (!type.getEncoding())
     return Index(b, buildProduct(b, getSizes(b, tensor))) *
            getByteWidth(type.getElementType());
-  return getStripBytes(Index(b, type.getDimSize(1)),
+  ArrayRef<int64_t> shape = type.getShape();
+  return getStripBytes(Index(b, shape.back()),
                        type.getElementType().isInteger()) *
-         llvm::divideCeilSigned(type.getDimSize(0), kStripColumns);
+         llvm::divideCeilSigned(shape[shape.size() - 2], kStripColumns) *
+         llvm::product_of(shape.drop_back(2));
 }
 
 Type Tile::getLhsType(Builder &b) const {

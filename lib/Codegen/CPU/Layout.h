@@ -39,6 +39,9 @@ struct Tile {
   /// The terms that one instruction adds to each lane.
   int64_t depth;
 
+  /// How many of `columns` are computed, which is all but in a narrow strip.
+  int64_t usedColumns = columns;
+
   /// The left side is packed in this type, so that a step is 32 bits.
   Type getLhsType(Builder &b) const;
   Type getRhsType(Builder &b) const;

@@ -12,41 +12,60 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
+static SmallVector<Value> toArguments(const Multiplication &what) {
+  return {what.lhs.terms, what.lhs.first,     what.lhs.stride, what.numRows,
+          what.strip,     what.numColumns,    what.depth,      what.sums,
+          what.prefetch,  what.prefetchStride};
+}
+
+static Multiplication fromArguments(LoopBuilder &k, ValueRange all) {
+  auto at = [&](size_t number) { return k.index(all[number]); };
+  return {{all[0], at(1), at(2)},
+          at(3),
+          all[4],
+          at(5),
+          at(6),
+          all[7],
+          at(8),
+          at(9)};
+}
+
 namespace {
 class MultiplyBuilder : LoopBuilder {
 public:
   MultiplyBuilder(func::FuncOp function, const Tile &tile,
-                  std::optional<int64_t> staticRowStride)
+                  std::optional<int64_t> rowStride)
       : LoopBuilder(function.getLoc(), function.addEntryBlock()), tile(tile),
-        lhs(function.getArgument(0)),
-        rowStride(staticRowStride ? index(*staticRowStride)
-                                  : index(function.getArgument(1))),
-        numRows(index(function.getArgument(2))), strip(function.getArgument(3)),
-        panelStride(index(function.getArgument(4))),
-        numColumns(index(function.getArgument(5))),
-        numSteps(index(function.getArgument(6))),
-        sums(function.getArgument(7)) {}
+        what(fromArguments(*this, function.getArguments())),
+        numSteps(what.depth.ceilDiv(tile.depth)) {
+    if (rowStride)
+      what.lhs.stride = index(*rowStride);
+  }
 
   void emit();
 
 private:
-  /// Where a tile's loop prefetches: `first + step * stride`, in elements.
-  struct Prefetch {
-    Index first, stride;
-  };
-
-  void emitTile(int64_t height, Index row, Index column, Index panel,
-                std::optional<Prefetch> prefetch);
+  Value loadLeft(Index offset);
   Value emitProduct(Value sum, Value left, Value right);
+  void emitTile(int64_t height, Index row, Index column, Value panel,
+                Index prefetch);
 
   Tile tile;
-  Value lhs;
-  Index rowStride, numRows;
-  Value strip;
-  Index panelStride, numColumns, numSteps;
-  Value sums;
+  Multiplication what;
+  Index numSteps;
 };
 } // namespace
+
+/// The terms of one step, in every lane.
+Value MultiplyBuilder::loadLeft(Index offset) {
+  Value terms =
+      loadVector(tile.getLhsType(b), tile.depth, what.lhs.terms, offset);
+  Value word = vector::BitCastOp::create(
+      b, VectorType::get({1}, tile.getSumType(b)), terms);
+  return vector::BroadcastOp::create(
+      b, VectorType::get({tile.lanes}, tile.getSumType(b)),
+      vector::ExtractOp::create(b, word, 0));
+}
 
 Value MultiplyBuilder::emitProduct(Value sum, Value left, Value right) {
   // Not `vector.fma`, which leaves it to the target whether to fuse.
@@ -57,30 +76,28 @@ Value MultiplyBuilder::emitProduct(Value sum, Value left, Value right) {
 }
 
 void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
-                               Index panel, std::optional<Prefetch> prefetch) {
-  int64_t width = tile.columns / tile.lanes;
+                               Value panel, Index prefetch) {
+  int64_t width = tile.usedColumns / tile.lanes;
   int64_t vectorTerms = tile.lanes * tile.depth;
-  auto sumType = VectorType::get({tile.lanes}, tile.getSumType(b));
   auto termType = VectorType::get({vectorTerms}, tile.getLhsType(b));
 
   auto emitStep = [&](Index step, ValueRange soFar) {
-    if (prefetch)
-      memref::PrefetchOp::create(
-          b, strip, {prefetch->first + step * prefetch->stride},
-          /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+    memref::PrefetchOp::create(
+        b, what.strip, {prefetch + step * what.prefetchStride},
+        /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
     SmallVector<Value> rights;
     for (int64_t j : llvm::seq(width)) {
-      Value right = loadVector(tile.getRhsType(b), vectorTerms, strip,
-                               panel + (step * width + j) * vectorTerms);
+      Value right =
+          loadVector(tile.getRhsType(b), vectorTerms, panel,
+                     step * (tile.columns * tile.depth) + j * vectorTerms);
       rights.push_back(right.getType() == termType
                            ? right
                            : arith::ExtSIOp::create(b, termType, right));
     }
     SmallVector<Value> next;
     for (int64_t i : llvm::seq(height)) {
-      Value word = memref::LoadOp::create(
-          b, lhs, ValueRange{(row + i) * rowStride + step});
-      Value left = vector::BroadcastOp::create(b, sumType, word);
+      Value left = loadLeft(what.lhs.first + (row + i) * what.lhs.stride +
+                            step * tile.depth);
       for (Value right : rights)
         next.push_back(emitProduct(soFar[next.size()], left, right));
     }
@@ -88,58 +105,63 @@ void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
   };
 
   // Not unrolled: LLVM would regroup the sums of the steps, and spill them.
-  SmallVector<Value> zeros(height * width, zero(sumType));
+  SmallVector<Value> zeros(
+      height * width, zero(VectorType::get({tile.lanes}, tile.getSumType(b))));
   SmallVector<Value> results = forRange(index(0), numSteps, 1, zeros, emitStep);
   for (int64_t i : llvm::seq(height))
     for (int64_t j : llvm::seq(width))
       vector::StoreOp::create(
-          b, results[i * width + j], sums,
+          b, results[i * width + j], what.sums,
           ValueRange{(row + i) * kStripColumns + column + j * tile.lanes});
 }
 
 void MultiplyBuilder::emit() {
-  // The tiles of one panel share the job of fetching the next from memory.
-  Index numTiles = numRows / tile.rows;
-  int64_t lineElements = kCacheLine / getByteWidth(tile.getRhsType(b));
-  Index stride = index(tile.columns * tile.depth)
-                     .ceilDiv(numTiles.max(1))
-                     .min(lineElements);
-
-  forRange(numColumns, tile.columns, [&](Index column) {
-    Index panel = column / tile.columns * panelStride;
+  Index numTiles = what.numRows / tile.rows;
+  Index panelBytes = getStripPanelBytes(what.depth, tile.isInteger) /
+                     (kStripColumns / tile.columns);
+  forRange(what.numColumns, tile.columns, [&](Index column) {
+    Index panelNumber = column / tile.columns;
+    Value panel = view(what.strip, panelNumber * panelBytes, tile.getRhsType(b),
+                       panelBytes / getByteWidth(tile.getRhsType(b)));
+    auto getPrefetch = [&](Index number) {
+      return what.prefetch +
+             (panelNumber * what.numRows.ceilDiv(tile.rows) + number) *
+                 numSteps * what.prefetchStride;
+    };
     forRange(numTiles, 1, [&](Index number) {
-      Prefetch prefetch{panel + panelStride + number * numSteps * stride,
-                        stride};
-      emitTile(tile.rows, number * tile.rows, column, panel, prefetch);
+      emitTile(tile.rows, number * tile.rows, column, panel,
+               getPrefetch(number));
     });
     // The rows that are left, by powers of two.
     Index row = numTiles * tile.rows;
-    Index left = numRows - row;
+    Index left = what.numRows - row;
     for (auto height =
              static_cast<int64_t>(llvm::bit_floor<uint64_t>(tile.rows - 1));
          height > 0; height /= 2) {
       Index count = left / height % 2;
-      when(count.differsFrom(0),
-           [&] { emitTile(height, row, column, panel, std::nullopt); });
+      when(count.differsFrom(0), [&] {
+        emitTile(height, row, column, panel, getPrefetch(numTiles));
+      });
       row = row + count * height;
     }
   });
   func::ReturnOp::create(b);
 }
 
-func::FuncOp cpu::buildMultiply(Location loc, const Tile &tile,
-                                std::optional<int64_t> staticRowStride) {
-  Builder b(loc.getContext());
-  auto memory = [](Type type) {
-    return MemRefType::get({ShapedType::kDynamic}, type);
-  };
-  Type index = b.getIndexType(), words = memory(tile.getSumType(b));
-  auto function = func::FuncOp::create(
-      loc, tile.isInteger ? "multiply_i8" : "multiply_f32",
-      b.getFunctionType({words, index, index, memory(tile.getRhsType(b)), index,
-                         index, index, words},
-                        {}));
-  function.setPrivate();
-  MultiplyBuilder(function, tile, staticRowStride).emit();
-  return function;
+void TileLibrary::multiply(ImplicitLocOpBuilder &b, const Tile &tile,
+                           const Multiplication &what) {
+  SmallVector<Value> arguments = toArguments(what);
+  std::optional<int64_t> rowStride = what.lhs.stride.getConstant();
+  func::FuncOp &function =
+      functions[{tile.isInteger, tile.usedColumns, rowStride}];
+  if (!function) {
+    function = func::FuncOp::create(
+        symbols.getOp()->getLoc(),
+        tile.isInteger ? "multiply_i8" : "multiply_f32",
+        b.getFunctionType(ValueRange(arguments).getTypes(), {}));
+    function.setPrivate();
+    MultiplyBuilder(function, tile, rowStride).emit();
+    symbols.insert(function);
+  }
+  func::CallOp::create(b, function, arguments);
 }

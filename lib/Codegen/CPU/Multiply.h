@@ -7,20 +7,50 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
+#include <map>
+
 namespace mlir::qdq::cpu {
 
-/// Builds the function that multiplies a packed block of rows by one strip. All
-/// contractions of a type and depth share it. Its arguments are:
-///
-///   lhs, rowStride, numRows: the rows, as 32-bit steps
-///   strip, panelStride, numColumns: the panels
-///   numSteps
-///   sums: `numRows x kStripColumns`, which it overwrites
-///
-/// A `staticRowStride` replaces the argument, so that one register addresses
-/// all rows of a tile.
-func::FuncOp buildMultiply(Location loc, const Tile &tile,
-                           std::optional<int64_t> staticRowStride);
+/// Rows of terms, `stride` apart from `first` in `terms`, a typed buffer.
+struct TermRows {
+  Value terms;
+  Index first, stride;
+};
+
+/// Some rows by one strip.
+struct Multiplication {
+  TermRows lhs;
+  Index numRows;
+  /// The bytes of the strip, and how much of it counts.
+  Value strip;
+  Index numColumns, depth;
+  /// `numRows x kStripColumns`, which is overwritten.
+  Value sums;
+  /// From this byte of `strip` on, memory is prefetched: `prefetchStride` bytes
+  /// further in each step of each tile.
+  Index prefetch, prefetchStride;
+};
+
+/// The functions that hold the tiles' loops, which all kernels of a module
+/// share.
+class TileLibrary {
+public:
+  TileLibrary(SymbolTable &symbols, qdqrt::InstructionSet isa)
+      : symbols(symbols), isa(isa) {}
+
+  Tile getTile(bool isInteger) const { return cpu::getTile(isa, isInteger); }
+  /// Builds the call. `tile` may be narrower than the instruction set's.
+  void multiply(ImplicitLocOpBuilder &b, const Tile &tile,
+                const Multiplication &what);
+
+private:
+  SymbolTable &symbols;
+  qdqrt::InstructionSet isa;
+  /// A static stride is part of a function, so that one register addresses all
+  /// rows of a tile.
+  std::map<std::tuple<bool, int64_t, std::optional<int64_t>>, func::FuncOp>
+      functions;
+};
 
 } // namespace mlir::qdq::cpu
 

@@ -9,6 +9,8 @@
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
 namespace mlir::qdq::cpu {
 #define GEN_PASS_DEF_PACKWEIGHTSPASS
 #include "qdq/Codegen/CPU/Passes.h.inc"
@@ -47,6 +49,53 @@ static IndexedTensor buildStrips(ImplicitLocOpBuilder &b, IndexedTensor source,
   return {strips, map.insertResult(column % kStripColumns, rank)};
 }
 
+/// If the left side merges the last axes of an op, as a convolution's windows
+/// do, sums over those axes instead. The kernel then computes the op as it
+/// packs.
+static void unmergeDepth(linalg::GenericOp op, const TiledContraction &loops) {
+  OpOperand *lhs = loops.lhs.values;
+  auto reshape = lhs->get().getDefiningOp<tensor::ReshapeOp>();
+  auto source = reshape ? reshape.getSource().getDefiningOp<linalg::GenericOp>()
+                        : nullptr;
+  if (!source || !reshape->hasOneUse() || !source->hasOneUse() ||
+      !source.hasIndexSemantics() || !source.isAllParallelLoops() ||
+      loops.depthLoop != op.getNumLoops() - 1)
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  AffineExpr depth = b.getAffineDimExpr(loops.depthLoop);
+  AffineMap lhsMap = op.getMatchingIndexingMap(lhs);
+  Sizes from = getSizes(b, source.getResult(0)), to = getSizes(b, reshape);
+  size_t numKept = to.size() - 1;
+  if (from.size() <= to.size() || lhsMap.getResults().back() != depth ||
+      lhsMap.dropResult(numKept).isFunctionOfDim(loops.depthLoop) ||
+      !llvm::equal(ArrayRef(from).take_front(numKept), ArrayRef(to).drop_back(),
+                   isSameSize))
+    return;
+  ArrayRef<int64_t> merged =
+      getTensorType(source.getResult(0)).getShape().drop_front(numKept);
+  if (ShapedType::isDynamicShape(merged) ||
+      llvm::product_of(merged) != getTensorType(reshape).getShape().back())
+    return;
+
+  unsigned numLoops = loops.depthLoop + merged.size();
+  ArrayRef<AffineExpr> parts =
+      b.getMultiDimIdentityMap(numLoops).getResults().take_back(merged.size());
+  AffineExpr flat = linearize(b.getContext(), parts, computeStrides(merged));
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  for (AffineMap &map : maps)
+    map = map.replace(depth, flat, numLoops, 0);
+  SmallVector<AffineExpr> axes(lhsMap.getResults().drop_back());
+  llvm::append_range(axes, parts);
+  maps[lhs->getOperandNumber()] =
+      AffineMap::get(numLoops, 0, axes, b.getContext());
+  SmallVector<Attribute> iterators(op.getIteratorTypes().getValue());
+  iterators.resize(numLoops, iterators.back());
+  op.setIndexingMapsAttr(b.getAffineMapArrayAttr(maps));
+  op.setIteratorTypesAttr(b.getArrayAttr(iterators));
+  lhs->set(source.getResult(0));
+  reshape.erase();
+}
+
 static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
   std::optional<TiledContraction> contraction = matchContraction(op);
   if (!contraction || getGPU(op))
@@ -58,10 +107,13 @@ static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
       !origins.lookup(weight->get()).isConstant)
     return;
 
-  // A matrix, in either orientation and with any axes of size 1.
+  // Matrices, in either orientation and with any axes of size 1.
   ImplicitLocOpBuilder b(op.getLoc(), op);
-  AffineExpr loops[] = {b.getAffineDimExpr(contraction->columnLoop),
-                        b.getAffineDimExpr(contraction->depthLoop)};
+  SmallVector<AffineExpr> loops;
+  for (unsigned loop : contraction->batchLoops)
+    loops.push_back(b.getAffineDimExpr(loop));
+  loops.append({b.getAffineDimExpr(contraction->columnLoop),
+                b.getAffineDimExpr(contraction->depthLoop)});
   AffineMap map = op.getMatchingIndexingMap(weight);
   SmallVector<AffineExpr> axes(type.getRank(), b.getAffineConstantExpr(0));
   Sizes sizes;
@@ -79,13 +131,15 @@ static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
   if (Value decoded =
           contraction->isInteger
               ? nullptr
-              : cloneDecoder(b, weight->get(), *map.getResultPosition(loops[0]),
+              : cloneDecoder(b, weight->get(),
+                             *map.getResultPosition(loops[loops.size() - 2]),
                              buildStrips))
     return weight->set(decoded);
 
   Value packed = buildIndexed(
       b, sizes,
-      IndexedTensor{weight->get(), AffineMap::get(2, 0, axes, b.getContext())},
+      IndexedTensor{weight->get(),
+                    AffineMap::get(sizes.size(), 0, axes, b.getContext())},
       [](ValueRange x) { return x[0]; });
   Type packedType = getTensorType(packed).cloneWithEncoding(
       cpu::PackedAttr::get(b.getContext(), contraction->rhs.isUnsigned));
@@ -97,6 +151,7 @@ static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
       AffineMap::get(op.getNumLoops(), 0, loops, b.getContext());
   op.setIndexingMapsAttr(b.getAffineMapArrayAttr(maps));
   weight->set(packed);
+  unmergeDepth(op, *contraction);
 }
 
 namespace {

@@ -1,10 +1,10 @@
 //===- RowKernel.cpp - Elementwise ops and reductions over rows -----------===//
 
-#include "HostKernel.h"
-#include "qdq/Codegen/Common/LaneEmitter.h"
-#include "qdq/Codegen/Common/RowPlan.h"
+#include "RowKernel.h"
+#include "qdq/Codegen/Common/Reads.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -14,163 +14,174 @@ using linalg::GenericOp;
 /// About how many elements make a task worth handing out.
 static constexpr int64_t kTaskElements = 4096;
 
-namespace {
-class RowKernel : RowPlan {
-public:
-  explicit RowKernel(HostKernel &kernel)
-      : RowPlan(kernel), k(kernel), b(kernel.b) {}
-  void emit();
+/// For a maximum that skips NaN and starts at a number: that number. No partial
+/// result is then NaN, and a step is one instruction instead of three.
+static std::optional<APFloat> getFloorOfMaximum(GenericOp reduction) {
+  Value filling = getFilling(reduction.getOutputs()[0]);
+  APFloat start(0.0);
+  if (isa<arith::MaxNumFOp>(matchCombiner(reduction)) && filling &&
+      matchPattern(filling, m_ConstantFloat(&start)) && !start.isNaN())
+    return start;
+  return std::nullopt;
+}
 
-private:
-  LaneEmitter getRowEmitter();
-  SmallVector<Value> emitStep(const Sweep &sweep, const VectorStep &step,
-                              Index cacheOffset, ValueRange partial);
-  void emitSweep(const Sweep &sweep, Index begin, Index end);
+Value cpu::buildNoTerms(HostKernel &k, GenericOp reduction) {
+  std::optional<APFloat> floor = getFloorOfMaximum(reduction);
+  return LaneEmitter(k).toVector(
+      floor ? k.getScalar(getFilling(reduction.getOutputs()[0]))
+            : buildNeutral(k.b, reduction));
+}
 
-  HostKernel &k;
-  ImplicitLocOpBuilder &b;
-  /// Scratch for each value that a later sweep reloads.
-  llvm::MapVector<Value, Value> caches;
+Value cpu::addTerm(HostKernel &k, GenericOp reduction, Value soFar,
+                   Value term) {
+  if (!getFloorOfMaximum(reduction))
+    return LaneEmitter(k).apply(matchCombiner(reduction), {soFar, term}).value;
+  return arith::SelectOp::create(
+      k.b, arith::CmpFOp::create(k.b, arith::CmpFPredicate::OGT, term, soFar),
+      term, soFar);
+}
 
-  SmallVector<Value> point;
-  DenseMap<Value, Value> rowValues;
-};
-} // namespace
+RowSweeper::RowSweeper(HostKernel &kernel, ArrayRef<GenericOp> members)
+    : RowPlan(kernel, members), k(kernel), b(kernel.b) {}
 
-LaneEmitter RowKernel::getRowEmitter() {
-  LaneEmitter lanes(k);
-  lanes.setPoint(point, std::nullopt);
+Index RowSweeper::countRowElements() {
+  return k.countPoints(root, middleLoops) * getLaneLoopSize(k).roundUp(kLanes);
+}
+
+void RowSweeper::reserve(Index mostRows) {
+  auto reserveFor = [&](Value tensor, Index count) {
+    if (!caches.contains(tensor))
+      caches[tensor] = k.reserve(getElementTypeOrSelf(tensor), count);
+  };
+  for (const Sweep &sweep : sweeps)
+    for (Value tensor : sweep.reloaded)
+      reserveFor(tensor, mostRows * countRowElements());
+  for (Sweep &sweep : MutableArrayRef(sweeps).drop_back())
+    for (GenericOp member :
+         llvm::concat<GenericOp>(sweep.perRow, sweep.reductions))
+      reserveFor(member.getResult(0), mostRows);
+}
+
+/// For the values of the whole row if `step` is null.
+LaneEmitter RowSweeper::getEmitter(const VectorStep *step) {
+  LaneEmitter lanes = step ? LaneEmitter(k, *step) : LaneEmitter(k);
+  lanes.setPoint(point, step ? laneLoop : std::nullopt);
   for (auto [tensor, value] : rowValues)
     lanes.bind(tensor, value);
   return lanes;
 }
 
-SmallVector<Value> RowKernel::emitStep(const Sweep &sweep,
-                                       const VectorStep &step,
-                                       Index cacheOffset, ValueRange partial) {
-  LaneEmitter lanes(k, step);
-  lanes.setPoint(point, laneLoop);
-  for (auto [tensor, value] : rowValues)
-    lanes.bind(tensor, value);
-  // A cache is padded to whole vectors, and so needs no mask.
-  Value offset = cacheOffset + step.start;
-  for (Value tensor : sweep.reloaded) {
-    Type type = getElementTypeOrSelf(tensor);
-    Value cached =
-        k.loadVector(getStorageType(type), kLanes, caches[tensor], offset);
-    if (type.isInteger(1))
-      cached = arith::TruncIOp::create(b, getVectorType(type), cached);
-    lanes.bind(tensor, cached);
-  }
+void RowSweeper::defineRowValue(GenericOp member, LaneEmitter &lanes,
+                                Lanes value, Index slot) {
+  Value scalar = value.isVector() ? vector::ExtractOp::create(b, value.value, 0)
+                                  : value.value;
+  lanes.define(member, scalar);
+  rowValues[member.getResult(0)] = scalar;
+  if (Value cache = caches.lookup(member.getResult(0)))
+    k.keep(scalar, cache, slot);
+}
 
+SmallVector<Value> RowSweeper::emitStep(const Sweep &sweep,
+                                        const VectorStep &step,
+                                        Index cacheOffset, ValueRange partial) {
+  LaneEmitter lanes = getEmitter(&step);
+  // A cache is padded to whole vectors, and so needs no mask.
+  Index offset = cacheOffset + step.start;
+  for (Value tensor : sweep.reloaded)
+    lanes.bind(tensor, k.recall(getVectorType(getElementTypeOrSelf(tensor)),
+                                caches[tensor], offset));
   for (GenericOp member : sweep.perElement) {
     Lanes value = lanes.compute(member);
     lanes.define(member, value);
-    if (Value cache = caches.lookup(member.getResult(0))) {
-      Value stored = lanes.toVector(value);
-      if (getElementTypeOrSelf(stored).isInteger(1))
-        stored =
-            arith::ExtUIOp::create(b, getVectorType(b.getI8Type()), stored);
-      vector::StoreOp::create(b, stored, cache, offset);
-    }
+    if (Value cache = caches.lookup(member.getResult(0)))
+      k.keep(lanes.toVector(value), cache, offset);
   }
 
   SmallVector<Value> updated;
   for (auto [member, soFar] : llvm::zip_equal(sweep.reductions, partial)) {
-    GenericOp op = member;
-    Operation *combiner = matchCombiner(op);
     Value next =
-        lanes.apply(combiner, {soFar, lanes.compute(op, getTerm(op))}).value;
+        addTerm(k, member, soFar,
+                lanes.toVector(lanes.compute(member, getTerm(member))));
     updated.push_back(
         step.mask ? arith::SelectOp::create(b, step.mask, next, soFar) : next);
   }
   return updated;
 }
 
-void RowKernel::emitSweep(const Sweep &sweep, Index begin, Index end) {
+void RowSweeper::emitSweep(const Sweep &sweep, Index slot, Index begin,
+                           Index end) {
+  for (auto &[tensor, value] : rowValues)
+    value = k.recall(getElementTypeOrSelf(tensor), caches[tensor], slot);
   for (GenericOp member : sweep.perRow) {
-    LaneEmitter lanes = getRowEmitter();
-    Lanes value = lanes.compute(member);
-    lanes.define(member, value);
-    rowValues[member.getResult(0)] =
-        value.isVector() ? vector::ExtractOp::create(b, value.value, 0)
-                         : value.value;
+    LaneEmitter lanes = getEmitter(nullptr);
+    defineRowValue(member, lanes, lanes.compute(member), slot);
   }
   if (sweep.perElement.empty() && sweep.reductions.empty())
     return;
 
   SmallVector<Value> partial;
   for (GenericOp member : sweep.reductions)
-    partial.push_back(LaneEmitter(k).toVector(buildNeutral(b, member)));
-  Index length = getLaneLoopSize(k);
-  partial = k.forRange(k.index(0), k.countPoints(root, middleLoops), 1, partial,
-                       [&](Index middle, ValueRange carried) {
-                         k.locate(root, middleLoops, middle, point);
-                         Index cacheOffset = middle * length.roundUp(kLanes);
-                         return k.forEachVector(
-                             begin, end, length, carried,
-                             [&](const VectorStep &step, ValueRange soFar) {
-                               return emitStep(sweep, step, cacheOffset, soFar);
-                             });
-                       });
+    partial.push_back(buildNoTerms(k, member));
+  Index length = getLaneLoopSize(k),
+        numMiddles = k.countPoints(root, middleLoops);
+  auto sweepLine = [&](Index middle, ValueRange carried) {
+    k.locate(root, middleLoops, middle, point);
+    Index cacheOffset = (slot * numMiddles + middle) * length.roundUp(kLanes);
+    return k.forEachVector(begin, end, length, carried,
+                           [&](const VectorStep &step, ValueRange soFar) {
+                             return emitStep(sweep, step, cacheOffset, soFar);
+                           });
+  };
+  partial = middleLoops.empty()
+                ? sweepLine(k.index(0), partial)
+                : k.forRange(k.index(0), numMiddles, 1, partial, sweepLine);
   for (unsigned loop : middleLoops)
     point[loop] = nullptr;
 
   for (auto [member, lanesSoFar] : llvm::zip_equal(sweep.reductions, partial)) {
     GenericOp op = member;
-    Operation *combiner = matchCombiner(op);
-    LaneEmitter lanes = getRowEmitter();
     // A fixed tree, unlike `vector.reduction`, whose order is the target's.
     Value total = lanesSoFar;
     for (int64_t distance = kLanes / 2; distance > 0; distance /= 2) {
       SmallVector<int64_t> partners = llvm::map_to_vector(
           llvm::seq(kLanes), [&](int64_t lane) { return lane ^ distance; });
-      Value swapped = vector::ShuffleOp::create(b, total, total, partners);
-      total = lanes.apply(combiner, {total, swapped}).value;
+      total = addTerm(k, op, total,
+                      vector::ShuffleOp::create(b, total, total, partners));
     }
-    Lanes initial = lanes.read(op, *op.getDpsInitOperand(0));
-    total = lanes.apply(combiner, {initial, total}).value;
-    Value result = vector::ExtractOp::create(b, total, 0);
-    lanes.define(op, result);
-    rowValues[op.getResult(0)] = result;
+    LaneEmitter lanes = getEmitter(nullptr);
+    Value initial = lanes.toVector(lanes.read(op, *op.getDpsInitOperand(0)));
+    defineRowValue(op, lanes, addTerm(k, op, initial, total), slot);
   }
 }
 
-void RowKernel::emit() {
+void RowSweeper::emit(const Rows &rows, Index begin, Index end) {
   for (const Sweep &sweep : sweeps)
-    for (Value tensor : sweep.reloaded)
-      caches[tensor] = nullptr;
-  point.resize(root.getNumLoops());
-
-  Index length = getLaneLoopSize(k);
-  Index rowElements = k.countPoints(root, middleLoops) * length.roundUp(kLanes);
-  SmallVector<Index> cacheBytes;
-  for (Value tensor : caches.keys())
-    cacheBytes.push_back(rowElements *
-                         getByteWidth(getElementTypeOrSelf(tensor)));
-  for (auto [cache, bytes] : llvm::zip_equal(caches, k.getScratch(cacheBytes)))
-    cache.second =
-        k.view(bytes, k.index(0),
-               getStorageType(getElementTypeOrSelf(cache.first)), rowElements);
-
-  // A task is several short rows, or, if nothing is reduced, part of a long
-  // one.
-  bool splitsRows = sweeps[0].reductions.empty();
-  Index numRows = k.countPoints(root, rowLoops);
-  Index rowsPerTask = (k.index(kTaskElements) / rowElements.max(1)).max(1);
-  Index numParts = splitsRows ? length.ceilDiv(kTaskElements) : k.index(1);
-  k.forEachTask(
-      numRows.ceilDiv(rowsPerTask) * numParts, [&](Index task, Index) {
-        Index firstRow = task / numParts.max(1) * rowsPerTask;
-        Index begin = task % numParts.max(1) * kTaskElements;
-        Index end = splitsRows ? length.min(begin + kTaskElements) : length;
-        k.forRange(rowsPerTask.min(numRows - firstRow), 1, [&](Index row) {
-          k.locate(root, rowLoops, firstRow + row, point);
-          for (const Sweep &sweep : sweeps)
-            emitSweep(sweep, begin, end);
-        });
-        return task;
-      });
+    k.forEachRow(rows, [&](SmallVector<Value> row, Index slot) {
+      point = std::move(row);
+      emitSweep(sweep, slot, begin, end);
+    });
 }
 
-void cpu::emitRowKernel(HostKernel &kernel) { RowKernel(kernel).emit(); }
+void cpu::emitRowKernel(HostKernel &k) {
+  RowSweeper sweeper(k, k.members);
+  // A task is several short rows, or, if nothing is reduced, part of a long
+  // one.
+  bool splitsRows = sweeper.sweeps[0].reductions.empty();
+  Index length = sweeper.getLaneLoopSize(k);
+  Index numRows = k.countPoints(sweeper.root, sweeper.rowLoops);
+  Index rowsPerTask =
+      (k.index(kTaskElements) / sweeper.countRowElements().max(1)).max(1);
+  Index numParts = splitsRows ? length.ceilDiv(kTaskElements) : k.index(1);
+  sweeper.reserve(rowsPerTask);
+  k.forEachTask(numRows.ceilDiv(rowsPerTask) * numParts, [&](Index task,
+                                                             Index) {
+    Index firstRow = task / numParts.max(1) * rowsPerTask;
+    Index begin = task % numParts.max(1) * kTaskElements;
+    sweeper.emit({sweeper.root, SmallVector<Value>(sweeper.root.getNumLoops()),
+                  sweeper.rowLoops, firstRow,
+                  rowsPerTask.min(numRows - firstRow), k.index(0)},
+                 begin,
+                 splitsRows ? length.min(begin + kTaskElements) : length);
+    return task;
+  });
+}

@@ -259,7 +259,7 @@ static void addVariant(Launcher &host, const RowPlan &plan, int64_t numLanes) {
 }
 
 void cuda::emitRowKernel(Launcher &launcher) {
-  RowPlan plan(launcher);
+  RowPlan plan(launcher, launcher.members);
   int64_t numLanes = countLanes(plan.root);
   if (std::optional<int64_t> length =
           plan.getLaneLoopSize(launcher).getConstant())

@@ -109,6 +109,7 @@ func::FuncOp KernelTable::intern(func::FuncOp kernel, Step::Kind kind) {
     }
   }
   StringRef name = kind == Step::Kind::Contraction ? "contraction"
+                   : kind == Step::Kind::Attention ? "attention"
                    : kind == Step::Kind::Rows      ? "rows"
                                                    : "elementwise";
   kernel.setName((name + "_" + Twine(count++)).str());

@@ -99,6 +99,10 @@ static Value generalizeExtractSlice(ImplicitLocOpBuilder &b,
   for (auto [axis, length] : llvm::enumerate(window.lengths))
     if (!window.droppedAxes[axis])
       sizes.push_back(length);
+  if (op.getType() == op.getSourceType() &&
+      llvm::all_of(window.strides, isOneInteger) &&
+      llvm::equal(sizes, getSizes(b, op.getSource()), isSameSize))
+    return op.getSource();
   return buildIndexed(b, sizes, {}, [&](ValueRange) {
     SmallVector<Value> location;
     int64_t loop = 0;

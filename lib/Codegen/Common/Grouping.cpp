@@ -6,6 +6,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Grouping.h"
+#include "Stages.h"
+#include "qdq/Codegen/Common/Reads.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
@@ -18,6 +20,7 @@ using Kind = Step::Kind;
 
 /// These bound the compiler's stack and its time per kernel.
 static constexpr unsigned kMaxInlineDepth = 32;
+static constexpr unsigned kMaxInlinedOps = 256, kMaxMaskOps = 24;
 static constexpr size_t kMaxMembers = 128;
 
 namespace {
@@ -32,6 +35,12 @@ struct Group : Step {
   std::optional<unsigned> innermost;
 };
 
+/// What a reader takes on if it computes an op itself.
+struct Inlining {
+  unsigned depth = 0, numOps = 0;
+  int64_t numStoredAxes = 0;
+};
+
 class Grouper {
 public:
   explicit Grouper(Block &block) : block(block) {}
@@ -39,6 +48,10 @@ public:
 
 private:
   void findSingleReads();
+  int64_t countStoredAxes(Value tensor) const;
+  Inlining measureInlining(GenericOp op) const;
+  bool isMask(GenericOp op) const;
+  bool decodesSharedCodes(GenericOp op) const;
   Time getLatestInput(Operation *op) const;
   std::optional<SmallVector<int64_t>> alignLoops(GenericOp op, size_t step,
                                                  const Sizes &sizes) const;
@@ -54,17 +67,36 @@ private:
   /// Reshapes, by the step after which they follow.
   DenseMap<size_t, SmallVector<Operation *>> reshapes;
   DenseMap<Value, Time> times;
-  DenseMap<Operation *, unsigned> inlineDepths;
+  DenseMap<Operation *, Inlining> inlinings;
   /// Ops whose every element would be computed once if they were inlined.
   DenseSet<Operation *> readOnce;
   Grouping result;
 };
 } // namespace
 
-/// Whether something other than a generic op's operand list reads the result.
+static bool isCopy(GenericOp op) { return isView(op) || isSlice(op); }
+
+/// The generic op that has `use` as an operand or in its body, or null.
+static GenericOp getReader(OpOperand &use) {
+  Operation *user = use.getOwner();
+  return isa<tensor::ExtractOp>(user) ? user->getParentOfType<GenericOp>()
+                                      : dyn_cast<GenericOp>(user);
+}
+
+/// Whether something reads the result that cannot compute it, or not as well.
 static bool needsBuffer(GenericOp op) {
+  auto canCompute = [&](OpOperand &use) {
+    GenericOp reader = getReader(use);
+    if (!reader || reader == use.getOwner())
+      return reader != nullptr;
+    if (isCopy(op))
+      return !transposes(op);
+    Read read = getRead(reader, use);
+    return op->hasOneUse() && isFullRead(reader, read) &&
+           read.getInnermostLoop() == getInnermostLoop(reader);
+  };
   return hasEncodedResult(op) || op->hasAttr(kStoredAttrName) ||
-         !llvm::all_of(op->getUsers(), llvm::IsaPred<GenericOp>);
+         !llvm::all_of(op->getUses(), canCompute);
 }
 
 void Grouper::findSingleReads() {
@@ -73,20 +105,68 @@ void Grouper::findSingleReads() {
     if (!op || !op->hasOneUse() || needsBuffer(op))
       continue;
     OpOperand &use = *op->use_begin();
-    auto reader = cast<GenericOp>(use.getOwner());
-    // A view is inlined however often it is read.
-    if (isView(reader) && !needsBuffer(reader) && !readOnce.contains(reader))
+    GenericOp reader = getReader(use);
+    // A copy is inlined however often it is read.
+    if (isCopy(reader) && !needsBuffer(reader) && !readOnce.contains(reader))
       continue;
-    AffineMap map = reader.getMatchingIndexingMap(&use);
     SmallVector<int64_t> lengths = reader.getStaticLoopRanges();
     bool repeats =
-        llvm::any_of(llvm::seq(map.getNumDims()), [&](unsigned loop) {
-          return lengths[loop] != 1 && !map.isFunctionOfDim(loop);
-        });
+        reader != use.getOwner()
+            ? !isFullRead(reader, getRead(reader, use))
+            : llvm::any_of(llvm::seq(reader.getNumLoops()), [&](unsigned loop) {
+                return lengths[loop] != 1 &&
+                       !reader.getMatchingIndexingMap(&use).isFunctionOfDim(
+                           loop);
+              });
     // A contraction packs each factor before it reuses it.
     if (!repeats || matchContraction(reader) || op->hasAttr(kDecodesAttrName))
       readOnce.insert(op);
   }
+}
+
+/// The most dynamic axes of any tensor in memory that `tensor` comes from.
+int64_t Grouper::countStoredAxes(Value tensor) const {
+  auto found = inlinings.find(tensor.getDefiningOp());
+  return found == inlinings.end() ? getTensorType(tensor).getNumDynamicDims()
+                                  : found->second.numStoredAxes;
+}
+
+Inlining Grouper::measureInlining(GenericOp op) const {
+  Inlining inlining;
+  for (const Read &read : getReads(op)) {
+    Inlining inner = inlinings.lookup(read.tensor.getDefiningOp());
+    inlining.depth = std::max(inlining.depth, inner.depth);
+    inlining.numOps += inner.numOps;
+    inlining.numStoredAxes =
+        std::max(inlining.numStoredAxes, countStoredAxes(read.tensor));
+  }
+  ++inlining.depth;
+  ++inlining.numOps;
+  return inlining;
+}
+
+/// Whether `op` cheaply spreads its inputs over more dynamic axes, as a causal
+/// mask does. Stored, it would take memory that grows with their product.
+bool Grouper::isMask(GenericOp op) const {
+  auto isCheap = [](Operation &inner) {
+    return isa<linalg::LinalgDialect, arith::ArithDialect>(
+               inner.getDialect()) &&
+           !isa<arith::DivFOp, arith::RemFOp>(inner);
+  };
+  int64_t numAxes = getTensorType(op.getResult(0)).getNumDynamicDims();
+  Inlining inlining = measureInlining(op);
+  return numAxes > 1 && inlining.numStoredAxes < numAxes &&
+         inlining.numOps <= kMaxMaskOps && llvm::all_of(*op.getBody(), isCheap);
+}
+
+/// Whether `op` widens codes that are stored anyway, so that its one reader
+/// does better to read those.
+bool Grouper::decodesSharedCodes(GenericOp op) const {
+  if (!readOnce.contains(op) || op.getNumDpsInputs() == 0)
+    return false;
+  Value codes = op.getInputs()[0];
+  return getElementTypeOrSelf(codes).isInteger(8) && !codes.hasOneUse() &&
+         isa<FloatType>(getElementTypeOrSelf(op.getResult(0)));
 }
 
 Time Grouper::getLatestInput(Operation *op) const {
@@ -109,8 +189,7 @@ Grouper::alignLoops(GenericOp op, size_t step, const Sizes &sizes) const {
     if (times.lookup(operand.get()).first != step)
       continue;
     auto producer = operand.get().getDefiningOp<GenericOp>();
-    auto producerLoops =
-        producer->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName);
+    ArrayRef<int64_t> producerLoops = getStageLoops(producer);
     for (auto [read, written, size] :
          llvm::zip_equal(op.getMatchingIndexingMap(&operand).getResults(),
                          producer.getIndexingMapsArray().back().getResults(),
@@ -192,13 +271,12 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
 }
 
 bool Grouper::inlineIntoReaders(GenericOp op, Time latest) {
-  unsigned depth = 1;
-  for (Value operand : op->getOperands())
-    depth = std::max(depth, 1 + inlineDepths.lookup(operand.getDefiningOp()));
-  if (isReduction(op) || needsBuffer(op) || depth > kMaxInlineDepth ||
-      !(isView(op) || readOnce.contains(op)))
+  Inlining inlining = measureInlining(op);
+  if (isReduction(op) || needsBuffer(op) || inlining.depth > kMaxInlineDepth ||
+      inlining.numOps > kMaxInlinedOps ||
+      !(isCopy(op) || readOnce.contains(op) || isMask(op)))
     return false;
-  inlineDepths[op] = depth;
+  inlinings[op] = inlining;
   result.inlined.insert(op);
   times[op.getResult(0)] = {latest.first, true};
   return true;
@@ -219,6 +297,8 @@ void Grouper::startGroup(GenericOp op, Sizes sizes) {
   if (std::optional<TiledContraction> contraction = matchContraction(op)) {
     group.kind = Kind::Contraction;
     sizes[contraction->depthLoop] = Builder(op).getIndexAttr(1);
+    for (unsigned loop : contraction->outerDepthLoops)
+      sizes[loop] = sizes[contraction->depthLoop];
   } else if (isReduction(op)) {
     for (auto [loop, iterator] : llvm::enumerate(op.getIteratorTypesArray()))
       group.reduced[loop] = iterator == utils::IteratorType::reduction &&
@@ -236,6 +316,8 @@ void Grouper::place(GenericOp op) {
   Sizes sizes = getLoopSizes(b, op);
   Time latest = getLatestInput(op);
   bool startsKernel = hasEncodedResult(op) || matchContraction(op);
+  if (decodesSharedCodes(op) && inlineIntoReaders(op, latest))
+    return;
   if (!startsKernel && !latest.second && join(op, latest.first, sizes))
     return;
   if (!inlineIntoReaders(op, latest))
@@ -272,6 +354,7 @@ Grouping Grouper::run() {
     for (Operation *reshape : reshapes.lookup(index))
       result.steps.push_back({Kind::Other, {reshape}});
   }
+  mergeStages(result);
   return std::move(result);
 }
 

@@ -16,6 +16,8 @@ struct Step {
     Contraction,
     /// A kernel that nothing can join.
     Single,
+    /// Three stages: a contraction, its rows, and their contraction.
+    Attention,
   };
 
   Kind kind = Kind::Other;

@@ -2,6 +2,7 @@
 
 #include "qdq/Codegen/Common/Kernels.h"
 #include "qdq/Codegen/Common/Passes.h"
+#include "qdq/Codegen/Common/Reads.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Runtime/ABI.h"
 #include "qdq/Utils/Slices.h"
@@ -37,8 +38,8 @@ static bool isWorthKeeping(Operation *any) {
   if (isView(op) || op->hasAttr(kDecodesAttrName))
     return false;
   int64_t inputBits = 0;
-  for (Value input : op.getInputs())
-    inputBits += countBits(input);
+  for (const Read &read : getReads(op))
+    inputBits += countBits(read.tensor);
   return !op.isAllParallelLoops() || countBits(op.getResult(0)) <= inputBits;
 }
 

@@ -92,6 +92,29 @@ KernelBuilder::KernelBuilder(func::FuncOp source, Block *entry,
       members.push_back(op);
 }
 
+const RowWindow *KernelBuilder::getWindow(Value tensor) const {
+  auto found = windows.find(tensor);
+  return found == windows.end() ? nullptr : &found->second;
+}
+
+void KernelBuilder::setWindow(Value tensor, Value buffer, RowWindow window) {
+  buffers[tensor] = buffer;
+  windows[tensor] = window;
+}
+
+SmallVector<ArrayRef<GenericOp>> KernelBuilder::getStages() const {
+  SmallVector<ArrayRef<GenericOp>> stages;
+  for (ArrayRef rest(members); !rest.empty();
+       rest = rest.drop_front(stages.back().size()))
+    stages.push_back(rest.take_front(1 + rest.drop_front()
+                                             .take_until([](GenericOp op) {
+                                               return op->hasAttr(
+                                                   kStageAttrName);
+                                             })
+                                             .size()));
+  return stages;
+}
+
 Index KernelBuilder::getSize(Value tensor, int64_t axis) {
   while (auto op = tensor.getDefiningOp<GenericOp>())
     tensor = op.getOutputs()[0];

@@ -77,7 +77,7 @@ static TiledContraction::Side matchSide(GenericOp op, Value factor) {
 }
 
 std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
-  Operation *sum = op.getNumReductionLoops() == 1 ? matchCombiner(op) : nullptr;
+  Operation *sum = op.getNumReductionLoops() > 0 ? matchCombiner(op) : nullptr;
   if (!isa_and_present<arith::AddIOp, arith::AddFOp>(sum))
     return std::nullopt;
   Value term =
@@ -109,16 +109,30 @@ std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
     std::swap(found.lhs, found.rhs);
   for (auto [loop, iterator] : llvm::enumerate(op.getIteratorTypesArray())) {
     if (iterator == utils::IteratorType::reduction)
-      found.depthLoop = loop;
+      found.outerDepthLoops.push_back(loop);
     else if (loop != found.columnLoop)
       (sideVaries(found.rhs, loop) ? found.batchLoops : found.rowLoops)
           .push_back(loop);
   }
+  found.depthLoop = found.outerDepthLoops.pop_back_val();
   if (sideVaries(found.lhs, found.columnLoop) ||
+      (!found.outerDepthLoops.empty() && !found.hasPreparedWeight()) ||
       varies(found.lhs.zeroPoint, found.depthLoop) ||
       varies(found.rhs.zeroPoint, found.depthLoop))
     return std::nullopt;
   return found;
+}
+
+bool TiledContraction::hasPreparedWeight() const {
+  Value weight = rhs.values->get();
+  auto type = dyn_cast<RankedTensorType>(weight.getType());
+  return (type && type.getEncoding()) ||
+         (weight.getDefiningOp() &&
+          weight.getDefiningOp()->hasAttr(kDecodesAttrName));
+}
+
+ArrayRef<int64_t> qdq::getStageLoops(GenericOp member) {
+  return member->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName).asArrayRef();
 }
 
 Operation *qdq::matchCombiner(GenericOp op) {

@@ -70,7 +70,7 @@ Value LaneEmitter::toVector(Lanes lanes) {
     return lanes.value;
   VectorType type = getVectorType(lanes.value.getType());
   Value first = vector::BroadcastOp::create(b, type, lanes.value);
-  if (!lanes.step)
+  if (isSameInStep(lanes))
     return first;
   Value numbers = buildPerLane(type.getElementType(),
                                [&](int64_t lane) { return lane / lanes.run; });
@@ -173,7 +173,36 @@ Lanes LaneEmitter::apply(OperationName name, ArrayRef<Lanes> operands,
   return create(b, name, vectors, getVectorType(type), attributes);
 }
 
+/// Whether `index` is a multiple of the number of lanes.
+bool LaneEmitter::isAligned(Value index) const {
+  if (std::optional<int64_t> number = getConstantIntValue(index))
+    return *number % numLanes == 0;
+  Operation *op = index.getDefiningOp();
+  return index == start ||
+         (isa_and_present<arith::AddIOp, arith::SubIOp>(op) &&
+          isAligned(op->getOperand(1)) && isAligned(op->getOperand(0)));
+}
+
+/// Whether a truth value changes from step to step, but not within one, as at
+/// the seam of two joined tensors.
+bool LaneEmitter::decidesWholeStep(Operation *op,
+                                   ArrayRef<Lanes> operands) const {
+  if (!op->getResult(0).getType().isInteger(1) ||
+      llvm::all_of(operands, [](Lanes x) { return x.isUniform(); }))
+    return false;
+  if (isa<arith::AndIOp>(op))
+    return isSameInStep(operands[0]) && isSameInStep(operands[1]);
+  auto comparison = dyn_cast<arith::CmpIOp>(op);
+  return comparison && comparison.getPredicate() == arith::CmpIPredicate::ult &&
+         operands[0].isAdjacent() && operands[1].isUniform() &&
+         isAligned(operands[0].value) && isAligned(operands[1].value);
+}
+
 Lanes LaneEmitter::apply(Operation *op, ArrayRef<Lanes> operands) {
+  if (decidesWholeStep(op, operands))
+    return {create(b, op->getName(), {operands[0].value, operands[1].value},
+                   b.getI1Type(), op->getAttrDictionary()),
+            constant(b.getI1Type(), 0).value, numLanes};
   return apply(op->getName(), operands, op->getResult(0).getType(),
                op->getAttrDictionary());
 }
@@ -193,6 +222,12 @@ Value LaneEmitter::getMask() {
 }
 
 Lanes LaneEmitter::getOffset(Value tensor, const Point &indices) {
+  if (const RowWindow *window = kernel.getWindow(tensor)) {
+    Lanes row =
+        binary<arith::SubIOp>(indices[indices.size() - 2], window->firstRow);
+    return binary<arith::AddIOp>(binary<arith::MulIOp>(row, window->rowStride),
+                                 indices.back());
+  }
   Lanes offset = constant(b.getIndexType(), 0);
   for (auto [axis, index] : llvm::enumerate(indices)) {
     auto position = static_cast<int64_t>(axis);
@@ -300,8 +335,7 @@ void LaneEmitter::setPoint(ArrayRef<Value> position,
 
 LaneEmitter::Point LaneEmitter::getPoint(GenericOp member) {
   Point own;
-  for (int64_t loop :
-       member->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName).asArrayRef())
+  for (int64_t loop : getStageLoops(member))
     own.push_back(loop == kUnitLoop ? constant(b.getIndexType(), 0)
                                     : point[loop]);
   return own;
@@ -364,7 +398,7 @@ Lanes LaneEmitter::evaluate(Value tensor, const Point &indices) {
   if (tensor.getDefiningOp<tensor::EmptyOp>())
     return buildUniform([&] { return kernel.zero(type.getElementType()); });
   auto op = tensor.getDefiningOp<GenericOp>();
-  if (!op)
+  if (!op || kernel.getWindow(tensor))
     return load(tensor, indices);
 
   Point loops(op.getNumLoops());
@@ -392,9 +426,40 @@ Lanes LaneEmitter::evaluate(Frame &frame, Value scalar) {
   return element;
 }
 
+/// All lanes go the same way, and so need no masks.
+void LaneEmitter::emitBranch(Frame &frame, Operation *op, Value condition) {
+  SmallVector<Type> types =
+      llvm::map_to_vector(op->getResultTypes(), [&](Type type) -> Type {
+        return getVectorType(type);
+      });
+  auto branch = scf::IfOp::create(b, types, condition, /*addThenBlock=*/true,
+                                  /*addElseBlock=*/!op->getRegion(1).empty());
+  for (auto [from, to] :
+       llvm::zip_equal(op->getRegions(), branch->getRegions())) {
+    if (from.empty())
+      continue;
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(&to.front());
+    llvm::SaveAndRestore inPlace(outside, OpBuilder::InsertPoint());
+    Frame inner = frame;
+    emitBlock(inner, from.front(), nullptr);
+    scf::YieldOp::create(
+        b, llvm::map_to_vector(from.front().getTerminator()->getOperands(),
+                               [&](Value yielded) {
+                                 return toVector(evaluate(inner, yielded));
+                               }));
+  }
+  for (auto [result, lanes] :
+       llvm::zip_equal(op->getResults(), branch.getResults()))
+    frame.values[result] = Value(lanes);
+}
+
 void LaneEmitter::emitIf(Frame &frame, Operation *op) {
   auto branch = cast<scf::IfOp>(op);
-  Value condition = toVector(evaluate(frame, branch.getCondition()));
+  Lanes decision = evaluate(frame, branch.getCondition());
+  if (isSameInStep(decision) && !isConditional)
+    return emitBranch(frame, op, decision.value);
+  Value condition = toVector(decision);
   SmallVector<SmallVector<Value>, 2> yields;
   for (Region &region : branch->getRegions()) {
     if (region.empty())

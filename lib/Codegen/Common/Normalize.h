@@ -14,6 +14,10 @@ namespace mlir::qdq {
 /// Rewrites the `tensor` ops that move data as generic ops or `tensor.reshape`.
 void generalizeTensorOps(func::FuncOp function);
 
+/// Folds and merges, without the canonicalizer, whose patterns bring back the
+/// casts and slices that the pass removes.
+void simplifyTensorCode(func::FuncOp function);
+
 /// Whether `shape`, the second operand of a reshape, lists its sizes.
 inline bool listsSizes(Value shape) {
   return isa_and_present<arith::ConstantOp, tensor::FromElementsOp>(

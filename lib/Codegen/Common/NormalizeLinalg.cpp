@@ -183,9 +183,8 @@ static void traceSizes(RewriterBase &rewriter, func::FuncOp function) {
   });
 }
 
-/// Folds and merges, without the canonicalizer, whose patterns bring back the
-/// casts and slices that this pass removes.
-static void simplify(RewriterBase &rewriter, func::FuncOp function) {
+void qdq::simplifyTensorCode(func::FuncOp function) {
+  IRRewriter rewriter(function.getContext());
   RewritePatternSet patterns(function.getContext());
   cf::AssertOp::getCanonicalizationPatterns(patterns, function.getContext());
   (void)applyPatternsGreedily(function, std::move(patterns));
@@ -230,14 +229,14 @@ struct NormalizeLinalgPass
     purifyLoads(rewriter, function, symbols);
     // Equal sizes have to be one value before reshapes compare them.
     traceSizes(rewriter, function);
-    simplify(rewriter, function);
+    simplifyTensorCode(function);
     generalizeTensorOps(function);
     traceSizes(rewriter, function);
     for (Operation &op : function.front())
       if (!isOpTriviallyDead(&op) && failed(verifyTopLevelOp(&op)))
         return failure();
     insertSizeChecks(function);
-    simplify(rewriter, function);
+    simplifyTensorCode(function);
     return success();
   }
 };

@@ -6,23 +6,21 @@ using namespace mlir;
 using namespace mlir::qdq;
 using linalg::GenericOp;
 
-RowPlan::RowPlan(KernelBuilder &k) : root(k.members.front()) {
-  splitLoops(k);
-  planSweeps(k);
+RowPlan::RowPlan(KernelBuilder &k, ArrayRef<GenericOp> members)
+    : root(members.front()) {
+  splitLoops(k, members);
+  planSweeps(members);
 }
 
-static ArrayRef<int64_t> getLoops(GenericOp member) {
-  return member->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttrName).asArrayRef();
-}
-
-void RowPlan::splitLoops(KernelBuilder &k) {
-  auto *reduction = llvm::find_if(
-      k.members, [](GenericOp op) { return !op.isAllParallelLoops(); });
-  if (reduction == k.members.end()) {
+void RowPlan::splitLoops(KernelBuilder &k, ArrayRef<GenericOp> members) {
+  const auto *reduction = llvm::find_if(
+      members, [](GenericOp op) { return !op.isAllParallelLoops(); });
+  if (reduction == members.end()) {
     laneLoop = getInnermostLoop(root);
   } else {
-    for (auto [loop, iterator] : llvm::zip_equal(
-             getLoops(*reduction), reduction->getIteratorTypesArray()))
+    for (auto [loop, iterator] :
+         llvm::zip_equal(getStageLoops(*reduction),
+                         GenericOp(*reduction).getIteratorTypesArray()))
       if (loop != kUnitLoop && iterator == utils::IteratorType::reduction &&
           k.getLoopSize(root, loop).getConstant() != 1)
         middleLoops.push_back(loop);
@@ -35,14 +33,14 @@ void RowPlan::splitLoops(KernelBuilder &k) {
       rowLoops.push_back(loop);
 }
 
-void RowPlan::planSweeps(KernelBuilder &k) {
+void RowPlan::planSweeps(ArrayRef<GenericOp> members) {
   struct Schedule {
     /// The first sweep that can read the value.
     size_t sweep;
     bool isPerElement;
   };
   DenseMap<Value, Schedule> schedules;
-  for (GenericOp member : k.members) {
+  for (GenericOp member : members) {
     size_t index = 0;
     for (Value operand : member->getOperands())
       if (auto found = schedules.find(operand); found != schedules.end())
@@ -52,7 +50,7 @@ void RowPlan::planSweeps(KernelBuilder &k) {
 
     bool reduces = !member.isAllParallelLoops();
     bool isPerRow = !reduces && laneLoop &&
-                    !llvm::is_contained(getLoops(member), *laneLoop);
+                    !llvm::is_contained(getStageLoops(member), *laneLoop);
     (reduces    ? sweep.reductions
      : isPerRow ? sweep.perRow
                 : sweep.perElement)

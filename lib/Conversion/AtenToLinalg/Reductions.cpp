@@ -161,8 +161,7 @@ static LoweringFn normalization(bool centers) {
 }
 
 /// The mean and the variance of each channel of `input`, over the whole batch.
-static SmallVector<IndexedTensor> buildBatchStatistics(Lowering &l,
-                                                       Value input) {
+static SmallVector<Value> buildBatchStatistics(Lowering &l, Value input) {
   ImplicitLocOpBuilder &b = l.b;
   auto axes = llvm::to_vector(llvm::seq(l.getRank()));
   axes.erase(axes.begin() + 1);
@@ -178,8 +177,8 @@ static SmallVector<IndexedTensor> buildBatchStatistics(Lowering &l,
     Value distance = sub(b, x[0], x[1]);
     return mul(b, distance, distance);
   }));
-  AffineMap map = getBroadcastMap(mean, l.getRank());
-  return {{mean, map}, {variance, map}};
+  return {buildReshape(b, mean, l.sizes[1]),
+          buildReshape(b, variance, l.sizes[1])};
 }
 
 static Value lowerBatchNorm(Lowering &l) {
@@ -199,29 +198,37 @@ static Value lowerBatchNorm(Lowering &l) {
       usesBatch == (l.op.getTensor("running_var") != nullptr))
     return nullptr;
 
-  SmallVector<IndexedTensor> inputs = {
-      {input, b.getMultiDimIdentityMap(l.getRank())}};
+  Type type = l.getComputeType();
+  SmallVector<Value> parts;
   if (usesBatch)
-    llvm::append_range(inputs, buildBatchStatistics(l, input));
+    parts = buildBatchStatistics(l, input);
   for (StringRef name : {"running_mean", "running_var", "weight", "bias"})
     if (auto perChannel = l.op.getTensor(name)) {
       if (perChannel.getType().getRank() != 1)
         return nullptr;
-      inputs.push_back(
-          {perChannel, AffineMap::get(l.getRank(), 0, b.getAffineDimExpr(1))});
+      parts.push_back(castTensor(b, perChannel, type));
     }
-  return buildIndexed(b, l.sizes, inputs, [&](ValueRange elements) {
-    SmallVector<Value> x = llvm::map_to_vector(elements, [&](Value element) {
-      return buildCast(b, element, l.getComputeType());
-    });
-    Value scale =
-        math::RsqrtOp::create(b, add(b, x[2], number(b, x[0], *epsilon)));
-    if (l.op.getTensor("weight"))
-      scale = mul(b, scale, x[3]);
-    Value result = mul(b, sub(b, x[0], x[1]), scale);
-    return buildCast(
-        b, l.op.getTensor("bias") ? add(b, result, x.back()) : result, l.type);
+
+  // Folded to one multiply-add, whose operands are made when the model loads.
+  Value scale = mapTensors(b, parts, [&](ValueRange x) {
+    Value factor =
+        math::RsqrtOp::create(b, add(b, x[1], number(b, x[1], *epsilon)));
+    return l.op.getTensor("weight") ? mul(b, factor, x[2]) : factor;
   });
+  Value shift =
+      mapTensors(b, {parts.front(), scale, parts.back()}, [&](ValueRange x) {
+        return sub(b, l.op.getTensor("bias") ? x[2] : number(b, x[0], 0),
+                   mul(b, x[0], x[1]));
+      });
+  AffineMap all = b.getMultiDimIdentityMap(l.getRank()),
+            channel = all.getSubMap(1);
+  return buildIndexed(
+      b, l.sizes, {{input, all}, {scale, channel}, {shift, channel}},
+      [&](ValueRange x) {
+        return buildCast(
+            b, math::FmaOp::create(b, buildCast(b, x[0], type), x[1], x[2]),
+            l.type);
+      });
 }
 
 void aten::addReductionLowerings(LoweringTable &table) {

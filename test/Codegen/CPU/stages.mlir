@@ -28,7 +28,11 @@
 // AVX2-COUNT-12: qdq_cpu.dot {{.*}} : vector<8xi32>, vector<16xi16>
 // AVX2-NEXT: scf.yield
 
-// VNNI-LABEL: func private @multiply_i8
+// The last 6 columns have a narrow tile.
+// VNNI-LABEL: func private @multiply_i8(
+// VNNI-COUNT-6: qdq_cpu.dot
+// VNNI-NEXT: scf.yield
+// VNNI-LABEL: func private @multiply_i8_0
 // VNNI-COUNT-24: qdq_cpu.dot {{.*}} : vector<16xi32>, vector<64xi8>
 // VNNI-NEXT: scf.yield
 

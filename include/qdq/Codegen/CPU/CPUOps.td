@@ -28,7 +28,7 @@ def CPU_PackedAttr : AttrDef<CPU_Dialect, "Packed"> {
   let mnemonic = "packed";
   let summary = "Encoding of a matrix that is laid out for the tile loop";
   let description = [{
-    The tensor is `columns x depth`. Unsigned codes are stored shifted by -128,
+    The last axes are `columns x depth`. Unsigned codes are stored shifted by -128,
     because the dot product takes a signed right side.
   }];
   let parameters = (ins "bool":$isUnsigned);

@@ -42,6 +42,12 @@ struct VectorStep {
   OpBuilder::InsertPoint outside;
 };
 
+/// Scratch that holds some rows of a tensor between two stages. Its leading
+/// axes are at one point.
+struct RowWindow {
+  Value firstRow, rowStride;
+};
+
 /// Builds the buffer form of a kernel, beside its tensor form.
 class KernelBuilder : public LoopBuilder {
 public:
@@ -54,6 +60,9 @@ public:
   /// The memory of an argument or a result of the tensor form, or null. It is
   /// typed, except for a packed tensor.
   Value getBuffer(Value tensor) const { return buffers.lookup(tensor); }
+  /// Null unless `setWindow` gave the tensor its buffer.
+  const RowWindow *getWindow(Value tensor) const;
+  void setWindow(Value tensor, Value buffer, RowWindow window);
   /// The counterpart of a scalar that is defined outside the generic ops.
   Value getScalar(Value scalar) const { return scalars.lookup(scalar); }
   Index getSize(Value tensor, int64_t axis);
@@ -70,13 +79,17 @@ public:
     return nullptr;
   }
 
-  /// The ops that share the kernel's loops, in order.
+  /// Cuts `members` into the runs that share their loops.
+  SmallVector<ArrayRef<linalg::GenericOp>> getStages() const;
+
+  /// The ops that are not computed where they are read, in order.
   SmallVector<linalg::GenericOp> members;
   /// The length of the vectors of each `LaneEmitter` that is made from now on.
   int64_t numLanes;
 
 private:
   DenseMap<Value, Value> buffers;
+  DenseMap<Value, RowWindow> windows;
   DenseMap<Value, Value> scalars;
   DenseMap<Value, SmallVector<Value>> argumentSizes;
 };

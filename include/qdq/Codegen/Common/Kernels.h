@@ -12,6 +12,9 @@ namespace mlir::qdq {
 
 /// On a member of a kernel: for each of its loops, the first member's loop.
 inline constexpr StringLiteral kLoopsAttrName = "kernel.loops";
+/// On a member that starts another stage of its kernel. The loops of the
+/// members from there on are those of this one.
+inline constexpr StringLiteral kStageAttrName = "kernel.stage";
 /// On a copy of a weight in another layout, which is always made at load time.
 inline constexpr StringLiteral kRearrangesAttrName = "kernel.rearranges";
 /// On the ops that decode a contraction's right side from such copies. They are
@@ -57,9 +60,17 @@ struct TiledContraction {
   Side lhs, rhs;
   SmallVector<unsigned> batchLoops, rowLoops;
   unsigned columnLoop = 0, depthLoop = 0;
+  /// Around `depthLoop`. Only a packed right side may have them.
+  SmallVector<unsigned> outerDepthLoops;
+
+  /// Whether the right side was laid out at load time.
+  bool hasPreparedWeight() const;
 };
 
 std::optional<TiledContraction> matchContraction(linalg::GenericOp op);
+
+/// For each loop of a kernel's member, that of its stage.
+ArrayRef<int64_t> getStageLoops(linalg::GenericOp member);
 
 /// The op that folds each term into a reduction's result; null unless that is
 /// the result's only use, and the order of the terms may change.

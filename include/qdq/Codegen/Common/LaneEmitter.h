@@ -74,6 +74,7 @@ private:
   Lanes evaluate(Frame &frame, Value scalar);
   Lanes emitBody(linalg::GenericOp op, Point point, Value wanted);
   void emitBlock(Frame &frame, Block &block, Operation *skipped);
+  void emitBranch(Frame &frame, Operation *op, Value condition);
   void emitIf(Frame &frame, Operation *op);
   void emitAssert(Frame &frame, Operation *op);
 
@@ -83,6 +84,11 @@ private:
               DictionaryAttr attributes);
   std::optional<Lanes> applyLinear(OperationName name, ArrayRef<Lanes> operands,
                                    Type type);
+  bool isAligned(Value index) const;
+  bool isSameInStep(Lanes lanes) const {
+    return lanes.isUniform() || (lanes.step && lanes.run == numLanes);
+  }
+  bool decidesWholeStep(Operation *op, ArrayRef<Lanes> operands) const;
   std::optional<Lanes> divideLaneLoop(Lanes dividend, Lanes divisor,
                                       bool wantsRemainder);
   Lanes divide(Lanes dividend, Lanes divisor, bool wantsRemainder);

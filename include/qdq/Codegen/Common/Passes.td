@@ -20,6 +20,22 @@ def NormalizeLinalgPass : Pass<"qdq-normalize-linalg", "::mlir::ModuleOp"> {
   ];
 }
 
+def SinkViewsPass : Pass<"qdq-sink-views", "::mlir::ModuleOp"> {
+  let summary = "Moves transposes and reshapes behind the ops that read them";
+  let description = [{
+    An elementwise op takes over the layout of its input, so a network of
+    convolutions keeps its channels last from end to end. An op that reads a
+    reshape moves before it, where it can join the kernel that made the tensor.
+    A reshape of a slice or of a broadcast becomes a view, and copies nothing.
+
+    It takes the output of `qdq-normalize-linalg`, and leaves weights alone.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def HoistConstantsPass : Pass<"qdq-hoist-constants", "::mlir::ModuleOp"> {
   let summary = "Moves work on weights into a function that runs at load time";
   let description = [{

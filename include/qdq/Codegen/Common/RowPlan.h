@@ -23,7 +23,7 @@ struct Sweep {
 };
 
 struct RowPlan {
-  explicit RowPlan(KernelBuilder &k);
+  RowPlan(KernelBuilder &k, ArrayRef<linalg::GenericOp> members);
 
   Index getLaneLoopSize(KernelBuilder &k) const {
     return laneLoop ? k.getLoopSize(root, *laneLoop) : k.index(1);
@@ -36,8 +36,8 @@ struct RowPlan {
   std::vector<Sweep> sweeps;
 
 private:
-  void splitLoops(KernelBuilder &k);
-  void planSweeps(KernelBuilder &k);
+  void splitLoops(KernelBuilder &k, ArrayRef<linalg::GenericOp> members);
+  void planSweeps(ArrayRef<linalg::GenericOp> members);
 };
 
 /// The value in the body of a reduction that is folded into its result.

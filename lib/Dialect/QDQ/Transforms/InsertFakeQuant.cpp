@@ -2,6 +2,7 @@
 
 #include "Layers.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
+#include "qdq/Interfaces/Roles.h"
 #include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -164,6 +165,33 @@ void Inserter::quantize(Layer &layer) {
   }
 }
 
+static StringRef getOperatorName(Operation *op) {
+  auto role = dyn_cast_if_present<OperatorRole>(op);
+  std::optional<Operator> known = role ? role.getOperator() : std::nullopt;
+  return known ? known->name : "";
+}
+
+/// Lets the shortcut around a convolution add the bytes that the convolution
+/// reads, so that no float copy is stored. Only behind a ReLU or a pool: the
+/// plain sums of other networks have outliers, which rounding would add up.
+static void shareCodesWithShortcuts(const Layer &layer) {
+  if (layer.kind != LayerKind::Conv || layer.sites.empty())
+    return;
+  const Site &site = layer.sites.front();
+  const Scheme &scheme = layer.getScheme(site);
+  Operation *source = site.source.getDefiningOp();
+  auto pool = dyn_cast_if_present<PoolingRole>(source);
+  if (!site.quantizer || !scheme.calibrated ||
+      !scheme.format.getAffineRange() ||
+      scheme.format.getTraits().codeWidth < 8 ||
+      (getOperatorName(source) != "relu" && !(pool && pool.getPooling())))
+    return;
+  Value quantized = FakeQuantOp(site.quantizer);
+  Value(site.source).replaceUsesWithIf(quantized, [](OpOperand &use) {
+    return getOperatorName(use.getOwner()) == "add";
+  });
+}
+
 static FailureOr<std::vector<Layer>> insert(ModuleOp module,
                                             const Recipe &recipe) {
   FailureOr<std::vector<Layer>> layers = findLayers(module, recipe);
@@ -180,6 +208,7 @@ static FailureOr<std::vector<Layer>> insert(ModuleOp module,
   }
   for (auto &[owner, inserter] : inserters)
     inserter->eraseBypassedOps();
+  llvm::for_each(*layers, shareCodesWithShortcuts);
   return layers;
 }
 

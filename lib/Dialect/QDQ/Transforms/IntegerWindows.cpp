@@ -70,6 +70,7 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
     return buildVector(b, params, outputAxis, b.getIndexAttr(numOutputs),
                        shape.isTransposed ? shape.outputChannels : 0);
   };
+  Value inputScales = bySample(input->op.getScale());
   Value sums = buildConvolution(
       b, shape,
       {input->op.getInput(), bySample(input->op.getZeroPoint()),
@@ -83,7 +84,7 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
       hasBatch ? b.getAffineDimExpr(0) : b.getAffineConstantExpr(0);
   IndexedTensor inputs[] = {
       {sums, b.getMultiDimIdentityMap(rank)},
-      {bySample(input->op.getScale()), AffineMap::get(rank, 0, sample)},
+      {inputScales, AffineMap::get(rank, 0, sample)},
       {byOutput(weight->op.getScale()),
        AffineMap::get(rank, 0, b.getAffineDimExpr(hasBatch))}};
   return op.buildFromSums(

@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: func @convolution
 // CHECK-NOT: qdq.dequantize
-// CHECK: tensor.insert_slice {{.*}} into tensor<1x6x2xi8>
+// CHECK: tensor.insert_slice {{.*}} into tensor<1x2x6xi8>
 // CHECK: outs(%{{.*}} : tensor<1x4x5xi32>)
 // CHECK: arith.extui
 // CHECK-NEXT: arith.subi

@@ -1,0 +1,38 @@
+//===- Reads.h - What a generic op reads, and in which order ----*- C++ -*-===//
+
+#ifndef QDQ_CODEGEN_COMMON_READS_H
+#define QDQ_CODEGEN_COMMON_READS_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace mlir::qdq {
+
+/// An input of a generic op, or a `tensor.extract` in its body.
+struct Read {
+  Value tensor;
+  /// For each axis longer than 1, the loop that alone moves along it, if any.
+  SmallVector<std::optional<unsigned>> loops;
+
+  /// The loop that moves from an element to its neighbor in memory.
+  std::optional<unsigned> getInnermostLoop() const;
+};
+
+Read getRead(linalg::GenericOp op, OpOperand &operand);
+SmallVector<Read> getReads(linalg::GenericOp op);
+
+/// The read that moves with every loop longer than 1, or else nothing.
+std::optional<Read> findFullRead(linalg::GenericOp op);
+bool isFullRead(linalg::GenericOp op, const Read &read);
+
+/// Whether `op` only copies one element, whose place follows from its own.
+bool isSlice(linalg::GenericOp op);
+
+/// Whether neighbors in the result come from elements that lie apart.
+bool transposes(linalg::GenericOp op);
+
+/// The scalar that fills all of `tensor`, or null.
+Value getFilling(Value tensor);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_CODEGEN_COMMON_READS_H

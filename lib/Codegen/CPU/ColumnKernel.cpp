@@ -1,0 +1,160 @@
+//===- ColumnKernel.cpp - Reductions across rows --------------------------===//
+//
+// The lanes are neighboring columns, each with a reduction of its own. Terms
+// are added in the order of a row kernel, and so give the same bits.
+//
+//===----------------------------------------------------------------------===//
+
+#include "RowKernel.h"
+#include "qdq/Codegen/Common/Reads.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::cpu;
+using linalg::GenericOp;
+
+/// With fewer neighbors than this, strided reads along the sum are faster.
+static constexpr int64_t kLeastColumns = 4;
+
+namespace {
+class ColumnKernel : RowPlan {
+public:
+  ColumnKernel(HostKernel &kernel, RowPlan plan, unsigned columnLoop)
+      : RowPlan(std::move(plan)), k(kernel), columnLoop(columnLoop),
+        point(root.getNumLoops()) {}
+  void emit();
+
+private:
+  LaneEmitter getEmitter(const VectorStep &columns);
+  void emitElement(const Sweep &sweep, const VectorStep &columns, Index number,
+                   Index partial);
+  void emitSweep(const Sweep &sweep, const VectorStep &columns);
+
+  HostKernel &k;
+  unsigned columnLoop;
+  /// Scratch: a vector for each element that is reloaded, and each partial sum.
+  DenseMap<Value, Value> caches;
+
+  SmallVector<Value> point;
+  DenseMap<Value, Lanes> columnValues;
+};
+} // namespace
+
+static VectorType getLanesType(Value tensor) {
+  return getVectorType(getElementTypeOrSelf(tensor));
+}
+
+LaneEmitter ColumnKernel::getEmitter(const VectorStep &columns) {
+  LaneEmitter lanes(k, {columns.start, columns.mask, {}});
+  lanes.setPoint(point, columnLoop);
+  for (auto [tensor, value] : columnValues)
+    lanes.bind(tensor, value);
+  return lanes;
+}
+
+void ColumnKernel::emitElement(const Sweep &sweep, const VectorStep &columns,
+                               Index number, Index partial) {
+  LaneEmitter lanes = getEmitter(columns);
+  for (Value tensor : sweep.reloaded)
+    lanes.bind(tensor,
+               k.recall(getLanesType(tensor), caches[tensor], number * kLanes));
+  for (GenericOp member : sweep.perElement) {
+    Lanes value = lanes.compute(member);
+    lanes.define(member, value);
+    if (Value cache = caches.lookup(member.getResult(0)))
+      k.keep(lanes.toVector(value), cache, number * kLanes);
+  }
+  for (GenericOp member : sweep.reductions) {
+    Value result = member.getResult(0);
+    Value term = lanes.toVector(lanes.compute(member, getTerm(member)));
+    Value soFar = k.recall(term.getType(), caches[result], partial * kLanes);
+    k.keep(addTerm(k, member, soFar, term), caches[result], partial * kLanes);
+  }
+}
+
+void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
+  for (GenericOp member : sweep.perRow) {
+    LaneEmitter lanes = getEmitter(columns);
+    Lanes value = lanes.compute(member);
+    lanes.define(member, value);
+    columnValues[member.getResult(0)] = value;
+  }
+  for (GenericOp member : sweep.reductions)
+    k.forRange(k.index(kPartialSums), 1, [&](Index partial) {
+      k.keep(buildNoTerms(k, member), caches[member.getResult(0)],
+             partial * kLanes);
+    });
+
+  Index length = getLaneLoopSize(k);
+  k.forRange(k.countPoints(root, middleLoops), 1, [&](Index middle) {
+    k.locate(root, middleLoops, middle, point);
+    k.forRange(length, 1, [&](Index place) {
+      point[*laneLoop] = place;
+      emitElement(sweep, columns, middle * length + place,
+                  place % kPartialSums);
+    });
+  });
+  point[*laneLoop] = nullptr;
+  for (unsigned loop : middleLoops)
+    point[loop] = nullptr;
+
+  for (GenericOp member : sweep.reductions) {
+    Value result = member.getResult(0);
+    SmallVector<Value> sums;
+    for (int64_t partial : llvm::seq(kPartialSums))
+      sums.push_back(k.recall(getLanesType(result), caches[result],
+                              k.index(partial * kLanes)));
+    for (int64_t distance = kPartialSums / 2; distance > 0; distance /= 2)
+      for (int64_t i : llvm::seq(distance))
+        sums[i] = addTerm(k, member, sums[i], sums[i + distance]);
+    LaneEmitter lanes = getEmitter(columns);
+    Value initial =
+        lanes.toVector(lanes.read(member, *member.getDpsInitOperand(0)));
+    Value total = addTerm(k, member, initial, sums[0]);
+    lanes.define(member, total);
+    columnValues[result] = total;
+  }
+}
+
+void ColumnKernel::emit() {
+  Index numElements = k.countPoints(root, middleLoops) * getLaneLoopSize(k);
+  auto reserveFor = [&](Value tensor, Index count) {
+    if (!caches.contains(tensor))
+      caches[tensor] = k.reserve(getElementTypeOrSelf(tensor), count * kLanes);
+  };
+  for (const Sweep &sweep : sweeps) {
+    for (Value tensor : sweep.reloaded)
+      reserveFor(tensor, numElements);
+    for (GenericOp member : sweep.reductions)
+      reserveFor(member.getResult(0), k.index(kPartialSums));
+  }
+
+  llvm::erase(rowLoops, columnLoop);
+  Index numColumns = k.getLoopSize(root, columnLoop);
+  Index numVectors = numColumns.ceilDiv(kLanes);
+  k.forEachTask(k.countPoints(root, rowLoops) * numVectors,
+                [&](Index task, Index) {
+                  k.locate(root, rowLoops, task / numVectors.max(1), point);
+                  Index first = task % numVectors.max(1) * kLanes;
+                  k.forEachVector(first, numColumns.min(first + kLanes),
+                                  numColumns, [&](const VectorStep &columns) {
+                                    columnValues.clear();
+                                    for (const Sweep &sweep : sweeps)
+                                      emitSweep(sweep, columns);
+                                  });
+                  return task;
+                });
+}
+
+LogicalResult cpu::emitColumnKernel(HostKernel &k) {
+  RowPlan plan(k, k.members);
+  std::optional<Read> read = findFullRead(plan.root);
+  std::optional<unsigned> loop = read ? read->getInnermostLoop() : std::nullopt;
+  if (!loop || !plan.laneLoop || plan.sweeps[0].reductions.empty() ||
+      !llvm::is_contained(plan.rowLoops, *loop) ||
+      k.getLoopSize(plan.root, *loop).getConstant().value_or(kLanes) <
+          kLeastColumns)
+    return failure();
+  ColumnKernel(k, std::move(plan), *loop).emit();
+  return success();
+}

@@ -1,0 +1,49 @@
+//===- RowKernel.h - Elementwise ops and reductions over rows ---*- C++ -*-===//
+
+#ifndef QDQ_LIB_CODEGEN_CPU_ROWKERNEL_H
+#define QDQ_LIB_CODEGEN_CPU_ROWKERNEL_H
+
+#include "HostKernel.h"
+#include "qdq/Codegen/Common/LaneEmitter.h"
+#include "qdq/Codegen/Common/RowPlan.h"
+
+namespace mlir::qdq::cpu {
+
+/// Runs a stage on a block of rows. A sweep covers them all before the next
+/// starts, so that one row's wait for its sum is spent on the others.
+class RowSweeper : public RowPlan {
+public:
+  RowSweeper(HostKernel &kernel, ArrayRef<linalg::GenericOp> members);
+
+  /// With the padding of a row to whole vectors.
+  Index countRowElements();
+  void reserve(Index mostRows);
+  /// Covers `[begin, end)` of the loop across the lanes.
+  void emit(const Rows &rows, Index begin, Index end);
+
+private:
+  LaneEmitter getEmitter(const VectorStep *step);
+  void defineRowValue(linalg::GenericOp member, LaneEmitter &lanes, Lanes value,
+                      Index slot);
+  SmallVector<Value> emitStep(const Sweep &sweep, const VectorStep &step,
+                              Index cacheOffset, ValueRange partial);
+  void emitSweep(const Sweep &sweep, Index slot, Index begin, Index end);
+
+  HostKernel &k;
+  ImplicitLocOpBuilder &b;
+  /// Scratch for each value that a later sweep reads.
+  DenseMap<Value, Value> caches;
+
+  /// Of the current row.
+  SmallVector<Value> point;
+  llvm::MapVector<Value, Value> rowValues;
+};
+
+/// The partial sums of a reduction before any term, and after one more.
+Value buildNoTerms(HostKernel &k, linalg::GenericOp reduction);
+Value addTerm(HostKernel &k, linalg::GenericOp reduction, Value soFar,
+              Value term);
+
+} // namespace mlir::qdq::cpu
+
+#endif // QDQ_LIB_CODEGEN_CPU_ROWKERNEL_H
