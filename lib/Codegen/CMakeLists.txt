@@ -8,6 +8,7 @@ qdq_library(QDQCodegenCommon
   Common/KernelBuilder.cpp
   Common/Kernels.cpp
   Common/LaneEmitter.cpp
+  Common/NarrowToSlices.cpp
   Common/NormalizeLinalg.cpp
   Common/Pipelines.cpp
   Common/Reads.cpp

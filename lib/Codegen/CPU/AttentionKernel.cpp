@@ -49,7 +49,8 @@ static SmallVector<Handover> reserveHandovers(HostKernel &k,
 
 void cpu::emitAttentionKernel(HostKernel &k) {
   SmallVector<ArrayRef<GenericOp>> stages = k.getStages();
-  Product scores(k, stages[0]), mixture(k, stages[2]);
+  ProductStage first(k, stages[0]), last(k, stages[2]);
+  Product &scores = first.products.front(), &mixture = last.products.front();
   RowSweeper softmax(k, stages[1]);
   SmallVector<Handover> handovers = reserveHandovers(k, stages[0]);
   llvm::append_range(handovers, reserveHandovers(k, stages[1]));
@@ -73,33 +74,22 @@ void cpu::emitAttentionKernel(HostKernel &k) {
                         firstRow = task % numBlocks.max(1) * kQueryRows;
                   SmallVector<Value> point(scores.op.getNumLoops());
                   k.locate(scores.op, headLoops, head, point);
-                  k.when(head.differsFrom(packedHead), [&] {
-                    for (Product *product : {&scores, &mixture})
-                      k.forRange(product->numStrips, 1, [&](Index strip) {
-                        product->prepareStrip(point, strip, strip);
-                      });
-                  });
-
-                  placeWindows(firstRow);
                   auto getRows = [&](GenericOp op) {
-                    return Rows{op,
-                                point,
-                                {queryLoop},
-                                firstRow,
-                                blockRows.min(numQueries - firstRow),
-                                k.index(0)};
-                  };
-                  auto multiply = [&](Product &product) {
-                    Rows rows = getRows(product.op);
-                    product.prepareRows(rows);
-                    k.forRange(product.numStrips, 1, [&](Index strip) {
-                      product.multiply(rows, strip, strip);
-                    });
-                  };
-                  multiply(scores);
-                  softmax.emit(getRows(softmax.root), k.index(0),
-                               softmax.getLaneLoopSize(k));
-                  multiply(mixture);
-                  return head;
+      return Rows{op, point, {queryLoop}, firstRow, blockRows.min(numQueries - firstRow), k.index(0)};
+    };
+    auto multiply = [&](ProductStage &stage) {
+      Product &product = stage.products.front();
+      Rows rows = getRows(product.op);
+      product.prepareRows(rows);
+      k.forRange(product.numStrips, 1, [&](Index strip) {
+        k.when(head.differsFrom(packedHead), [&] { product.prepareStrip({rows, strip, strip}); });
+        stage.run({rows, strip, strip}, /*lookahead=*/nullptr);
+      });
+    };
+    placeWindows(firstRow);
+    multiply(first);
+    softmax.emit(getRows(softmax.root), k.index(0), softmax.getLaneLoopSize(k));
+    multiply(last);
+    return head;
                 });
 }

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -178,8 +179,22 @@ static void hoistInvariants(scf::ForOp loop) {
       [&](Operation *op, Region *) { loop.moveOutOfLoop(op); });
 }
 
-void HostKernel::forEachRow(
-    const Rows &rows, function_ref<void(SmallVector<Value>, Index)> body) {
+void HostKernel::prefetchAhead(Operation *loop, Value lookahead) {
+  OpBuilder::InsertionGuard guard(b);
+  auto prefetch = [&](auto access) {
+    auto memory = access.getBase().template getDefiningOp<memref::ViewOp>();
+    if (!memory || !isa<BlockArgument>(memory.getSource()))
+      return;
+    b.setInsertionPoint(access);
+    memref::PrefetchOp::create(b, memory, ValueRange{index(access.getIndices()[0]) + index(lookahead)},
+                               /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+  };
+  for (Operation &op : loop->getRegion(0).front())
+    TypeSwitch<Operation *>(&op).Case<vector::LoadOp, vector::StoreOp>(prefetch);
+}
+
+void HostKernel::forEachRow(const Rows &rows,
+                            function_ref<void(SmallVector<Value>, Index)> body, Value lookahead) {
   forEachRun(rows, [&](const Rows &run) {
     if (run.loops.empty())
       return body(run.point, run.slot);
@@ -191,5 +206,7 @@ void HostKernel::forEachRow(
       body(point, run.slot + row);
     });
     hoistInvariants(loop);
+    if (lookahead && !getenv("NOPF"))
+      prefetchAhead(loop, lookahead);
   });
 }

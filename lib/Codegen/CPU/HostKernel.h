@@ -49,13 +49,16 @@ public:
   /// Cuts `rows` into runs along their last loop, which need no division.
   void forEachRun(const Rows &rows, function_ref<void(const Rows &)> body);
   /// `body` gets a row's point and slot. What is the same for a run moves
-  /// before it.
+  /// before it. With a `lookahead`, each vector of a tensor prefetches
+  /// that many elements further on.
   void forEachRow(const Rows &rows,
-                  function_ref<void(SmallVector<Value>, Index)> body);
+                  function_ref<void(SmallVector<Value>, Index)> body, Value lookahead = nullptr);
 
   TileLibrary &tiles;
 
 private:
+  void prefetchAhead(Operation *loop, Value lookahead);
+
   /// The call that gets the scratch, whose size is known only later.
   Operation *scratchRequest = nullptr;
   Index scratchBytes = index(0);

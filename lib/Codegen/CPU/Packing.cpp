@@ -53,7 +53,7 @@ void FactorLines::copy(HostKernel &k, ArrayRef<Value> point, Value terms,
   if (isPlainBytes(k, values->get()) &&
       getRead(op, *values).getInnermostLoop() == depthLoop)
     numLanes = std::max(kLanes,
-                        std::gcd(length.getConstant().value_or(1), kCacheLine));
+                        std::gcd(length.getConstant().value_or(1), k.tiles.getTile(true).lanes * 16));
   llvm::SaveAndRestore wider(k.numLanes, numLanes);
   auto type = VectorType::get({numLanes}, getElementTypeOrSelf(terms));
   k.forEachVector(k.index(0), length, length, [&](const VectorStep &step) {

@@ -35,13 +35,11 @@ static constexpr int64_t kMaxDecodingRows = 3;
 /// The sums of this many rows are finished while they are in the first cache.
 static const int64_t kChunkRows = knob("CR", 24);
 
-Product::Product(HostKernel &kernel, ArrayRef<GenericOp> members)
-    : op(members.front()), loops(*matchContraction(op)),
+Product::Product(HostKernel &kernel, GenericOp op)
+    : op(op), loops(*matchContraction(op)),
       tile(kernel.tiles.getTile(loops.isInteger)),
-      numStrips(
-          kernel.getLoopSize(op, loops.columnLoop).ceilDiv(kStripColumns)),
-      k(kernel), b(kernel.b), members(members),
-      numColumns(k.getLoopSize(op, loops.columnLoop)),
+      numColumns(kernel.getLoopSize(op, loops.columnLoop)),
+      numStrips(numColumns.ceilDiv(kStripColumns)), k(kernel), b(kernel.b),
       depth(k.countPoints(op, loops.outerDepthLoops) *
             k.getLoopSize(op, loops.depthLoop)),
       // The padding keeps the rows of a tile out of each other's cache sets.
@@ -108,7 +106,12 @@ void Product::reserve(Index blockRows, Index numKeptStrips) {
 }
 
 bool Product::tryToShareRows(const Product &other) {
-  if (needsRowSums && !other.needsRowSums)
+  auto describe = [](const Product &product) {
+    OpOperand *values = product.loops.lhs.values;
+    return std::tuple(values->get(), GenericOp(product.op).getMatchingIndexingMap(values),
+                      product.loops.lhs.isUnsigned, product.needsRowSums);
+  };
+  if (describe(*this) != describe(other))
     return false;
   block = other.block;
   rowSums = other.rowSums;
@@ -183,9 +186,9 @@ void Product::prepareRows(const Rows &rows) {
 // Sums
 //===----------------------------------------------------------------------===//
 
-Value Product::findStrip(ArrayRef<Value> point, Index strip, Index slot) {
+Value Product::findStrip(const ProductTask &task) {
   if (!isPacked)
-    return getStrip(k, tile, strips, depth, slot);
+    return getStrip(k, tile, strips, depth, task.slot);
   Value packed = loops.rhs.values->get();
   Index matrix = k.index(0);
   for (auto [axis, loop] :
@@ -193,14 +196,17 @@ Value Product::findStrip(ArrayRef<Value> point, Index strip, Index slot) {
                            .getResults()
                            .drop_back(2)))
     matrix = matrix * k.getSize(packed, static_cast<int64_t>(axis)) +
-             k.index(point[cast<AffineDimExpr>(loop).getPosition()]);
+             k.index(task.rows.point[cast<AffineDimExpr>(loop).getPosition()]);
   return getStrip(k, tile, k.getBuffer(packed), depth,
-                  matrix * numStrips + strip);
+                  matrix * numStrips + task.strip);
 }
 
-void Product::prepareStrip(ArrayRef<Value> point, Index strip, Index slot) {
-  if (!loops.hasPreparedWeight())
-    packer->pack(point, strip * kStripColumns, findStrip(point, strip, slot));
+void Product::prepareStrip(const ProductTask &task) {
+  auto pack = [&] { packer->pack(task.rows.point, task.strip * kStripColumns, findStrip(task)); };
+  if (decodes)
+    k.when(k.index(kMaxDecodingRows) < task.rows.count, pack);
+  else if (!isPacked)
+    pack();
 }
 
 /// Adds the terms in the order of the tiles, and so gives the same bits.
@@ -271,46 +277,25 @@ void Product::multiplyByTiles(const Rows &rows, Index firstColumn, Value strip,
          [&] { k.tiles.multiply(b, tile, what); });
 }
 
-void Product::multiply(const Rows &rows, Index stripNumber, Index slot) {
-  Index firstColumn = stripNumber * kStripColumns;
-  Value strip = findStrip(rows.point, stripNumber, slot);
-  Value hasTiles = k.index(kMaxDecodingRows) < rows.count;
-  if (decodes)
-    k.when(hasTiles, [&] { packer->pack(rows.point, firstColumn, strip); });
-
-  // The tiles share the job of fetching the next strip of a weight from memory.
-  Index stripBytes = getStripBytes(depth, tile.isInteger);
-  int64_t numPanels = kStripColumns / tile.columns;
-  Index numSteps = depth.ceilDiv(tile.depth).max(1);
-  Index stride = isPacked ? stripBytes
-                                .ceilDiv(numSteps * numPanels *
-                                         rows.count.ceilDiv(tile.rows).max(1))
-                                .min(kCacheLine)
-                          : k.index(0);
-  k.forRange(rows.count, kChunkRows, [&](Index offset) {
-    Rows chunk = rows;
-    chunk.first = rows.first + offset;
-    chunk.count = (rows.count - offset).min(kChunkRows);
-    chunk.slot = rows.slot + offset;
-    auto useTiles = [&] {
-      multiplyByTiles(chunk, firstColumn, strip,
-                      stripBytes +
-                          offset / tile.rows * numPanels * numSteps * stride,
-                      stride);
-    };
-    if (decodes) {
-      k.when(hasTiles, useTiles);
-      k.when(rows.count < kMaxDecodingRows + 1, [&] {
-        TermRows lhs = locateRows(chunk);
-        k.forRange(chunk.count, 1, [&](Index row) {
-          multiplyWhileDecoding(rows.point, lhs.first + row * lhs.stride, row,
-                                firstColumn);
-        });
-      });
-    } else {
-      useTiles();
-    }
-    finish(chunk, firstColumn, strip);
+void Product::multiply(const ProductTask &task, const Rows &chunk) {
+  Index firstColumn = task.strip * kStripColumns, numRows = task.rows.count;
+  auto useTiles = [&] {
+    // The tiles share the job of fetching the next strip of a weight from memory.
+    Index stripBytes = getStripBytes(depth, tile.isInteger);
+    Index rowSteps = depth.ceilDiv(tile.depth).max(1) * (kStripColumns / tile.columns);
+    Index stride = isPacked ? stripBytes.ceilDiv(rowSteps * numRows.ceilDiv(tile.rows).max(1)).min(kCacheLine)
+                            : k.index(0);
+    multiplyByTiles(chunk, firstColumn, findStrip(task),
+                    stripBytes + chunk.slot / tile.rows * rowSteps * stride, stride);
+  };
+  if (!decodes)
+    return useTiles();
+  k.when(k.index(kMaxDecodingRows) < numRows, useTiles);
+  k.when(numRows < kMaxDecodingRows + 1, [&] {
+    TermRows lhs = locateRows(chunk);
+    k.forRange(numRows, 1, [&](Index row) {
+      multiplyWhileDecoding(chunk.point, lhs.first + row * lhs.stride, row, firstColumn);
+    });
   });
 }
 
@@ -344,31 +329,54 @@ Value Product::correct(LaneEmitter &lanes, Value sum, Value columnSum,
                          subtractProduct(lanes.toVector(rowSum), count, za));
 }
 
-/// The rows are the inner loop, so a column's scale and bias stay in registers.
-void Product::finish(const Rows &rows, Index firstColumn, Value strip) {
-  Value columnSums = k.view(strip, getStripPanelBytes(depth, tile.isInteger),
+Value Product::readSums(LaneEmitter &lanes, const ProductTask &task, const Rows &chunk, Index slot, Index column) {
+  VectorType type = getVectorType(tile.getSumType(b));
+  Value sum = k.recall(type, sums, (slot - chunk.slot) * kStripColumns + column);
+  if (!tile.isInteger)
+    return sum;
+  Value columnSums = k.view(findStrip(task), getStripPanelBytes(depth, tile.isInteger),
                             b.getI32Type(), k.index(kStripColumns));
-  VectorType sumType = getVectorType(tile.getSumType(b));
-  auto finishVector = [&](const VectorStep &step, ArrayRef<Value> point,
-                          Index slot) {
-    LaneEmitter lanes(k, {step.start, step.mask, {}});
-    lanes.setPoint(point, loops.columnLoop);
-    Index column = step.start - firstColumn;
-    Value sum =
-        k.recall(sumType, sums, (slot - rows.slot) * kStripColumns + column);
-    if (tile.isInteger)
-      sum = correct(lanes, sum, k.recall(sumType, columnSums, column), slot);
-    Lanes initial = lanes.read(op, *op.getDpsInitOperand(0));
-    lanes.define(op, lanes.apply(matchCombiner(op), {sum, initial}));
-    for (GenericOp member : members.drop_front())
-      lanes.define(member, lanes.compute(member));
-  };
-  k.forEachRun(rows, [&](const Rows &run) {
-    k.forEachVector(firstColumn, numColumns.min(firstColumn + kStripColumns),
-                    numColumns, [&](const VectorStep &step) {
-                      k.forEachRow(run, [&](ArrayRef<Value> point, Index slot) {
-                        finishVector(step, point, slot);
+  return correct(lanes, sum, k.recall(type, columnSums, column), slot);
+}
+
+ProductStage::ProductStage(HostKernel &kernel, ArrayRef<GenericOp> members)
+    : k(kernel), members(members) {
+  for (GenericOp member : members)
+    if (matchContraction(member))
+      products.emplace_back(k, member);
+}
+
+void ProductStage::run(const ProductTask &task, Value lookahead) {
+  Product &first = products.front();
+  Index firstColumn = task.strip * kStripColumns;
+  k.forRange(task.rows.count, kChunkRows, [&](Index offset) {
+    Rows chunk = task.rows;
+    chunk.first = chunk.first + offset;
+    chunk.count = (chunk.count - offset).min(kChunkRows);
+    chunk.slot = offset;
+    for (Product &product : products)
+      product.multiply(task, chunk);
+
+    auto finish = [&](const VectorStep &step, ArrayRef<Value> point, Index slot) {
+      LaneEmitter lanes(k, {step.start, step.mask, {}});
+      lanes.setPoint(point, first.loops.columnLoop);
+      Product *product = products.data();
+      for (GenericOp member : members) {
+        if (member.isAllParallelLoops()) {
+          lanes.define(member, lanes.compute(member));
+          continue;
+        }
+        Value sums = product++->readSums(lanes, task, chunk, slot, step.start - firstColumn);
+        Lanes initial = lanes.read(member, *member.getDpsInitOperand(0));
+        lanes.define(member, lanes.apply(matchCombiner(member), {sums, initial}));
+      }
+    };
+    // The rows are the inner loop, so a column's scale and bias stay in registers.
+    k.forEachRun(chunk, [&](const Rows &run) {
+      k.forEachVector(firstColumn, first.numColumns.min(firstColumn + kStripColumns),
+                      first.numColumns, [&](const VectorStep &step) {
+                        k.forEachRow(run, [&](ArrayRef<Value> point, Index slot) { finish(step, point, slot); }, lookahead);
                       });
-                    });
+    });
   });
 }

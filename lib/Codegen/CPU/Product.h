@@ -8,11 +8,19 @@
 
 namespace mlir::qdq::cpu {
 
-/// The pieces of a stage that starts with a contraction. A kernel readies a
-/// block of rows and a strip of columns, and then multiplies them.
+/// One strip of a product, for a block of rows.
+struct ProductTask {
+  Rows rows;
+  Index strip;
+  /// Which of the strips in scratch it is.
+  Index slot;
+};
+
+/// The sums of a contraction. A kernel readies a block of rows and a strip of
+/// columns, and then multiplies them.
 class Product {
 public:
-  Product(HostKernel &kernel, ArrayRef<linalg::GenericOp> members);
+  Product(HostKernel &kernel, linalg::GenericOp op);
 
   /// The rows of a block, for a product that has this many in all.
   Index chooseBlockRows(Index numRows);
@@ -21,17 +29,19 @@ public:
 
   /// Packs the left side unless the tiles can read it where it is.
   void prepareRows(const Rows &rows);
-  /// Whether `prepareRows` of `other`, which has the same left side, does as
-  /// well.
+  /// Whether `prepareRows` of `other` serves this product too, which it then does.
   bool tryToShareRows(const Product &other);
   /// Packs a strip of the right side into scratch, unless it comes packed.
-  void prepareStrip(ArrayRef<Value> point, Index strip, Index slot);
-  void multiply(const Rows &rows, Index strip, Index slot);
+  void prepareStrip(const ProductTask &task);
+  /// For the rows in `chunk`, which are a few of the task's.
+  void multiply(const ProductTask &task, const Rows &chunk);
+  /// The sums of the row at `slot`, for a vector of the strip's columns.
+  Value readSums(LaneEmitter &lanes, const ProductTask &task, const Rows &chunk, Index slot, Index column);
 
   linalg::GenericOp op;
   TiledContraction loops;
   Tile tile;
-  Index numStrips;
+  Index numColumns, numStrips;
 
 private:
   FactorLines getLines(const TiledContraction::Side &side,
@@ -43,7 +53,7 @@ private:
   void copyRows(const Rows &run, ArrayRef<unsigned> outerLoops, Index offset);
   void sumRow(Value terms, Index first, Index slot);
 
-  Value findStrip(ArrayRef<Value> point, Index strip, Index slot);
+  Value findStrip(const ProductTask &task);
   void multiplyByTiles(const Rows &rows, Index firstColumn, Value strip,
                        Index prefetch, Index prefetchStride);
   void multiplyWhileDecoding(SmallVector<Value> point, Index first, Index slot,
@@ -52,17 +62,31 @@ private:
   Value readZeroPoint(LaneEmitter &lanes, const TiledContraction::Side &side,
                       int64_t shift);
   Value correct(LaneEmitter &lanes, Value sum, Value columnSum, Index slot);
-  void finish(const Rows &rows, Index firstColumn, Value strip);
 
   HostKernel &k;
   ImplicitLocOpBuilder &b;
-  ArrayRef<linalg::GenericOp> members;
-  Index numColumns, depth, rowTerms;
+  Index depth, rowTerms;
   bool isPacked, decodes, needsRowSums;
 
   /// Scratch. Without a `block`, the rows are read in place.
   Value block, rowSums, strips, sums;
   std::optional<StripPacker> packer;
+};
+
+/// One or two products, and the elementwise members that finish their sums.
+class ProductStage {
+public:
+  ProductStage(HostKernel &kernel, ArrayRef<linalg::GenericOp> members);
+
+  /// After the products have prepared the task. The next one lies `lookahead`
+  /// elements further in the tensors of the epilogue, if that is not null.
+  void run(const ProductTask &task, Value lookahead);
+
+  std::vector<Product> products;
+
+private:
+  HostKernel &k;
+  ArrayRef<linalg::GenericOp> members;
 };
 
 } // namespace mlir::qdq::cpu

@@ -264,8 +264,9 @@ Lanes LaneEmitter::load(Value tensor, const Point &indices) {
     if (Value entries = kernel.lookUp(buffer, size, offset.value, outside))
       return entries;
 
+  auto place = static_cast<uint64_t>(getConstantIntValue(offset.value).value_or(-1));
   Value loaded;
-  if (offset.isUniform() && !isConditional) {
+  if (offset.isUniform() && (!isConditional || place < static_cast<uint64_t>(size))) {
     loaded = buildUniform([&] { return loadScalar(offset.value); });
   } else if ((offset.step && offset.run == numLanes && !isConditional) ||
              (offset.run > 1 && isOneInteger(offset.step) && !mask)) {

@@ -17,6 +17,7 @@ void qdq::buildNormalizationPipeline(OpPassManager &pm, bool keepsDevices) {
   pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createNormalizeLinalgPass());
+  pm.addPass(createNarrowToSlicesPass());
   pm.addPass(createSinkViewsPass());
 }
 

@@ -28,10 +28,12 @@ private:
   void findSources(Operation *op, llvm::SetVector<size_t> &sources) const;
   llvm::SetVector<size_t> findSources(size_t step) const;
   void append(size_t step, size_t stage);
+  void prepend(size_t step, size_t earlier);
 
   bool staysWithin(size_t step, ArrayRef<size_t> stages,
-                   unsigned numLeading) const;
+                   unsigned numLeading, unsigned numAxes) const;
   void mergeAttention(size_t last);
+  bool mergePartner(size_t step);
   void mergeWithSibling(size_t step);
 
   std::vector<Step> &steps;
@@ -83,21 +85,32 @@ llvm::SetVector<size_t> StageMerger::findSources(size_t step) const {
 }
 
 void StageMerger::append(size_t step, size_t stage) {
-  getRoot(stage)->setDiscardableAttr(
-      kStageAttrName, UnitAttr::get(getRoot(stage).getContext()));
+  
   for (Operation *op : std::exchange(steps[stage].ops, {})) {
     steps[step].ops.push_back(op);
     stepOf[op] = step;
   }
 }
 
-/// Whether each of the `count` first axes of `operand` follows that loop of the
-/// stage, and only one more axis comes after them.
+/// Only at the later step are all inputs ready.
+void StageMerger::prepend(size_t step, size_t earlier) {
+  for (Operation *op : steps[earlier].ops)
+    stepOf[op] = step;
+  steps[step].ops.insert(steps[step].ops.begin(), steps[earlier].ops.begin(), steps[earlier].ops.end());
+  steps[earlier].ops.clear();
+}
+
+static void startStage(Operation *root) {
+  root->setDiscardableAttr(kStageAttrName, UnitAttr::get(root->getContext()));
+}
+
+/// Whether `operand` has `numAxes` axes, and each of the `count` first follows that
+/// loop of the stage.
 static bool followsLeadingLoops(GenericOp member, OpOperand &operand,
-                                GenericOp root, unsigned count) {
+                                GenericOp root, unsigned count, unsigned numAxes) {
   Read read = getRead(member, operand);
   SmallVector<int64_t> lengths = root.getStaticLoopRanges();
-  return read.loops.size() == count + 1 && lengths.size() > count &&
+  return read.loops.size() == numAxes && lengths.size() >= count &&
          llvm::all_of(llvm::seq(count), [&](unsigned axis) {
            std::optional<unsigned> loop = read.loops[axis];
            if (getTensorType(read.tensor).getDimSize(axis) == 1)
@@ -110,7 +123,7 @@ static bool followsLeadingLoops(GenericOp member, OpOperand &operand,
 
 /// Whether only `stages` read what `step` makes, each row where it is made.
 bool StageMerger::staysWithin(size_t step, ArrayRef<size_t> stages,
-                              unsigned numLeading) const {
+                              unsigned numLeading, unsigned numAxes) const {
   for (Operation *op : steps[step].ops) {
     auto writer = cast<GenericOp>(op);
     for (OpOperand &use : op->getUses()) {
@@ -119,9 +132,9 @@ bool StageMerger::staysWithin(size_t step, ArrayRef<size_t> stages,
         return false;
       if (found->second != step &&
           !(followsLeadingLoops(writer, *writer.getDpsInitOperand(0),
-                                getRoot(step), numLeading) &&
+                                getRoot(step), numLeading, numAxes) &&
             followsLeadingLoops(cast<GenericOp>(use.getOwner()), use,
-                                getRoot(found->second), numLeading)))
+                                getRoot(found->second), numLeading, numAxes)))
         return false;
     }
   }
@@ -166,18 +179,43 @@ void StageMerger::mergeAttention(size_t last) {
     size_t stages[] = {first, rows, last};
     if (ofValues.contains(first) || ofValues.contains(rows) ||
         countLeadingLoops(first) != numLeading ||
-        !staysWithin(first, stages, numLeading) ||
-        !staysWithin(rows, stages, numLeading))
+        !staysWithin(first, stages, numLeading, numLeading + 1) ||
+        !staysWithin(rows, stages, numLeading, numLeading + 1))
       continue;
-    append(first, rows);
-    append(first, last);
-    // Only there are the values ready.
-    std::swap(steps[first].ops, steps[last].ops);
-    for (Operation *op : steps[last].ops)
-      stepOf[op] = last;
+    startStage(getRoot(rows));
+    startStage(getRoot(last));
+    prepend(last, rows);
+    prepend(last, first);
     steps[last].kind = Step::Kind::Attention;
     return;
   }
+}
+
+/// Makes one stage of two layers whose results only meet, element by element.
+bool StageMerger::mergePartner(size_t step) {
+  auto countResultAxes = [&](size_t each) -> unsigned {
+    std::optional<TiledContraction> loops = getContraction(each);
+    auto isProduct = [](Operation *op) { return matchContraction(cast<GenericOp>(op)).has_value(); };
+    if (!loops || !loops->hasPreparedWeight() || !loops->batchLoops.empty() ||
+        llvm::count_if(steps[each].ops, isProduct) > 1)
+      return 0;
+    unsigned count = getRoot(each).getNumParallelLoops();
+    return loops->columnLoop + 1 == count && llvm::all_of(loops->rowLoops, [&](unsigned loop) { return loop < count; })
+               ? count : 0;
+  };
+  unsigned numAxes = countResultAxes(step);
+  if (numAxes == 0)
+    return false;
+  llvm::SetVector<size_t> ofProduct;
+  findSources(getRoot(step), ofProduct);
+  for (size_t partner : findSources(step)) {
+    if (!ofProduct.contains(partner) && countResultAxes(partner) == numAxes &&
+        staysWithin(partner, {partner, step}, numAxes, numAxes)) {
+      prepend(step, partner);
+      return true;
+    }
+  }
+  return false;
 }
 
 static bool haveSameRows(GenericOp lhs, const TiledContraction &lhsLoops,
@@ -201,12 +239,13 @@ void StageMerger::mergeWithSibling(size_t step) {
   if (!loops || !loops->hasPreparedWeight() || !loops->batchLoops.empty())
     return;
   auto &[first, count] = readers[loops->lhs.values->get()];
-  if (count > 0 && count < kMaxSiblings &&
+  if (count > 0 && count < kMaxSiblings && !steps[first].ops.empty() &&
       haveSameRows(getRoot(first), *getContraction(first), getRoot(step),
                    *loops) &&
       llvm::all_of(
           findSources(step),
           [first = first](size_t source) { return source < first; })) {
+    startStage(getRoot(step));
     append(first, step);
     ++count;
   } else {
@@ -218,7 +257,8 @@ void StageMerger::mergeWithSibling(size_t step) {
 void StageMerger::run() {
   for (size_t step : llvm::seq(steps.size())) {
     mergeAttention(step);
-    mergeWithSibling(step);
+    if (!mergePartner(step))
+      mergeWithSibling(step);
   }
   llvm::erase_if(steps, [](const Step &step) { return step.ops.empty(); });
 }

@@ -8,7 +8,8 @@
 namespace mlir::qdq {
 
 /// Makes one step of those on the CPU that run better as the stages of one
-/// kernel: the three of attention, and layers that share their input.
+/// kernel: the three of attention, and layers that share their input or whose
+/// results meet.
 void mergeStages(Grouping &grouping);
 
 } // namespace mlir::qdq

@@ -81,10 +81,11 @@ def ApproximateMathPass : Pass<"qdq-cpu-approximate-math", "::mlir::ModuleOp"> {
   let summary = "Replaces f32 `exp`, `erf`, `log` and `tanh` by polynomials";
   let description = [{
     LLVM would call the C library once per lane. For the same reason, conversions
-    of bf16 become integer arithmetic.
+    of bf16 become integer arithmetic. Limits and rounding to codes take their shortest
+    forms, which give the same numbers.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::vector::VectorDialect"
   ];
 }
 

@@ -20,6 +20,19 @@ def NormalizeLinalgPass : Pass<"qdq-normalize-linalg", "::mlir::ModuleOp"> {
   ];
 }
 
+def NarrowToSlicesPass : Pass<"qdq-narrow-to-slices", "::mlir::ModuleOp"> {
+  let summary = "Computes only the one row of a tensor that is read";
+  let description = [{
+    A classifier reads one token of its encoder's output, so the last layer needs
+    its queries and its feed-forward network for that token alone. The row's numbers
+    do not change. It takes the output of `qdq-normalize-linalg`.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def SinkViewsPass : Pass<"qdq-sink-views", "::mlir::ModuleOp"> {
   let summary = "Moves transposes and reshapes behind the ops that read them";
   let description = [{
