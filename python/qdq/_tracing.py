@@ -77,7 +77,9 @@ def _exportable(model: torch.nn.Module) -> Iterator[None]:
         # PyTorch logs the errors that it raises, also those that are recovered from.
         undo.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.ERROR)
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings():
+            # A recurrent layer lists its weights anew in each trace.
+            warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
             yield
 
 

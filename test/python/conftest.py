@@ -34,3 +34,9 @@ def recipe(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def one_export(monkeypatch):
+    """Spares the further programs for sizes of 1, each of which is compiled too."""
+    monkeypatch.setattr("qdq._export._MAX_EXTRA_EXPORTS", 0)

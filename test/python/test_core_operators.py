@@ -5,7 +5,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import compile_float
+from helpers import Function, assert_same, compile_float
+
+import qdq
+from qdq import _native
 
 aten = torch.ops.aten
 
@@ -18,7 +21,8 @@ def functions(x, y):
         "powers": (x.expm1(), x.exp2(), x.abs().log1p(), x.abs().log2(), x.abs().log10()),
         "units": (F.elu(x, 0.3), F.selu(x), F.softplus(x * 9, 2, 5)),
         "signs": (x.relu().sign() + y.sign(), x.copysign(y), (x * 3).trunc()),
-        "classes": (x.log().isnan(), (1 / x.relu()).isinf(), x.long().isnan()),
+        "pairs": (x.relu().hypot(y.relu()), x.log().fmax(y), x.fmin(y.log())),
+        "classes": (x.log().isnan(), (1 / x.relu()).isinf(), x.long().isnan(), x.round().signbit()),
     }
 
 
@@ -163,6 +167,10 @@ def sorting(x, y):
         "dynamic": tuple(ties.sort(stable=True, dim=1, descending=True)),
         "static": (*ties.sort(stable=True), (y * 9).to(torch.int8).sort().values),
         "topk": (*x.topk(2), *y.topk(5, largest=False)),
+        "search": (
+            torch.searchsorted(y.round().sort().values, x.round()),
+            torch.searchsorted(torch.arange(-2, 2), x.round(), right=True),
+        ),
     }
 
 
@@ -192,6 +200,9 @@ CORE_FAMILIES = [
 ]  # fmt: skip
 
 
+pytestmark = pytest.mark.usefixtures("one_export")
+
+
 @pytest.mark.parametrize("family", CORE_FAMILIES)
 def test_matches_eager(family):
     fast = compile_float(family, torch.randn(2, 7, 6), torch.randn(2, 7, 6))
@@ -199,3 +210,119 @@ def test_matches_eager(family):
     for batch, length in [(3, 5), (2, 16), (5, 37), (2, 130)]:
         x, y = torch.randn(2, batch, length, 6)
         torch.testing.assert_close(fast(x, y), family(x, y), rtol=1e-4, atol=2e-4, equal_nan=True)
+
+
+def test_strided_and_narrow_inputs():
+    def function(x, i):
+        floats = x.cumsum(0), x.flip(1), x.argmax(1), x.var(0), x % 0.7, *x.topk(2), x.expm1()
+        ints = i.cumsum(1), i // 3, i.amin(0), i.sort().values, i.roll(2), i**2, i.argmin()
+        return floats, ints, F.interpolate(x[None], 7, mode="linear"), F.pad(i, (1, 2), value=-3)
+
+    def draw(rows):
+        return (torch.randperm(10 * rows) / 8).view(10, rows).bfloat16()[::2].T, torch.randint(
+            -128, 128, (rows, 1), dtype=torch.int8
+        ).expand(rows, 5) * torch.arange(5, dtype=torch.int8)
+
+    fast = compile_float(lambda x, i: function(x.view(-1, 5), i.view(-1, 5)), *draw(3))
+    assert fast.fallbacks == []
+    x, i = draw(19)
+    torch.testing.assert_close(fast(x, i), function(x, i))
+
+
+FUNCTIONS = [
+    torch.acos, torch.acosh, torch.asin, torch.asinh, torch.atan, torch.atanh, torch.cosh,
+    torch.erf, torch.expm1, torch.log10, torch.log1p, torch.log2, torch.sinh, torch.tan,
+    lambda x: x.atan2(x.flip(0)), lambda x: x.fmod(0.75), lambda x: x // 0.125,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-13)])
+def test_functions_keep_their_digits_and_special_values(dtype, tolerance, device):
+    sizes = torch.cat(
+        [torch.logspace(-30, 9, 157), torch.linspace(0, 6, 97), 2.0 ** torch.arange(9)]
+    )
+    x = torch.cat([sizes, -sizes, torch.tensor([89, math.inf, -math.inf, math.nan])]).to(dtype)
+    model = Function(lambda x: [function(x) for function in FUNCTIONS])
+    fast = qdq.quantize(model, x, None, device=device)
+    assert fast.fallbacks == []
+    expected = [each.to(dtype) for each in model(x.double())]
+    torch.testing.assert_close(fast(x), expected, rtol=tolerance, atol=1e-37, equal_nan=True)
+
+
+def test_the_gpu_gives_the_results_of_the_cpu():
+    def function(x, y):
+        i, image = (x * 9).to(torch.int8), torch.stack([x, y], 1)
+        return (
+            x.cumsum(1), *x.sort(), *x.max(1), i.amax(1), i % 5, x.prod(2), x.roll(2, 1),
+            x.scatter_add(2, y.argsort() // 2, y), F.pad(x, (2, 1), "reflect"),
+            F.interpolate(image, (5, 9), mode="bilinear"), *F.max_pool1d(x, 2, return_indices=True),
+        )  # fmt: skip
+
+    x, y = torch.randn(2, 3, 37, 6)
+    model = Function(lambda x, y: function(x.view(3, -1, 6), y.view(3, -1, 6)))
+    fast = qdq.quantize(model, (x, y), None, device="cuda")
+    assert fast.fallbacks == []
+    torch.testing.assert_close(fast(x, y), function(x, y))
+
+
+def test_long_axes():
+    fast = compile_float(lambda i: (i.cumsum(0), i.argsort(stable=True)), torch.arange(3))
+    i = torch.randint(-9999, 9999, (300_001,))
+    assert_same(fast(i), (i.cumsum(0), i.argsort(stable=True)))
+
+
+def test_bad_values_are_errors():
+    def function(x, divisor, target, put, hot, offsets, count):
+        return (
+            torch.full((1,), -(2**63)) // divisor,
+            x.scatter(0, target, 1),
+            x.index_put((put,), x[:1]),
+            F.one_hot(hot, 3),
+            F.embedding_bag(target, x[:, None], torch.cat([offsets * 0, offsets])),
+            x.masked_scatter(torch.arange(x.size(0)) < count, x[:2]),
+        )
+
+    x, good = torch.randn(4), [torch.tensor([each]) for each in (-1, 3, -4, 2, 1, 2)]
+    fast = compile_float(function, x, *good)
+    assert fast(x, *good)[0] == -(2**63)
+    for position, (bad, message) in enumerate([
+        (0, "an integer is divided by zero"),
+        (-1, "an index of (scatter|embedding_bag) is out of range"),
+        (4, "an index is out of range"),
+        (3, "a class of one_hot is out of range"),
+        (2, "an offset of embedding_bag is out of range"),
+        (3, "the source of masked_scatter is too short"),
+    ]):  # fmt: skip
+        with pytest.raises(qdq.QDQError, match=message):
+            fast(x, *good[:position], torch.tensor([bad]), *good[position + 1 :])
+
+
+def test_as_strided_reads_only_its_input():
+    fast = compile_float(lambda x: (x + 1)[:, :2].as_strided((3,), (1,)), torch.ones(2, 4))
+    with pytest.raises(qdq.QDQError, match="an index of as_strided is out of range"):
+        fast(torch.ones(2, 4))
+
+
+NOT_LOWERED = {
+    "the size of the result depends on the data": {"nonzero", "_local_scalar_dense"},
+    "it is random": {"rand", "randn", "randperm"},
+    "it has complex numbers": {"_fft_c2r", "_fft_r2c"},
+    "it changes an argument": {"_native_batch_norm_legit", "atan2.out", "resize_"},
+    "the importer computes it from the sizes": {
+        "sym_is_contiguous", "sym_numel", "sym_size.int", "sym_storage_offset", "sym_stride.int",
+    },
+}  # fmt: skip
+
+
+def test_every_core_operator_is_lowered_or_has_a_reason():
+    def is_core(target):
+        packet, _, overload = target.partition(".")
+        return torch.Tag.core in getattr(getattr(aten, packet), overload or "default").tags
+
+    names = torch._C._dispatch_get_all_op_names()
+    targets = [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
+    core = {target for target in targets if "backward" not in target and is_core(target)}
+    assert len(core) > 170
+    missing = {target for target in core if not _native.has_lowering(target)}
+    assert missing == set().union(*NOT_LOWERED.values())

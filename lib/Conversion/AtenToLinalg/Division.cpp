@@ -46,10 +46,15 @@ static Division divide(Lowering &l, Scalar x, Scalar y,
 
 static LoweringFn division(Scalar Division::*part, QuotientRounding rounding) {
   return [=](Lowering &l) {
-    return l.buildPointwise(
-        {"self", "other"}, l.getComputeType(), [&](ValueRange x) {
-          return divide(l, l.wrap(x[0]), l.wrap(x[1]), rounding).*part;
-        });
+    // For a remainder, PyTorch first rounds a scalar to the result's type.
+    Type wide = l.getComputeType();
+    return l.buildPointwise({"self", "other"},
+                            part == &Division::remainder ? l.type : wide,
+                            [&](ValueRange x) {
+                              return divide(l, l.convert(x[0], wide),
+                                            l.convert(x[1], wide), rounding).*
+                                     part;
+                            });
   };
 }
 

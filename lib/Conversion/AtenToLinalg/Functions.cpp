@@ -61,6 +61,14 @@ public:
     return (log1p(2 * x.abs() / (1 - x.abs())) * 0.5).withSignOf(x);
   }
 
+  Scalar hypot(Scalar x, Scalar y) {
+    Scalar isSteep = y.abs() > x.abs();
+    Scalar longer = isSteep.select(y, x).abs(),
+           shorter = isSteep.select(x, y).abs();
+    Scalar ratio = longer.equals(shorter).select(1, shorter / longer);
+    return longer * sqrt(1 + ratio * ratio);
+  }
+
 private:
   /// Beyond this, adding 1 changes not even an f64.
   static constexpr double kHuge = 0x1p54;
@@ -138,6 +146,11 @@ void aten::addFunctionLowerings(LoweringTable &table) {
   table.add("atan2", [](Lowering &l) {
     return buildFormula(l, {l.op.getArgument("other")}, [&](auto x) {
       return Formulas(l.b).atan2(x[0], x[1]);
+    });
+  });
+  table.add("hypot", [](Lowering &l) {
+    return buildFormula(l, {l.op.getArgument("other")}, [&](auto x) {
+      return Formulas(l.b).hypot(x[0], x[1]);
     });
   });
   table.add("copysign.Tensor copysign.Scalar", [](Lowering &l) {

@@ -310,6 +310,8 @@ void aten::addPointwiseLowerings(LoweringTable &table) {
   table.add("mul.Tensor mul.Scalar", binary(mul));
   table.add("maximum max.other", binary(maximum));
   table.add("minimum min.other", binary(minimum));
+  table.add("fmax", binary(buildArith<arith::MaxSIOp, arith::MaxNumFOp>));
+  table.add("fmin", binary(buildArith<arith::MinSIOp, arith::MinNumFOp>));
   table.add("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", lowerPow);
   table.add("neg", unary(negate, /*needsFloat=*/false));
   table.add("abs", unary(absolute, /*needsFloat=*/false));
@@ -378,6 +380,11 @@ void aten::addPointwiseLowerings(LoweringTable &table) {
   table.add("__rshift__.Tensor __rshift__.Scalar bitwise_right_shift.Tensor "
             "bitwise_right_shift.Tensor_Scalar",
             shift(/*isLeft=*/false));
+  table.add("signbit", [](Lowering &l) {
+    return l.buildPointwise({"self"}, l.b.getF64Type(), [&](ValueRange x) {
+      return l.wrap(number(l.b, x[0], 1)).withSignOf(l.wrap(x[0])) < 0;
+    });
+  });
   table.add("isnan", classification([](Scalar x) { return x.isNaN(); }));
   table.add("isinf", classification([](Scalar x) {
               return x.abs().equals(std::numeric_limits<double>::infinity());

@@ -94,10 +94,36 @@ static Results buildSorted(Lowering &l, bool descends) {
   return {l.conform(values), l.getResult(1).conform(indices)};
 }
 
+/// Counts the elements that come before each value, which takes no order.
+static Value lowerSearchSorted(Lowering &l) {
+  auto sorted = l.op.getTensor("sorted_sequence"),
+       values = l.op.getTensor("self");
+  int64_t rank = sorted ? sorted.getType().getRank() : 0;
+  if (!values || rank == 0 || (rank != 1 && rank != l.getRank()) ||
+      values.getType().getRank() != l.getRank())
+    return nullptr;
+  bool isRight =
+      l.op.getBool("right") == true || l.getString("side") == "right";
+  Type type = sorted.getType().getElementType();
+  if (type != values.getType().getElementType() || isa<FloatType>(type))
+    type = l.b.getF64Type();
+  return l.conform(buildFold(
+      l.b, getSizes(l.b, values), getSize(l.b, sorted, rank - 1), Combiner::Sum,
+      l.type, [&] {
+        SmallVector<Value> at = l.positions(rank - 1);
+        at.push_back(l.position(l.getRank()));
+        Scalar element = l.convert(l.readChecked(sorted, at), type);
+        Scalar value =
+            l.convert(l.read(values, l.positions(l.getRank())), type);
+        return isRight ? isLess(value, element) ^ 1 : isLess(element, value);
+      }));
+}
+
 void aten::addSortingLowerings(LoweringTable &table) {
   table.add("sort sort.stable", [](Lowering &l) {
     return buildSorted(l, l.op.getBool("descending").value_or(false));
   });
+  table.add("searchsorted.Tensor", lowerSearchSorted);
   table.add("topk", [](Lowering &l) {
     return buildSorted(l, l.op.getBool("largest").value_or(true));
   });

@@ -181,7 +181,7 @@ static LoweringFn join(bool addsAxis) {
       pieces.push_back(buildReshape(b, part, sizes));
     }
     if (pieces.empty())
-      return nullptr;
+      return buildFilled(b, l.sizes, buildNumber(b, l.type, 0));
     // The reshape restores the stated sizes, which later ops compare with.
     return buildReshape(b, tensor::ConcatOp::create(b, *axis, pieces), l.sizes);
   };
