@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import operator
 import re
 import warnings
 from collections.abc import Container, Iterator
@@ -16,6 +17,28 @@ from qdq._decompose import decompose_unlowered
 from qdq._stand_ins import run_on_stand_ins
 from qdq._tensors import dense
 from qdq.errors import QDQError
+
+# These broadcast too, though they are not tagged as pointwise.
+_STRETCHING = ("expand", "masked_fill", "where", "copy", "broadcast_to")
+
+
+def _split_sums(program: ExportedProgram) -> None:
+    """PyTorch traces `sym_sum`, but can only serialize sums of two sizes."""
+    for module in program.graph_module.modules():
+        graph = module.graph
+        for node in graph.find_nodes(op="call_function", target=torch.sym_sum):
+            terms = node.args[0] if isinstance(node.args[0], list | tuple) else node.args
+            total: Any = 0
+            value = 0
+            for term in terms:
+                value += term.meta["val"] if isinstance(term, torch.fx.Node) else term
+                if isinstance(value, int):
+                    total = value
+                    continue
+                with graph.inserting_before(node):
+                    total = graph.call_function(operator.add, (total, term))
+                total.meta = node.meta | {"val": value}
+            node.target, node.args = operator.add, (total, 0)
 
 
 class Trace(NamedTuple):
@@ -36,6 +59,7 @@ class Trace(NamedTuple):
 
     def serialize(self, model: torch.nn.Module) -> Any:
         try:
+            _split_sums(self.program)
             graph = internals.serialize(self.program)
         except Exception as error:
             raise QDQError(f"PyTorch cannot serialize the exported model: {error}") from error
@@ -83,6 +107,55 @@ def _exportable(model: torch.nn.Module) -> Iterator[None]:
             yield
 
 
+def _broadcasts_a_symbol(program: ExportedProgram) -> bool:
+    """Whether an operator stretches a dynamic size of 1, which generated code never does."""
+    for node in program.graph.nodes:
+        name, result = getattr(node.target, "__name__", ""), node.meta.get("val")
+        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        if isinstance(result, torch.Tensor) and (is_pointwise or name.startswith(_STRETCHING)):
+            for tensor in internals.get_tensors([n.meta.get("val") for n in node.all_input_nodes]):
+                for size, stretched in zip(tensor.shape[::-1], result.shape[::-1], strict=False):
+                    if isinstance(size, torch.SymInt) and _hint(size) == 1 != _hint(stretched):
+                        return True
+    return False
+
+
+def _hint(size: Any) -> Any:
+    """The size in the example, without the guard that reading it would add."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def _export(
+    model: torch.nn.Module, example: Arguments, frozen: Container[tuple[int, int]], decomposes: bool
+) -> tuple[ExportedProgram, list[internals.Refusal]]:
+    """An input's axis of size 1 may grow, unless the model broadcasts it, as it does a mask's."""
+
+    def attempt(
+        fixed: Container[tuple[int, int]],
+    ) -> tuple[ExportedProgram, list[internals.Refusal]]:
+        with (
+            internals.recover_calls(run_on_stand_ins) as refusals,
+            decompose_unlowered() if decomposes else contextlib.nullcontext(),
+        ):
+            return internals.export(model, *example, fixed), refusals
+
+    sizes = {
+        (number, axis): size
+        for number, tensor in enumerate(internals.get_tensors(example))
+        for axis, size in enumerate(tensor.shape)
+    }
+    if all(size != 1 or axis in frozen for axis, size in sizes.items()):
+        return attempt(frozen)
+    try:
+        program, refusals = attempt(frozen)
+        if not _broadcasts_a_symbol(program):
+            return program, refusals
+    except RuntimeError as error:
+        if not re.search("must match the|broadcast", str(error)):
+            raise
+    return attempt({axis for axis, size in sizes.items() if size == 1 or axis in frozen})
+
+
 def trace(
     model: torch.nn.Module,
     example: Arguments,
@@ -98,11 +171,7 @@ def trace(
     """
     with _exportable(model), internals.trace_autocast(autocast):
         try:
-            with (
-                internals.recover_calls(run_on_stand_ins) as refusals,
-                decompose_unlowered() if functional else contextlib.nullcontext(),
-            ):
-                program = internals.export(model, *example, frozen)
+            program, refusals = _export(model, example, frozen, decomposes=functional)
             if functional and not refusals and internals.mutates(program):
                 return Trace(internals.functionalize(program), refusals, autocast)
         except Exception as error:

@@ -89,22 +89,31 @@ def test_a_trained_model_converts():
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 ARCHITECTURES = {
     "roberta": SMALL | {"intermediate_size": 24, "vocab_size": 50},
-    "bloom": SMALL | {"vocab_size": 50, "use_cache": False},
+    "bloom": SMALL
+    | {
+        "vocab_size": 50,
+    },
+    "whisper": SMALL
+    | {"decoder_layers": 1, "decoder_attention_heads": 2, "encoder_ffn_dim": 8}
+    | {"decoder_ffn_dim": 8, "vocab_size": 50, "pad_token_id": 0, "max_source_positions": 4},
     "dinov2": SMALL | {"image_size": 24, "patch_size": 4},
 }
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_architectures(name):
-    config = transformers.AutoConfig.for_model(name, **ARCHITECTURES[name])
+    config = transformers.AutoConfig.for_model(name, use_cache=False, **ARCHITECTURES[name])
     model = transformers.AutoModel.from_config(config).eval()
 
     def draw(batch, length):
-        if model.main_input_name == "pixel_values":
-            return torch.randn(batch, 3, 4 * length, 16)
-        return torch.randint(50, (batch, length))
+        ids = torch.randint(50, (batch, length))
+        if name == "whisper":
+            return {"input_features": torch.randn(batch, 80, 8), "decoder_input_ids": ids}
+        if name == "dinov2":
+            return {"pixel_values": torch.randn(batch, 3, 4 * length, 16)}
+        return {"input_ids": ids}
 
     fast = qdq.quantize(model, draw(2, 5), "w8a8", [draw(16, 8)])
     assert fast.fallbacks == []
     x = draw(3, 7)
-    assert get_error(fast(x)[0], model(x)[0]) < 0.03
+    assert get_error(fast(**x)[0], model(**x)[0]) < 0.03

@@ -301,3 +301,11 @@ def test_a_fallback_that_gives_another_dtype_than_it_declared_is_refused():
         fast = compile_float(narrow, torch.ones(3))
     with pytest.raises(qdq.QDQError, match="gave other shapes or dtypes"):
         fast(torch.ones(3))
+
+
+@pytest.mark.parametrize("function", [torch.add, lambda x, mask: x.masked_fill(mask > 0, 1)])
+def test_an_input_may_broadcast(function):
+    fast = compile_float(function, torch.randn(1, 3, 5), torch.randn(1, 1, 5))
+    for batch, length in [(1, 3), (4, 19)]:
+        x, mask = torch.randn(batch, length, 6), torch.randn(batch, 1, 6)
+        torch.testing.assert_close(fast(x, mask), function(x, mask))
