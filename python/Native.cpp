@@ -171,6 +171,7 @@ struct Model {
 };
 
 struct Decoder {
+  using Turn = Owned<bool>;
   using Integers =
       nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
   using Logits = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
@@ -203,19 +204,33 @@ struct Decoder {
     auto fits = [&](const auto &array, int64_t width) {
       return array.shape_ptr()[0] == batch && array.shape_ptr()[1] == width;
     };
-    // The size of the mask holds only as long as nobody else reads.
-    if (isReading)
-      throw nb::value_error("another call is using this cache");
+    Turn turn = takeTurn();
     if (!fits(positions, count) || !fits(mask, getLength() + count) ||
         !fits(logits, getVocabularySize()))
       throw nb::value_error("the sizes of the step's inputs do not agree");
-    std::unique_ptr<bool, void (*)(bool *)> turn(
-        &(isReading = true), [](bool *flag) { *flag = false; });
     QdqTokens tokens = {batch, count, ids.data(), positions.data(),
                         mask.data()};
     Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
       return qdqDecoderRead(handle.get(), &tokens, logits.data(), options);
     });
+  }
+
+  std::vector<int64_t> readGreedily(std::vector<int64_t> tokens,
+                                    const std::vector<int64_t> &banned,
+                                    int numThreads, nb::callable fallback) {
+    Turn turn = takeTurn();
+    Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
+      return qdqDecoderReadGreedily(handle.get(), tokens.data(), tokens.size(),
+                                    banned.data(), banned.size(), options);
+    });
+    return tokens;
+  }
+
+  /// The size of a mask holds only as long as nobody else reads.
+  Turn takeTurn() {
+    if (std::exchange(isReading, true))
+      throw nb::value_error("another call is using this cache");
+    return {&isReading, [](bool *flag) { *flag = false; }};
   }
 
   /// Keeps it alive.
@@ -309,6 +324,7 @@ NB_MODULE(_native, module) {
   nb::class_<Decoder>(module, "Decoder")
       .def(nb::init<const Model &>())
       .def(nb::init<const Decoder &, const std::vector<int64_t> &>())
+      .def("read_greedily", &Decoder::readGreedily)
       .def("length", &Decoder::getLength)
       .def("vocabulary_size", &Decoder::getVocabularySize)
       .def("read", &Decoder::read, nb::arg(), nb::arg(), nb::arg(),

@@ -38,6 +38,12 @@ int64_t qdqDecoderGetLength(const QdqDecoder *decoder);
 /// Writes the `logits` of the token after these, [batch, vocabulary].
 QdqError *qdqDecoderRead(QdqDecoder *decoder, const QdqTokens *tokens,
                          float *logits, const QdqRunOptions *options);
+/// Reads one more token for each sequence, unmasked and at the next position.
+/// Replaces each with the likeliest to follow it that is not `banned`.
+QdqError *qdqDecoderReadGreedily(QdqDecoder *decoder, int64_t *tokens,
+                                 size_t batch, const int64_t *banned,
+                                 size_t numBanned,
+                                 const QdqRunOptions *options);
 void qdqDecoderDestroy(QdqDecoder *decoder);
 
 #ifdef __cplusplus

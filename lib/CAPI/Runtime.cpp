@@ -208,4 +208,16 @@ QdqError *qdqDecoderRead(QdqDecoder *decoder, const QdqTokens *tokens,
   });
 }
 
+QdqError *qdqDecoderReadGreedily(QdqDecoder *decoder, int64_t *tokens,
+                                 size_t batch, const int64_t *banned,
+                                 size_t numBanned,
+                                 const QdqRunOptions *options) {
+  return catchError([&] {
+    std::vector<int64_t> next(tokens, tokens + batch);
+    decoder->decoder.readGreedily(next, {banned, banned + numBanned},
+                                  unwrap(options));
+    std::copy(next.begin(), next.end(), tokens);
+  });
+}
+
 void qdqDecoderDestroy(QdqDecoder *decoder) { delete decoder; }

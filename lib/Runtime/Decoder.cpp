@@ -4,6 +4,7 @@
 #include "Call.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -101,6 +102,11 @@ Decoder::Decoder(const Decoder &source, const std::vector<int64_t> &sequences)
     if (sequence < 0 || sequence >= source.batch)
       fail("there is no sequence ", sequence, " in a batch of ", source.batch);
   length = source.length;
+  for (int64_t sequence : length > 0 ? sequences : std::vector<int64_t>()) {
+    auto row = source.lastMask.begin() + sequence * length;
+    lastMask.insert(lastMask.end(), row, row + length);
+    lastPositions.push_back(source.lastPositions[sequence]);
+  }
   replaceCache(source.cache, sequences, length + 1);
 }
 
@@ -153,9 +159,8 @@ void Decoder::runStep(const RunOptions &options) {
        objection);
 }
 
-void Decoder::read(const Tokens &tokens, float *logits,
-                   const RunOptions &options) {
-  std::scoped_lock lock(mutex);
+void Decoder::append(const Tokens &tokens, float *logits,
+                     const RunOptions &options) {
   if (tokens.batch < 1 || tokens.count < 1)
     fail("there are no tokens to read");
   if (length > 0 && tokens.batch != batch)
@@ -183,4 +188,63 @@ void Decoder::read(const Tokens &tokens, float *logits,
       copyTokens(outputs[index + 1], sequence, cache[index], sequence, length,
                  tokens.count);
   length = total;
+  lastMask.assign(tokens.mask, tokens.mask + batch * length);
+  lastPositions.resize(batch);
+  for (int64_t sequence = 0; sequence < batch; ++sequence)
+    lastPositions[sequence] =
+        tokens.positions[(sequence + 1) * tokens.count - 1];
+}
+
+void Decoder::read(const Tokens &tokens, float *logits,
+                   const RunOptions &options) {
+  std::scoped_lock lock(mutex);
+  append(tokens, logits, options);
+}
+
+/// The first of the greatest, or the first NaN, as in PyTorch.
+static int64_t findGreatest(const float *values, int64_t count) {
+  constexpr int64_t kBlock = 64;
+  int64_t best = 0;
+  for (int64_t start = 0; start < count; start += kBlock) {
+    // Most blocks hold nothing better, which a vector loop finds out.
+    int64_t end = std::min(start + kBlock, count);
+    int hasBetter = 0;
+    for (int64_t index = start; index < end; ++index)
+      hasBetter |= static_cast<int>(!(values[index] <= values[best]));
+    for (int64_t index = start; hasBetter != 0 && index < end; ++index) {
+      if (std::isnan(values[index]))
+        return index;
+      if (values[index] > values[best])
+        best = index;
+    }
+  }
+  return best;
+}
+
+void Decoder::readGreedily(std::vector<int64_t> &tokens,
+                           const std::vector<int64_t> &banned,
+                           const RunOptions &options) {
+  std::scoped_lock lock(mutex);
+  if (length == 0 || static_cast<int64_t>(tokens.size()) != batch)
+    fail("got ", tokens.size(), " tokens to continue ", length > 0 ? batch : 0,
+         " sequences");
+  std::vector<int64_t> nextPositions = lastPositions,
+                       nextMask(batch * (length + 1), 1);
+  for (int64_t sequence = 0; sequence < batch; ++sequence) {
+    ++nextPositions[sequence];
+    std::copy_n(&lastMask[sequence * length], length,
+                &nextMask[sequence * (length + 1)]);
+  }
+  int64_t vocabulary = getVocabularySize();
+  greedyLogits.resize(batch * vocabulary);
+  append({batch, 1, tokens.data(), nextPositions.data(), nextMask.data()},
+         greedyLogits.data(), options);
+
+  for (int64_t sequence = 0; sequence < batch; ++sequence) {
+    float *logits = &greedyLogits[sequence * vocabulary];
+    for (int64_t token : banned)
+      if (token >= 0 && token < vocabulary)
+        logits[token] = -INFINITY;
+    tokens[sequence] = findGreatest(logits, vocabulary);
+  }
 }

@@ -108,7 +108,7 @@ void Team::help() {
       continue;
     lastJob = getJobNumber(seen);
     attempt(thread);
-    if (!hasHelpers(state -= kOneHelper))
+    if (!hasHelpers(state.fetch_sub(kOneHelper) - kOneHelper))
       wake(Leader);
   }
 }
@@ -123,7 +123,7 @@ void Team::run(Job newJob, void *newData) {
     GOMP_parallel_start([](void *team) { static_cast<Team *>(team)->help(); },
                         this, numThreads);
   attempt(0);
-  if (hasHelpers(state -= kIsOpen))
+  if (hasHelpers(state.fetch_sub(kIsOpen)))
     waitUntil(Leader, [](uint32_t now) { return !hasHelpers(now); });
   if (hasFailed) {
     hasFailed = false;

@@ -156,7 +156,7 @@ def _describe(traced: Trace, model: torch.nn.Module, autocast: torch.dtype | Non
 
 
 def _get_tensors(traced: Trace) -> dict[str, Any]:
-    return traced.program.state_dict | traced.program.constants
+    return {**traced.program.state_dict, **traced.program.constants}
 
 
 def _dump(graph: Any) -> str:

@@ -186,12 +186,9 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
 
         logits = self._prefill(input_ids, config, model_kwargs).logits[:, -1]
         decoder = model_kwargs[_CACHE].decoder
-        mask = model_kwargs.get("attention_mask")
-        mask = torch.ones(len(input_ids), decoder.length()) if mask is None else mask
-        positions = model_kwargs["position_ids"][:, -1:].expand(len(input_ids), 1)
         pad = 0 if config._pad_token_tensor is None else int(config._pad_token_tensor)
         columns = []
-        for tokens in _decode_greedily(decoder, logits, mask, positions, limits, pad):
+        for tokens in _decode_greedily(decoder, logits, limits, pad):
             columns.append(tokens)
             if streamer is not None:
                 streamer.put(torch.tensor(tokens))
@@ -233,33 +230,22 @@ def _find_limits(processors: Any, criteria: Any, prompt: int) -> _Limits | None:
 
 
 def _decode_greedily(
-    decoder: _native.Decoder,
-    first_logits: Tensor,
-    prompt_mask: Tensor,
-    last_positions: Tensor,
-    limits: _Limits,
-    pad: int,
+    decoder: _native.Decoder, logits: Tensor, limits: _Limits, pad: int
 ) -> Iterator[list[int]]:
-    """Yield the next token of each sequence. NumPy's calls cost less than PyTorch's."""
-    logits, threads = first_logits.cpu().numpy(), torch.get_num_threads()
-    mask, positions = _to_array(prompt_mask), _to_array(last_positions)
-    ids, ones = np.empty_like(positions), np.ones_like(positions)
-    ends = [token for token in limits.end_tokens if 0 <= token < logits.shape[1]]
+    """Yield the next token of each sequence, from the `logits` that the prompt gave on."""
+    least, most, ends = limits
+    threads = torch.get_num_threads()
+    if least > 0:
+        logits[:, [token for token in ends if 0 <= token < logits.size(1)]] = -torch.inf
+    tokens: list[int] = logits.argmax(1).tolist()
     finished: set[int] = set()
     for count in itertools.count(1):
-        if count <= limits.min_new_tokens:
-            for token in ends:
-                logits[:, token] = -np.inf
-        tokens: list[int] = logits.argmax(1).tolist()
         for row, token in enumerate(tokens):
             if row in finished:
                 tokens[row] = pad
             elif token in ends:
                 finished.add(row)
-            ids[row, 0] = tokens[row]
         yield tokens
-        if len(finished) == len(tokens) or count >= limits.max_new_tokens:
+        if len(finished) == len(tokens) or count >= most:
             return
-        positions += ones
-        mask = np.concatenate((mask, ones), 1)
-        decoder.read(ids, positions, mask, logits, threads, run_fallback)
+        tokens = decoder.read_greedily(tokens, ends if count < least else (), threads, run_fallback)

@@ -13,7 +13,7 @@ from helpers import compile_float, run_artifact
 import qdq
 
 SIZES = {
-    "vocab_size": 61,
+    "vocab_size": 150,
     "hidden_size": 32,
     "intermediate_size": 48,
     "num_hidden_layers": 2,
@@ -196,7 +196,7 @@ def test_the_cache_does_not_change_quantized_logits(recipe):
         ({"token_type_ids": ONE}, "not used by the model: .'token_type_ids'"),
         ({"attention_mask": torch.tensor([[0, 1]])}, r"'attention_mask' must be \[1, 6\]"),
         ({"input_ids": ONE.float()}, "'input_ids' must be .* integers"),
-        ({"input_ids": ONE + 100}, "out of range"),
+        ({"input_ids": ONE + 200}, "out of range"),
     ],
     ids=lambda each: "-".join(each) if isinstance(each, dict) else "",
 )

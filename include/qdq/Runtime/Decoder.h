@@ -37,6 +37,12 @@ public:
   void read(const Tokens &tokens, float *logits,
             const RunOptions &options = {});
 
+  /// Reads one more token for each sequence, unmasked and at the next position.
+  /// Replaces each with the likeliest to follow it that is not `banned`.
+  void readGreedily(std::vector<int64_t> &tokens,
+                    const std::vector<int64_t> &banned,
+                    const RunOptions &options = {});
+
 private:
   /// An entry, and where its inputs are.
   struct Binding {
@@ -49,6 +55,7 @@ private:
   void replaceCache(const std::vector<Tensor> &source,
                     const std::vector<int64_t> &sequences, int64_t newCapacity);
   void prepareOutputs(const Tokens &tokens, float *logits);
+  void append(const Tokens &tokens, float *logits, const RunOptions &options);
   void runStep(const RunOptions &options);
 
   ModelState &model;
@@ -59,6 +66,9 @@ private:
   std::vector<Tensor> cache;
   /// The logits, and then what to append to each tensor of the cache.
   std::vector<Tensor> outputs;
+  /// Of the tokens so far: [batch] and [batch, length].
+  std::vector<int64_t> lastPositions, lastMask;
+  std::vector<float> greedyLogits;
   int64_t batch = 0, length = 0, capacity = 0;
 };
 
