@@ -24,6 +24,3 @@ qdq_library(QDQConversion
   QDQToLinalg/QDQToLinalg.cpp
   QDQToLinalg/Statistics.cpp
   LINK QDQInterfaces QDQUtils)
-# It has helpers of its own by the names of those in Loops.h.
-set_source_files_properties(AtenToLinalg/Reductions.cpp
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

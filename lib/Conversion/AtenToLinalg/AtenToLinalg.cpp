@@ -15,6 +15,7 @@ using namespace mlir::qdq::aten;
 static const LoweringTable &getLowerings() {
   static const LoweringTable table = [] {
     LoweringTable table;
+    addAggregateLowerings(table);
     addCreationLowerings(table);
     addDistanceLowerings(table);
     addDivisionLowerings(table);
@@ -30,8 +31,6 @@ static const LoweringTable &getLowerings() {
     addSortingLowerings(table);
     addViewLowerings(table);
     addWindowLowerings(table);
-    // Last, since these take more forms than the reductions of the same names.
-    addAggregateLowerings(table);
     return table;
   }();
   return table;

@@ -1,5 +1,6 @@
-//===- Reductions.cpp - Sums, extrema, softmax and normalization ----------===//
+//===- Reductions.cpp - Softmax and normalization -------------------------===//
 
+#include "Loops.h"
 #include "Lowering.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -11,64 +12,11 @@ using namespace mlir::qdq::aten;
 using CombineFn = Value (*)(ImplicitLocOpBuilder &, Value, Value);
 static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-static Value mapTensors(ImplicitLocOpBuilder &b, ValueRange tensors,
-                        ElementFn element) {
-  return buildElementwise(b, getSizes(b, tensors[0]), tensors, element);
-}
-
-static Value castTensor(ImplicitLocOpBuilder &b, Value tensor, Type type) {
-  if (getTensorType(tensor).getElementType() == type)
-    return tensor;
-  return mapTensors(b, tensor,
-                    [&](ValueRange x) { return buildCast(b, x[0], type); });
-}
-
 static Value reduce(ImplicitLocOpBuilder &b, Value tensor,
                     ArrayRef<int64_t> axes, double neutral, CombineFn combine) {
   Type type = getTensorType(tensor).getElementType();
   return buildReduction(b, tensor, axes, buildNumber(b, type, neutral),
                         [&](ValueRange x) { return combine(b, x[1], x[0]); });
-}
-
-/// How many elements a reduction of `axes` combines.
-static Value countElements(ImplicitLocOpBuilder &b, Value tensor,
-                           ArrayRef<int64_t> axes) {
-  Sizes sizes;
-  for (int64_t axis : axes)
-    sizes.push_back(getSize(b, tensor, axis));
-  return buildCast(b, buildProduct(b, sizes),
-                   getTensorType(tensor).getElementType());
-}
-
-/// Reduces the axes in `dim`, or all if there are none.
-static LoweringFn reduction(CombineFn combine, double neutral,
-                            bool averages = false) {
-  return [=](Lowering &l) -> Value {
-    ImplicitLocOpBuilder &b = l.b;
-    Value self = l.op.getTensor("self");
-    bool needsFloat = averages || std::isinf(neutral);
-    if (!self || (needsFloat && !isa<FloatType>(l.type)))
-      return nullptr;
-    int64_t rank = getTensorType(self).getRank();
-    SmallVector<int64_t> axes;
-    for (OpFoldResult item : l.op.getList("dim"))
-      axes.push_back(Lowering::getAxis(item, rank).value_or(-1));
-    if (axes.empty())
-      axes = llvm::to_vector(llvm::seq(rank));
-    if (llvm::is_contained(axes, -1))
-      return nullptr;
-
-    self = castTensor(b, self, l.getComputeType());
-    Value result =
-        axes.empty() ? self : reduce(b, self, axes, neutral, combine);
-    if (averages) {
-      Value count = countElements(b, self, axes);
-      result = mapTensors(b, result, [&](ValueRange x) {
-        return arith::DivFOp::create(b, x[0], count);
-      });
-    }
-    return buildReshape(b, castTensor(b, result, l.type), l.sizes);
-  };
 }
 
 namespace {
@@ -232,21 +180,6 @@ static Value lowerBatchNorm(Lowering &l) {
 }
 
 void aten::addReductionLowerings(LoweringTable &table) {
-  auto ofTruths = [](CombineFn combine, bool neutral) {
-    return [=](Lowering &l) {
-      return l.type.isInteger(1) ? reduction(combine, neutral)(l) : Value();
-    };
-  };
-  table.add("sum sum.dim_IntList", [](Lowering &l) {
-    return l.type.isInteger(1) ? Value() : reduction(add, 0)(l);
-  });
-  table.add("mean mean.dim", reduction(add, 0, /*averages=*/true));
-  table.add("amax max", reduction(maximum, -kInfinity));
-  table.add("amin min", reduction(minimum, kInfinity));
-  table.add("any any.dim",
-            ofTruths(buildArith<arith::OrIOp, arith::OrIOp>, false));
-  table.add("all all.dim",
-            ofTruths(buildArith<arith::AndIOp, arith::AndIOp>, true));
   table.add("softmax.int _softmax", softmax(Softmax::Plain));
   table.add("log_softmax.int _log_softmax", softmax(Softmax::Log));
   table.add("_safe_softmax", softmax(Softmax::Safe));
