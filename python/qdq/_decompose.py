@@ -88,9 +88,10 @@ class _Decomposer:
 
     def _try(self, mode: Any, operator: Any, args: Any, kwargs: Any) -> bool:
         """Run the decomposition off the record. One fallback is better than several for parts."""
+        fake_mode: Any = torch._guards.detect_fake_mode()
         self._is_trying = True
         try:
-            with torch._guards.detect_fake_mode().shape_env.ignore_fresh_unbacked_symbols():
+            with fake_mode.shape_env.ignore_fresh_unbacked_symbols():
                 self._trace_parts(mode, _find_functional(operator), args, kwargs)
         except Exception:
             return False
