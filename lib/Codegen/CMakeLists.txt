@@ -25,6 +25,7 @@ qdq_library(QDQCodegenCPU
   CPU/CheckDevices.cpp
   CPU/ColumnKernel.cpp
   CPU/ContractionKernel.cpp
+  CPU/DecodingRow.cpp
   CPU/EmitKernels.cpp
   CPU/GlobalMemory.cpp
   CPU/HostKernel.cpp
@@ -39,6 +40,8 @@ qdq_library(QDQCodegenCPU
   CPU/PlanMemory.cpp
   CPU/Product.cpp
   CPU/RowKernel.cpp
+  CPU/SumGroups.cpp
+  CPU/WeightLayouts.cpp
   CPU/ServiceTable.cpp
   LINK QDQCodegenCommon QDQRuntime lldELF lldCommon)
 

@@ -1,17 +1,18 @@
 //===- Layout.cpp - How tensors and tiles lie in memory -------------------===//
 
 #include "Layout.h"
+#include "qdq/Codegen/CPU/CPUDialect.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-Index cpu::getStripPanelBytes(Index depth, bool isInteger) {
-  return (isInteger ? depth.roundUp(4) : depth * 4) * kStripColumns;
+Index cpu::getStripPanelBytes(Index depth, bool isInteger, bool hasNibbles) {
+  return (hasNibbles ? depth / 2 : isInteger ? depth.roundUp(4) : depth * 4) * kStripColumns;
 }
 
-Index cpu::getStripBytes(Index depth, bool isInteger) {
-  return getStripPanelBytes(depth, isInteger) + kStripColumns * 4;
+Index cpu::getStripBytes(Index depth, bool isInteger, bool hasNibbles) {
+  return getStripPanelBytes(depth, isInteger, hasNibbles) + (hasNibbles ? 0 : kStripColumns * 4);
 }
 
 Index cpu::getTensorBytes(ImplicitLocOpBuilder &b, Value tensor) {
@@ -21,7 +22,7 @@ Index cpu::getTensorBytes(ImplicitLocOpBuilder &b, Value tensor) {
            getByteWidth(type.getElementType());
   ArrayRef<int64_t> shape = type.getShape();
   return getStripBytes(Index(b, shape.back()),
-                       type.getElementType().isInteger()) *
+                       type.getElementType().isInteger(), cast<PackedAttr>(type.getEncoding()).getHasNibbles()) *
          llvm::divideCeilSigned(shape[shape.size() - 2], kStripColumns) *
          llvm::product_of(shape.drop_back(2));
 }

@@ -4,6 +4,7 @@
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/Common/KernelBuilder.h"
 
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -14,7 +15,7 @@ using namespace mlir::qdq::cpu;
 
 static SmallVector<Value> toArguments(const Multiplication &what) {
   return {what.lhs.terms, what.lhs.first,     what.lhs.stride, what.numRows,
-          what.strip,     what.numColumns,    what.depth,      what.sums,
+          what.strip,     what.numColumns,    what.depth, what.panelStride, what.sums,
           what.prefetch,  what.prefetchStride};
 }
 
@@ -25,9 +26,7 @@ static Multiplication fromArguments(LoopBuilder &k, ValueRange all) {
           all[4],
           at(5),
           at(6),
-          all[7],
-          at(8),
-          at(9)};
+          at(7), all[8], at(9), at(10)};
 }
 
 namespace {
@@ -37,7 +36,7 @@ public:
                   std::optional<int64_t> rowStride)
       : LoopBuilder(function.getLoc(), function.addEntryBlock()), tile(tile),
         what(fromArguments(*this, function.getArguments())),
-        numSteps(what.depth.ceilDiv(tile.depth)) {
+        numSteps(what.depth.ceilDiv(tile.depth << tile.hasNibbles)) {
     if (rowStride)
       what.lhs.stride = index(*rowStride);
   }
@@ -46,6 +45,7 @@ public:
 
 private:
   Value loadLeft(Index offset);
+  Value takeNibble(Value bytes, int64_t half);
   Value emitProduct(Value sum, Value left, Value right);
   void emitTile(int64_t height, Index row, Index column, Value panel,
                 Index prefetch);
@@ -67,6 +67,14 @@ Value MultiplyBuilder::loadLeft(Index offset) {
       vector::ExtractOp::create(b, word, 0));
 }
 
+/// The lower or the upper half of each byte, as its upper half.
+Value MultiplyBuilder::takeNibble(Value bytes, int64_t half) {
+  auto number = [&](int64_t value) { return createScalarOrSplatConstant(b, b.getLoc(), bytes.getType(), value); };
+  if (half == 0)
+    return arith::ShLIOp::create(b, bytes, number(4));
+  return arith::AndIOp::create(b, bytes, number(-16));
+}
+
 Value MultiplyBuilder::emitProduct(Value sum, Value left, Value right) {
   // Not `vector.fma`, which leaves it to the target whether to fuse.
   if (!tile.isInteger)
@@ -81,27 +89,34 @@ void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
   int64_t vectorTerms = tile.lanes * tile.depth;
   auto termType = VectorType::get({vectorTerms}, tile.getLhsType(b));
 
+  int64_t stepTerms = tile.columns * tile.depth, numHalves = 1 + tile.hasNibbles;
+  auto fetch = [&](Value memory, Index offset, int32_t locality) {
+    memref::PrefetchOp::create(b, memory, ValueRange{offset}, /*isWrite=*/false, locality, /*isDataCache=*/true);
+  };
+
   auto emitStep = [&](Index step, ValueRange soFar) {
-    memref::PrefetchOp::create(
-        b, what.strip, {prefetch + step * what.prefetchStride},
-        /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
-    SmallVector<Value> rights;
-    for (int64_t j : llvm::seq(width)) {
-      Value right =
-          loadVector(tile.getRhsType(b), vectorTerms, panel,
-                     step * (tile.columns * tile.depth) + j * vectorTerms);
-      rights.push_back(right.getType() == termType
-                           ? right
-                           : arith::ExtSIOp::create(b, termType, right));
+    int64_t termBytes = getByteWidth(tile.getRhsType(b));
+    if (height == 1)
+      for (int64_t line = 0; line < stepTerms * termBytes; line += kCacheLine)
+        fetch(panel, step * stepTerms + (kStreamingDistance + line) / termBytes, 3);
+    else
+      fetch(what.strip, prefetch + step * what.prefetchStride, 2);
+    SmallVector<Value> stored, sums = soFar;
+    for (int64_t j : llvm::seq(width))
+      stored.push_back(loadVector(tile.getRhsType(b), vectorTerms, panel, step * stepTerms + j * vectorTerms));
+    for (int64_t half : llvm::seq(numHalves)) {
+      SmallVector<Value> rights = llvm::map_to_vector(stored, [&](Value right) -> Value {
+        if (tile.hasNibbles)
+          right = takeNibble(right, half);
+        return right.getType() == termType ? right : arith::ExtSIOp::create(b, termType, right);
+      });
+      for (int64_t i : llvm::seq(height)) {
+        Value left = loadLeft(what.lhs.first + (row + i) * what.lhs.stride + (step * numHalves + half) * tile.depth);
+        for (int64_t j : llvm::seq(width))
+          sums[i * width + j] = emitProduct(sums[i * width + j], left, rights[j]);
+      }
     }
-    SmallVector<Value> next;
-    for (int64_t i : llvm::seq(height)) {
-      Value left = loadLeft(what.lhs.first + (row + i) * what.lhs.stride +
-                            step * tile.depth);
-      for (Value right : rights)
-        next.push_back(emitProduct(soFar[next.size()], left, right));
-    }
-    return next;
+    return sums;
   };
 
   // Not unrolled: LLVM would regroup the sums of the steps, and spill them.
@@ -117,8 +132,7 @@ void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
 
 void MultiplyBuilder::emit() {
   Index numTiles = what.numRows / tile.rows;
-  Index panelBytes = getStripPanelBytes(what.depth, tile.isInteger) /
-                     (kStripColumns / tile.columns);
+  Index panelBytes = what.panelStride;
   forRange(what.numColumns, tile.columns, [&](Index column) {
     Index panelNumber = column / tile.columns;
     Value panel = view(what.strip, panelNumber * panelBytes, tile.getRhsType(b),
@@ -153,7 +167,7 @@ void TileLibrary::multiply(ImplicitLocOpBuilder &b, const Tile &tile,
   SmallVector<Value> arguments = toArguments(what);
   std::optional<int64_t> rowStride = what.lhs.stride.getConstant();
   func::FuncOp &function =
-      functions[{tile.isInteger, tile.usedColumns, rowStride}];
+      functions[{tile.isInteger, tile.hasNibbles, tile.usedColumns, rowStride}];
   if (!function) {
     function = func::FuncOp::create(
         symbols.getOp()->getLoc(),

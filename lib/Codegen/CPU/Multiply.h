@@ -24,6 +24,8 @@ struct Multiplication {
   /// The bytes of the strip, and how much of it counts.
   Value strip;
   Index numColumns, depth;
+  /// From one of its panels to the next.
+  Index panelStride;
   /// `numRows x kStripColumns`, which is overwritten.
   Value sums;
   /// From this byte of `strip` on, memory is prefetched: `prefetchStride` bytes
@@ -48,7 +50,7 @@ private:
   qdqrt::InstructionSet isa;
   /// A static stride is part of a function, so that one register addresses all
   /// rows of a tile.
-  std::map<std::tuple<bool, int64_t, std::optional<int64_t>>, func::FuncOp>
+  std::map<std::tuple<bool, bool, int64_t, std::optional<int64_t>>, func::FuncOp>
       functions;
 };
 

@@ -1,12 +1,11 @@
 //===- PackWeights.cpp - Marks the weights that are packed at load --------===//
 
-#include "Layout.h"
+#include "WeightLayouts.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/Common/Decoders.h"
 #include "qdq/Codegen/Common/Kernels.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
-#include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -18,36 +17,6 @@ namespace mlir::qdq::cpu {
 
 using namespace mlir;
 using namespace mlir::qdq;
-using cpu::kStripColumns;
-
-/// Copies a tensor to `strips x other axes x kStripColumns`. The last strip
-/// repeats the last column.
-static IndexedTensor buildStrips(ImplicitLocOpBuilder &b, IndexedTensor source,
-                                 unsigned axis) {
-  Value tensor = source.tensor;
-  Sizes sizes = getSizes(b, tensor);
-  int64_t numColumns = getTensorType(tensor).getDimSize(axis);
-  auto rank = static_cast<int64_t>(sizes.size());
-  sizes.erase(sizes.begin() + axis);
-  sizes.insert(sizes.begin(), b.getIndexAttr(llvm::divideCeilSigned(
-                                  numColumns, kStripColumns)));
-  sizes.push_back(b.getIndexAttr(kStripColumns));
-  Value strips = buildIndexed(b, sizes, {}, [&](ValueRange) {
-    SmallVector<Value> at;
-    for (int64_t each : llvm::seq<int64_t>(1, rank))
-      at.push_back(buildPosition(b, each));
-    Scalar column = Scalar(b, buildPosition(b, 0)) * kStripColumns +
-                    Scalar(b, buildPosition(b, rank));
-    at.insert(at.begin() + axis, numColumns % kStripColumns == 0
-                                     ? column
-                                     : column.atMost(numColumns - 1));
-    return tensor::ExtractOp::create(b, tensor, at);
-  });
-  AffineExpr column = source.map.getResult(axis);
-  AffineMap map = source.map.dropResult(axis).insertResult(
-      column.floorDiv(kStripColumns), 0);
-  return {strips, map.insertResult(column % kStripColumns, rank)};
-}
 
 /// If the left side merges the last axes of an op, as a convolution's windows
 /// do, sums over those axes instead. The kernel then computes the op as it
@@ -133,19 +102,11 @@ static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
               ? nullptr
               : cloneDecoder(b, weight->get(),
                              *map.getResultPosition(loops[loops.size() - 2]),
-                             buildStrips))
+                             cpu::buildStrips))
     return weight->set(decoded);
 
-  Value packed = buildIndexed(
-      b, sizes,
-      IndexedTensor{weight->get(),
-                    AffineMap::get(sizes.size(), 0, axes, b.getContext())},
-      [](ValueRange x) { return x[0]; });
-  Type packedType = getTensorType(packed).cloneWithEncoding(
-      cpu::PackedAttr::get(b.getContext(), contraction->rhs.isUnsigned));
-  packed.setType(packedType);
-  packed.getDefiningOp<linalg::GenericOp>().getOutputs()[0].setType(packedType);
-
+  Value packed = cpu::buildPackedCopy(b, sizes, {weight->get(), AffineMap::get(sizes.size(), 0, axes, b.getContext())},
+                             cpu::PackedAttr::get(b.getContext(), contraction->rhs.isUnsigned, /*hasNibbles=*/false));
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   maps[weight->getOperandNumber()] =
       AffineMap::get(op.getNumLoops(), 0, loops, b.getContext());

@@ -73,7 +73,7 @@ StripPacker::StripPacker(HostKernel &kernel, const Tile &tile,
     : k(kernel), b(kernel.b), tile(tile), factor(factor),
       columnLoop(columnLoop), numColumns(k.getLoopSize(factor.op, columnLoop)),
       depth(k.getLoopSize(factor.op, factor.depthLoop)),
-      stripTerms(getStripPanelBytes(depth, tile.isInteger) /
+      stripTerms(tile.getPanelBytes(depth) /
                  getByteWidth(tile.getRhsType(b))),
       lineTerms(depth.roundUp(kCacheLine) + kCacheLine) {
   if (!isDecoded && isa<TensorType>(factor.values->get().getType()) &&
@@ -200,28 +200,42 @@ void StripPacker::pack(ArrayRef<Value> point, Index firstColumn, Value strip) {
 
 Value cpu::getStrip(HostKernel &k, const Tile &tile, Value packed, Index depth,
                     Index number) {
-  Index bytes = getStripBytes(depth, tile.isInteger);
+  Index bytes = tile.getBytes(depth);
   return k.view(packed, number * bytes, k.b.getI8Type(), bytes);
+}
+
+/// Puts each two steps of a strip of bytes into one.
+static void joinNibbles(HostKernel &k, const Tile &tile, Value from, Value to, Index numBytes) {
+  int64_t stepBytes = tile.columns * tile.depth;
+  auto type = VectorType::get({stepBytes}, k.b.getI8Type());
+  auto number = [&](int64_t value) { return createScalarOrSplatConstant(k.b, k.b.getLoc(), type, value); };
+  k.forRange(numBytes, stepBytes, [&](Index place) {
+    Value lower = arith::AndIOp::create(k.b, k.recall(type, from, place * 2), number(15));
+    Value upper = arith::ShLIOp::create(k.b, k.recall(type, from, place * 2 + stepBytes), number(4));
+    k.keep(arith::OrIOp::create(k.b, lower, upper), to, place);
+  });
 }
 
 void cpu::emitPackKernel(HostKernel &k) {
   GenericOp op = k.members.front();
   RankedTensorType type = getTensorType(op.getResult(0));
+  auto encoding = cast<PackedAttr>(type.getEncoding());
   Tile tile = k.tiles.getTile(type.getElementType().isInteger());
   unsigned columnLoop = op.getNumLoops() - 2, depthLoop = columnLoop + 1;
   auto batchLoops = llvm::to_vector(llvm::seq(columnLoop));
-  StripPacker packer(k, tile,
-                     {op, op.getDpsInputOperand(0), depthLoop,
-                      cast<PackedAttr>(type.getEncoding()).getIsUnsigned()},
-                     columnLoop);
+  StripPacker packer(k, tile, {op, op.getDpsInputOperand(0), depthLoop, encoding.getIsUnsigned()}, columnLoop);
+  Index depth = k.getLoopSize(op, depthLoop);
+  Value bytes = encoding.getHasNibbles() ? k.reserve(k.b.getI8Type(), tile.getBytes(depth)) : nullptr;
+  tile.hasNibbles = encoding.getHasNibbles();
+
   Index numStrips = k.getLoopSize(op, columnLoop).ceilDiv(kStripColumns);
-  k.forEachTask(k.countPoints(op, batchLoops) * numStrips,
-                [&](Index task, Index) {
-                  SmallVector<Value> point(op.getNumLoops());
-                  k.locate(op, batchLoops, task / numStrips.max(1), point);
-                  packer.pack(point, task % numStrips.max(1) * kStripColumns,
-                              getStrip(k, tile, k.getBuffer(op.getResult(0)),
-                                       k.getLoopSize(op, depthLoop), task));
-                  return task;
-                });
+  k.forEachTask(k.countPoints(op, batchLoops) * numStrips, [&](Index task, Index) {
+    SmallVector<Value> point(op.getNumLoops());
+    k.locate(op, batchLoops, task / numStrips.max(1), point);
+    Value strip = getStrip(k, tile, k.getBuffer(op.getResult(0)), depth, task);
+    packer.pack(point, task % numStrips.max(1) * kStripColumns, bytes ? bytes : strip);
+    if (bytes)
+      joinNibbles(k, tile, bytes, strip, tile.getBytes(depth));
+    return task;
+  });
 }

@@ -39,6 +39,8 @@ void cpu::buildKernelFormationPipeline(OpPassManager &pm) {
 
 void cpu::buildEvaluationPipeline(OpPassManager &pm) {
   buildNormalizationPipeline(pm, /*keepsDevices=*/false);
+  pm.addPass(createSumGroupsPass());
+  buildLayoutPipeline(pm);
   pm.addPass(createPackWeightsPass());
   buildOutliningPipeline(pm);
 }

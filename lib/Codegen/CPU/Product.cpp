@@ -49,7 +49,9 @@ Product::Product(HostKernel &kernel, GenericOp op)
                k.getBuffer(loops.rhs.values->get())),
       decodes(loops.hasPreparedWeight() && !isPacked),
       needsRowSums(tile.isInteger &&
-                   (loops.rhs.zeroPoint || loops.rhs.isUnsigned)) {}
+                   (loops.rhs.zeroPoint || loops.rhs.isUnsigned)) {
+  tile.hasNibbles = loops.groupScales != nullptr;
+}
 
 //===----------------------------------------------------------------------===//
 // Rows
@@ -96,11 +98,13 @@ void Product::reserve(Index blockRows, Index numKeptStrips) {
     block = k.reserve(tile.getLhsType(b), blockRows * rowTerms);
   if (needsRowSums)
     rowSums = k.reserve(b.getI32Type(), blockRows);
-  sums = k.reserve(tile.getSumType(b), k.index(kChunkRows * kStripColumns));
+  sums = k.reserve(getElementTypeOrSelf(op.getResult(0)), k.index(kChunkRows * kStripColumns));
+  if (loops.groupScales)
+    groupSums = k.reserve(b.getI32Type(), k.index(kChunkRows * kStripColumns));
   if (isPacked)
     return;
   strips = k.reserve(b.getI8Type(),
-                     getStripBytes(depth, tile.isInteger) * numKeptStrips);
+                     tile.getBytes(depth) * numKeptStrips);
   packer.emplace(k, tile, getLines(loops.rhs, /*wantsUnsigned=*/false),
                  loops.columnLoop, decodes);
 }
@@ -209,92 +213,80 @@ void Product::prepareStrip(const ProductTask &task) {
     pack();
 }
 
-/// Adds the terms in the order of the tiles, and so gives the same bits.
-void Product::multiplyWhileDecoding(SmallVector<Value> point, Index first,
-                                    Index slot, Index firstColumn) {
-  Value terms = block ? block : k.getBuffer(loops.lhs.values->get());
-  auto addTerms = [&](Index place, SmallVector<Value> &soFar) {
-    point[loops.depthLoop] = place;
-    Value left =
-        LaneEmitter(k).toVector(k.recall(b.getF32Type(), terms, first + place));
-    for (auto [number, sum] : llvm::enumerate(soFar)) {
-      Index column = firstColumn + static_cast<int64_t>(number) * kLanes;
-      Value right =
-          getLines(loops.rhs, false)
-              .read(k, point, loops.columnLoop, {column, nullptr, {}});
-      sum = math::FmaOp::create(b, left, right, sum);
-    }
-  };
-  auto addRange = [&](Index begin, Index end, ValueRange before,
-                      function_ref<void(Index, SmallVector<Value> &)> add) {
-    return k.forRange(begin, end, 1, before,
-                      [&](Index place, ValueRange carried) {
-                        SmallVector<Value> soFar = carried;
-                        add(place, soFar);
-                        return soFar;
-                      });
-  };
-  // LLVM then sees that a run shares its scales, and which half of a byte each
-  // term of a pair has.
-  constexpr int64_t kRun = 32;
-  auto addRun = [&](Index run, SmallVector<Value> &soFar) {
-    soFar =
-        addRange(k.index(0), k.index(kRun / 2), soFar,
-                 [&](Index pair, SmallVector<Value> &inRun) {
-                   for (int64_t half : {0, 1})
-                     addTerms(run * kRun + pair % (kRun / 2) * 2 + half, inRun);
-                 });
-  };
-  SmallVector<Value> results(kStripColumns / kLanes,
-                             k.zero(getVectorType(b.getF32Type())));
-  results = addRange(k.index(0), depth / kRun, results, addRun);
-  if (*depth.getConstant() % kRun != 0)
-    results = addRange(depth / kRun * kRun, depth, results, addTerms);
-  for (auto [number, sum] : llvm::enumerate(results))
-    vector::StoreOp::create(b, sum, sums,
-                            ValueRange{slot * kStripColumns +
-                                       static_cast<int64_t>(number) * kLanes});
-}
-
-void Product::multiplyByTiles(const Rows &rows, Index firstColumn, Value strip,
-                              Index prefetch, Index prefetchStride) {
-  Index numUsed = (numColumns - firstColumn).min(kStripColumns);
-  Multiplication what{locateRows(rows), rows.count,    strip,
-                      numUsed,          depth,         sums,
-                      prefetch,         prefetchStride};
-  // The last strip gets a tile of its own if that is much narrower.
+void Product::callTiles(const Multiplication &what) {
+  // The last strip gets a tile of its own if that is narrower.
   Tile narrow = tile;
   std::optional<int64_t> known = numColumns.getConstant();
-  narrow.usedColumns =
-      llvm::alignTo(known ? *known % tile.columns : 1, tile.lanes);
+  narrow.usedColumns = llvm::divideCeilSigned(known ? *known % tile.columns : 1, tile.lanes) * tile.lanes;
   if (tile.columns < kStripColumns || narrow.usedColumns % tile.columns == 0)
     return k.tiles.multiply(b, tile, what);
   if (known && *known < kStripColumns)
     return k.tiles.multiply(b, narrow, what);
-  k.when(numUsed < narrow.usedColumns + 1,
-         [&] { k.tiles.multiply(b, narrow, what); });
-  k.when(k.index(narrow.usedColumns) < numUsed,
-         [&] { k.tiles.multiply(b, tile, what); });
+  k.when(what.numColumns < narrow.usedColumns + 1, [&] { k.tiles.multiply(b, narrow, what); });
+  k.when(k.index(narrow.usedColumns) < what.numColumns, [&] { k.tiles.multiply(b, tile, what); });
+}
+
+/// Sums each group exactly, and adds those sums in order, times their scales.
+void Product::multiplyByGroups(Multiplication what, const ProductTask &task) {
+  VectorType realType = getVectorType(b.getF32Type());
+  k.forRange(what.numRows * kStripColumns, kLanes, [&](Index place) { k.keep(k.zero(realType), sums, place); });
+  Index stripBytes = tile.getBytes(depth);
+  k.forRange(depth, loops.groupLength, [&](Index first) {
+    Multiplication group = what;
+    Index skipped = first * (tile.columns / 2);
+    group.lhs.first = what.lhs.first + first;
+    group.strip = k.view(what.strip, skipped, b.getI8Type(), stripBytes - skipped);
+    group.depth = (depth - first).min(loops.groupLength);
+    group.sums = groupSums;
+    group.prefetch = what.prefetch - skipped + first / (2 * tile.depth) * (kStripColumns / tile.columns) *
+                                                   what.numRows.ceilDiv(tile.rows) * what.prefetchStride;
+    callTiles(group);
+
+    SmallVector<Value> point = task.rows.point, scales;
+    point[loops.depthLoop] = first;
+    FactorLines factor{op, loops.groupScales, loops.depthLoop, /*shifts=*/false};
+    for (int64_t column = 0; column < kStripColumns; column += kLanes)
+      scales.push_back(arith::MulFOp::create(
+          b, factor.read(k, point, loops.columnLoop, {task.strip * kStripColumns + column, nullptr, {}}),
+          LaneEmitter(k).toVector(buildNumber(b, b.getF32Type(), 1.0 / 16))));
+    k.forRange(what.numRows * kStripColumns, kStripColumns, [&](Index place) {
+      for (Value scale : scales) {
+        Value sum = arith::SIToFPOp::create(b, realType, k.recall(getVectorType(b.getI32Type()), groupSums, place));
+        k.keep(math::FmaOp::create(b, sum, scale, k.recall(realType, sums, place)), sums, place);
+        place = place + kLanes;
+      }
+    });
+  });
+}
+
+void Product::multiplyByTiles(const ProductTask &task, const Rows &chunk) {
+  // The tiles share the job of fetching the next strip of a weight from memory.
+  int64_t numPanels = kStripColumns / tile.columns;
+  Index stripBytes = tile.getBytes(depth);
+  Index tileSteps = depth.ceilDiv(tile.depth << tile.hasNibbles).max(1) * numPanels;
+  Index numSteps = tileSteps * task.rows.count.ceilDiv(tile.rows).max(1);
+  Index stride = isPacked ? stripBytes.ceilDiv(numSteps).min(kCacheLine) : k.index(0);
+  Multiplication what{locateRows(chunk), chunk.count, findStrip(task),
+                      (numColumns - task.strip * kStripColumns).min(kStripColumns), depth,
+                      tile.getPanelBytes(depth) / numPanels, sums,
+                      stripBytes + chunk.slot / tile.rows * tileSteps * stride, stride};
+  if (loops.groupScales)
+    multiplyByGroups(what, task);
+  else
+    callTiles(what);
 }
 
 void Product::multiply(const ProductTask &task, const Rows &chunk) {
-  Index firstColumn = task.strip * kStripColumns, numRows = task.rows.count;
-  auto useTiles = [&] {
-    // The tiles share the job of fetching the next strip of a weight from memory.
-    Index stripBytes = getStripBytes(depth, tile.isInteger);
-    Index rowSteps = depth.ceilDiv(tile.depth).max(1) * (kStripColumns / tile.columns);
-    Index stride = isPacked ? stripBytes.ceilDiv(rowSteps * numRows.ceilDiv(tile.rows).max(1)).min(kCacheLine)
-                            : k.index(0);
-    multiplyByTiles(chunk, firstColumn, findStrip(task),
-                    stripBytes + chunk.slot / tile.rows * rowSteps * stride, stride);
-  };
   if (!decodes)
-    return useTiles();
-  k.when(k.index(kMaxDecodingRows) < numRows, useTiles);
+    return multiplyByTiles(task, chunk);
+  Index numRows = task.rows.count;
+  k.when(k.index(kMaxDecodingRows) < numRows, [&] { multiplyByTiles(task, chunk); });
   k.when(numRows < kMaxDecodingRows + 1, [&] {
     TermRows lhs = locateRows(chunk);
     k.forRange(numRows, 1, [&](Index row) {
-      multiplyWhileDecoding(chunk.point, lhs.first + row * lhs.stride, row, firstColumn);
+      emitDecodingRow(k, getLines(loops.rhs, /*wantsUnsigned=*/false), loops.columnLoop, chunk.point,
+                      task.strip * kStripColumns, {lhs.terms, lhs.first + row * lhs.stride, lhs.stride},
+                      sums, row * kStripColumns);
     });
   });
 }
@@ -330,11 +322,11 @@ Value Product::correct(LaneEmitter &lanes, Value sum, Value columnSum,
 }
 
 Value Product::readSums(LaneEmitter &lanes, const ProductTask &task, const Rows &chunk, Index slot, Index column) {
-  VectorType type = getVectorType(tile.getSumType(b));
+  VectorType type = getVectorType(getElementTypeOrSelf(sums));
   Value sum = k.recall(type, sums, (slot - chunk.slot) * kStripColumns + column);
-  if (!tile.isInteger)
+  if (!tile.isInteger || loops.groupScales)
     return sum;
-  Value columnSums = k.view(findStrip(task), getStripPanelBytes(depth, tile.isInteger),
+  Value columnSums = k.view(findStrip(task), tile.getPanelBytes(depth),
                             b.getI32Type(), k.index(kStripColumns));
   return correct(lanes, sum, k.recall(type, columnSums, column), slot);
 }

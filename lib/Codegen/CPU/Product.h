@@ -54,10 +54,9 @@ private:
   void sumRow(Value terms, Index first, Index slot);
 
   Value findStrip(const ProductTask &task);
-  void multiplyByTiles(const Rows &rows, Index firstColumn, Value strip,
-                       Index prefetch, Index prefetchStride);
-  void multiplyWhileDecoding(SmallVector<Value> point, Index first, Index slot,
-                             Index firstColumn);
+  void callTiles(const Multiplication &what);
+  void multiplyByGroups(Multiplication what, const ProductTask &task);
+  void multiplyByTiles(const ProductTask &task, const Rows &chunk);
 
   Value readZeroPoint(LaneEmitter &lanes, const TiledContraction::Side &side,
                       int64_t shift);
@@ -69,7 +68,7 @@ private:
   bool isPacked, decodes, needsRowSums;
 
   /// Scratch. Without a `block`, the rows are read in place.
-  Value block, rowSums, strips, sums;
+  Value block, rowSums, strips, sums, groupSums;
   std::optional<StripPacker> packer;
 };
 
@@ -88,6 +87,11 @@ private:
   HostKernel &k;
   ArrayRef<linalg::GenericOp> members;
 };
+
+/// Sets a strip's worth of `sums` from `offset` on to the product of one row and
+/// the weight, which is decoded in registers.
+void emitDecodingRow(HostKernel &k, const FactorLines &weight, unsigned columnLoop, ArrayRef<Value> point,
+                     Index firstColumn, const TermRows &row, Value sums, Index offset);
 
 } // namespace mlir::qdq::cpu
 

@@ -25,6 +25,7 @@ void cuda::buildKernelFormationPipeline(OpPassManager &pm) {
   pm.addPass(createChooseDevicesPass());
   pm.addPass(cpu::createCheckDevicesPass({/*allowCUDA=*/true}));
   buildNormalizationPipeline(pm, /*keepsDevices=*/true);
+  buildLayoutPipeline(pm);
   pm.addPass(createAssignDevicesPass());
   pm.addPass(createPrepareContractionsPass());
   pm.addPass(cpu::createPackWeightsPass());

@@ -50,6 +50,11 @@ int64_t qdq::getByteWidth(Type elementType) {
              : getStorageType(elementType).getIntOrFloatBitWidth() / 8;
 }
 
+static bool isEncoded(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && type.getEncoding();
+}
+
 static OpOperand *getInputOf(GenericOp op, Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   if (!argument || argument.getOwner() != op.getBody())
@@ -76,19 +81,35 @@ static TiledContraction::Side matchSide(GenericOp op, Value factor) {
   return side;
 }
 
+int64_t qdq::getGroupLength(AffineMap map, unsigned loop) {
+  for (auto [axis, index] : llvm::enumerate(map.getResults())) {
+    auto quotient = dyn_cast<AffineBinaryOpExpr>(index);
+    if (quotient && quotient.getKind() == AffineExprKind::FloorDiv &&
+        quotient.getLHS() == getAffineDimExpr(loop, map.getContext()) &&
+        !map.dropResult(axis).isFunctionOfDim(loop))
+      return cast<AffineConstantExpr>(quotient.getRHS()).getValue();
+  }
+  return 0;
+}
+
 std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
   Operation *sum = op.getNumReductionLoops() > 0 ? matchCombiner(op) : nullptr;
   if (!isa_and_present<arith::AddIOp, arith::AddFOp>(sum))
     return std::nullopt;
   Value term =
       sum->getOperand(sum->getOperand(0) == op.getRegionOutputArgs()[0]);
+  TiledContraction found;
+  if (auto scaled = term.getDefiningOp<arith::MulFOp>()) {
+    auto real = scaled.getLhs().getDefiningOp<arith::SIToFPOp>();
+    found.groupScales = real ? getInputOf(op, scaled.getRhs()) : nullptr;
+    term = found.groupScales ? real.getIn() : term;
+  }
   Operation *product = term.getDefiningOp();
   if (!isa_and_present<arith::MulIOp, arith::MulFOp>(product) ||
       product->getParentOp() != op ||
       !(term.getType().isInteger(32) || term.getType().isF32()))
     return std::nullopt;
 
-  TiledContraction found;
   found.isInteger = term.getType().isInteger();
   found.lhs = matchSide(op, product->getOperand(0));
   found.rhs = matchSide(op, product->getOperand(1));
@@ -115,7 +136,10 @@ std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
           .push_back(loop);
   }
   found.depthLoop = found.outerDepthLoops.pop_back_val();
+  if (found.groupScales)
+    found.groupLength = getGroupLength(op.getMatchingIndexingMap(found.groupScales), found.depthLoop);
   if (sideVaries(found.lhs, found.columnLoop) ||
+      (found.groupScales && !isEncoded(found.rhs.values->get())) ||
       (!found.outerDepthLoops.empty() && !found.hasPreparedWeight()) ||
       varies(found.lhs.zeroPoint, found.depthLoop) ||
       varies(found.rhs.zeroPoint, found.depthLoop))
@@ -125,8 +149,7 @@ std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
 
 bool TiledContraction::hasPreparedWeight() const {
   Value weight = rhs.values->get();
-  auto type = dyn_cast<RankedTensorType>(weight.getType());
-  return (type && type.getEncoding()) ||
+  return isEncoded(weight) ||
          (weight.getDefiningOp() &&
           weight.getDefiningOp()->hasAttr(kDecodesAttrName));
 }
@@ -155,7 +178,7 @@ bool qdq::isView(GenericOp op) {
 }
 
 bool qdq::hasEncodedResult(GenericOp op) {
-  return getTensorType(op.getResult(0)).getEncoding() != nullptr;
+  return isEncoded(op.getResult(0));
 }
 
 std::optional<unsigned> qdq::getInnermostLoop(GenericOp op) {

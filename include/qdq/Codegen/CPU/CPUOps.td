@@ -29,10 +29,11 @@ def CPU_PackedAttr : AttrDef<CPU_Dialect, "Packed"> {
   let summary = "Encoding of a matrix that is laid out for the tile loop";
   let description = [{
     The last axes are `columns x depth`. Unsigned codes are stored shifted by -128,
-    because the dot product takes a signed right side.
+    because the dot product takes a signed right side. With `nibbles`, the codes
+    are signed ones of 4 bits, and two steps of the tile share their bytes.
   }];
-  let parameters = (ins "bool":$isUnsigned);
-  let assemblyFormat = "`<` `unsigned` `=` $isUnsigned `>`";
+  let parameters = (ins "bool":$isUnsigned, DefaultValuedParameter<"bool", "false">:$hasNibbles);
+  let assemblyFormat = "`<` `unsigned` `=` $isUnsigned (`,` `nibbles` `=` $hasNibbles^)? `>`";
 }
 
 def CPU_DotOp : CPU_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>,

@@ -17,6 +17,19 @@ def CheckDevicesPass : Pass<"qdq-cpu-check-devices", "::mlir::ModuleOp"> {
   ];
 }
 
+def SumGroupsPass : Pass<"qdq-cpu-sum-groups", "::mlir::ModuleOp"> {
+  let summary = "Multiplies 8-bit activations by 4-bit weights as integers";
+  let description = [{
+    `qdq-convert` leaves a product in float if a scale changes along its sum. Where
+    the weight has symmetric 4-bit codes in groups, this pass sums each group in
+    i32, and adds the groups' scaled sums in f32. The activation's zero point and
+    scale are applied to the result. It takes the output of `qdq-normalize-linalg`.
+  }];
+  let dependentDialects = [
+    "::mlir::qdq::cpu::CPUDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def PackWeightsPass : Pass<"qdq-cpu-pack-weights", "::mlir::ModuleOp"> {
   let summary = "Copies the constant side of each contraction to a packed tensor";
   let description = [{

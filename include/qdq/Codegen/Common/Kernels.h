@@ -63,11 +63,19 @@ struct TiledContraction {
   /// Around `depthLoop`. Only a packed right side may have them.
   SmallVector<unsigned> outerDepthLoops;
 
+  /// If not null, each integer product is a float term, times this operand. It is
+  /// constant for runs of `groupLength` terms. Only for a packed right side.
+  OpOperand *groupScales = nullptr;
+  int64_t groupLength = 0;
+
   /// Whether the right side was laid out at load time.
   bool hasPreparedWeight() const;
 };
 
 std::optional<TiledContraction> matchContraction(linalg::GenericOp op);
+
+/// `n` if `map` has the loop only as `loop floordiv n`, or else 0.
+int64_t getGroupLength(AffineMap map, unsigned loop);
 
 /// For each loop of a kernel's member, that of its stage.
 ArrayRef<int64_t> getStageLoops(linalg::GenericOp member);

@@ -155,6 +155,7 @@ def ConvertPass : Pass<"qdq-convert", "::mlir::ModuleOp"> {
   let dependentDialects = [
     "::mlir::qdq::QDQDialect", "::mlir::arith::ArithDialect",
     "::mlir::cf::ControlFlowDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::scf::SCFDialect",
     "::mlir::tensor::TensorDialect"
   ];
 }
