@@ -39,6 +39,7 @@ qdq_library(QDQCodegenCPU
   CPU/Pipelines.cpp
   CPU/PlanMemory.cpp
   CPU/Product.cpp
+  CPU/ProductStage.cpp
   CPU/RowKernel.cpp
   CPU/SumGroups.cpp
   CPU/WeightLayouts.cpp

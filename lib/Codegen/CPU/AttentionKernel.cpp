@@ -8,6 +8,7 @@
 
 #include "Product.h"
 #include "RowKernel.h"
+#include "qdq/Codegen/Common/Reads.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -16,7 +17,7 @@ using linalg::GenericOp;
 
 /// A multiple of every tile's height. At 128 keys, all stays in the first
 /// cache.
-static const int64_t kQueryRows = getenv("QR") ? atoi(getenv("QR")) : 24;
+static constexpr int64_t kQueryRows = 24;
 
 namespace {
 /// What one stage leaves for the next.
@@ -66,6 +67,19 @@ void cpu::emitAttentionKernel(HostKernel &k) {
 
   unsigned queryLoop = scores.op.getNumLoops() - 3;
   auto headLoops = llvm::to_vector(llvm::seq(queryLoop));
+  // Neighboring heads may have the same keys and values.
+  auto countSharers = [&](Product &product) {
+    return headLoops.empty()
+               ? 1
+               : countRepetitions(product.op, *product.loops.rhs.values,
+                                  headLoops.back());
+  };
+  int64_t numSharers = std::gcd(countSharers(scores), countSharers(mixture));
+  if (numSharers > 1 &&
+      k.getLoopSize(scores.op, headLoops.back()).getConstant().value_or(1) %
+              numSharers !=
+          0)
+    numSharers = 1;
   Index numQueries = k.getLoopSize(scores.op, queryLoop);
   Index numBlocks = numQueries.ceilDiv(kQueryRows);
   k.forEachTask(k.countPoints(scores.op, headLoops) * numBlocks,
@@ -75,21 +89,29 @@ void cpu::emitAttentionKernel(HostKernel &k) {
                   SmallVector<Value> point(scores.op.getNumLoops());
                   k.locate(scores.op, headLoops, head, point);
                   auto getRows = [&](GenericOp op) {
-      return Rows{op, point, {queryLoop}, firstRow, blockRows.min(numQueries - firstRow), k.index(0)};
-    };
-    auto multiply = [&](ProductStage &stage) {
-      Product &product = stage.products.front();
-      Rows rows = getRows(product.op);
-      product.prepareRows(rows);
-      k.forRange(product.numStrips, 1, [&](Index strip) {
-        k.when(head.differsFrom(packedHead), [&] { product.prepareStrip({rows, strip, strip}); });
-        stage.run({rows, strip, strip}, /*lookahead=*/nullptr);
-      });
-    };
-    placeWindows(firstRow);
-    multiply(first);
-    softmax.emit(getRows(softmax.root), k.index(0), softmax.getLaneLoopSize(k));
-    multiply(last);
-    return head;
+                    return Rows{op,
+                                point,
+                                {queryLoop},
+                                firstRow,
+                                blockRows.min(numQueries - firstRow),
+                                k.index(0)};
+                  };
+                  auto multiply = [&](ProductStage &stage) {
+                    Product &product = stage.products.front();
+                    Rows rows = getRows(product.op);
+                    product.prepareRows(rows);
+                    k.forRange(product.numStrips, 1, [&](Index strip) {
+                      k.when((head / numSharers).differsFrom(packedHead), [&] {
+                        product.prepareStrip({rows, strip, strip});
+                      });
+                      stage.run({rows, strip, strip}, /*lookahead=*/nullptr);
+                    });
+                  };
+                  placeWindows(firstRow);
+                  multiply(first);
+                  softmax.emit(getRows(softmax.root), k.index(0),
+                               softmax.getLaneLoopSize(k));
+                  multiply(last);
+                  return head / numSharers;
                 });
 }

@@ -147,7 +147,10 @@ void HostKernel::forEachRun(const Rows &rows,
   if (run.loops.size() <= 1)
     return body(run);
   SmallVector<unsigned> outer = std::exchange(run.loops, {run.loops.back()});
-  Index length = getLoopSize(rows.op, outer.pop_back_val()).max(1);
+  Index length = getLoopSize(rows.op, outer.pop_back_val());
+  if (rows.wraps)
+    length = length * getLoopSize(rows.op, outer.pop_back_val());
+  length = length.max(1);
   Index end = rows.first + rows.count;
   forRange(rows.first / length, end.ceilDiv(length), 1, {},
            [&](Index number, ValueRange) {
@@ -186,15 +189,18 @@ void HostKernel::prefetchAhead(Operation *loop, Value lookahead) {
     if (!memory || !isa<BlockArgument>(memory.getSource()))
       return;
     b.setInsertionPoint(access);
-    memref::PrefetchOp::create(b, memory, ValueRange{index(access.getIndices()[0]) + index(lookahead)},
-                               /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+    memref::PrefetchOp::create(
+        b, memory, ValueRange{index(access.getIndices()[0]) + index(lookahead)},
+        /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
   };
   for (Operation &op : loop->getRegion(0).front())
-    TypeSwitch<Operation *>(&op).Case<vector::LoadOp, vector::StoreOp>(prefetch);
+    TypeSwitch<Operation *>(&op).Case<vector::LoadOp, vector::StoreOp>(
+        prefetch);
 }
 
 void HostKernel::forEachRow(const Rows &rows,
-                            function_ref<void(SmallVector<Value>, Index)> body, Value lookahead) {
+                            function_ref<void(SmallVector<Value>, Index)> body,
+                            Value lookahead) {
   forEachRun(rows, [&](const Rows &run) {
     if (run.loops.empty())
       return body(run.point, run.slot);
@@ -206,7 +212,7 @@ void HostKernel::forEachRow(const Rows &rows,
       body(point, run.slot + row);
     });
     hoistInvariants(loop);
-    if (lookahead && !getenv("NOPF"))
+    if (lookahead)
       prefetchAhead(loop, lookahead);
   });
 }

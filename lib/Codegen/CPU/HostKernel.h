@@ -17,6 +17,9 @@ struct Rows {
   Index first, count;
   /// Where the first lies in the block that scratch holds.
   Index slot;
+  /// Whether a place along the last loop may run on into the next row of the
+  /// loop before it, since all that is read lies that way in memory.
+  bool wraps = false;
 };
 
 /// Builds a kernel that every thread runs, and whose tasks they share.
@@ -52,7 +55,8 @@ public:
   /// before it. With a `lookahead`, each vector of a tensor prefetches
   /// that many elements further on.
   void forEachRow(const Rows &rows,
-                  function_ref<void(SmallVector<Value>, Index)> body, Value lookahead = nullptr);
+                  function_ref<void(SmallVector<Value>, Index)> body,
+                  Value lookahead = nullptr);
 
   TileLibrary &tiles;
 

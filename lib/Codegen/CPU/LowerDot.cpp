@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 
 namespace mlir::qdq::cpu {
 #define GEN_PASS_DEF_LOWERDOTPASS
@@ -55,12 +56,74 @@ static Value emitDot(ImplicitLocOpBuilder &b, cpu::DotOp op,
   return emitDefinition(b, op);
 }
 
+namespace {
+/// Matches a vector that is one constant integer, which kernels broadcast.
+struct SplatMatcher {
+  bool match(Operation *op) const {
+    auto broadcast = dyn_cast<vector::BroadcastOp>(op);
+    return matchPattern(broadcast ? broadcast.getSource() : op->getResult(0),
+                        m_ConstantInt(number));
+  }
+  APInt *number;
+};
+} // namespace
+
+/// Skips the ops that leave the four lowest bits as they are.
+static Value findNibbleSource(Value indices) {
+  Value source = indices;
+  for (Operation *op = indices.getDefiningOp(); op;
+       op = op->getOperand(0).getDefiningOp()) {
+    APInt mask;
+    bool keepsNibble = isa<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
+                           arith::IndexCastOp>(op) ||
+                       (isa<arith::AndIOp>(op) &&
+                        matchPattern(op->getOperand(1), SplatMatcher{&mask}) &&
+                        mask.countr_one() >= 4);
+    if (!keepsNibble || getElementTypeOrSelf(op->getOperand(0)).isInteger(1))
+      break;
+    if (op->getOperand(0).getType() == indices.getType())
+      source = op->getOperand(0);
+  }
+  return source;
+}
+
+/// Matches `sitofp(word << place >> 28)`, a signed nibble, which is cheaper to
+/// look up.
+static void convertByTable(arith::SIToFPOp op) {
+  Builder types(op);
+  auto wordType = VectorType::get({16}, types.getI32Type());
+  Value word, place, byte;
+  APInt shift;
+  using matchers::m_Any;
+  if (op.getType() != wordType.clone(types.getF32Type()) ||
+      !matchPattern(op.getIn(), m_Op<arith::ExtSIOp>(m_Any(&byte))) ||
+      byte.getType() != wordType.clone(types.getI8Type()) ||
+      !matchPattern(byte, m_Op<arith::TruncIOp>(m_Op<arith::ShRSIOp>(
+                              m_Op<arith::ShLIOp>(m_Any(&word), m_Any(&place)),
+                              SplatMatcher{&shift}))) ||
+      word.getType() != wordType || shift != 28 ||
+      !word.getDefiningOp<arith::ExtUIOp>())
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  constexpr float kValues[] = {0,  1,  2,  3,  4,  5,  6,  7,
+                               -8, -7, -6, -5, -4, -3, -2, -1};
+  Value table = arith::ConstantOp::create(
+      b, DenseElementsAttr::get(cast<ShapedType>(op.getType()),
+                                ArrayRef(kValues)));
+
+  Value distance = arith::SubIOp::create(
+      b, createScalarOrSplatConstant(b, b.getLoc(), wordType, 28), place);
+  op.replaceAllUsesWith(cpu::PermuteOp::create(
+                            b, table, arith::ShRUIOp::create(b, word, distance))
+                            .getResult());
+}
+
 static Value emitPermute(ImplicitLocOpBuilder &b, cpu::PermuteOp op,
                          InstructionSet isa) {
   auto number = [&](Value like, int64_t value) {
     return createScalarOrSplatConstant(b, b.getLoc(), like.getType(), value);
   };
-  Value table = op.getTable(), indices = op.getIndices();
+  Value table = op.getTable(), indices = findNibbleSource(op.getIndices());
   if (isa >= InstructionSet::AVX512VNNI)
     return call(b, op.getType(), "llvm.x86.avx512.permvar.sf.512",
                 {table, indices});
@@ -100,6 +163,8 @@ struct LowerDotPass : cpu::impl::LowerDotPassBase<LowerDotPass> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (isa >= InstructionSet::AVX512VNNI)
+      getOperation().walk(convertByTable);
     lowerEach(emitDot);
     lowerEach(emitPermute);
   }

@@ -1,4 +1,4 @@
-//===- Product.cpp - A contraction and its epilogue -----------------------===//
+//===- Product.cpp - The sums of a contraction ----------------------------===//
 //
 // The tile takes an unsigned left and a signed right side, so the other kinds
 // are shifted by 128 when they are packed. With `za` and `zb` the zero points
@@ -21,19 +21,14 @@ using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
 
-static int64_t knob(const char *name, int64_t value) {
-  return getenv(name) ? atoi(getenv(name)) : value;
-}
 /// A block of rows stays in the second-level cache.
-static const int64_t kBlockBytes = knob("BB", 256) << 10;
-static const int64_t kMaxBlockRows = knob("BR", 132);
+static constexpr int64_t kBlockBytes = 256 << 10;
+static constexpr int64_t kMaxBlockRows = 132;
 /// Each block decodes the weight anew, which costs more than leaving that
 /// cache.
 static constexpr int64_t kDecodingBlockBytes = 2 << 20;
 /// Up to this many rows each decode a weight anew, and keep it in registers.
 static constexpr int64_t kMaxDecodingRows = 3;
-/// The sums of this many rows are finished while they are in the first cache.
-static const int64_t kChunkRows = knob("CR", 24);
 
 Product::Product(HostKernel &kernel, GenericOp op)
     : op(op), loops(*matchContraction(op)),
@@ -89,7 +84,7 @@ bool Product::readsRowsInPlace() {
        llvm::concat<const unsigned>(loops.rowLoops, ArrayRef(loops.depthLoop)))
     if (k.getLoopSize(op, loop).getConstant() != 1)
       wanted.push_back(b.getAffineDimExpr(loop));
-  return loops.hasPreparedWeight() && axes == wanted && !knob("NODIRECT", 0) &&
+  return loops.hasPreparedWeight() && axes == wanted &&
          depth.getConstant().value_or(1) % tile.depth == 0;
 }
 
@@ -98,13 +93,13 @@ void Product::reserve(Index blockRows, Index numKeptStrips) {
     block = k.reserve(tile.getLhsType(b), blockRows * rowTerms);
   if (needsRowSums)
     rowSums = k.reserve(b.getI32Type(), blockRows);
-  sums = k.reserve(getElementTypeOrSelf(op.getResult(0)), k.index(kChunkRows * kStripColumns));
+  sums = k.reserve(getElementTypeOrSelf(op.getResult(0)),
+                   k.index(kChunkRows * kStripColumns));
   if (loops.groupScales)
     groupSums = k.reserve(b.getI32Type(), k.index(kChunkRows * kStripColumns));
   if (isPacked)
     return;
-  strips = k.reserve(b.getI8Type(),
-                     tile.getBytes(depth) * numKeptStrips);
+  strips = k.reserve(b.getI8Type(), tile.getBytes(depth) * numKeptStrips);
   packer.emplace(k, tile, getLines(loops.rhs, /*wantsUnsigned=*/false),
                  loops.columnLoop, decodes);
 }
@@ -112,7 +107,8 @@ void Product::reserve(Index blockRows, Index numKeptStrips) {
 bool Product::tryToShareRows(const Product &other) {
   auto describe = [](const Product &product) {
     OpOperand *values = product.loops.lhs.values;
-    return std::tuple(values->get(), GenericOp(product.op).getMatchingIndexingMap(values),
+    return std::tuple(values->get(),
+                      GenericOp(product.op).getMatchingIndexingMap(values),
                       product.loops.lhs.isUnsigned, product.needsRowSums);
   };
   if (describe(*this) != describe(other))
@@ -206,7 +202,9 @@ Value Product::findStrip(const ProductTask &task) {
 }
 
 void Product::prepareStrip(const ProductTask &task) {
-  auto pack = [&] { packer->pack(task.rows.point, task.strip * kStripColumns, findStrip(task)); };
+  auto pack = [&] {
+    packer->pack(task.rows.point, task.strip * kStripColumns, findStrip(task));
+  };
   if (decodes)
     k.when(k.index(kMaxDecodingRows) < task.rows.count, pack);
   else if (!isPacked)
@@ -217,42 +215,56 @@ void Product::callTiles(const Multiplication &what) {
   // The last strip gets a tile of its own if that is narrower.
   Tile narrow = tile;
   std::optional<int64_t> known = numColumns.getConstant();
-  narrow.usedColumns = llvm::divideCeilSigned(known ? *known % tile.columns : 1, tile.lanes) * tile.lanes;
+  narrow.usedColumns =
+      llvm::divideCeilSigned(known ? *known % tile.columns : 1, tile.lanes) *
+      tile.lanes;
   if (tile.columns < kStripColumns || narrow.usedColumns % tile.columns == 0)
     return k.tiles.multiply(b, tile, what);
   if (known && *known < kStripColumns)
     return k.tiles.multiply(b, narrow, what);
-  k.when(what.numColumns < narrow.usedColumns + 1, [&] { k.tiles.multiply(b, narrow, what); });
-  k.when(k.index(narrow.usedColumns) < what.numColumns, [&] { k.tiles.multiply(b, tile, what); });
+  k.when(what.numColumns < narrow.usedColumns + 1,
+         [&] { k.tiles.multiply(b, narrow, what); });
+  k.when(k.index(narrow.usedColumns) < what.numColumns,
+         [&] { k.tiles.multiply(b, tile, what); });
 }
 
 /// Sums each group exactly, and adds those sums in order, times their scales.
 void Product::multiplyByGroups(Multiplication what, const ProductTask &task) {
   VectorType realType = getVectorType(b.getF32Type());
-  k.forRange(what.numRows * kStripColumns, kLanes, [&](Index place) { k.keep(k.zero(realType), sums, place); });
+  k.forRange(what.numRows * kStripColumns, kLanes,
+             [&](Index place) { k.keep(k.zero(realType), sums, place); });
   Index stripBytes = tile.getBytes(depth);
   k.forRange(depth, loops.groupLength, [&](Index first) {
     Multiplication group = what;
     Index skipped = first * (tile.columns / 2);
     group.lhs.first = what.lhs.first + first;
-    group.strip = k.view(what.strip, skipped, b.getI8Type(), stripBytes - skipped);
+    group.strip =
+        k.view(what.strip, skipped, b.getI8Type(), stripBytes - skipped);
     group.depth = (depth - first).min(loops.groupLength);
     group.sums = groupSums;
-    group.prefetch = what.prefetch - skipped + first / (2 * tile.depth) * (kStripColumns / tile.columns) *
-                                                   what.numRows.ceilDiv(tile.rows) * what.prefetchStride;
+    group.prefetch = what.prefetch - skipped +
+                     first / (2 * tile.depth) * (kStripColumns / tile.columns) *
+                         what.numRows.ceilDiv(tile.rows) * what.prefetchStride;
     callTiles(group);
 
     SmallVector<Value> point = task.rows.point, scales;
     point[loops.depthLoop] = first;
-    FactorLines factor{op, loops.groupScales, loops.depthLoop, /*shifts=*/false};
+    FactorLines factor{op, loops.groupScales, loops.depthLoop,
+                       /*shifts=*/false};
     for (int64_t column = 0; column < kStripColumns; column += kLanes)
       scales.push_back(arith::MulFOp::create(
-          b, factor.read(k, point, loops.columnLoop, {task.strip * kStripColumns + column, nullptr, {}}),
+          b,
+          factor.read(k, point, loops.columnLoop,
+                      {task.strip * kStripColumns + column, nullptr, {}}),
           LaneEmitter(k).toVector(buildNumber(b, b.getF32Type(), 1.0 / 16))));
     k.forRange(what.numRows * kStripColumns, kStripColumns, [&](Index place) {
       for (Value scale : scales) {
-        Value sum = arith::SIToFPOp::create(b, realType, k.recall(getVectorType(b.getI32Type()), groupSums, place));
-        k.keep(math::FmaOp::create(b, sum, scale, k.recall(realType, sums, place)), sums, place);
+        Value sum = arith::SIToFPOp::create(
+            b, realType,
+            k.recall(getVectorType(b.getI32Type()), groupSums, place));
+        k.keep(
+            math::FmaOp::create(b, sum, scale, k.recall(realType, sums, place)),
+            sums, place);
         place = place + kLanes;
       }
     });
@@ -263,13 +275,21 @@ void Product::multiplyByTiles(const ProductTask &task, const Rows &chunk) {
   // The tiles share the job of fetching the next strip of a weight from memory.
   int64_t numPanels = kStripColumns / tile.columns;
   Index stripBytes = tile.getBytes(depth);
-  Index tileSteps = depth.ceilDiv(tile.depth << tile.hasNibbles).max(1) * numPanels;
+  Index tileSteps =
+      depth.ceilDiv(tile.depth << tile.hasNibbles).max(1) * numPanels;
   Index numSteps = tileSteps * task.rows.count.ceilDiv(tile.rows).max(1);
-  Index stride = isPacked ? stripBytes.ceilDiv(numSteps).min(kCacheLine) : k.index(0);
-  Multiplication what{locateRows(chunk), chunk.count, findStrip(task),
-                      (numColumns - task.strip * kStripColumns).min(kStripColumns), depth,
-                      tile.getPanelBytes(depth) / numPanels, sums,
-                      stripBytes + chunk.slot / tile.rows * tileSteps * stride, stride};
+  Index stride =
+      isPacked ? stripBytes.ceilDiv(numSteps).min(kCacheLine) : k.index(0);
+  Multiplication what{
+      locateRows(chunk),
+      chunk.count,
+      findStrip(task),
+      (numColumns - task.strip * kStripColumns).min(kStripColumns),
+      depth,
+      tile.getPanelBytes(depth) / numPanels,
+      sums,
+      stripBytes + chunk.slot / tile.rows * tileSteps * stride,
+      stride};
   if (loops.groupScales)
     multiplyByGroups(what, task);
   else
@@ -280,19 +300,21 @@ void Product::multiply(const ProductTask &task, const Rows &chunk) {
   if (!decodes)
     return multiplyByTiles(task, chunk);
   Index numRows = task.rows.count;
-  k.when(k.index(kMaxDecodingRows) < numRows, [&] { multiplyByTiles(task, chunk); });
+  k.when(k.index(kMaxDecodingRows) < numRows,
+         [&] { multiplyByTiles(task, chunk); });
   k.when(numRows < kMaxDecodingRows + 1, [&] {
     TermRows lhs = locateRows(chunk);
     k.forRange(numRows, 1, [&](Index row) {
-      emitDecodingRow(k, getLines(loops.rhs, /*wantsUnsigned=*/false), loops.columnLoop, chunk.point,
-                      task.strip * kStripColumns, {lhs.terms, lhs.first + row * lhs.stride, lhs.stride},
+      emitDecodingRow(k, getLines(loops.rhs, /*wantsUnsigned=*/false),
+                      loops.columnLoop, chunk.point, task.strip * kStripColumns,
+                      {lhs.terms, lhs.first + row * lhs.stride, lhs.stride},
                       sums, row * kStripColumns);
     });
   });
 }
 
 //===----------------------------------------------------------------------===//
-// The epilogue
+// Zero points
 //===----------------------------------------------------------------------===//
 
 Value Product::readZeroPoint(LaneEmitter &lanes,
@@ -321,54 +343,14 @@ Value Product::correct(LaneEmitter &lanes, Value sum, Value columnSum,
                          subtractProduct(lanes.toVector(rowSum), count, za));
 }
 
-Value Product::readSums(LaneEmitter &lanes, const ProductTask &task, const Rows &chunk, Index slot, Index column) {
+Value Product::readSums(LaneEmitter &lanes, const ProductTask &task,
+                        const Rows &chunk, Index slot, Index column) {
   VectorType type = getVectorType(getElementTypeOrSelf(sums));
-  Value sum = k.recall(type, sums, (slot - chunk.slot) * kStripColumns + column);
+  Value sum =
+      k.recall(type, sums, (slot - chunk.slot) * kStripColumns + column);
   if (!tile.isInteger || loops.groupScales)
     return sum;
   Value columnSums = k.view(findStrip(task), tile.getPanelBytes(depth),
                             b.getI32Type(), k.index(kStripColumns));
   return correct(lanes, sum, k.recall(type, columnSums, column), slot);
-}
-
-ProductStage::ProductStage(HostKernel &kernel, ArrayRef<GenericOp> members)
-    : k(kernel), members(members) {
-  for (GenericOp member : members)
-    if (matchContraction(member))
-      products.emplace_back(k, member);
-}
-
-void ProductStage::run(const ProductTask &task, Value lookahead) {
-  Product &first = products.front();
-  Index firstColumn = task.strip * kStripColumns;
-  k.forRange(task.rows.count, kChunkRows, [&](Index offset) {
-    Rows chunk = task.rows;
-    chunk.first = chunk.first + offset;
-    chunk.count = (chunk.count - offset).min(kChunkRows);
-    chunk.slot = offset;
-    for (Product &product : products)
-      product.multiply(task, chunk);
-
-    auto finish = [&](const VectorStep &step, ArrayRef<Value> point, Index slot) {
-      LaneEmitter lanes(k, {step.start, step.mask, {}});
-      lanes.setPoint(point, first.loops.columnLoop);
-      Product *product = products.data();
-      for (GenericOp member : members) {
-        if (member.isAllParallelLoops()) {
-          lanes.define(member, lanes.compute(member));
-          continue;
-        }
-        Value sums = product++->readSums(lanes, task, chunk, slot, step.start - firstColumn);
-        Lanes initial = lanes.read(member, *member.getDpsInitOperand(0));
-        lanes.define(member, lanes.apply(matchCombiner(member), {sums, initial}));
-      }
-    };
-    // The rows are the inner loop, so a column's scale and bias stay in registers.
-    k.forEachRun(chunk, [&](const Rows &run) {
-      k.forEachVector(firstColumn, first.numColumns.min(firstColumn + kStripColumns),
-                      first.numColumns, [&](const VectorStep &step) {
-                        k.forEachRow(run, [&](ArrayRef<Value> point, Index slot) { finish(step, point, slot); }, lookahead);
-                      });
-    });
-  });
 }

@@ -1,4 +1,4 @@
-//===- Product.h - A contraction and its epilogue ---------------*- C++ -*-===//
+//===- Product.h - The sums of a contraction --------------------*- C++ -*-===//
 
 #ifndef QDQ_LIB_CODEGEN_CPU_PRODUCT_H
 #define QDQ_LIB_CODEGEN_CPU_PRODUCT_H
@@ -7,6 +7,9 @@
 #include "qdq/Codegen/Common/LaneEmitter.h"
 
 namespace mlir::qdq::cpu {
+
+/// The sums of this many rows are finished while they are in the first cache.
+inline constexpr int64_t kChunkRows = 24;
 
 /// One strip of a product, for a block of rows.
 struct ProductTask {
@@ -29,14 +32,16 @@ public:
 
   /// Packs the left side unless the tiles can read it where it is.
   void prepareRows(const Rows &rows);
-  /// Whether `prepareRows` of `other` serves this product too, which it then does.
+  /// Whether `prepareRows` of `other` serves this product too, which it then
+  /// does.
   bool tryToShareRows(const Product &other);
   /// Packs a strip of the right side into scratch, unless it comes packed.
   void prepareStrip(const ProductTask &task);
   /// For the rows in `chunk`, which are a few of the task's.
   void multiply(const ProductTask &task, const Rows &chunk);
   /// The sums of the row at `slot`, for a vector of the strip's columns.
-  Value readSums(LaneEmitter &lanes, const ProductTask &task, const Rows &chunk, Index slot, Index column);
+  Value readSums(LaneEmitter &lanes, const ProductTask &task, const Rows &chunk,
+                 Index slot, Index column);
 
   linalg::GenericOp op;
   TiledContraction loops;
@@ -88,10 +93,12 @@ private:
   ArrayRef<linalg::GenericOp> members;
 };
 
-/// Sets a strip's worth of `sums` from `offset` on to the product of one row and
-/// the weight, which is decoded in registers.
-void emitDecodingRow(HostKernel &k, const FactorLines &weight, unsigned columnLoop, ArrayRef<Value> point,
-                     Index firstColumn, const TermRows &row, Value sums, Index offset);
+/// Sets a strip's worth of `sums` from `offset` on to the product of one row
+/// and the weight, which is decoded in registers.
+void emitDecodingRow(HostKernel &k, const FactorLines &weight,
+                     unsigned columnLoop, ArrayRef<Value> point,
+                     Index firstColumn, const TermRows &row, Value sums,
+                     Index offset);
 
 } // namespace mlir::qdq::cpu
 

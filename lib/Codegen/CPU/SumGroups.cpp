@@ -32,20 +32,27 @@ struct Decoded {
 };
 } // namespace
 
-static std::optional<Decoded> matchDecoded(GenericOp reader, OpOperand *factor) {
+static std::optional<Decoded> matchDecoded(GenericOp reader,
+                                           OpOperand *factor) {
   auto op = factor->get().getDefiningOp<GenericOp>();
-  if (!op || !op.getIndexingMapsArray().back().isIdentity() || !op.isAllParallelLoops())
+  if (!op || !op.getIndexingMapsArray().back().isIdentity() ||
+      !op.isAllParallelLoops())
     return std::nullopt;
   auto asInput = [&](Value element) -> IndexedTensor {
     for (OpOperand *input : op.getDpsInputOperands())
-      if (op.getMatchingBlockArgument(input) == element && isa<TensorType>(input->get().getType()))
-        return {input->get(), op.getMatchingIndexingMap(input).compose(reader.getMatchingIndexingMap(factor))};
+      if (op.getMatchingBlockArgument(input) == element &&
+          isa<TensorType>(input->get().getType()))
+        return {input->get(), op.getMatchingIndexingMap(input).compose(
+                                  reader.getMatchingIndexingMap(factor))};
     return {};
   };
-  Value real = op.getBody()->getTerminator()->getOperand(0), steps, scale, zeroPoint, code;
+  Value real = op.getBody()->getTerminator()->getOperand(0), steps, scale,
+        zeroPoint, code;
   using matchers::m_Any;
   if (!real.getType().isF32() ||
-      !matchPattern(real, m_Op<arith::MulFOp>(m_Op<arith::SIToFPOp>(m_Any(&steps)), m_Any(&scale))))
+      !matchPattern(real,
+                    m_Op<arith::MulFOp>(m_Op<arith::SIToFPOp>(m_Any(&steps)),
+                                        m_Any(&scale))))
     return std::nullopt;
   if (auto difference = steps.getDefiningOp<arith::SubIOp>()) {
     steps = difference.getLhs();
@@ -55,33 +62,38 @@ static std::optional<Decoded> matchDecoded(GenericOp reader, OpOperand *factor) 
   if (!isUnsigned && !matchPattern(steps, m_Op<arith::ExtSIOp>(m_Any(&code))))
     return std::nullopt;
   Decoded found{asInput(code), asInput(zeroPoint), asInput(scale), isUnsigned};
-  if (!code.getType().isInteger(8) || !found.codes.tensor || !found.scale.tensor ||
-      (zeroPoint && !found.zeroPoint.tensor))
+  if (!code.getType().isInteger(8) || !found.codes.tensor ||
+      !found.scale.tensor || (zeroPoint && !found.zeroPoint.tensor))
     return std::nullopt;
   return found;
 }
 
-/// Whether the codes are the four highest bits of a word, as `qdq.unpack` has them.
+/// Whether the codes are the four highest bits of a word, as `qdq.unpack` has
+/// them.
 static bool hasSignedNibbles(Value codes) {
   auto op = codes.getDefiningOp<GenericOp>();
   APInt shift;
   Value word;
   return op &&
          matchPattern(op.getBody()->getTerminator()->getOperand(0),
-                      m_Op<arith::TruncIOp>(m_Op<arith::ShRSIOp>(matchers::m_Any(&word), m_ConstantInt(&shift)))) &&
+                      m_Op<arith::TruncIOp>(m_Op<arith::ShRSIOp>(
+                          matchers::m_Any(&word), m_ConstantInt(&shift)))) &&
          word.getType().isInteger(32) && shift == 28;
 }
 
 /// The sum of each column of the decoded weight.
-static Value buildColumnSums(ImplicitLocOpBuilder &b, IndexedTensor weight, int64_t numColumns) {
+static Value buildColumnSums(ImplicitLocOpBuilder &b, IndexedTensor weight,
+                             int64_t numColumns) {
   Value zero = buildNumber(b, b.getF32Type(), 0);
-  Value zeros = buildIndexed(b, b.getIndexAttr(numColumns), {}, [&](ValueRange) { return zero; });
-  return buildAccumulation(b, weight, {zeros, b.getMultiDimIdentityMap(2).getMajorSubMap(1)},
-                           [&](ValueRange x) { return arith::AddFOp::create(b, x[1], x[0]); });
+  Value zeros = buildIndexed(b, {b.getIndexAttr(numColumns)}, {},
+                             [&](ValueRange) { return zero; });
+  return buildAccumulation(
+      b, weight, {zeros, b.getMultiDimIdentityMap(2).getMajorSubMap(1)},
+      [&](ValueRange x) { return arith::AddFOp::create(b, x[1], x[0]); });
 }
 
-static void sumGroups(GenericOp op, const TiledContraction &loops, const Decoded &input,
-                      const Decoded &weight) {
+static void sumGroups(GenericOp op, const TiledContraction &loops,
+                      const Decoded &input, const Decoded &weight) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   AffineMap all = b.getMultiDimIdentityMap(op.getNumLoops());
   AffineMap matrix = all.getSubMap({loops.columnLoop, loops.depthLoop});
@@ -90,16 +102,23 @@ static void sumGroups(GenericOp op, const TiledContraction &loops, const Decoded
   Value packed = cpu::buildPackedCopy(
       b, getAsIndexOpFoldResult(b.getContext(), shape),
       {weight.codes.tensor, weight.codes.map.compose(fromMatrix)},
-      cpu::PackedAttr::get(b.getContext(), /*isUnsigned=*/false, /*hasNibbles=*/true));
+      cpu::PackedAttr::get(b.getContext(), /*isUnsigned=*/false,
+                           /*hasNibbles=*/true));
   IndexedTensor scales = cpu::buildStrips(
-      b, weight.scale, *weight.scale.map.getResultPosition(matrix.getResult(0)));
-  scales.tensor.getDefiningOp()->setDiscardableAttr(kRearrangesAttrName, b.getUnitAttr());
+      b, weight.scale,
+      *weight.scale.map.getResultPosition(matrix.getResult(0)));
+  scales.tensor.getDefiningOp()->setDiscardableAttr(kRearrangesAttrName,
+                                                    b.getUnitAttr());
   Value columnSums = buildColumnSums(
-      b, {loops.rhs.values->get(), op.getMatchingIndexingMap(loops.rhs.values).compose(fromMatrix)}, shape[0]);
+      b,
+      {loops.rhs.values->get(),
+       op.getMatchingIndexingMap(loops.rhs.values).compose(fromMatrix)},
+      shape[0]);
 
   AffineMap resultMap = op.getIndexingMapsArray().back();
   Value sums = buildAccumulation(
-      b, {input.codes, {packed, matrix}, scales}, {op.getOutputs()[0], resultMap}, [&](ValueRange x) -> Value {
+      b, {input.codes, {packed, matrix}, scales},
+      {op.getOutputs()[0], resultMap}, [&](ValueRange x) -> Value {
         Scalar left(b, buildSteps(b, x[0], nullptr, /*isUnsigned=*/true));
         Scalar right(b, buildSteps(b, x[1], nullptr, /*isUnsigned=*/false));
         return Scalar(b, x[3]) + (left * right).toReal() * Scalar(b, x[2]);
@@ -108,36 +127,43 @@ static void sumGroups(GenericOp op, const TiledContraction &loops, const Decoded
   if (input.zeroPoint.tensor)
     inputs.append({input.zeroPoint, {columnSums, matrix.getMajorSubMap(1)}});
   for (IndexedTensor &each : inputs)
-    each.map = each.map.compose(inverseAndBroadcastProjectedPermutation(resultMap));
-  op.getResult(0).replaceAllUsesWith(buildIndexed(b, getSizes(b, sums), inputs, [&](ValueRange x) -> Value {
-    Scalar sum(b, x[0]);
-    if (x.size() > 2)
-      sum = sum - Scalar(b, x[2]).toReal() * Scalar(b, x[3]);
-    return sum * Scalar(b, x[1]);
-  }));
+    each.map =
+        each.map.compose(inverseAndBroadcastProjectedPermutation(resultMap));
+  op.getResult(0).replaceAllUsesWith(
+      buildIndexed(b, getSizes(b, sums), inputs, [&](ValueRange x) -> Value {
+        Scalar sum(b, x[0]);
+        if (x.size() > 2)
+          sum = sum - Scalar(b, x[2]).toReal() * Scalar(b, x[3]);
+        return sum * Scalar(b, x[1]);
+      }));
 }
 
 static void tryToSumGroups(GenericOp op, const OriginAnalysis &origins) {
   std::optional<TiledContraction> loops = matchContraction(op);
   Value start = getFilling(op.getOutputs()[0]);
   if (!loops || loops->isInteger || !loops->batchLoops.empty() || !start ||
-      !matchPattern(start, m_AnyZeroFloat()) || !origins.lookup(loops->rhs.values->get()).isConstant)
+      !matchPattern(start, m_AnyZeroFloat()) ||
+      !origins.lookup(loops->rhs.values->get()).isConstant)
     return;
   std::optional<Decoded> input = matchDecoded(op, loops->lhs.values);
   std::optional<Decoded> weight = matchDecoded(op, loops->rhs.values);
-  if (!input || !weight || !input->isUnsigned || weight->isUnsigned || weight->zeroPoint.tensor ||
-      !hasSignedNibbles(weight->codes.tensor) || !getTensorType(weight->codes.tensor).hasStaticShape())
+  if (!input || !weight || !input->isUnsigned || weight->isUnsigned ||
+      weight->zeroPoint.tensor || !hasSignedNibbles(weight->codes.tensor) ||
+      !getTensorType(weight->codes.tensor).hasStaticShape())
     return;
   auto follows = [&](AffineMap map, unsigned loop) {
-    return map.getResultPosition(getAffineDimExpr(loop, op.getContext())).has_value();
+    return map.getResultPosition(getAffineDimExpr(loop, op.getContext()))
+        .has_value();
   };
   int64_t length = getGroupLength(weight->scale.map, loops->depthLoop);
   if (length == 0 || length > kLongestGroup || length % kTermsOfByteStep != 0 ||
       op.getStaticLoopRanges()[loops->depthLoop] % kTermsOfByteStep != 0 ||
-      !follows(weight->scale.map, loops->columnLoop) || !follows(weight->codes.map, loops->columnLoop) ||
+      !follows(weight->scale.map, loops->columnLoop) ||
+      !follows(weight->codes.map, loops->columnLoop) ||
       !follows(weight->codes.map, loops->depthLoop) ||
       input->scale.map.isFunctionOfDim(loops->depthLoop) ||
-      (input->zeroPoint.tensor && input->zeroPoint.map.isFunctionOfDim(loops->depthLoop)))
+      (input->zeroPoint.tensor &&
+       input->zeroPoint.map.isFunctionOfDim(loops->depthLoop)))
     return;
   sumGroups(op, *loops, *input, *weight);
 }

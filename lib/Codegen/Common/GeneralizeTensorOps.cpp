@@ -35,11 +35,17 @@ static Value generalizeReshape(ImplicitLocOpBuilder &b, Operation *op) {
     while (next < to.size() && isUnit(to[next]))
       ++next;
   };
+  // If all other sizes agree, then so does the last pair, or a check fails.
+  unsigned numUnknown = 0;
+  auto agree = [&](OpFoldResult lhs, OpFoldResult rhs) {
+    return isSameSize(lhs, rhs) ||
+           (isa<Value>(lhs) && isa<Value>(rhs) && ++numUnknown == 1);
+  };
   for (OpFoldResult size : from) {
     skipUnits();
     if (isUnit(size))
       axes.push_back(b.getAffineConstantExpr(0));
-    else if (next < to.size() && isSameSize(size, to[next]))
+    else if (next < to.size() && agree(size, to[next]))
       axes.push_back(b.getAffineDimExpr(next++));
   }
   skipUnits();

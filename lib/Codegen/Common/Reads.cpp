@@ -114,3 +114,30 @@ Value qdq::getFilling(Value tensor) {
     element = op.getMatchingOpOperand(cast<BlockArgument>(element))->get();
   return isa<TensorType>(element.getType()) ? nullptr : element;
 }
+
+std::optional<IndexedTensor> qdq::matchView(Value tensor) {
+  auto op = tensor.getDefiningOp<GenericOp>();
+  if (!op || !isView(op))
+    return std::nullopt;
+  auto element =
+      dyn_cast<BlockArgument>(op.getBody()->getTerminator()->getOperand(0));
+  if (!element || element.getOwner() != op.getBody())
+    return std::nullopt;
+  OpOperand *source = op.getMatchingOpOperand(element);
+  if (!op.isDpsInput(source) || !isa<TensorType>(source->get().getType()))
+    return std::nullopt;
+  return IndexedTensor{source->get(),
+                       op.getMatchingIndexingMap(source).compose(
+                           inverseAndBroadcastProjectedPermutation(
+                               op.getIndexingMapsArray().back()))};
+}
+
+int64_t qdq::countRepetitions(GenericOp op, OpOperand &input, unsigned loop) {
+  AffineMap map = op.getMatchingIndexingMap(&input);
+  std::optional<unsigned> axis =
+      map.getResultPosition(getAffineDimExpr(loop, op.getContext()));
+  std::optional<IndexedTensor> view = matchView(input.get());
+  if (!axis || !view || map.dropResult(*axis).isFunctionOfDim(loop))
+    return 1;
+  return std::max<int64_t>(getGroupLength(view->map, *axis), 1);
+}

@@ -36,24 +36,6 @@ static Value buildView(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> sizes,
                       [](ValueRange x) { return x[0]; });
 }
 
-/// If `tensor` is a view of one other: that, and the map between their axes.
-static std::optional<IndexedTensor> matchView(Value tensor) {
-  auto op = tensor.getDefiningOp<GenericOp>();
-  if (!op || !isView(op))
-    return std::nullopt;
-  auto element =
-      dyn_cast<BlockArgument>(op.getBody()->getTerminator()->getOperand(0));
-  if (!element || element.getOwner() != op.getBody())
-    return std::nullopt;
-  OpOperand *source = op.getMatchingOpOperand(element);
-  if (!op.isDpsInput(source) || !isa<TensorType>(source->get().getType()))
-    return std::nullopt;
-  return IndexedTensor{source->get(),
-                       op.getMatchingIndexingMap(source).compose(
-                           inverseAndBroadcastProjectedPermutation(
-                               op.getIndexingMapsArray().back()))};
-}
-
 /// Whether only reshapes and the like read the result, which fixes its layout.
 static bool hasFixedLayout(GenericOp op) {
   return llvm::none_of(op->getUsers(),
@@ -149,6 +131,71 @@ static GenericOp followLayout(GenericOp op, const Read &read) {
   copy.walk(
       [&](linalg::IndexOp index) { index.setDim(places[index.getDim()]); });
   result.replaceAllUsesWith(buildView(b, sizes, copy.getResult(0), toNew));
+  op.erase();
+  return copy;
+}
+
+/// A start for the results of `op` with other sizes; null if it has its own.
+static Value buildStart(ImplicitLocOpBuilder &b, GenericOp op,
+                        ArrayRef<OpFoldResult> sizes) {
+  if (Value filling = getFilling(op.getOutputs()[0]))
+    return buildIndexed(b, sizes, {}, [&](ValueRange) { return filling; });
+  return buildEmpty(b, sizes, getElementTypeOrSelf(op.getResult(0)));
+}
+
+static bool canRestart(GenericOp op) {
+  return getFilling(op.getOutputs()[0]) ||
+         !op.payloadUsesValueFromOperand(op.getDpsInitOperand(0));
+}
+
+/// If all that `op` reads repeats along `loop`, as the keys of grouped
+/// attention do, computes each result once and repeats that.
+static GenericOp sinkRepetition(GenericOp op, unsigned loop) {
+  AffineExpr place = getAffineDimExpr(loop, op.getContext());
+  AffineMap resultMap = op.getIndexingMapsArray().back();
+  std::optional<unsigned> resultAxis = resultMap.getResultPosition(place);
+  int64_t count = 0;
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    if (!op.getMatchingIndexingMap(input).isFunctionOfDim(loop))
+      continue;
+    int64_t own = countRepetitions(op, *input, loop);
+    if (own == 1 || (count != 0 && own != count))
+      return nullptr;
+    count = own;
+  }
+  int64_t length = op.getStaticLoopRanges()[loop];
+  if (count == 0 || !resultAxis || length <= 0 || length % count != 0 ||
+      !canRestart(op))
+    return nullptr;
+
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  auto shrink = [&](Value tensor, unsigned axis) {
+    Sizes sizes = getSizes(b, tensor);
+    sizes[axis] = b.getIndexAttr(length / count);
+    return sizes;
+  };
+  SmallVector<IndexedTensor> operands;
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    IndexedTensor &operand = operands.emplace_back(
+        IndexedTensor{input->get(), op.getMatchingIndexingMap(input)});
+    std::optional<unsigned> axis = operand.map.getResultPosition(place);
+    if (!axis)
+      continue;
+    IndexedTensor view = *matchView(operand.tensor);
+    AffineExpr own = b.getAffineDimExpr(*axis);
+    operand.tensor = buildView(
+        b, shrink(operand.tensor, *axis), view.tensor,
+        view.map.replace(own.floorDiv(count), own, view.map.getNumDims(), 0));
+  }
+  Value result = op.getResult(0);
+  operands.push_back(
+      {buildStart(b, op, shrink(result, *resultAxis)), resultMap});
+  GenericOp copy = rebuild(b, op, operands);
+  AffineExpr own = b.getAffineDimExpr(*resultAxis);
+  unsigned rank = resultMap.getNumResults();
+  result.replaceAllUsesWith(buildView(b, getSizes(b, result), copy.getResult(0),
+                                      b.getMultiDimIdentityMap(rank).replace(
+                                          own, own.floorDiv(count), rank, 0)));
   op.erase();
   return copy;
 }
@@ -330,19 +377,15 @@ GenericOp ReshapeSinker::run() {
        llvm::zip_equal(op.getStaticLoopRanges(), op.getIteratorTypesArray()))
     if (linalg::isReductionIterator(iterator) && length <= 0)
       return nullptr;
-  Value result = op.getResult(0), filling = getFilling(op.getOutputs()[0]);
-  if (!groups.back() || axes.from.empty() ||
-      (!filling && op.payloadUsesValueFromOperand(op.getDpsInitOperand(0))))
+  Value result = op.getResult(0);
+  if (!groups.back() || axes.from.empty() || !canRestart(op))
     return nullptr;
 
   SmallVector<IndexedTensor> operands;
   for (auto [operand, group] : llvm::zip_equal(op->getOpOperands(), groups)) {
     Value tensor = operand.get();
     if (op.isDpsInit(&operand))
-      tensor = filling ? buildIndexed(b, regroup(tensor, *group), {},
-                                      [&](ValueRange) { return filling; })
-                       : buildEmpty(b, regroup(tensor, *group),
-                                    getElementTypeOrSelf(tensor));
+      tensor = buildStart(b, op, regroup(tensor, *group));
     else if (group)
       tensor = buildReshape(b, skipReshapes(tensor), regroup(tensor, *group));
     operands.push_back(
@@ -394,6 +437,10 @@ static void sinkViews(GenericOp op, const Constants &constants) {
   foldViewsIntoExtracts(op);
   if (isView(op) || matchContraction(op))
     return;
+  if (!op.hasIndexSemantics())
+    for (unsigned loop : llvm::seq(op.getNumLoops()))
+      if (GenericOp smaller = sinkRepetition(op, loop))
+        return sinkViews(smaller, constants);
   if (OpOperand *input = findReshapedInput(op, constants);
       input && !op.hasIndexSemantics() && isReadInOrder(op, *input))
     if (GenericOp moved = ReshapeSinker(op, *input, constants).run())

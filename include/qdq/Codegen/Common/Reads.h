@@ -3,6 +3,8 @@
 #ifndef QDQ_CODEGEN_COMMON_READS_H
 #define QDQ_CODEGEN_COMMON_READS_H
 
+#include "qdq/Utils/LinalgBuilders.h"
+
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace mlir::qdq {
@@ -29,6 +31,12 @@ bool isSlice(linalg::GenericOp op);
 
 /// Whether neighbors in the result come from elements that lie apart.
 bool transposes(linalg::GenericOp op);
+
+/// If `tensor` is a view of one other: that, and the map between their axes.
+std::optional<IndexedTensor> matchView(Value tensor);
+
+/// For how many steps of `loop` a view gives `input` the same elements, or 1.
+int64_t countRepetitions(linalg::GenericOp op, OpOperand &input, unsigned loop);
 
 /// The scalar that fills all of `tensor`, or null.
 Value getFilling(Value tensor);
