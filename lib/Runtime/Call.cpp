@@ -246,15 +246,19 @@ static int64_t hasHopperKernels(Worker *worker, const int64_t *words) {
   return worker->call->model.gpus.at(words[0]).hasHopperKernels();
 }
 
+static int64_t hasBFloatDot(Worker *, const int64_t *) {
+  return __builtin_cpu_supports("avx512bf16") != 0;
+}
+
 static constexpr Service kServices[] = {
     getInput,        getInputSize,     getWeight,
     getBuffer,       getArena,         allocateOutput,
     launch,          getScratch,       takeNextTask,
     raise<Error>,    raise<Rejection>, runFallback,
     getDeviceBuffer, getDeviceArena,   copy,
-    launchGrid,      hasHopperKernels};
+    launchGrid,      hasHopperKernels, hasBFloatDot};
 static_assert(std::size(kServices) ==
-              static_cast<size_t>(ServiceId::HasHopperKernels) + 1);
+              static_cast<size_t>(ServiceId::HasBFloatDot) + 1);
 
 static void moveOutputsToHost(Call &call) {
   for (Tensor &output : call.outputs) {

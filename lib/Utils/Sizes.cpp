@@ -19,7 +19,8 @@ static Value getShapeSource(OpResult result) {
   if (owner->hasAttr(kDestinationsAttrName))
     return owner->getOperands().take_back(
         owner->getNumResults())[result.getResultNumber()];
-  if (isImplicitCast(owner) || isa<arith::ExtFOp, arith::TruncFOp>(owner))
+  if (isImplicitCast(owner) ||
+      isa<arith::ExtFOp, arith::TruncFOp, tensor::BitcastOp>(owner))
     return owner->getOperand(0);
   return TypeSwitch<Operation *, Value>(owner)
       .Case([&](DestinationStyleOpInterface op) {

@@ -265,9 +265,7 @@ def test_fallback_is_warned_of_once_and_runs():
     with pytest.warns(qdq.QDQWarning) as caught:
         fast = qdq.quantize(model, torch.randn(3, 4), recipe=None)
     assert sum("aten.lgamma.default" in str(each.message) for each in caught) == 1
-    assert fast.fallbacks == [
-        "aten.cummax.default", "aten.histc.default", "aten.lgamma.default", "aten.to.dtype",
-    ]  # fmt: skip
+    assert fast.fallbacks == ["aten.cummax.default", "aten.histc.default", "aten.lgamma.default"]
     x = torch.randn(5, 4)
     torch.testing.assert_close(fast(x), model(x))
 

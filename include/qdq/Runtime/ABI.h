@@ -79,6 +79,8 @@ enum class ServiceId : uint8_t {
   LaunchGrid,
   /// (device): whether the kernels for `sm_90a` are loaded there.
   HasHopperKernels,
+  /// () -> whether the CPU has AVX-512 BF16
+  HasBFloatDot,
 };
 
 } // namespace qdqrt

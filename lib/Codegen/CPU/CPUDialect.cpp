@@ -21,7 +21,7 @@ using namespace mlir::qdq::cpu;
 #include "qdq/Codegen/CPU/CPUOps.cpp.inc"
 
 static_assert(getMaxEnumValForService() ==
-              llvm::to_underlying(qdqrt::ServiceId::HasHopperKernels));
+              llvm::to_underlying(qdqrt::ServiceId::HasBFloatDot));
 
 void CPUDialect::initialize() {
   addAttributes<

@@ -147,10 +147,7 @@ void HostKernel::forEachRun(const Rows &rows,
   if (run.loops.size() <= 1)
     return body(run);
   SmallVector<unsigned> outer = std::exchange(run.loops, {run.loops.back()});
-  Index length = getLoopSize(rows.op, outer.pop_back_val());
-  if (rows.wraps)
-    length = length * getLoopSize(rows.op, outer.pop_back_val());
-  length = length.max(1);
+  Index length = getLoopSize(rows.op, outer.pop_back_val()).max(1);
   Index end = rows.first + rows.count;
   forRange(rows.first / length, end.ceilDiv(length), 1, {},
            [&](Index number, ValueRange) {

@@ -17,9 +17,6 @@ struct Rows {
   Index first, count;
   /// Where the first lies in the block that scratch holds.
   Index slot;
-  /// Whether a place along the last loop may run on into the next row of the
-  /// loop before it, since all that is read lies that way in memory.
-  bool wraps = false;
 };
 
 /// Builds a kernel that every thread runs, and whose tasks they share.

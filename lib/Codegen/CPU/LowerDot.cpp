@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 
@@ -54,6 +55,31 @@ static Value emitDot(ImplicitLocOpBuilder &b, cpu::DotOp op,
                                  call(b, op.getType(), "llvm.x86.avx2.pmadd.wd",
                                       {op.getLhs(), op.getRhs()}));
   return emitDefinition(b, op);
+}
+
+static Value emitPairDot(ImplicitLocOpBuilder &b, cpu::PairDotOp op,
+                         InstructionSet isa) {
+  if (op.getNative() && isa >= InstructionSet::AVX512VNNI) {
+    auto type = VectorType::get({32}, b.getBF16Type());
+    Value lhs = vector::BitCastOp::create(b, type, op.getLhs());
+    return call(
+        b, op.getType(), "llvm.x86.avx512bf16.dpbf16ps.512",
+        {op.getSums(), lhs, vector::BitCastOp::create(b, type, op.getRhs())});
+  }
+  auto widen = [&](Value pairs, bool takesUpper) -> Value {
+    Value number = createScalarOrSplatConstant(b, b.getLoc(), pairs.getType(),
+                                               takesUpper ? -0x10000 : 16);
+    return arith::BitcastOp::create(
+        b, op.getType(),
+        takesUpper ? Value(arith::AndIOp::create(b, pairs, number))
+                   : arith::ShLIOp::create(b, pairs, number));
+  };
+  Value sums = op.getSums();
+  for (bool takesUpper : {true, false}) {
+    Value lhs = widen(op.getLhs(), takesUpper);
+    sums = math::FmaOp::create(b, lhs, widen(op.getRhs(), takesUpper), sums);
+  }
+  return sums;
 }
 
 namespace {
@@ -166,6 +192,7 @@ struct LowerDotPass : cpu::impl::LowerDotPassBase<LowerDotPass> {
     if (isa >= InstructionSet::AVX512VNNI)
       getOperation().walk(convertByTable);
     lowerEach(emitDot);
+    lowerEach(emitPairDot);
     lowerEach(emitPermute);
   }
 

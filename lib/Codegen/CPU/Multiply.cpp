@@ -14,9 +14,9 @@ using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
 static SmallVector<Value> toArguments(const Multiplication &what) {
-  return {what.lhs.terms, what.lhs.first,     what.lhs.stride, what.numRows,
-          what.strip,     what.numColumns,    what.depth, what.panelStride, what.sums,
-          what.prefetch,  what.prefetchStride};
+  return {what.lhs.terms, what.lhs.first,  what.lhs.stride,    what.numRows,
+          what.strip,     what.numColumns, what.depth,         what.panelStride,
+          what.sums,      what.prefetch,   what.prefetchStride};
 }
 
 static Multiplication fromArguments(LoopBuilder &k, ValueRange all) {
@@ -26,7 +26,10 @@ static Multiplication fromArguments(LoopBuilder &k, ValueRange all) {
           all[4],
           at(5),
           at(6),
-          at(7), all[8], at(9), at(10)};
+          at(7),
+          all[8],
+          at(9),
+          at(10)};
 }
 
 namespace {
@@ -36,7 +39,7 @@ public:
                   std::optional<int64_t> rowStride)
       : LoopBuilder(function.getLoc(), function.addEntryBlock()), tile(tile),
         what(fromArguments(*this, function.getArguments())),
-        numSteps(what.depth.ceilDiv(tile.depth << tile.hasNibbles)) {
+        numSteps(what.depth.ceilDiv(tile.depth << tile.hasNibbles())) {
     if (rowStride)
       what.lhs.stride = index(*rowStride);
   }
@@ -69,15 +72,23 @@ Value MultiplyBuilder::loadLeft(Index offset) {
 
 /// The lower or the upper half of each byte, as its upper half.
 Value MultiplyBuilder::takeNibble(Value bytes, int64_t half) {
-  auto number = [&](int64_t value) { return createScalarOrSplatConstant(b, b.getLoc(), bytes.getType(), value); };
+  auto number = [&](int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), bytes.getType(), value);
+  };
   if (half == 0)
     return arith::ShLIOp::create(b, bytes, number(4));
   return arith::AndIOp::create(b, bytes, number(-16));
 }
 
 Value MultiplyBuilder::emitProduct(Value sum, Value left, Value right) {
+  auto asWords = [&](Value pairs) {
+    return vector::BitCastOp::create(b, getVectorType(b.getI32Type()), pairs);
+  };
+  if (tile.terms == Terms::BFloats)
+    return PairDotOp::create(b, sum, asWords(left), asWords(right),
+                             tile.isNative);
   // Not `vector.fma`, which leaves it to the target whether to fuse.
-  if (!tile.isInteger)
+  if (tile.terms == Terms::Reals)
     return math::FmaOp::create(b, left, right, sum);
   return DotOp::create(
       b, sum, vector::BitCastOp::create(b, right.getType(), left), right);
@@ -89,31 +100,40 @@ void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
   int64_t vectorTerms = tile.lanes * tile.depth;
   auto termType = VectorType::get({vectorTerms}, tile.getLhsType(b));
 
-  int64_t stepTerms = tile.columns * tile.depth, numHalves = 1 + tile.hasNibbles;
+  int64_t stepTerms = tile.columns * tile.depth,
+          numHalves = 1 + tile.hasNibbles();
   auto fetch = [&](Value memory, Index offset, int32_t locality) {
-    memref::PrefetchOp::create(b, memory, ValueRange{offset}, /*isWrite=*/false, locality, /*isDataCache=*/true);
+    memref::PrefetchOp::create(b, memory, ValueRange{offset}, /*isWrite=*/false,
+                               locality, /*isDataCache=*/true);
   };
 
   auto emitStep = [&](Index step, ValueRange soFar) {
     int64_t termBytes = getByteWidth(tile.getRhsType(b));
     if (height == 1)
       for (int64_t line = 0; line < stepTerms * termBytes; line += kCacheLine)
-        fetch(panel, step * stepTerms + (kStreamingDistance + line) / termBytes, 3);
+        fetch(panel, step * stepTerms + (kStreamingDistance + line) / termBytes,
+              3);
     else
       fetch(what.strip, prefetch + step * what.prefetchStride, 2);
     SmallVector<Value> stored, sums = soFar;
     for (int64_t j : llvm::seq(width))
-      stored.push_back(loadVector(tile.getRhsType(b), vectorTerms, panel, step * stepTerms + j * vectorTerms));
+      stored.push_back(loadVector(tile.getRhsType(b), vectorTerms, panel,
+                                  step * stepTerms + j * vectorTerms));
     for (int64_t half : llvm::seq(numHalves)) {
-      SmallVector<Value> rights = llvm::map_to_vector(stored, [&](Value right) -> Value {
-        if (tile.hasNibbles)
-          right = takeNibble(right, half);
-        return right.getType() == termType ? right : arith::ExtSIOp::create(b, termType, right);
-      });
+      SmallVector<Value> rights =
+          llvm::map_to_vector(stored, [&](Value right) -> Value {
+            if (tile.hasNibbles())
+              right = takeNibble(right, half);
+            return right.getType() == termType
+                       ? right
+                       : arith::ExtSIOp::create(b, termType, right);
+          });
       for (int64_t i : llvm::seq(height)) {
-        Value left = loadLeft(what.lhs.first + (row + i) * what.lhs.stride + (step * numHalves + half) * tile.depth);
+        Value left = loadLeft(what.lhs.first + (row + i) * what.lhs.stride +
+                              (step * numHalves + half) * tile.depth);
         for (int64_t j : llvm::seq(width))
-          sums[i * width + j] = emitProduct(sums[i * width + j], left, rights[j]);
+          sums[i * width + j] =
+              emitProduct(sums[i * width + j], left, rights[j]);
       }
     }
     return sums;
@@ -167,11 +187,15 @@ void TileLibrary::multiply(ImplicitLocOpBuilder &b, const Tile &tile,
   SmallVector<Value> arguments = toArguments(what);
   std::optional<int64_t> rowStride = what.lhs.stride.getConstant();
   func::FuncOp &function =
-      functions[{tile.isInteger, tile.hasNibbles, tile.usedColumns, rowStride}];
+      functions[{tile.terms, tile.isNative, tile.usedColumns, rowStride}];
   if (!function) {
+    constexpr StringLiteral kNames[] = {"multiply_f32", "multiply_bf16",
+                                        "multiply_i8", "multiply_i4"};
     function = func::FuncOp::create(
         symbols.getOp()->getLoc(),
-        tile.isInteger ? "multiply_i8" : "multiply_f32",
+        (kNames[llvm::to_underlying(tile.terms)] +
+         (tile.isNative ? "_native" : ""))
+            .str(),
         b.getFunctionType(ValueRange(arguments).getTypes(), {}));
     function.setPrivate();
     MultiplyBuilder(function, tile, rowStride).emit();

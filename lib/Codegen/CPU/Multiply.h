@@ -40,7 +40,7 @@ public:
   TileLibrary(SymbolTable &symbols, qdqrt::InstructionSet isa)
       : symbols(symbols), isa(isa) {}
 
-  Tile getTile(bool isInteger) const { return cpu::getTile(isa, isInteger); }
+  Tile getTile(Terms terms) const { return cpu::getTile(isa, terms); }
   /// Builds the call. `tile` may be narrower than the instruction set's.
   void multiply(ImplicitLocOpBuilder &b, const Tile &tile,
                 const Multiplication &what);
@@ -50,7 +50,8 @@ private:
   qdqrt::InstructionSet isa;
   /// A static stride is part of a function, so that one register addresses all
   /// rows of a tile.
-  std::map<std::tuple<bool, bool, int64_t, std::optional<int64_t>>, func::FuncOp>
+  std::map<std::tuple<Terms, bool, int64_t, std::optional<int64_t>>,
+           func::FuncOp>
       functions;
 };
 

@@ -104,6 +104,11 @@ static void prepareFunctions(llvm::Module &module, InstructionSet isa,
     function.setUWTableKind(llvm::UWTableKind::Sync);
     function.addFnAttr(
         "tune-cpu", isa == InstructionSet::AVX512VNNI ? "znver4" : "generic");
+    // Kernels call such a function only if the CPU has the instruction.
+    if (isa == InstructionSet::AVX512VNNI &&
+        function.getName().starts_with("multiply_bf16_native"))
+      function.addFnAttr("target-features",
+                         (getFeatures(isa) + ",+avx512bf16").str());
   }
 }
 

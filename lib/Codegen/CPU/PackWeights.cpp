@@ -105,14 +105,19 @@ static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
                              cpu::buildStrips))
     return weight->set(decoded);
 
-  Value packed = cpu::buildPackedCopy(b, sizes, {weight->get(), AffineMap::get(sizes.size(), 0, axes, b.getContext())},
-                             cpu::PackedAttr::get(b.getContext(), contraction->rhs.isUnsigned, /*hasNibbles=*/false));
+  Value packed = cpu::buildPackedCopy(
+      b, sizes,
+      {weight->get(), AffineMap::get(sizes.size(), 0, axes, b.getContext())},
+      cpu::PackedAttr::get(b.getContext(), contraction->rhs.isUnsigned,
+                           contraction->hasBFloats()));
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   maps[weight->getOperandNumber()] =
       AffineMap::get(op.getNumLoops(), 0, loops, b.getContext());
   op.setIndexingMapsAttr(b.getAffineMapArrayAttr(maps));
   weight->set(packed);
-  unmergeDepth(op, *contraction);
+  // A pair of terms must not span two runs.
+  if (!contraction->hasBFloats())
+    unmergeDepth(op, *contraction);
 }
 
 namespace {

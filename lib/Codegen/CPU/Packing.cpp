@@ -21,6 +21,8 @@ Value FactorLines::read(HostKernel &k, ArrayRef<Value> point, unsigned laneLoop,
   lanes.setPoint(point, laneLoop);
   Value terms = lanes.toVector(lanes.read(op, *values));
   auto type = cast<VectorType>(terms.getType());
+  if (keepsBits)
+    return arith::BitcastOp::create(k.b, type.clone(k.b.getI16Type()), terms);
   if (isa<FloatType>(type.getElementType()))
     return type.getElementType().isF32()
                ? terms
@@ -52,8 +54,9 @@ void FactorLines::copy(HostKernel &k, ArrayRef<Value> point, Value terms,
   int64_t numLanes = kLanes;
   if (isPlainBytes(k, values->get()) &&
       getRead(op, *values).getInnermostLoop() == depthLoop)
-    numLanes = std::max(kLanes,
-                        std::gcd(length.getConstant().value_or(1), k.tiles.getTile(true).lanes * 16));
+    numLanes =
+        std::max(kLanes, std::gcd(length.getConstant().value_or(1),
+                                  k.tiles.getTile(Terms::Bytes).lanes * 16));
   llvm::SaveAndRestore wider(k.numLanes, numLanes);
   auto type = VectorType::get({numLanes}, getElementTypeOrSelf(terms));
   k.forEachVector(k.index(0), length, length, [&](const VectorStep &step) {
@@ -63,6 +66,11 @@ void FactorLines::copy(HostKernel &k, ArrayRef<Value> point, Value terms,
           arith::SelectOp::create(k.b, step.mask, part, k.zero(part.getType()));
     if (part.getType() != type)
       part = arith::ExtUIOp::create(k.b, type, part);
+    if (keepsBits)
+      part = vector::ShuffleOp::create(
+          k.b, part, part,
+          llvm::map_to_vector(llvm::seq(numLanes),
+                              [](int64_t lane) { return lane ^ 1; }));
     k.keep(part, terms, offset + step.start);
   });
 }
@@ -73,8 +81,7 @@ StripPacker::StripPacker(HostKernel &kernel, const Tile &tile,
     : k(kernel), b(kernel.b), tile(tile), factor(factor),
       columnLoop(columnLoop), numColumns(k.getLoopSize(factor.op, columnLoop)),
       depth(k.getLoopSize(factor.op, factor.depthLoop)),
-      stripTerms(tile.getPanelBytes(depth) /
-                 getByteWidth(tile.getRhsType(b))),
+      stripTerms(tile.getPanelBytes(depth) / getByteWidth(tile.getRhsType(b))),
       lineTerms(depth.roundUp(kCacheLine) + kCacheLine) {
   if (!isDecoded && isa<TensorType>(factor.values->get().getType()) &&
       getRead(factor.op, *factor.values).getInnermostLoop() == factor.depthLoop)
@@ -105,6 +112,8 @@ void StripPacker::interleave(SmallVector<Value> point,
                                                     k.zero(term.getType()))
                           : term);
     }
+    if (factor.keepsBits)
+      std::swap(terms[0], terms[1]);
     // Pairing the halves each time leaves every column's terms in order.
     for (size_t half = terms.size() / 2; half > 0; half /= 2)
       for (size_t i : llvm::seq(half))
@@ -141,7 +150,7 @@ void StripPacker::transpose(SmallVector<Value> point, Index first, Index column,
   int64_t squareTerms = kLanes * tile.depth;
   auto termType = VectorType::get({squareTerms}, tile.getRhsType(b));
   VectorType stepType = getVectorType(
-      tile.isInteger ? b.getIntegerType(8 * tile.depth) : tile.getRhsType(b));
+      b.getIntegerType(termType.getElementTypeBitWidth() * tile.depth));
   k.forRange(depth, squareTerms, [&](Index place) {
     SmallVector<Value> square;
     for (int64_t line : llvm::seq(kLanes))
@@ -192,7 +201,7 @@ void StripPacker::pack(ArrayRef<Value> point, Index firstColumn, Value strip) {
                       interleave(llvm::to_vector(point), columns,
                                  columns.start - firstColumn, panels);
                     });
-  if (tile.isInteger)
+  if (tile.isInteger())
     sumColumns(
         end - firstColumn, panels,
         k.view(strip, stripTerms, b.getI32Type(), k.index(kStripColumns)));
@@ -205,13 +214,18 @@ Value cpu::getStrip(HostKernel &k, const Tile &tile, Value packed, Index depth,
 }
 
 /// Puts each two steps of a strip of bytes into one.
-static void joinNibbles(HostKernel &k, const Tile &tile, Value from, Value to, Index numBytes) {
+static void joinNibbles(HostKernel &k, const Tile &tile, Value from, Value to,
+                        Index numBytes) {
   int64_t stepBytes = tile.columns * tile.depth;
   auto type = VectorType::get({stepBytes}, k.b.getI8Type());
-  auto number = [&](int64_t value) { return createScalarOrSplatConstant(k.b, k.b.getLoc(), type, value); };
+  auto number = [&](int64_t value) {
+    return createScalarOrSplatConstant(k.b, k.b.getLoc(), type, value);
+  };
   k.forRange(numBytes, stepBytes, [&](Index place) {
-    Value lower = arith::AndIOp::create(k.b, k.recall(type, from, place * 2), number(15));
-    Value upper = arith::ShLIOp::create(k.b, k.recall(type, from, place * 2 + stepBytes), number(4));
+    Value lower =
+        arith::AndIOp::create(k.b, k.recall(type, from, place * 2), number(15));
+    Value upper = arith::ShLIOp::create(
+        k.b, k.recall(type, from, place * 2 + stepBytes), number(4));
     k.keep(arith::OrIOp::create(k.b, lower, upper), to, place);
   });
 }
@@ -219,21 +233,29 @@ static void joinNibbles(HostKernel &k, const Tile &tile, Value from, Value to, I
 void cpu::emitPackKernel(HostKernel &k) {
   GenericOp op = k.members.front();
   RankedTensorType type = getTensorType(op.getResult(0));
-  auto encoding = cast<PackedAttr>(type.getEncoding());
-  Tile tile = k.tiles.getTile(type.getElementType().isInteger());
+  Tile tile = k.tiles.getTile(getTerms(type));
+  // Nibbles start out as bytes.
+  Tile plain = tile.hasNibbles() ? k.tiles.getTile(Terms::Bytes) : tile;
   unsigned columnLoop = op.getNumLoops() - 2, depthLoop = columnLoop + 1;
   auto batchLoops = llvm::to_vector(llvm::seq(columnLoop));
-  StripPacker packer(k, tile, {op, op.getDpsInputOperand(0), depthLoop, encoding.getIsUnsigned()}, columnLoop);
+  StripPacker packer(k, plain,
+                     {op, op.getDpsInputOperand(0), depthLoop,
+                      cast<PackedAttr>(type.getEncoding()).getIsUnsigned(),
+                      tile.terms == Terms::BFloats},
+                     columnLoop);
   Index depth = k.getLoopSize(op, depthLoop);
-  Value bytes = encoding.getHasNibbles() ? k.reserve(k.b.getI8Type(), tile.getBytes(depth)) : nullptr;
-  tile.hasNibbles = encoding.getHasNibbles();
+  Value bytes = tile.hasNibbles()
+                    ? k.reserve(k.b.getI8Type(), plain.getBytes(depth))
+                    : nullptr;
 
   Index numStrips = k.getLoopSize(op, columnLoop).ceilDiv(kStripColumns);
-  k.forEachTask(k.countPoints(op, batchLoops) * numStrips, [&](Index task, Index) {
+  k.forEachTask(k.countPoints(op, batchLoops) * numStrips, [&](Index task,
+                                                               Index) {
     SmallVector<Value> point(op.getNumLoops());
     k.locate(op, batchLoops, task / numStrips.max(1), point);
     Value strip = getStrip(k, tile, k.getBuffer(op.getResult(0)), depth, task);
-    packer.pack(point, task % numStrips.max(1) * kStripColumns, bytes ? bytes : strip);
+    packer.pack(point, task % numStrips.max(1) * kStripColumns,
+                bytes ? bytes : strip);
     if (bytes)
       joinNibbles(k, tile, bytes, strip, tile.getBytes(depth));
     return task;

@@ -14,8 +14,11 @@ struct FactorLines {
   unsigned depthLoop;
   /// Whether codes move between the signed and the unsigned range.
   bool shifts;
+  /// Whether they are read for `Terms::BFloats`.
+  bool keepsBits = false;
 
-  /// Reads a vector of terms along `laneLoop`, with 16-bit floats widened.
+  /// Reads a vector of terms along `laneLoop`, with 16-bit floats widened or as
+  /// their bits.
   Value read(HostKernel &k, ArrayRef<Value> point, unsigned laneLoop,
              const VectorStep &step) const;
   /// Copies the line at `point` to `terms`, from `offset`. Zeros follow it up

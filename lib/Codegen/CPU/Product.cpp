@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Product.h"
+#include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -30,9 +31,18 @@ static constexpr int64_t kDecodingBlockBytes = 2 << 20;
 /// Up to this many rows each decode a weight anew, and keep it in registers.
 static constexpr int64_t kMaxDecodingRows = 3;
 
+static Terms chooseTerms(const TiledContraction &loops) {
+  auto type = dyn_cast<RankedTensorType>(loops.rhs.values->get().getType());
+  if (type && type.getEncoding())
+    return getTerms(type);
+  return loops.isInteger      ? Terms::Bytes
+         : loops.hasBFloats() ? Terms::BFloats
+                              : Terms::Reals;
+}
+
 Product::Product(HostKernel &kernel, GenericOp op)
     : op(op), loops(*matchContraction(op)),
-      tile(kernel.tiles.getTile(loops.isInteger)),
+      tile(kernel.tiles.getTile(chooseTerms(loops))),
       numColumns(kernel.getLoopSize(op, loops.columnLoop)),
       numStrips(numColumns.ceilDiv(kStripColumns)), k(kernel), b(kernel.b),
       depth(k.countPoints(op, loops.outerDepthLoops) *
@@ -43,10 +53,8 @@ Product::Product(HostKernel &kernel, GenericOp op)
       isPacked(loops.hasPreparedWeight() &&
                k.getBuffer(loops.rhs.values->get())),
       decodes(loops.hasPreparedWeight() && !isPacked),
-      needsRowSums(tile.isInteger &&
-                   (loops.rhs.zeroPoint || loops.rhs.isUnsigned)) {
-  tile.hasNibbles = loops.groupScales != nullptr;
-}
+      needsRowSums(tile.isInteger() &&
+                   (loops.rhs.zeroPoint || loops.rhs.isUnsigned)) {}
 
 //===----------------------------------------------------------------------===//
 // Rows
@@ -68,7 +76,7 @@ Index Product::chooseBlockRows(Index numRows) {
 bool Product::readsRowsInPlace() {
   Value lhs = loops.lhs.values->get();
   if (!k.getBuffer(lhs) || getElementTypeOrSelf(lhs) != tile.getLhsType(b) ||
-      (tile.isInteger && !loops.lhs.isUnsigned) ||
+      (tile.isInteger() && !loops.lhs.isUnsigned) ||
       !loops.outerDepthLoops.empty())
     return false;
   AffineMap map = op.getMatchingIndexingMap(loops.lhs.values);
@@ -107,9 +115,9 @@ void Product::reserve(Index blockRows, Index numKeptStrips) {
 bool Product::tryToShareRows(const Product &other) {
   auto describe = [](const Product &product) {
     OpOperand *values = product.loops.lhs.values;
-    return std::tuple(values->get(),
-                      GenericOp(product.op).getMatchingIndexingMap(values),
-                      product.loops.lhs.isUnsigned, product.needsRowSums);
+    return std::tuple(
+        values->get(), GenericOp(product.op).getMatchingIndexingMap(values),
+        product.loops.lhs.isUnsigned, product.needsRowSums, product.tile.depth);
   };
   if (describe(*this) != describe(other))
     return false;
@@ -212,6 +220,15 @@ void Product::prepareStrip(const ProductTask &task) {
 }
 
 void Product::callTiles(const Multiplication &what) {
+  if (tile.terms == Terms::BFloats) {
+    Tile native = tile;
+    native.isNative = true;
+    Index hasDot =
+        k.index(callService(b, Service::HasBFloatDot, b.getIndexType(), {}));
+    k.when(hasDot.differsFrom(0), [&] { k.tiles.multiply(b, native, what); });
+    k.when(hasDot < 1, [&] { k.tiles.multiply(b, tile, what); });
+    return;
+  }
   // The last strip gets a tile of its own if that is narrower.
   Tile narrow = tile;
   std::optional<int64_t> known = numColumns.getConstant();
@@ -276,7 +293,7 @@ void Product::multiplyByTiles(const ProductTask &task, const Rows &chunk) {
   int64_t numPanels = kStripColumns / tile.columns;
   Index stripBytes = tile.getBytes(depth);
   Index tileSteps =
-      depth.ceilDiv(tile.depth << tile.hasNibbles).max(1) * numPanels;
+      depth.ceilDiv(tile.depth << tile.hasNibbles()).max(1) * numPanels;
   Index numSteps = tileSteps * task.rows.count.ceilDiv(tile.rows).max(1);
   Index stride =
       isPacked ? stripBytes.ceilDiv(numSteps).min(kCacheLine) : k.index(0);
@@ -305,7 +322,8 @@ void Product::multiply(const ProductTask &task, const Rows &chunk) {
   k.when(numRows < kMaxDecodingRows + 1, [&] {
     TermRows lhs = locateRows(chunk);
     k.forRange(numRows, 1, [&](Index row) {
-      emitDecodingRow(k, getLines(loops.rhs, /*wantsUnsigned=*/false),
+      emitDecodingRow(k,
+                      {op, loops.rhs.values, loops.depthLoop, /*shifts=*/false},
                       loops.columnLoop, chunk.point, task.strip * kStripColumns,
                       {lhs.terms, lhs.first + row * lhs.stride, lhs.stride},
                       sums, row * kStripColumns);
@@ -348,7 +366,7 @@ Value Product::readSums(LaneEmitter &lanes, const ProductTask &task,
   VectorType type = getVectorType(getElementTypeOrSelf(sums));
   Value sum =
       k.recall(type, sums, (slot - chunk.slot) * kStripColumns + column);
-  if (!tile.isInteger || loops.groupScales)
+  if (!tile.isInteger() || loops.groupScales)
     return sum;
   Value columnSums = k.view(findStrip(task), tile.getPanelBytes(depth),
                             b.getI32Type(), k.index(kStripColumns));

@@ -51,7 +51,8 @@ public:
 private:
   FactorLines getLines(const TiledContraction::Side &side,
                        bool wantsUnsigned) const {
-    return {op, side.values, loops.depthLoop, side.isUnsigned != wantsUnsigned};
+    return {op, side.values, loops.depthLoop, side.isUnsigned != wantsUnsigned,
+            tile.terms == Terms::BFloats};
   }
   bool readsRowsInPlace();
   TermRows locateRows(const Rows &rows);

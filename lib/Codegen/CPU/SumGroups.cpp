@@ -103,7 +103,7 @@ static void sumGroups(GenericOp op, const TiledContraction &loops,
       b, getAsIndexOpFoldResult(b.getContext(), shape),
       {weight.codes.tensor, weight.codes.map.compose(fromMatrix)},
       cpu::PackedAttr::get(b.getContext(), /*isUnsigned=*/false,
-                           /*hasNibbles=*/true));
+                           /*isNarrow=*/true));
   IndexedTensor scales = cpu::buildStrips(
       b, weight.scale,
       *weight.scale.map.getResultPosition(matrix.getResult(0)));

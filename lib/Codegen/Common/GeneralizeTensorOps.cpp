@@ -212,6 +212,18 @@ static Value generalizePad(ImplicitLocOpBuilder &b, tensor::PadOp op) {
                         Window(b, op.getMixedLowPad(), lengths));
 }
 
+/// Only between the kinds of bytes, for which `arith` has no op.
+static Value generalizeBitcast(ImplicitLocOpBuilder &b, tensor::BitcastOp op) {
+  Type type = getElementTypeOrSelf(op.getType());
+  if (!op.getType().hasRank() || !op.getSource().getType().hasRank() ||
+      !type.isInteger(8) || !getElementTypeOrSelf(op.getSource()).isInteger(8))
+    return nullptr;
+  return buildElementwise(
+      b, getSizes(b, op.getSource()), op.getSource(), [&](ValueRange x) {
+        return UnrealizedConversionCastOp::create(b, type, x[0]).getResult(0);
+      });
+}
+
 /// A splat becomes part of its readers. A 0-d one, such as a scale, stays data,
 /// so that kernels that differ only in it remain equal.
 static Value generalizeConstant(ImplicitLocOpBuilder &b, arith::ConstantOp op) {
@@ -243,6 +255,9 @@ void qdq::generalizeTensorOps(func::FuncOp function) {
             })
             .Case([&](tensor::ConcatOp join) {
               return generalizeConcat(b, join);
+            })
+            .Case([&](tensor::BitcastOp cast) {
+              return generalizeBitcast(b, cast);
             })
             .Case([&](tensor::PadOp pad) { return generalizePad(b, pad); })
             .Case([&](tensor::SplatOp splat) {

@@ -39,7 +39,7 @@ DeviceAttr qdq::findGPU(Operation *root) {
 }
 
 Type qdq::getStorageType(Type elementType) {
-  return elementType.isInteger(1)
+  return elementType.isInteger(1) || elementType.isUnsignedInteger(8)
              ? IntegerType::get(elementType.getContext(), 8)
              : elementType;
 }
@@ -137,7 +137,8 @@ std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
   }
   found.depthLoop = found.outerDepthLoops.pop_back_val();
   if (found.groupScales)
-    found.groupLength = getGroupLength(op.getMatchingIndexingMap(found.groupScales), found.depthLoop);
+    found.groupLength = getGroupLength(
+        op.getMatchingIndexingMap(found.groupScales), found.depthLoop);
   if (sideVaries(found.lhs, found.columnLoop) ||
       (found.groupScales && !isEncoded(found.rhs.values->get())) ||
       (!found.outerDepthLoops.empty() && !found.hasPreparedWeight()) ||
@@ -177,9 +178,7 @@ bool qdq::isView(GenericOp op) {
          !hasEncodedResult(op);
 }
 
-bool qdq::hasEncodedResult(GenericOp op) {
-  return isEncoded(op.getResult(0));
-}
+bool qdq::hasEncodedResult(GenericOp op) { return isEncoded(op.getResult(0)); }
 
 std::optional<unsigned> qdq::getInnermostLoop(GenericOp op) {
   AffineMap map = op.getIndexingMapsArray().back();

@@ -264,9 +264,11 @@ Lanes LaneEmitter::load(Value tensor, const Point &indices) {
     if (Value entries = kernel.lookUp(buffer, size, offset.value, outside))
       return entries;
 
-  auto place = static_cast<uint64_t>(getConstantIntValue(offset.value).value_or(-1));
+  auto place =
+      static_cast<uint64_t>(getConstantIntValue(offset.value).value_or(-1));
   Value loaded;
-  if (offset.isUniform() && (!isConditional || place < static_cast<uint64_t>(size))) {
+  if (offset.isUniform() &&
+      (!isConditional || place < static_cast<uint64_t>(size))) {
     loaded = buildUniform([&] { return loadScalar(offset.value); });
   } else if ((offset.step && offset.run == numLanes && !isConditional) ||
              (offset.run > 1 && isOneInteger(offset.step) && !mask)) {
@@ -534,6 +536,8 @@ void LaneEmitter::emitBlock(Frame &frame, Block &block, Operation *skipped) {
       emitIf(frame, &op);
     else if (isa<cf::AssertOp>(op))
       emitAssert(frame, &op);
+    else if (isa<UnrealizedConversionCastOp>(op))
+      result = evaluate(frame, op.getOperand(0));
     else if (auto index = dyn_cast<linalg::IndexOp>(op))
       result = frame.point[index.getDim()];
     else if (auto read = dyn_cast<tensor::ExtractOp>(op))

@@ -43,6 +43,12 @@ static bool isScalarArithmetic(Operation *op) {
          op->getNumResults() == 1 && isScalar(op->getResult(0).getType());
 }
 
+static bool changesSignOfByte(Operation *op) {
+  return isa<UnrealizedConversionCastOp>(op) && op->getNumOperands() == 1 &&
+         op->getNumResults() == 1 && op->getOperand(0).getType().isInteger(8) &&
+         op->getResult(0).getType().isInteger(8);
+}
+
 static bool isSupportedTensor(Type type) {
   return getRuntimeType(type) && !cast<RankedTensorType>(type).getEncoding();
 }
@@ -62,7 +68,7 @@ static LogicalResult verifyGeneric(GenericOp op) {
   if (!op.isAllParallelLoops() && !matchCombiner(op))
     return refuse(op, "it is no sum, product, extreme or bitwise reduction");
   WalkResult walk = op.getRegion().walk([](Operation *inner) -> WalkResult {
-    if (isScalarArithmetic(inner) ||
+    if (isScalarArithmetic(inner) || changesSignOfByte(inner) ||
         isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp,
             scf::IfOp, scf::YieldOp>(inner))
       return WalkResult::advance();

@@ -143,7 +143,6 @@ void qdq::lowerAtenToLinalg(ModuleOp module) {
   module.walk(lowerConvolution);
   module.walk(lowerPooling);
   module.walk([](CallOp op) { (void)lowerByTable(op); });
-  // A cast to uint8 is dead once all its readers take the wider tensor.
   SmallVector<CallOp> unsupported;
   module.walk([&](CallOp op) {
     if (isOpTriviallyDead(op))

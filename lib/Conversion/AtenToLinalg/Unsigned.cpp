@@ -3,6 +3,7 @@
 #include "Loops.h"
 #include "Lowering.h"
 
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -13,29 +14,24 @@ static bool holdsBytes(Value value) {
   return getElementTypeOrSelf(value).isUnsignedInteger(8);
 }
 
-static Value buildConversion(ImplicitLocOpBuilder &b, Value tensor, Type type) {
-  return buildCall(b, "to.dtype",
-                   {{"self", tensor}, {"dtype", TypeAttr::get(type)}},
-                   getSizes(b, tensor), type);
+static Value buildBitcast(ImplicitLocOpBuilder &b, Value bytes, Type type) {
+  if (auto earlier = bytes.getDefiningOp<tensor::BitcastOp>();
+      earlier && getElementTypeOrSelf(earlier.getSource()) == type)
+    return earlier.getSource();
+  return tensor::BitcastOp::create(b, getTensorType(bytes).clone(type), bytes);
 }
 
-/// Marks the conversion of a tensor whose numbers are all from 0 to 255.
-static constexpr StringLiteral kFitsAttrName = "qdq.fits";
-
 static Value widenBytes(ImplicitLocOpBuilder &b, Value bytes) {
-  if (auto narrowing = bytes.getDefiningOp<CallOp>();
-      narrowing && narrowing->hasAttr(kFitsAttrName))
-    return narrowing.getTensor("self");
-  return buildConversion(b, bytes, b.getI16Type());
+  return mapTensors(b, buildBitcast(b, bytes, b.getI8Type()),
+                    [&](ValueRange x) {
+                      return Scalar(b, x[0]).toInteger(16, /*isSigned=*/false);
+                    });
 }
 
 static Value narrowToBytes(ImplicitLocOpBuilder &b, Value wide) {
-  Value wrapped =
-      mapTensors(b, wide, [&](ValueRange x) { return Scalar(b, x[0]) & 0xFF; });
-  Value bytes =
-      buildConversion(b, wrapped, b.getIntegerType(8, /*isSigned=*/false));
-  bytes.getDefiningOp()->setDiscardableAttr(kFitsAttrName, b.getUnitAttr());
-  return bytes;
+  Value wrapped = mapTensors(
+      b, wide, [&](ValueRange x) { return Scalar(b, x[0]).toInteger(8); });
+  return buildBitcast(b, wrapped, b.getIntegerType(8, /*isSigned=*/false));
 }
 
 bool aten::hasSignlessTypes(CallOp op) {

@@ -10,3 +10,19 @@ func.func @functions(%x: vector<16xf32>) -> vector<16xbf16> {
   %3 = arith.truncf %2 : vector<16xf32> to vector<16xbf16>
   return %3 : vector<16xbf16>
 }
+
+// CHECK-LABEL: func @codes
+// CHECK-NOT: math.roundeven
+// CHECK: %[[CODE:.*]] = llvm.call_intrinsic "llvm.lrint"
+// CHECK: arith.addi %[[CODE]],
+func.func @codes(%x: vector<16xf32>, %zero_point: vector<16xi32>) -> vector<16xi32> {
+  %least = arith.constant dense<0.0> : vector<16xf32>
+  %most = arith.constant dense<255.0> : vector<16xf32>
+  %0 = math.roundeven %x : vector<16xf32>
+  %1 = arith.sitofp %zero_point : vector<16xi32> to vector<16xf32>
+  %2 = arith.addf %0, %1 : vector<16xf32>
+  %3 = arith.maxnumf %2, %least : vector<16xf32>
+  %4 = arith.minnumf %3, %most : vector<16xf32>
+  %5 = arith.fptosi %4 : vector<16xf32> to vector<16xi32>
+  return %5 : vector<16xi32>
+}

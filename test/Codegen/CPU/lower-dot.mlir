@@ -18,3 +18,13 @@ func.func @words(%sums: vector<8xi32>, %a: vector<16xi16>, %b: vector<16xi16>) -
   %0 = qdq_cpu.dot %sums, %a, %b : vector<8xi32>, vector<16xi16>
   return %0 : vector<8xi32>
 }
+
+// CHECK-LABEL: func @pairs
+// VNNI: llvm.call_intrinsic "llvm.x86.avx512bf16.dpbf16ps.512"(%arg0,
+// WIDEN-COUNT-2: math.fma
+// CHECK-COUNT-2: math.fma
+func.func @pairs(%sums: vector<16xf32>, %a: vector<16xi32>, %b: vector<16xi32>) -> vector<16xf32> {
+  %0 = qdq_cpu.pair_dot native %sums, %a, %b
+  %1 = qdq_cpu.pair_dot %0, %a, %b
+  return %1 : vector<16xf32>
+}

@@ -42,3 +42,28 @@ func.func @misaligned_reads_end_a_kernel(%x: tensor<8x8xf32>) -> tensor<8x8xf32>
   %2 = aten.call "add.Tensor"(self = %0, other = %1) : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
   return %2 : tensor<8x8xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func @attention_has_three_stages
+// CHECK: call @attention_0
+// CHECK-NEXT: return
+// CHECK-COUNT-2: kernel.stage
+// CHECK-NOT: kernel.stage
+func.func @attention_has_three_stages(%q: tensor<2x5x8xf32>, %k: tensor<2x8x7xf32>, %v: tensor<2x7x4xf32>) -> tensor<2x5x4xf32> {
+  %0 = aten.call "bmm"(self = %q, mat2 = %k) : (tensor<2x5x8xf32>, tensor<2x8x7xf32>) -> tensor<2x5x7xf32>
+  %1 = aten.call "softmax.int"(self = %0, dim = -1) : (tensor<2x5x7xf32>) -> tensor<2x5x7xf32>
+  %2 = aten.call "bmm"(self = %1, mat2 = %v) : (tensor<2x5x7xf32>, tensor<2x7x4xf32>) -> tensor<2x5x4xf32>
+  return %2 : tensor<2x5x4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func @a_softmax_over_the_queries_needs_all_scores
+// CHECK-NOT: kernel.stage
+func.func @a_softmax_over_the_queries_needs_all_scores(%q: tensor<2x5x8xf32>, %k: tensor<2x8x7xf32>, %v: tensor<2x7x4xf32>) -> tensor<2x5x4xf32> {
+  %0 = aten.call "bmm"(self = %q, mat2 = %k) : (tensor<2x5x8xf32>, tensor<2x8x7xf32>) -> tensor<2x5x7xf32>
+  %1 = aten.call "softmax.int"(self = %0, dim = 1) : (tensor<2x5x7xf32>) -> tensor<2x5x7xf32>
+  %2 = aten.call "bmm"(self = %1, mat2 = %v) : (tensor<2x5x7xf32>, tensor<2x7x4xf32>) -> tensor<2x5x4xf32>
+  return %2 : tensor<2x5x4xf32>
+}

@@ -29,11 +29,14 @@ def CPU_PackedAttr : AttrDef<CPU_Dialect, "Packed"> {
   let summary = "Encoding of a matrix that is laid out for the tile loop";
   let description = [{
     The last axes are `columns x depth`. Unsigned codes are stored shifted by -128,
-    because the dot product takes a signed right side. With `nibbles`, the codes
-    are signed ones of 4 bits, and two steps of the tile share their bytes.
+    because the dot product takes a signed right side. `narrow` terms may take half
+    the room: they are signed codes of 4 bits, or bf16 that is multiplied by bf16.
   }];
-  let parameters = (ins "bool":$isUnsigned, DefaultValuedParameter<"bool", "false">:$hasNibbles);
-  let assemblyFormat = "`<` `unsigned` `=` $isUnsigned (`,` `nibbles` `=` $hasNibbles^)? `>`";
+  let parameters = (ins "bool":$isUnsigned,
+                        DefaultValuedParameter<"bool", "false">:$isNarrow);
+  let assemblyFormat = [{
+    `<` `unsigned` `=` $isUnsigned (`,` `narrow` `=` $isNarrow^)? `>`
+  }];
 }
 
 def CPU_DotOp : CPU_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>,
@@ -65,6 +68,25 @@ class CPU_Lanes<Type element>
     : ConfinedType<FixedVectorOfLengthAndType<[16], [element]>, [HasAnyRankOfPred<[1]>],
                    "vector of 16 " # element.summary # "s", "::mlir::VectorType">,
       BuildableType<"::mlir::VectorType::get({16}, " # element.builderCall # ")">;
+
+def CPU_PairDotOp : CPU_Op<"pair_dot", [Pure, AllTypesMatch<["sums", "result"]>,
+                                        AllTypesMatch<["lhs", "rhs"]>]> {
+  let summary = "Adds two products of bf16 to each lane";
+  let description = [{
+    A lane of a factor holds the bits of two numbers. The product of the upper ones
+    is added first, and then that of the lower ones, each by a fused multiply-add.
+    With `native` the CPU has `vdpbf16ps`, which also takes subnormal numbers for 0.
+    `qdq-cpu-lower-dot` removes the op.
+
+    ```mlir
+    %r = qdq_cpu.pair_dot native %sums, %a, %b
+    ```
+  }];
+  let arguments = (ins CPU_Lanes<F32>:$sums, CPU_Lanes<I32>:$lhs, CPU_Lanes<I32>:$rhs,
+                       UnitAttr:$native);
+  let results = (outs CPU_Lanes<F32>:$result);
+  let assemblyFormat = "(`native` $native^)? $sums `,` $lhs `,` $rhs attr-dict";
+}
 
 def CPU_PermuteOp : CPU_Op<"permute", [Pure, AllTypesMatch<["table", "result"]>]> {
   let summary = "Looks each lane up in a table that fits a vector";
@@ -98,7 +120,8 @@ def CPU_Service : I32EnumAttr<"Service", "service of the runtime", [
     I32EnumAttrCase<"DeviceArena", 13, "device_arena">,
     I32EnumAttrCase<"Copy", 14, "copy">,
     I32EnumAttrCase<"LaunchGrid", 15, "launch_grid">,
-    I32EnumAttrCase<"HasHopperKernels", 16, "has_hopper_kernels">]> {
+    I32EnumAttrCase<"HasHopperKernels", 16, "has_hopper_kernels">,
+    I32EnumAttrCase<"HasBFloatDot", 17, "has_bfloat_dot">]> {
   let cppNamespace = "::mlir::qdq::cpu";
 }
 

@@ -38,6 +38,9 @@ def PackWeightsPass : Pass<"qdq-cpu-pack-weights", "::mlir::ModuleOp"> {
 
     A float weight that is decoded from smaller tensors is not copied. Those are
     rearranged into strips of columns instead, and the kernel decodes them.
+
+    With a packed weight, a product may sum over several loops. A convolution's
+    windows are then never stored: the kernel copies them a block at a time.
   }];
   let dependentDialects = [
     "::mlir::qdq::cpu::CPUDialect", "::mlir::tensor::TensorDialect"
@@ -77,16 +80,17 @@ def EmitKernelsPass : Pass<"qdq-cpu-emit-kernels", "::mlir::ModuleOp"> {
 }
 
 def LowerDotPass : Pass<"qdq-cpu-lower-dot", "::mlir::ModuleOp"> {
-  let summary = "Lowers `qdq_cpu.dot` and `qdq_cpu.permute` to instructions";
+  let summary = "Lowers the dot products and `qdq_cpu.permute` to instructions";
   let description = [{
-    `vpdpbusd` for bytes with AVX-512 VNNI, and `vpmaddwd` for 16-bit integers
-    with AVX2. Anything else is widened and multiplied, so each set's tiles run on
-    any CPU. A permutation is `vpermps`, or else goes lane by lane.
+    `vpdpbusd` for bytes with AVX-512 VNNI, `vdpbf16ps` for native pairs, and
+    `vpmaddwd` for 16-bit integers with AVX2. Anything else is widened and
+    multiplied, so each set's tiles run on any CPU. A permutation is `vpermps`, or
+    else goes lane by lane. With AVX-512, it also converts signed 4-bit codes.
   }];
   let options = [CPU_IsaOption<"The instructions that may be used">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
-    "::mlir::vector::VectorDialect"
+    "::mlir::math::MathDialect", "::mlir::vector::VectorDialect"
   ];
 }
 

@@ -68,8 +68,8 @@ def ExpandMathPass : Pass<"qdq-cuda-expand-math", "::mlir::gpu::GPUModuleOp"> {
   let summary = "Replaces the functions for which PTX has no exact instruction";
   let description = [{
     Users have no toolkit, and so no `libdevice`. Up to f32, `exp`, `erf`, `log` and
-    `tanh` are the CPU's polynomials. `sin`, `cos`, `powf` and the f64 functions are
-    series in f64. A function without an expansion is an error.
+    `tanh` are the CPU's polynomials. `sin`, `cos`, `atan2`, `powf`, the other
+    logarithms, `remf` and the f64 functions are computed in f64. A function without an expansion is an error.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"

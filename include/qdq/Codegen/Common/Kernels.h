@@ -40,7 +40,7 @@ void setGPU(Operation *op, DeviceAttr device);
 /// The first GPU that `root` or anything in it names, or null.
 DeviceAttr findGPU(Operation *root);
 
-/// A truth value takes a byte.
+/// A truth value takes a byte, and kernels have no unsigned types.
 Type getStorageType(Type elementType);
 int64_t getByteWidth(Type elementType);
 
@@ -63,13 +63,17 @@ struct TiledContraction {
   /// Around `depthLoop`. Only a packed right side may have them.
   SmallVector<unsigned> outerDepthLoops;
 
-  /// If not null, each integer product is a float term, times this operand. It is
-  /// constant for runs of `groupLength` terms. Only for a packed right side.
+  /// If not null, each integer product is a float term, times this operand. It
+  /// is constant for runs of `groupLength` terms. Only for a packed right side.
   OpOperand *groupScales = nullptr;
   int64_t groupLength = 0;
 
   /// Whether the right side was laid out at load time.
   bool hasPreparedWeight() const;
+  bool hasBFloats() const {
+    return getElementTypeOrSelf(lhs.values->get()).isBF16() &&
+           getElementTypeOrSelf(rhs.values->get()).isBF16();
+  }
 };
 
 std::optional<TiledContraction> matchContraction(linalg::GenericOp op);

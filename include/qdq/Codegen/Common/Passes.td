@@ -70,6 +70,10 @@ def FormKernelsPass : Pass<"qdq-form-kernels", "::mlir::ModuleOp"> {
     first; `kernel.loops` maps each member's loops to those, with -1 for a loop of
     length 1. Ops without that attribute are computed where they are read.
 
+    On the CPU, a kernel may have several stages, each of which starts at a
+    `kernel.stage`: the three parts of attention, or layers with one input. Two
+    layers whose results only meet, such as the halves of a gated unit, share a stage.
+
     Equal kernels become one function. Scales and weights are arguments, so the
     layers of a model share their code.
   }];

@@ -96,7 +96,9 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
     are the same whether those passes run before this one or after it.
 
     Readers that want a value in the same form share one `qdq.fake_quant`, and
-    other readers keep the float value. An operand that is already quantized is
+    other readers keep the float value. The exception is a shortcut: where a
+    convolution reads a ReLU or a pool at 8 calibrated bits, an `add` reads that
+    quantizer too. An operand that is already quantized is
     left alone, so a second run changes nothing. A rule of the recipe that
     matches no op is an error.
 

@@ -1,0 +1,235 @@
+"""What the CPU back end fuses, reorders and skips, against eager PyTorch."""
+
+import copy
+import random
+import re
+
+import pytest
+import references
+import torch
+import torch.nn.functional as F
+from helpers import Function, assert_same, compile_float, tool
+from torch import nn
+
+import qdq
+
+pytestmark = pytest.mark.usefixtures("one_export")
+
+
+def list_kernels(fast, folder):
+    """The kinds of the kernels that a call launches, and the types of their results."""
+    fast.save(folder / "model.qdq")
+    passes = "lower-to-linalg normalize-linalg narrow-to-slices sink-views cpu-pack-weights"
+    flags = [f"--qdq-{each}" for each in [*passes.split(), "hoist-constants", "form-kernels"]]
+    text = tool("quant-opt", folder / "model.qdq/model.mlirbc", *flags)
+    forward = text[text.index("func @forward") :].split("return")[0]
+    return re.findall(r"call @([a-z]+)_\d+.* -> (.*)", forward)
+
+
+def on_every_cpu(fast, monkeypatch):
+    for isa in ("generic", "avx2", "avx512vnni"):
+        monkeypatch.setenv("QDQ_CPU", isa)
+        yield copy.copy(fast)
+
+
+def grouped_attention(query, key, value, padding):
+    places = torch.arange(key.size(1))
+    allowed = (places <= torch.arange(query.size(1))[:, None]) & padding[:, None, None]
+    heads = (
+        x.unflatten(-1, (count, 20)).transpose(1, 2)
+        for x, count in ((query, 6), (key, 2), (value, 2))
+    )
+    out = F.scaled_dot_product_attention(*heads, allowed, enable_gqa=True)
+    return out.transpose(1, 2).flatten(2)
+
+
+def draw_attention(batch, queries, keys):
+    padding = torch.rand(batch, keys) > 0.3
+    padding[:, 0] = True
+    return torch.randn(batch, queries, 120), *torch.randn(2, batch, keys, 40), padding
+
+
+@pytest.mark.parametrize(("recipe", "error"), [(None, 1e-5), ("w8a8", 0.2), ("w8a8-dynamic", 0.06)])
+def test_attention_stores_neither_scores_nor_mask(recipe, error, tmp_path, monkeypatch):
+    example = draw_attention(3, 40, 50)
+    fast = qdq.quantize(
+        Function(grouped_attention), example, recipe, [example, draw_attention(9, 7, 5)]
+    )
+    kernels = list_kernels(fast, tmp_path)
+    assert [kind for kind, _ in kernels].count("attention") == 1
+    assert not any(re.search(r"\?x\?x(f32|i8|i1)>", types) for _, types in kernels)
+    models = list(on_every_cpu(fast, monkeypatch))
+    for sizes in [(2, 2, 2), (2, 25, 65), (3, 49, 131), (2, 7, 16)]:
+        inputs = draw_attention(*sizes)
+        out = fast(*inputs)
+        assert (out - grouped_attention(*inputs)).abs().quantile(0.99) < error
+        for other in models:
+            assert_same(other(*inputs), out)
+
+
+def test_attention_whose_weights_are_returned():
+    def attend(query, key, value):
+        weights = (query @ key.mT).softmax(-1)
+        return weights @ value, weights
+
+    inputs = tuple(torch.randn(3, 2, 30, 9))
+    torch.testing.assert_close(compile_float(attend, *inputs)(*inputs), attend(*inputs))
+
+
+def draw_step(chance, shape):
+    """A random view, or an op that a view may sink through."""
+    axis = chance.randrange(len(shape))
+    order = chance.sample(range(len(shape)), len(shape))
+    factor = chance.choice([n for n in range(1, shape[axis] + 1) if shape[axis] % n == 0])
+    other = torch.randn([size if chance.random() < 0.6 else 1 for size in shape])
+    steps = [
+        lambda x: x.permute(order),
+        lambda x: x.permute(order) * 2,
+        lambda x: x.unflatten(axis, (factor, -1)) if x.dim() < 5 else x.flatten(1),
+        lambda x: x.flatten(axis, min(axis + 1, x.dim() - 1)),
+        lambda x: (
+            x.unsqueeze(axis + 1)
+            .expand(*shape[: axis + 1], 2, *shape[axis + 1 :])
+            .flatten(axis, axis + 1)
+        ),
+        lambda x: x.narrow(axis, shape[axis] // 2, (shape[axis] + 1) // 2),
+        lambda x: x.select(axis, -1) if x.dim() > 2 else x,
+        lambda x: torch.cat([-x, x], axis),
+        lambda x: x + other,
+        lambda x: x.tanh() * x,
+        lambda x: x - x.amax(axis, keepdim=True),
+        lambda x: x.softmax(axis) + x.mean(axis, keepdim=True),
+    ]
+    return chance.choice(steps)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_chains_of_views(seed):
+    chance, x = random.Random(seed), torch.randn(2, 6, 4, 32)
+    chains = [[] for _ in range(8)]
+    for chain in chains:
+        y = x
+        for _ in range(8):
+            chain.append(draw_step(chance, y.shape))
+            y = chain[-1](y)
+
+    def run(x):
+        outputs = []
+        for number, chain in enumerate(chains):
+            y = x + number
+            for step in chain:
+                y = step(y)
+            outputs.append(y)
+        return outputs
+
+    torch.testing.assert_close(compile_float(run, x)(x), run(x), rtol=1e-4, atol=1e-4)
+
+
+def test_sums_across_rows_have_the_bits_of_sums_along_them():
+    x = torch.randn(37, 83)
+    across = compile_float(lambda x: (x.sum(0), x.softmax(0).T), x)(x)
+    along = compile_float(lambda x: (x.sum(1), x.softmax(1)), x.T)(x.T)
+    assert_same(across, along)
+    torch.testing.assert_close(across, (x.sum(0), x.softmax(0).T))
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        shapes = [(3, 32, 5, 2), (32, 32, 3, 1), (32, 32, 1, 1), (32, 80, 3, 2), (32, 80, 1, 2)]
+        self.layers = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(a, b, size, stride, size // 2, bias=False), nn.BatchNorm2d(b))
+            for a, b, size, stride in shapes
+        )
+        for _ in range(30):
+            self(torch.randn(4, 3, 24, 24))
+
+    def forward(self, x):
+        stem, first, second, third, shortcut = self.layers
+        x = F.max_pool2d(stem(x).relu(), 3, 2, 1)
+        x = (second(first(x).relu()) + x).relu()
+        return (third(x) + shortcut(x)).relu().mean((2, 3))
+
+
+def test_a_residual_network_stays_in_bytes_with_channels_last(tmp_path, monkeypatch):
+    model, x = Residual().eval(), torch.randn(4, 3, 45, 38)
+    fast = qdq.quantize(model, x, "w8a8", [x])
+    products = [types for kind, types in list_kernels(fast, tmp_path) if kind == "contraction"]
+    assert products == ["tensor<?x?x?x32xi8>"] * 3 + ["tensor<?x?x?x80xf32>"]
+    for other in on_every_cpu(fast, monkeypatch):
+        assert_same(other(x), fast(x))
+    x = torch.randn(2, 3, 31, 70)
+    torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.03)
+
+
+def test_layers_that_share_their_input_or_whose_results_meet(tmp_path):
+    def function(query, key, gate, up, x):
+        return query(x), key(x).relu(), F.silu(gate(x * 2)) * up(x * 2)
+
+    widths = {"query": 130, "key": 9, "gate": 70, "up": 70}
+    model = Function(function, **{name: nn.Linear(23, width) for name, width in widths.items()})
+    fast = qdq.quantize(model, torch.randn(2, 5, 23), None)
+    assert [kind for kind, _ in list_kernels(fast, tmp_path)].count("contraction") == 2
+    x = torch.randn(3, 51, 23)
+    torch.testing.assert_close(fast(x), model(x))
+
+
+def test_the_one_token_that_is_read_has_the_same_bits():
+    layer, x = (
+        nn.TransformerEncoderLayer(32, 2, 48, batch_first=True).eval(),
+        torch.randn(3, 29, 32),
+    )
+    whole = qdq.quantize(layer, x, "w8a8-dynamic")
+    last = qdq.quantize(Function(lambda layer, x: layer(x)[:, -1], layer=layer), x, "w8a8-dynamic")
+    assert_same(last(x), whole(x)[:, -1])
+
+
+def test_groups_of_nibbles_are_summed_as_integers(monkeypatch):
+    layer, x = nn.Linear(328, 150, bias=False), torch.randn(31, 328) + 1
+    fast = qdq.quantize(layer, x, "w4a8")
+    low, high = x.amin(1).clamp(max=0), x.amax(1).clamp(min=0)
+    scale = (high - low) / 255
+    rounded = torch.fake_quantize_per_channel_affine(
+        x, scale, (-low / scale).round().int(), 0, 0, 255
+    )
+    expected = rounded.double() @ references.integers(layer.weight, 4, 128).double().T
+    out = fast(x)
+    torch.testing.assert_close(out, expected.float(), rtol=0, atol=2e-5)
+    for other in on_every_cpu(fast, monkeypatch):
+        for rows in (2, 7, 31):
+            assert_same(other(x[:rows]), out[:rows])
+
+
+@pytest.mark.parametrize("recipe", [None, "w4a16"])
+def test_products_of_bf16_have_the_same_bits_with_and_without_its_instruction(recipe, monkeypatch):
+    layer = nn.Linear(131, 70).bfloat16()
+    model = Function(lambda layer, x, y: (layer(x), x @ y), layer=layer)
+    x, y = torch.randn(27, 131).bfloat16(), torch.randn(131, 19).bfloat16()
+    fast = qdq.quantize(model, (x, y), recipe)
+    out = fast(x, y)
+    torch.testing.assert_close(out[1], (x.double() @ y.double()).bfloat16())
+    torch.testing.assert_close(out[0], layer(x), rtol=0, atol=0.3 if recipe else 0.02)
+    for other in on_every_cpu(fast, monkeypatch):
+        assert_same(other(x, y), out)
+        assert_same(other(x[:2], y)[0], out[0][:2])
+
+
+def test_uint8_goes_in_and_out():
+    def brighten(pixels):
+        return pixels / 255, pixels + 200, pixels > 127
+
+    pixels = torch.arange(256, dtype=torch.uint8).view(8, 32)
+    fast = compile_float(brighten, pixels)
+    assert fast.fallbacks == []
+    torch.testing.assert_close(fast(pixels), brighten(pixels))
+
+
+def test_exp_over_its_whole_range():
+    x = torch.cat(
+        [
+            torch.linspace(-86, 88.7, 9999),
+            torch.tensor([-200, 89, torch.inf, -torch.inf, torch.nan]),
+        ]
+    )
+    out = compile_float(torch.exp, x)(x)
+    torch.testing.assert_close(out, x.double().exp().float(), rtol=2e-7, atol=0, equal_nan=True)
