@@ -1,4 +1,4 @@
-"""With `_export_patches`, every use of PyTorch's private APIs, so pyproject.toml bounds it."""
+"""Most uses of PyTorch's private APIs, which is why pyproject.toml bounds its version."""
 
 import collections
 import contextlib
@@ -79,8 +79,23 @@ def _get_calls(program: ExportedProgram) -> Iterator[Any]:
     )
 
 
-def mutates(program: ExportedProgram) -> bool:
-    return any(call.target._schema.is_mutable for call in _get_calls(program))
+def _changes_a_temporary(call: Any) -> bool:
+    """Whether `call` is as in a residual network, where nothing else sees the tensor."""
+
+    def name(node: Any) -> str:
+        return str(getattr(node.target, "_opname", ""))
+
+    tensor = call.args[0]
+    return (
+        name(call) in ("add_", "relu_", "hardtanh_")
+        and name(tensor) in ("add", "add_", "batch_norm", "conv2d", "linear")
+        and len(tensor.users) == 1
+    )
+
+
+def mutates(program: ExportedProgram, *, counts_temporaries: bool) -> bool:
+    calls = [call for call in _get_calls(program) if call.target._schema.is_mutable]
+    return bool(calls) if counts_temporaries else not all(map(_changes_a_temporary, calls))
 
 
 def _get_unsqueezed_sizes(program: ExportedProgram) -> Iterator[Any]:

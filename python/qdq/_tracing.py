@@ -172,7 +172,9 @@ def trace(
     with _exportable(model), internals.trace_autocast(autocast):
         try:
             program, refusals = _export(model, example, frozen, decomposes=functional)
-            if functional and not refusals and internals.mutates(program):
+            # That takes as long as the export, and the importer can rewrite temporaries.
+            mutates = internals.mutates(program, counts_temporaries=autocast is not None)
+            if functional and not refusals and mutates:
                 return Trace(internals.functionalize(program), refusals, autocast)
         except Exception as error:
             raise QDQError(f"torch.export cannot export the model: {error}") from error

@@ -1,7 +1,7 @@
 //===- ApproximateMath.cpp - Polynomials for the common functions ---------===//
 
 #include "qdq/Codegen/CPU/Passes.h"
-#include "qdq/Codegen/Common/Kernels.h"
+
 #include "qdq/Codegen/Common/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -52,29 +52,36 @@ static LogicalResult roundToBFloat16(arith::TruncFOp op,
   return success();
 }
 
-/// Beside a constant, as in ReLU, one instruction passes NaN on instead of three.
+/// Beside a constant, as in ReLU, one instruction passes NaN on instead of
+/// three.
 template <typename ExtremeOp, arith::CmpFPredicate IsBeyond>
 static LogicalResult limitByComparing(ExtremeOp op, PatternRewriter &rewriter) {
   APFloat limit(0.0);
   if (!matchPattern(op.getRhs(), m_ConstantFloat(&limit)) || limit.isNaN())
     return rewriter.notifyMatchFailure(op, "has no constant number");
-  Value beyond = arith::CmpFOp::create(rewriter, op.getLoc(), IsBeyond, op.getLhs(), op.getRhs());
-  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, beyond, op.getRhs(), op.getLhs());
+  Value beyond = arith::CmpFOp::create(rewriter, op.getLoc(), IsBeyond,
+                                       op.getLhs(), op.getRhs());
+  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, beyond, op.getRhs(),
+                                               op.getLhs());
   return success();
 }
 
-/// Rounds as it converts to an integer: `fptosi(clamp(roundeven(x) + z))` becomes
-/// `lrint(clamp(x, least - z, most - z)) + z`, for an integer `z`.
-static LogicalResult roundWhileConverting(arith::FPToSIOp op, PatternRewriter &rewriter) {
+/// Rounds as it converts to an integer: `fptosi(clamp(roundeven(x) + z))`
+/// becomes `lrint(clamp(x, least - z, most - z)) + z`, for an integer `z`.
+static LogicalResult roundWhileConverting(arith::FPToSIOp op,
+                                          PatternRewriter &rewriter) {
   auto upper = op.getIn().getDefiningOp<arith::MinNumFOp>();
-  auto lower = upper ? upper.getLhs().getDefiningOp<arith::MaxNumFOp>() : nullptr;
+  auto lower =
+      upper ? upper.getLhs().getDefiningOp<arith::MaxNumFOp>() : nullptr;
   auto isWhole = [](Value limit) {
     APFloat number(0.0);
     return matchPattern(limit, m_ConstantFloat(&number)) && number.isInteger();
   };
   if (!lower || !isWhole(lower.getRhs()) || !isWhole(upper.getRhs()) ||
-      op.getType() != VectorType::get({qdq::kPartialSums}, rewriter.getI32Type()))
-    return rewriter.notifyMatchFailure(op, "is not of a vector between whole numbers");
+      !isa<VectorType>(op.getType()) ||
+      !getElementTypeOrSelf(op.getType()).isInteger(32))
+    return rewriter.notifyMatchFailure(
+        op, "is not of a vector between whole numbers");
   Value whole = lower.getLhs(), offset;
   if (auto sum = whole.getDefiningOp<arith::AddFOp>()) {
     whole = sum.getLhs();
@@ -82,18 +89,28 @@ static LogicalResult roundWhileConverting(arith::FPToSIOp op, PatternRewriter &r
   }
   auto spread = offset ? offset.getDefiningOp<vector::BroadcastOp>() : nullptr;
   auto round = whole.getDefiningOp<math::RoundEvenOp>();
-  if (!round || (offset && !(spread ? spread.getSource() : offset).getDefiningOp<arith::SIToFPOp>()))
-    return rewriter.notifyMatchFailure(op, "is not of a rounded number plus an integer");
+  if (!round || (offset && !(spread ? spread.getSource() : offset)
+                                .getDefiningOp<arith::SIToFPOp>()))
+    return rewriter.notifyMatchFailure(
+        op, "is not of a rounded number plus an integer");
 
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value x = round.getOperand();
-  for (auto [isWithin, limit] : {std::pair<arith::CmpFPredicate, Value>(arith::CmpFPredicate::OGT, lower.getRhs()),
+  for (auto [isWithin, limit] : {std::pair<arith::CmpFPredicate, Value>(
+                                     arith::CmpFPredicate::OGT, lower.getRhs()),
                                  {arith::CmpFPredicate::OLT, upper.getRhs()}}) {
     Value end = offset ? arith::SubFOp::create(b, limit, offset) : limit;
-    x = arith::SelectOp::create(b, arith::CmpFOp::create(b, isWithin, x, end), x, end);
+    x = arith::SelectOp::create(b, arith::CmpFOp::create(b, isWithin, x, end),
+                                x, end);
   }
-  Value code = LLVM::CallIntrinsicOp::create(b, op.getType(), b.getStringAttr("llvm.lrint"), x).getResult(0);
-  rewriter.replaceOp(op, offset ? arith::AddIOp::create(b, code, arith::FPToSIOp::create(b, op.getType(), offset)) : code);
+  Value code = LLVM::CallIntrinsicOp::create(b, op.getType(),
+                                             b.getStringAttr("llvm.lrint"), x)
+                   .getResult(0);
+  rewriter.replaceOp(
+      op, offset
+              ? arith::AddIOp::create(
+                    b, code, arith::FPToSIOp::create(b, op.getType(), offset))
+              : code);
   return success();
 }
 

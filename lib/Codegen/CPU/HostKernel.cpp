@@ -24,6 +24,8 @@ HostKernel::HostKernel(func::FuncOp source, func::FuncOp target,
 
 Value HostKernel::lookUp(Value table, int64_t size, Value indices,
                          OpBuilder::InsertPoint outside) {
+  if (numLanes != kLanes)
+    return nullptr;
   {
     OpBuilder::InsertionGuard guard(b);
     if (outside.isSet())

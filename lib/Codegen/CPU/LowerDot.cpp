@@ -137,11 +137,13 @@ static void convertByTable(arith::SIToFPOp op) {
       b, DenseElementsAttr::get(cast<ShapedType>(op.getType()),
                                 ArrayRef(kValues)));
 
+  // A rotation, since the distance may be negative.
   Value distance = arith::SubIOp::create(
       b, createScalarOrSplatConstant(b, b.getLoc(), wordType, 28), place);
-  op.replaceAllUsesWith(cpu::PermuteOp::create(
-                            b, table, arith::ShRUIOp::create(b, word, distance))
-                            .getResult());
+  op.replaceAllUsesWith(
+      cpu::PermuteOp::create(b, table,
+                             LLVM::FshrOp::create(b, word, word, distance))
+          .getResult());
 }
 
 static Value emitPermute(ImplicitLocOpBuilder &b, cpu::PermuteOp op,

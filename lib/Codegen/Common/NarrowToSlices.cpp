@@ -41,7 +41,11 @@ private:
 
 /// A place at which all readers of `tensor` stay.
 static std::optional<Pick> findPick(Value tensor) {
-  if (tensor.use_empty() || !llvm::all_of(tensor.getUsers(), llvm::IsaPred<tensor::ExtractOp>))
+  // Under a condition, the place may be out of range.
+  auto alwaysReads = [](Operation *user) {
+    return isa<tensor::ExtractOp>(user) && isa<GenericOp>(user->getParentOp());
+  };
+  if (tensor.use_empty() || !llvm::all_of(tensor.getUsers(), alwaysReads))
     return std::nullopt;
   Operation *op = tensor.getDefiningOp();
   auto first = cast<tensor::ExtractOp>(*tensor.user_begin());
@@ -50,7 +54,8 @@ static std::optional<Pick> findPick(Value tensor) {
     if (getTensorType(tensor).getDimSize(pick.axis) != 1 &&
         pick.place.getParentBlock() == op->getBlock() &&
         llvm::all_of(tensor.getUsers(), [&](Operation *user) {
-          return cast<tensor::ExtractOp>(user).getIndices()[pick.axis] == pick.place;
+          return cast<tensor::ExtractOp>(user).getIndices()[pick.axis] ==
+                 pick.place;
         }))
       return pick;
   }
@@ -74,7 +79,8 @@ Value Narrower::buildPicked(ImplicitLocOpBuilder &b, Value tensor, Pick pick) {
   return copy;
 }
 
-Value Narrower::narrowGeneric(ImplicitLocOpBuilder &b, GenericOp op, Pick pick) {
+Value Narrower::narrowGeneric(ImplicitLocOpBuilder &b, GenericOp op,
+                              Pick pick) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   AffineExpr loop = maps.back().getResult(pick.axis);
   unsigned number = cast<AffineDimExpr>(loop).getPosition();
@@ -83,8 +89,9 @@ Value Narrower::narrowGeneric(ImplicitLocOpBuilder &b, GenericOp op, Pick pick) 
     return !(axis ? map.dropResult(*axis) : map).isFunctionOfDim(number);
   };
   // A bad index is an error in the other rows too.
-  if (!llvm::all_of(maps, isPlain) ||
-      op.walk([](cf::AssertOp) { return WalkResult::interrupt(); }).wasInterrupted())
+  if (!llvm::all_of(maps, isPlain) || op.walk([](cf::AssertOp) {
+                                          return WalkResult::interrupt();
+                                        }).wasInterrupted())
     return nullptr;
 
   SmallVector<Value> operands = op->getOperands();
@@ -101,10 +108,12 @@ Value Narrower::narrowGeneric(ImplicitLocOpBuilder &b, GenericOp op, Pick pick) 
   return narrow->getResult(0);
 }
 
-Value Narrower::narrowReshape(ImplicitLocOpBuilder &b, tensor::ReshapeOp op, Pick pick) {
+Value Narrower::narrowReshape(ImplicitLocOpBuilder &b, tensor::ReshapeOp op,
+                              Pick pick) {
   Sizes from = getSizes(b, op.getSource()), to = getSizes(b, op);
   if (from.size() <= pick.axis ||
-      !std::equal(to.begin(), to.begin() + pick.axis + 1, from.begin(), isSameSize))
+      !std::equal(to.begin(), to.begin() + pick.axis + 1, from.begin(),
+                  isSameSize))
     return nullptr;
   to[pick.axis] = b.getIndexAttr(1);
   return buildReshape(b, buildPicked(b, op.getSource(), pick), to);
@@ -117,13 +126,15 @@ void Narrower::narrow(Operation *op) {
   if (!pick || failed(moveValueDefinitions(rewriter, pick->place, op)))
     return;
   ImplicitLocOpBuilder b(op->getLoc(), op);
-  Value narrow = isa<GenericOp>(op) ? narrowGeneric(b, cast<GenericOp>(op), *pick)
-                                    : narrowReshape(b, cast<tensor::ReshapeOp>(op), *pick);
+  Value narrow = isa<GenericOp>(op)
+                     ? narrowGeneric(b, cast<GenericOp>(op), *pick)
+                     : narrowReshape(b, cast<tensor::ReshapeOp>(op), *pick);
   if (!narrow)
     return;
   for (Operation *user : llvm::make_early_inc_range(result.getUsers())) {
     Operation *reader = user->getParentOp();
-    if (auto copy = copies.find(reader); copy != copies.end() && copy->second == pick->axis) {
+    if (auto copy = copies.find(reader);
+        copy != copies.end() && copy->second == pick->axis) {
       reader->getResult(0).replaceAllUsesWith(narrow);
       copies.erase(copy);
       reader->erase();
@@ -136,12 +147,14 @@ void Narrower::narrow(Operation *op) {
 }
 
 namespace {
-struct NarrowToSlicesPass : qdq::impl::NarrowToSlicesPassBase<NarrowToSlicesPass> {
+struct NarrowToSlicesPass
+    : qdq::impl::NarrowToSlicesPassBase<NarrowToSlicesPass> {
   void runOnOperation() override {
     OriginAnalysis origins(getOperation());
     SmallVector<Operation *> ops;
     getOperation().walk([&](Operation *op) {
-      if (isa<GenericOp, tensor::ReshapeOp>(op) && !origins.lookup(op->getResult(0)).isConstant)
+      if (isa<GenericOp, tensor::ReshapeOp>(op) &&
+          !origins.lookup(op->getResult(0)).isConstant)
         ops.push_back(op);
     });
     Narrower narrower;

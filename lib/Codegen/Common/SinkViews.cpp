@@ -482,9 +482,11 @@ struct SinkViewsPass : qdq::impl::SinkViewsPassBase<SinkViewsPass> {
           reshapeInPlace(reshape);
         }
       }
+    }
+    // Only now, since it erases values that `constants` holds.
+    for (auto function : getOperation().getOps<func::FuncOp>())
       if (!function.isExternal())
         simplifyTensorCode(function);
-    }
   }
 };
 } // namespace
