@@ -258,12 +258,22 @@ def _register_named_tuple(kind: type, name: str) -> None:
         pytree._register_namedtuple(kind, serialized_type_name=name)
 
 
+def _name_return_type(kind: Any) -> None:
+    """PyTorch registers what `sort` and its kin return, but without a name to save."""
+    if getattr(kind, "__module__", None) == "torch.return_types":
+        name = f"torch.return_types.{kind.__name__}"
+        known = pytree.SUPPORTED_SERIALIZED_TYPES[kind]
+        pytree.SUPPORTED_SERIALIZED_TYPES[kind] = known._replace(serialized_type_name=name)
+        pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = kind
+
+
 def serialize(program: ExportedProgram) -> Any:
     """Return the graph in the JSON schema of a .pt2, without copying any weight."""
     from qdq import _export_patches
 
     for tree in (program.call_spec.in_spec, program.call_spec.out_spec):
         for node in _walk(tree):
+            _name_return_type(node.type)
             if node.type is collections.namedtuple:
                 kind = node.context
                 _register_named_tuple(kind, f"{kind.__module__}.{kind.__qualname__}")
@@ -277,6 +287,7 @@ def _import_types(node: dict[str, Any]) -> None:
     if name is not None and name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
         with contextlib.suppress(ImportError, AttributeError, ValueError):
             kind = pkgutil.resolve_name(name)
+            _name_return_type(kind)
             if is_named_tuple:
                 _register_named_tuple(kind, name)
         if name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:

@@ -199,3 +199,9 @@ def test_state_and_data_dependent_branches():
         qdq.quantize(Function(lambda counter, x: x + counter.calls.add_(1), counter=counter), x)
     with refuses("the higher-order operator 'cond'"):
         compile_float(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), x)
+
+
+def test_pytorchs_own_result_types_come_back():
+    x = torch.randn(4)
+    out = qdq.quantize(Function(lambda x: x.max(0)), x, recipe=None)(x)
+    assert (out.values, out.indices) == tuple(x.max(0))

@@ -31,11 +31,12 @@ void cpu::emitContractionKernel(HostKernel &k) {
     }
   }
 
-  Index numTasks = k.countPoints(first.op, loops.batchLoops) * numBlocks * numStrips;
+  Index numTasks =
+      k.countPoints(first.op, loops.batchLoops) * numBlocks * numStrips;
   k.forEachTask(numTasks, [&](Index task, Index preparedBlock) {
     Index block = task / numStrips.max(1), strip = task % numStrips.max(1);
     Index firstRow = block % numBlocks.max(1) * blockRows;
-    Rows rows{first.op, SmallVector<Value>(numLoops), loops.rowLoops,
+    Rows rows{first.op, SmallVector<Value>(numLoops),      loops.rowLoops,
               firstRow, blockRows.min(numRows - firstRow), k.index(0)};
     k.locate(first.op, loops.batchLoops, block / numBlocks.max(1), rows.point);
     k.when(block.differsFrom(preparedBlock), [&] {
@@ -50,7 +51,9 @@ void cpu::emitContractionKernel(HostKernel &k) {
         // After the last strip comes the first of the next block.
         Index wraps = (strip + 1) / main.numStrips.max(1);
         stage.run({rows, strip, k.index(0)},
-                  wraps * (blockRows * main.numColumns - main.numStrips * kStripColumns) + kStripColumns);
+                  wraps * (blockRows * main.numColumns -
+                           main.numStrips * kStripColumns) +
+                      kStripColumns);
       });
       // It wraps around, and is then in no later stage.
       strip = strip - main.numStrips;

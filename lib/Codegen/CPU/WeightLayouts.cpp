@@ -7,9 +7,11 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-Value cpu::buildPackedCopy(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> sizes,
-                           IndexedTensor source, PackedAttr encoding) {
-  Value packed = buildIndexed(b, sizes, source, [](ValueRange x) { return x[0]; });
+Value cpu::buildPackedCopy(ImplicitLocOpBuilder &b,
+                           ArrayRef<OpFoldResult> sizes, IndexedTensor source,
+                           PackedAttr encoding) {
+  Value packed =
+      buildIndexed(b, sizes, source, [](ValueRange x) { return x[0]; });
   Type type = getTensorType(packed).cloneWithEncoding(encoding);
   packed.setType(type);
   packed.getDefiningOp<linalg::GenericOp>().getOutputs()[0].setType(type);
@@ -17,7 +19,7 @@ Value cpu::buildPackedCopy(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> sizes
 }
 
 IndexedTensor cpu::buildStrips(ImplicitLocOpBuilder &b, IndexedTensor source,
-                                 unsigned axis) {
+                               unsigned axis) {
   Value tensor = source.tensor;
   Sizes sizes = getSizes(b, tensor);
   int64_t numColumns = getTensorType(tensor).getDimSize(axis);

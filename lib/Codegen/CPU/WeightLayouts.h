@@ -15,7 +15,8 @@ Value buildPackedCopy(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> sizes,
 
 /// Copies a tensor to `strips x other axes x kStripColumns`, and returns how to
 /// read that. `axis` has the columns. The last strip repeats the last column.
-IndexedTensor buildStrips(ImplicitLocOpBuilder &b, IndexedTensor source, unsigned axis);
+IndexedTensor buildStrips(ImplicitLocOpBuilder &b, IndexedTensor source,
+                          unsigned axis);
 
 } // namespace mlir::qdq::cpu
 

@@ -11,33 +11,37 @@
 using namespace mlir;
 
 static Value buildReal(ImplicitLocOpBuilder &b, Value like, float value) {
-  return createScalarOrSplatConstant(b, b.getLoc(), like.getType(), APFloat(value));
+  return createScalarOrSplatConstant(b, b.getLoc(), like.getType(),
+                                     APFloat(value));
 }
 
 /// By comparisons, which unlike `minnumf` keep NaN.
-static Value clampReal(ImplicitLocOpBuilder &b, Value x, float least, float most) {
+static Value clampReal(ImplicitLocOpBuilder &b, Value x, float least,
+                       float most) {
   for (auto [isBeyond, end] : {std::pair(arith::CmpFPredicate::OGT, most),
                                std::pair(arith::CmpFPredicate::OLT, least)}) {
     Value limit = buildReal(b, x, end);
-    x = arith::SelectOp::create(b, arith::CmpFOp::create(b, isBeyond, x, limit), limit, x);
+    x = arith::SelectOp::create(b, arith::CmpFOp::create(b, isBeyond, x, limit),
+                                limit, x);
   }
   return x;
 }
 
 /// The highest power comes first.
-static Value evaluatePolynomial(ImplicitLocOpBuilder &b, Value x, ArrayRef<float> coefficients) {
+static Value evaluatePolynomial(ImplicitLocOpBuilder &b, Value x,
+                                ArrayRef<float> coefficients) {
   Value sum = buildReal(b, x, coefficients.front());
   for (float coefficient : coefficients.drop_front())
     sum = math::FmaOp::create(b, sum, x, buildReal(b, x, coefficient));
   return sum;
 }
 
-/// `exp(x) = 2^(n - 1) * 2 exp(r)`, with a minimax fit for `|r| <= ln(2) / 2`. It is 0
-/// below 2e-38, and takes two thirds of the instructions of upstream's.
+/// `exp(x) = 2^(n - 1) * 2 exp(r)`, with a minimax fit for `|r| <= ln(2) / 2`.
+/// It is 0 below 2e-38, and takes two thirds of the instructions of upstream's.
 static LogicalResult approximateExp(math::ExpOp op, PatternRewriter &rewriter) {
   constexpr float kLn2High = 0.693359375F, kLn2Low = -2.12194440e-4F;
-  // Added to a number, this rounds it, and leaves `n - 1` as an exponent field in
-  // the lowest bits.
+  // Added to a number, this rounds it, and leaves `n - 1` as an exponent field
+  // in the lowest bits.
   constexpr float kRounder = 0x1.8p23F + 126;
   if (!getElementTypeOrSelf(op.getType()).isF32())
     return rewriter.notifyMatchFailure(op, "is not f32");
@@ -45,7 +49,8 @@ static LogicalResult approximateExp(math::ExpOp op, PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value x = clampReal(b, op.getOperand(), -87.5F, 89);
   Value rounder = buildReal(b, x, kRounder);
-  Value biased = math::FmaOp::create(b, x, buildReal(b, x, llvm::numbers::log2ef), rounder);
+  Value biased = math::FmaOp::create(
+      b, x, buildReal(b, x, llvm::numbers::log2ef), rounder);
   Value n = arith::SubFOp::create(b, biased, rounder);
   for (float part : {kLn2High, kLn2Low})
     x = math::FmaOp::create(b, n, buildReal(b, x, -part), x);
@@ -53,10 +58,15 @@ static LogicalResult approximateExp(math::ExpOp op, PatternRewriter &rewriter) {
   Type bitsType = b.getI32Type();
   if (auto shaped = dyn_cast<ShapedType>(x.getType()))
     bitsType = shaped.clone(bitsType);
-  Value field = arith::ShLIOp::create(b, arith::BitcastOp::create(b, bitsType, biased),
-                                      createScalarOrSplatConstant(b, b.getLoc(), bitsType, 23));
-  Value doubled = evaluatePolynomial(b, x, {0.0027629197F, 0.016737434F, 0.0833367762F, 0.333330412F, 0.999999868F, 2, 2});
-  rewriter.replaceOpWithNewOp<arith::MulFOp>(op, doubled, arith::BitcastOp::create(b, x.getType(), field));
+  Value field = arith::ShLIOp::create(
+      b, arith::BitcastOp::create(b, bitsType, biased),
+      createScalarOrSplatConstant(b, b.getLoc(), bitsType, 23));
+  Value doubled =
+      evaluatePolynomial(b, x,
+                         {0.0027629197F, 0.016737434F, 0.0833367762F,
+                          0.333330412F, 0.999999868F, 2, 2});
+  rewriter.replaceOpWithNewOp<arith::MulFOp>(
+      op, doubled, arith::BitcastOp::create(b, x.getType(), field));
   return success();
 }
 
@@ -75,8 +85,10 @@ static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value x = clampReal(b, op.getOperand(), -kEnd, kEnd);
   Value square = arith::MulFOp::create(b, x, x);
-  Value numerator = arith::MulFOp::create(b, x, evaluatePolynomial(b, square, kP));
-  rewriter.replaceOpWithNewOp<arith::DivFOp>(op, numerator, evaluatePolynomial(b, square, kQ));
+  Value numerator =
+      arith::MulFOp::create(b, x, evaluatePolynomial(b, square, kP));
+  rewriter.replaceOpWithNewOp<arith::DivFOp>(op, numerator,
+                                             evaluatePolynomial(b, square, kQ));
   return success();
 }
 

@@ -17,7 +17,7 @@ void qdq::buildNormalizationPipeline(OpPassManager &pm, bool keepsDevices) {
   pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createNormalizeLinalgPass());
-  }
+}
 
 void qdq::buildLayoutPipeline(OpPassManager &pm) {
   pm.addPass(createNarrowToSlicesPass());

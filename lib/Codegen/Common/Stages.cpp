@@ -30,8 +30,8 @@ private:
   void append(size_t step, size_t stage);
   void prepend(size_t step, size_t earlier);
 
-  bool staysWithin(size_t step, ArrayRef<size_t> stages,
-                   unsigned numLeading, unsigned numAxes) const;
+  bool staysWithin(size_t step, ArrayRef<size_t> stages, unsigned numLeading,
+                   unsigned numAxes) const;
   void mergeAttention(size_t last);
   bool mergePartner(size_t step);
   void mergeWithSibling(size_t step);
@@ -85,7 +85,7 @@ llvm::SetVector<size_t> StageMerger::findSources(size_t step) const {
 }
 
 void StageMerger::append(size_t step, size_t stage) {
-  
+
   for (Operation *op : std::exchange(steps[stage].ops, {})) {
     steps[step].ops.push_back(op);
     stepOf[op] = step;
@@ -96,7 +96,8 @@ void StageMerger::append(size_t step, size_t stage) {
 void StageMerger::prepend(size_t step, size_t earlier) {
   for (Operation *op : steps[earlier].ops)
     stepOf[op] = step;
-  steps[step].ops.insert(steps[step].ops.begin(), steps[earlier].ops.begin(), steps[earlier].ops.end());
+  steps[step].ops.insert(steps[step].ops.begin(), steps[earlier].ops.begin(),
+                         steps[earlier].ops.end());
   steps[earlier].ops.clear();
 }
 
@@ -104,10 +105,11 @@ static void startStage(Operation *root) {
   root->setDiscardableAttr(kStageAttrName, UnitAttr::get(root->getContext()));
 }
 
-/// Whether `operand` has `numAxes` axes, and each of the `count` first follows that
-/// loop of the stage.
+/// Whether `operand` has `numAxes` axes, and each of the `count` first follows
+/// that loop of the stage.
 static bool followsLeadingLoops(GenericOp member, OpOperand &operand,
-                                GenericOp root, unsigned count, unsigned numAxes) {
+                                GenericOp root, unsigned count,
+                                unsigned numAxes) {
   Read read = getRead(member, operand);
   SmallVector<int64_t> lengths = root.getStaticLoopRanges();
   return read.loops.size() == numAxes && lengths.size() >= count &&
@@ -195,13 +197,18 @@ void StageMerger::mergeAttention(size_t last) {
 bool StageMerger::mergePartner(size_t step) {
   auto countResultAxes = [&](size_t each) -> unsigned {
     std::optional<TiledContraction> loops = getContraction(each);
-    auto isProduct = [](Operation *op) { return matchContraction(cast<GenericOp>(op)).has_value(); };
+    auto isProduct = [](Operation *op) {
+      return matchContraction(cast<GenericOp>(op)).has_value();
+    };
     if (!loops || !loops->hasPreparedWeight() || !loops->batchLoops.empty() ||
         llvm::count_if(steps[each].ops, isProduct) > 1)
       return 0;
     unsigned count = getRoot(each).getNumParallelLoops();
-    return loops->columnLoop + 1 == count && llvm::all_of(loops->rowLoops, [&](unsigned loop) { return loop < count; })
-               ? count : 0;
+    return loops->columnLoop + 1 == count &&
+                   llvm::all_of(loops->rowLoops,
+                                [&](unsigned loop) { return loop < count; })
+               ? count
+               : 0;
   };
   unsigned numAxes = countResultAxes(step);
   if (numAxes == 0)

@@ -15,7 +15,8 @@ namespace mlir::qdq {
 /// everything is then on the CPU.
 void buildNormalizationPipeline(OpPassManager &pm, bool keepsDevices);
 
-/// Drops the rows that nothing reads, and chooses the order of each tensor's axes.
+/// Drops the rows that nothing reads, and chooses the order of each tensor's
+/// axes.
 void buildLayoutPipeline(OpPassManager &pm);
 
 /// From generic ops to calls of kernels.
