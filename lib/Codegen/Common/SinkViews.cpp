@@ -246,8 +246,8 @@ static void reshapeInPlace(tensor::ReshapeOp op) {
   if (op.getType() == op.getSource().getType() &&
       llvm::equal(getSizes(b, op), getSizes(b, op.getSource()), isSameSize))
     return op.replaceAllUsesWith(op.getSource());
-  if (!source ||
-      !(isSlice(source) || (isView(source) && !findFullRead(source))))
+  bool isBroadcast = source && isView(source) && !findFullRead(source);
+  if (!source || (!isSlice(source) && !isBroadcast))
     return;
   Regrouping axes(b, op);
   std::optional<SmallVector<int64_t>> from = getConstantIntValues(axes.from),
