@@ -3,6 +3,7 @@
 #include "Memory.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 using namespace qdqrt;
@@ -27,19 +28,21 @@ Bytes OutputRecycler::allocate(size_t output, size_t size) {
   constexpr size_t kLeastRecycled = 128 << 10;
   if (size < kLeastRecycled)
     return Bytes::allocate(size);
+  // By the power of two, so that a small batch does not evict a large one.
+  std::pair place(output, std::ilogb(size));
   Bytes memory;
   {
     std::scoped_lock lock(shelf->mutex);
-    std::swap(memory, shelf->idle[output]);
+    std::swap(memory, shelf->idle[place]);
   }
-  if (memory.size() < size || memory.size() / 2 > size) {
+  if (memory.size() < size) {
     memory = Bytes(); // Free the old memory first.
     memory = Bytes::allocate(size);
   }
-  auto release = [memory, output, home = std::weak_ptr(shelf)](void *) mutable {
+  auto release = [memory, place, home = std::weak_ptr(shelf)](void *) mutable {
     if (std::shared_ptr<Shelf> shelf = home.lock()) {
       std::scoped_lock lock(shelf->mutex);
-      std::swap(memory, shelf->idle[output]);
+      std::swap(memory, shelf->idle[place]);
     }
   };
   return Bytes::adopt(memory.data(), size, std::move(release));

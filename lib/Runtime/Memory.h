@@ -20,7 +20,8 @@ private:
   size_t total = 0;
 };
 
-/// For each output of a model, keeps the memory that a caller last let go of.
+/// For each output of a model and each order of size, keeps the memory that a
+/// caller last let go of.
 /// New memory would cost a page fault for every page, in every call.
 class OutputRecycler {
 public:
@@ -30,7 +31,7 @@ private:
   /// Outputs may outlast the model.
   struct Shelf {
     std::mutex mutex;
-    std::map<size_t, Bytes> idle;
+    std::map<std::pair<size_t, int>, Bytes> idle;
   };
   std::shared_ptr<Shelf> shelf = std::make_shared<Shelf>();
 };
