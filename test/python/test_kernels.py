@@ -233,3 +233,17 @@ def test_exp_over_its_whole_range():
     )
     out = compile_float(torch.exp, x)(x)
     torch.testing.assert_close(out, x.double().exp().float(), rtol=2e-7, atol=0, equal_nan=True)
+
+
+def test_a_mask_of_which_one_row_is_read_is_not_stored_either(tmp_path):
+    def attend_twice(x):
+        places = torch.arange(x.size(1))
+        allowed = places <= places[:, None]
+        for _ in range(2):
+            x = F.scaled_dot_product_attention(x, x, x, allowed)
+        return x[:, -1]
+
+    x = torch.randn(2, 9, 8)
+    fast = compile_float(attend_twice, x)
+    assert not any("i1>" in types for _, types in list_kernels(fast, tmp_path))
+    torch.testing.assert_close(fast(x), attend_twice(x))

@@ -272,9 +272,12 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
 
 bool Grouper::inlineIntoReaders(GenericOp op, Time latest) {
   Inlining inlining = measureInlining(op);
-  if (isReduction(op) || needsBuffer(op) || inlining.depth > kMaxInlineDepth ||
-      inlining.numOps > kMaxInlinedOps ||
-      !(isCopy(op) || readOnce.contains(op) || isMask(op)))
+  // Also where the last layer reads only one of its rows.
+  bool isReadMask = isMask(op) && !op->hasAttr(kStoredAttrName) &&
+                    llvm::all_of(op->getUses(), getReader);
+  if (isReduction(op) || (needsBuffer(op) && !isReadMask) ||
+      inlining.depth > kMaxInlineDepth || inlining.numOps > kMaxInlinedOps ||
+      !(isCopy(op) || readOnce.contains(op) || isReadMask))
     return false;
   inlinings[op] = inlining;
   result.inlined.insert(op);
