@@ -1,8 +1,10 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(QDQ VERSION 0.1.0 LANGUAGES C CXX)
 
 option(QDQ_ENABLE_TORCH
   "Build quant-import and the Python package; needs a Python with PyTorch" OFF)
+option(QDQ_WHEEL
+  "Link MLIR statically, and install as a Python package; pyproject.toml sets it" OFF)
 option(QDQ_UNITY "Compile each library as one unit" ON)
 option(QDQ_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
@@ -18,22 +20,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-find_package(MLIR REQUIRED CONFIG)
-if(NOT LLVM_VERSION_MAJOR EQUAL 22)
-  message(FATAL_ERROR
-    "QDQ needs MLIR 22, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}")
-endif()
-find_package(LLD REQUIRED CONFIG HINTS ${MLIR_DIR}/../lld)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(tomlplusplus 3 REQUIRED)
-find_package(yaml-cpp REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-if(QDQ_ENABLE_TORCH)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-endif()
-
+include(cmake/Dependencies.cmake)
 list(APPEND CMAKE_MODULE_PATH
   ${LLVM_CMAKE_DIR} ${MLIR_CMAKE_DIR} ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
 include(TableGen)
 include(AddLLVM)
 include(AddMLIR)
@@ -54,4 +44,9 @@ add_subdirectory(tools)
 if(QDQ_ENABLE_TORCH)
   add_subdirectory(python)
 endif()
-add_subdirectory(test)
+if(QDQ_WHEEL)
+  include(Wheel)
+else()
+  include(Install)
+  add_subdirectory(test)
+endif()

@@ -3,10 +3,12 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_dir}/cmake NO_DEFAULT_PAT
 
 nanobind_add_module(QDQPython NB_SUPPRESS_WARNINGS
   Artifact.cpp Hooks.cpp Native.cpp Training.cpp)
-target_link_libraries(QDQPython PRIVATE QDQCAPICompiler)
+target_link_libraries(QDQPython PRIVATE ${QDQ_COMPILER_FOR_PYTHON})
 # Other extensions may hold another LLVM, so export nothing but the module.
 target_link_options(QDQPython PRIVATE -Wl,--exclude-libs,ALL)
-# Beside the sources, where an editable install finds it.
-set_target_properties(QDQPython PROPERTIES
-  OUTPUT_NAME _native
-  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/qdq)
+set_target_properties(QDQPython PROPERTIES OUTPUT_NAME _native)
+if(NOT QDQ_WHEEL)
+  # Beside the sources, where an editable install finds it.
+  set_target_properties(QDQPython PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/qdq)
+endif()

@@ -6,5 +6,5 @@ add_subdirectory(CudaSim)
 
 add_custom_target(check-qdq
   COMMAND ${QDQ_LIT} --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR}
-  DEPENDS quant-compile quant-opt quant-run QDQCudaSim QDQPlugin qdq-reference
+  DEPENDS qdq-installable QDQCudaSim qdq-reference
   USES_TERMINAL)

@@ -1,8 +1,5 @@
-add_executable(quant-opt quant-opt/quant-opt.cpp)
-target_link_libraries(quant-opt PRIVATE QDQCompiler)
-
-add_executable(quant-compile quant-compile/quant-compile.cpp)
-target_link_libraries(quant-compile PRIVATE QDQCompiler)
+qdq_tool(quant-opt quant-opt/quant-opt.cpp)
+qdq_tool(quant-compile quant-compile/quant-compile.cpp)
 
 add_executable(quant-run quant-run/quant-run.cpp)
 target_link_libraries(quant-run PRIVATE QDQRuntime)
@@ -20,6 +17,7 @@ if(QDQ_ENABLE_TORCH)
   target_link_libraries(QDQTorchArchive PRIVATE QDQRuntime ZLIB::ZLIB
     ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
 
-  add_executable(quant-import quant-import/quant-import.cpp quant-import/ReadPt2.cpp)
-  target_link_libraries(quant-import PRIVATE QDQCompiler QDQTorchArchive)
+  qdq_tool(quant-import quant-import/quant-import.cpp quant-import/ReadPt2.cpp)
+  target_link_libraries(quant-import PRIVATE QDQTorchArchive)
+  set_target_properties(quant-import PROPERTIES INSTALL_RPATH ${torch_dir}/lib)
 endif()

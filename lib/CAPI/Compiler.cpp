@@ -3,12 +3,15 @@
 #include "qdq-c/Compiler.h"
 #include "Reporter.h"
 #include "Wrap.h"
+#include "qdq-c/Dialect.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Compiler/Compiler.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/Importer.h"
 #include "qdq/Runtime/Error.h"
 
+#include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/CAPI/IR.h"
 #include "mlir/Parser/Parser.h"
 
 using namespace mlir;
@@ -18,12 +21,28 @@ using qdqrt::catchError;
 struct QdqCompiler : Reporter {
   using Reporter::Reporter;
 
+  /// Does all that comes before calibration.
+  void start(const QdqCompilerOptions &options);
+
   Program program;
   std::string callSpec;
   /// Null if the recipe needs none, and after the compiler has finished.
   std::unique_ptr<Calibrator> calibrator;
   size_t numBatches = 0;
 };
+
+void QdqCompiler::start(const QdqCompilerOptions &options) {
+  ModuleOp module = *program.module;
+  if (auto spec = module->getAttrOfType<StringAttr>(kCallSpecAttrName))
+    callSpec = spec.str();
+  check(prepare(module, {StringRef(options.device).str(),
+                         StringRef(options.autocast).str()}));
+  check(verifyHasWeights(program));
+  if (options.recipe)
+    check(insertQuantizers(module, options.recipe));
+  if (Calibrator::isNeeded(module))
+    calibrator = std::make_unique<Calibrator>(module, program.weights);
+}
 
 QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
                             size_t numPrograms, const char *recipe,
@@ -68,16 +87,29 @@ QdqError *qdqCompilerCreateWithSteps(const QdqExportedProgram *programs,
     self->program = importAll(*self, {programs, numPrograms});
     for (const QdqExportedProgram &step : ArrayRef(steps, numSteps))
       addEntry(self->program, importAll(*self, step), "step");
-    ModuleOp module = *self->program.module;
-    self->callSpec = module->getAttrOfType<StringAttr>(kCallSpecAttrName).str();
-    self->check(prepare(module, {StringRef(options->device).str(),
-                                 StringRef(options->autocast).str()}));
-    self->check(verifyHasWeights(self->program));
-    if (options->recipe)
-      self->check(insertQuantizers(module, options->recipe));
-    if (Calibrator::isNeeded(module))
-      self->calibrator =
-          std::make_unique<Calibrator>(module, self->program.weights);
+    self->start(*options);
+    *compiler = self.release();
+  });
+}
+
+QdqError *qdqCompilerCreateFromModule(MlirModule module,
+                                      const QdqTensor *weights,
+                                      size_t numWeights,
+                                      const QdqCompilerOptions *options,
+                                      QdqStringCallback warn, void *userData,
+                                      QdqCompiler **compiler) {
+  return catchError([&] {
+    auto self = std::make_unique<QdqCompiler>(warn, userData);
+    // Bytecode carries it into the compiler's own context.
+    std::string bytecode;
+    llvm::raw_string_ostream stream(bytecode);
+    if (failed(writeBytecodeToFile(unwrap(module), stream)))
+      qdqrt::fail("the module cannot be written as bytecode");
+    self->program = {
+        parseSourceString<ModuleOp>(bytecode, self->session.getContext()),
+        qdqrt::unwrap(weights, numWeights)};
+    self->check(success(static_cast<bool>(self->program.module)));
+    self->start(options ? *options : QdqCompilerOptions{});
     *compiler = self.release();
   });
 }

@@ -44,7 +44,7 @@ qdq_library(QDQCodegenCPU
   CPU/SumGroups.cpp
   CPU/WeightLayouts.cpp
   CPU/ServiceTable.cpp
-  LINK QDQCodegenCommon QDQRuntime lldELF lldCommon)
+  LINK QDQCodegenCommon QDQRuntime ${QDQ_LLD_LIBRARIES})
 
 qdq_library(QDQCodegenCUDA
   CUDA/AssignDevices.cpp

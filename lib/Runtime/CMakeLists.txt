@@ -16,5 +16,5 @@ add_library(QDQRuntime STATIC
   Tensor.cpp)
 target_include_directories(QDQRuntime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(QDQRuntime PRIVATE
-  nlohmann_json::nlohmann_json -l:libgomp.so.1 ${CMAKE_DL_LIBS})
+  $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> -l:libgomp.so.1 ${CMAKE_DL_LIBS})
 qdq_unify(QDQRuntime)
