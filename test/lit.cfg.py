@@ -44,6 +44,8 @@ config.substitutions += [
     ),
     ("%tensors", f"{config.python} {root / 'Inputs/tensors.py'}"),
     ("%plugin", str(build / "lib/libQDQPlugin.so")),
+    ("%cmake", config.cmake),
+    ("%compilers", f"-DCMAKE_C_COMPILER={config.cc} -DCMAKE_CXX_COMPILER={config.cxx}"),
     ("%build", str(build)),
     ("%source", str(root.parent)),
     ("%python", config.python),

@@ -109,6 +109,7 @@ QdqError *qdqCompilerCreateFromModule(MlirModule module,
         parseSourceString<ModuleOp>(bytecode, self->session.getContext()),
         qdqrt::unwrap(weights, numWeights)};
     self->check(success(static_cast<bool>(self->program.module)));
+    self->program.extractConstants();
     self->start(options ? *options : QdqCompilerOptions{});
     *compiler = self.release();
   });

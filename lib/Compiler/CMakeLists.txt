@@ -1,6 +1,7 @@
 qdq_library(QDQCompiler
   Calibrator.cpp
   Compiler.cpp
+  EmbedWeights.cpp
   Entries.cpp
   Executable.cpp
   FoldWeights.cpp
@@ -12,5 +13,6 @@ qdq_library(QDQCompiler
   Quantizers/Widths.cpp
   Registration.cpp
   Session.cpp
+  ToQuant.cpp
   TrainingKernel.cpp
   LINK QDQCodegenCUDA QDQImport QDQTransforms)

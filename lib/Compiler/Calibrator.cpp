@@ -1,14 +1,13 @@
 //===- Calibrator.cpp - Recording ranges on sample inputs -----------------===//
 
 #include "qdq/Compiler/Calibrator.h"
+#include "EmbedWeights.h"
 #include "Executable.h"
 #include "qdq/Compiler/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Pass/PassManager.h"
-#include "qdq/Codegen/CPU/Passes.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -180,28 +179,18 @@ struct CalibratePass : qdq::impl::CalibratePassBase<CalibratePass> {
   using Base::Base;
 
   void getDependentDialects(DialectRegistry &registry) const override {
-    OpPassManager pm;
-    cpu::buildKernelFormationPipeline(pm);
-    cpu::buildLLVMPipeline(pm, {}, {});
-    pm.getDependentDialects(registry);
+    addDialectsForRunning(registry);
   }
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
     if (!Calibrator::isNeeded(module))
       return markAllAnalysesPreserved();
-    std::string path = weights;
-    if (auto stated = module->getAttrOfType<StringAttr>(kWeightsAttrName);
-        stated && path.empty())
-      path = stated.str();
-    qdqrt::TensorMap tensors;
-    Calibrator calibrator(module, tensors);
-    if ((!path.empty() && failed(callRuntime(module.getLoc(),
-                                             [&] {
-                                               tensors =
-                                                   qdqrt::readSafetensors(path);
-                                             }))) ||
-        (!batches.empty() && failed(calibrator.observeFiles(batches))) ||
+    FailureOr<qdqrt::TensorMap> tensors = readWeights(module, weights);
+    if (failed(tensors))
+      return signalPassFailure();
+    Calibrator calibrator(module, *tensors);
+    if ((!batches.empty() && failed(calibrator.observeFiles(batches))) ||
         failed(calibrator.finish()))
       signalPassFailure();
   }

@@ -57,6 +57,7 @@ FailureOr<Program> qdq::readProgram(MLIRContext *context, StringRef path,
                               },
                               "weights: ")))
     return failure();
+  program.extractConstants();
   return program;
 }
 
@@ -72,6 +73,7 @@ static std::unique_ptr<Pass> createCasts(StringRef autocast, bool repair) {
 
 LogicalResult qdq::prepare(ModuleOp module, const PrepareOptions &options) {
   PassManager pm(module.getContext());
+  pm.addPass(createAbsorbBroadcastsPass());
   if (!options.device.empty())
     pm.addPass(createPlacePass({options.device}));
   pm.addPass(createVerifyPlacementPass());

@@ -115,7 +115,7 @@ LogicalResult qdq::foldWeights(Program &program,
   // The copies are gone by now, but still tell equal values apart from others.
   SymbolTable symbols(module);
   Block::iterator firstFunction =
-      (*module.getOps<func::FuncOp>().begin())->getIterator();
+      llvm::find_if_not(*module.getBody(), llvm::IsaPred<GlobalOp>);
   DenseMap<Value, GlobalOp> globals;
   for (auto [value, copy] : llvm::zip_equal(values, copies)) {
     Origin origin = origins.lookup(value);

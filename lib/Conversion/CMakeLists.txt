@@ -23,4 +23,5 @@ qdq_library(QDQConversion
   LowerToLinalg.cpp
   QDQToLinalg/QDQToLinalg.cpp
   QDQToLinalg/Statistics.cpp
+  QuantToQDQ/FromQuant.cpp
   LINK QDQInterfaces QDQUtils)

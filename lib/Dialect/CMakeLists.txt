@@ -33,6 +33,7 @@ qdq_library(QDQAnalysis
   LINK QDQInterfaces QDQUtils)
 
 qdq_library(QDQTransforms
+  QDQ/Transforms/AbsorbBroadcasts.cpp
   QDQ/Transforms/Autocast.cpp
   QDQ/Transforms/AutocastModes.cpp
   QDQ/Transforms/Convert.cpp

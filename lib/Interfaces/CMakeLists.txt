@@ -8,7 +8,9 @@ qdq_library(QDQInterfaces
   CoreRoles.cpp
   LinalgPrecision.cpp
   LinalgRoles.cpp
+  LinalgWindows.cpp
   Precision.cpp
   Roles.cpp
   TosaRoles.cpp
+  TosaWindows.cpp
   LINK QDQUtils)

@@ -80,6 +80,8 @@ void qdq::registerCoreRoles(DialectRegistry &registry) {
     attach<PlainModel, CastOp, CollapseShapeOp, ConcatOp, DimOp, ExpandShapeOp,
            ExtractSliceOp, GatherOp, InsertSliceOp, ReshapeOp, ScatterOp>(
         context);
+    attach<ReshapeModel, CastOp, CollapseShapeOp, ExpandShapeOp, ReshapeOp>(
+        context);
     attach<ShapeReaderModel<0>, DimOp, RankOp>(context);
     attach<ShapeReaderModel<1>, ReshapeOp>(context);
   });

@@ -40,6 +40,65 @@ static bool isAllZero(Value tensor) {
   return matchPattern(tensor, m_AnyZeroFloat());
 }
 
+bool qdq::sumsTensorProducts(Operation *operation) {
+  auto op = cast<linalg::LinalgOp>(operation);
+  return op.hasPureTensorSemantics() && op.getNumDpsInputs() == 2 &&
+         op.getNumDpsInits() == 1 && op.getNumReductionLoops() > 0 &&
+         llvm::all_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>) &&
+         sumsFloatProducts(op);
+}
+
+Value qdq::buildAccumulated(ImplicitLocOpBuilder &b, Operation *op,
+                            Value sums) {
+  Value init = cast<linalg::LinalgOp>(op).getDpsInits()[0];
+  Type type = getElementTypeOrSelf(init);
+  if (isAllZero(init))
+    return buildFloatCast(b, sums, type);
+  return buildElementwise(
+      b, getSizes(b, init), {sums, init}, [&](ValueRange x) {
+        Value start = buildCast(b, x[1], x[0].getType());
+        return buildCast(b, arith::AddFOp::create(b, x[0], start), type);
+      });
+}
+
+/// Of an op that yields its input, or an element that it reads at its own
+/// position.
+static std::optional<View> findCopy(linalg::LinalgOp op) {
+  if (!op.hasPureTensorSemantics() || op->getNumResults() != 1 ||
+      !op.getIndexingMapsArray().back().isPermutation())
+    return std::nullopt;
+  Value element = op.getBlock()->getTerminator()->getOperand(0), source;
+  SmallVector<AffineExpr> indices;
+  if (auto argument = dyn_cast<BlockArgument>(element);
+      argument && argument.getOwner() == op.getBlock()) {
+    OpOperand *input = op.getMatchingOpOperand(argument);
+    source = input->get();
+    llvm::append_range(indices, op.getMatchingIndexingMap(input).getResults());
+  } else if (auto read = element.getDefiningOp<tensor::ExtractOp>();
+             read && !op->isAncestor(
+                         read.getTensor().getParentBlock()->getParentOp())) {
+    source = read.getTensor();
+    for (Value index : read.getIndices()) {
+      auto loop = index.getDefiningOp<linalg::IndexOp>();
+      indices.push_back(loop ? getAffineDimExpr(loop.getDim(), op.getContext())
+                             : nullptr);
+    }
+  }
+  auto type = source ? dyn_cast<RankedTensorType>(source.getType()) : nullptr;
+  if (!type)
+    return std::nullopt;
+  View view{source, {}};
+  for (auto [index, size] : llvm::zip_equal(indices, type.getShape())) {
+    std::optional<unsigned> axis =
+        index ? op.getIndexingMapsArray().back().getResultPosition(index)
+              : std::nullopt;
+    bool isWhole = axis && ShapedType::isStatic(size) &&
+                   size == getTensorType(op->getResult(0)).getDimSize(*axis);
+    view.axes.push_back(isWhole ? axis : std::nullopt);
+  }
+  return view;
+}
+
 /// The read in a generic op that yields `table[row, j]`, with `j` its last loop
 /// and `row` independent of `j`.
 static tensor::ExtractOp findRowRead(linalg::GenericOp op) {
@@ -75,10 +134,7 @@ struct LinalgContractionModel
     : ContractionRole::ExternalModel<LinalgContractionModel<OpTy>, OpTy> {
   std::optional<Contraction> getContraction(Operation *operation) const {
     auto op = cast<linalg::LinalgOp>(operation);
-    if (!op.hasPureTensorSemantics() || op.getNumDpsInputs() != 2 ||
-        op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 ||
-        !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>) ||
-        !sumsFloatProducts(op))
+    if (!sumsTensorProducts(op))
       return std::nullopt;
     SmallVector<AffineMap> maps = op.getIndexingMapsArray();
     if (!maps[0].isProjectedPermutation(/*allowZeroInResults=*/true) ||
@@ -92,12 +148,13 @@ struct LinalgContractionModel
 
   Value buildFromProduct(Operation *op, ImplicitLocOpBuilder &b,
                          Value product) const {
-    Value init = cast<linalg::LinalgOp>(op).getDpsInits()[0];
-    if (isAllZero(init))
-      return product;
-    return buildElementwise(
-        b, getSizes(b, init), {product, init},
-        [&](ValueRange x) { return arith::AddFOp::create(b, x[0], x[1]); });
+    return buildAccumulated(b, op, product);
+  }
+};
+
+struct LinalgViewModel : ViewRole::FallbackModel<LinalgViewModel> {
+  std::optional<View> getView(Operation *op) const {
+    return findCopy(cast<linalg::LinalgOp>(op));
   }
 };
 
@@ -139,7 +196,11 @@ void qdq::registerLinalgRoles(DialectRegistry &registry) {
     attachContractionModels<GenericOp, ContractOp, MatmulOp, BatchMatmulOp,
                             BatchReduceMatmulOp, MatvecOp, VecmatOp,
                             BatchMatvecOp, BatchVecmatOp, DotOp>(*context);
-    GenericOp::attachInterface<LinalgLookupModel>(*context);
+    GenericOp::attachInterface<LinalgLookupModel, LinalgViewModel>(*context);
+    BroadcastOp::attachInterface<LinalgViewModel>(*context);
+    CopyOp::attachInterface<LinalgViewModel>(*context);
+    TransposeOp::attachInterface<LinalgViewModel>(*context);
+    attachLinalgConvolutionModels(dialect);
     attachLinalgPrecisionModels(dialect);
   });
 }

@@ -1,5 +1,6 @@
 //===- TosaRoles.cpp - The roles of tosa ops ------------------------------===//
 
+#include "Models.h"
 #include "qdq/Interfaces/Precision.h"
 
 #include "mlir/Dialect/Tosa/IR/TosaOps.h"
@@ -117,12 +118,62 @@ struct TosaContractionModel
     return product;
   }
 };
+
+struct TosaLookupModel
+    : LookupRole::ExternalModel<TosaLookupModel, tosa::GatherOp> {
+  OpOperand *getTable(Operation *operation) const {
+    auto op = cast<tosa::GatherOp>(operation);
+    auto table = dyn_cast<RankedTensorType>(op.getValues().getType());
+    return table && table.getDimSize(0) == 1 && op.getType().hasRank()
+               ? &op.getValuesMutable()
+               : nullptr;
+  }
+
+  Value buildLookup(Operation *operation, ImplicitLocOpBuilder &b,
+                    Value table) const {
+    auto op = cast<tosa::GatherOp>(operation);
+    RankedTensorType rows = getTensorType(table);
+    Type type = rows.clone({1, op.getType().getDimSize(1), rows.getDimSize(2)});
+    return tosa::GatherOp::create(b, type, table, op.getIndices());
+  }
+};
+
+struct TosaTransposeModel
+    : ViewRole::ExternalModel<TosaTransposeModel, tosa::TransposeOp> {
+  std::optional<View> getView(Operation *operation) const {
+    auto op = cast<tosa::TransposeOp>(operation);
+    View view{op.getInput1(), {}};
+    view.axes.resize(op.getPerms().size());
+    for (auto [axis, source] : llvm::enumerate(op.getPerms()))
+      view.axes[source] = axis;
+    return view;
+  }
+};
+
+struct TosaTileModel : ViewRole::ExternalModel<TosaTileModel, tosa::TileOp> {
+  std::optional<View> getView(Operation *operation) const {
+    auto op = cast<tosa::TileOp>(operation);
+    SmallVector<int64_t> multiples;
+    if (failed(op.getConstantMultiples(multiples)))
+      return std::nullopt;
+    View view{op.getInput1(), {}};
+    for (auto [axis, multiple] : llvm::enumerate(multiples))
+      view.axes.push_back(multiple == 1 ? std::optional<unsigned>(axis)
+                                        : std::nullopt);
+    return view;
+  }
+};
 } // namespace
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 void qdq::registerTosaRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, tosa::TosaDialect *dialect) {
     tosa::MatMulOp::attachInterface<TosaContractionModel>(*context);
+    tosa::GatherOp::attachInterface<TosaLookupModel>(*context);
+    tosa::ReshapeOp::attachInterface<ReshapeModel>(*context);
+    tosa::TileOp::attachInterface<TosaTileModel>(*context);
+    tosa::TransposeOp::attachInterface<TosaTransposeModel>(*context);
+    attachTosaConvolutionModels(context);
     // The others have types that something else declares.
     attachToOps<TosaPrecisionModel>(dialect, [](OperationName name) {
       return !llvm::is_contained(

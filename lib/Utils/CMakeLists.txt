@@ -1,4 +1,5 @@
 qdq_library(QDQUtils
+  AxisOrder.cpp
   Convolution.cpp
   Describe.cpp
   FloatTypes.cpp
@@ -12,4 +13,4 @@ qdq_library(QDQUtils
   RuntimeTypes.cpp
   Sizes.cpp
   Slices.cpp
-  LINK QDQAtenDialect)
+  LINK QDQAtenDialect QDQRuntime)

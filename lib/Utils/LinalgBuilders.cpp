@@ -1,6 +1,7 @@
 //===- LinalgBuilders.cpp - Short ways to build linalg ops ----------------===//
 
 #include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/FloatTypes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -51,6 +52,17 @@ AffineMap qdq::getBroadcastMap(Value tensor, int64_t rank) {
     ++loop;
   }
   return AffineMap::get(rank, 0, axes, context);
+}
+
+AffineMap qdq::getBlockMap(Builder &b, int64_t rank,
+                           std::optional<ArrayRef<int64_t>> block) {
+  SmallVector<AffineExpr> axes;
+  for (auto [axis, length] :
+       llvm::enumerate(block.value_or(ArrayRef<int64_t>())))
+    axes.push_back(length == kWholeAxis
+                       ? b.getAffineConstantExpr(0)
+                       : b.getAffineDimExpr(axis).floorDiv(length));
+  return AffineMap::get(rank, 0, axes, b.getContext());
 }
 
 /// Fills a new block of `body` with the ops of `element`; returns their result.

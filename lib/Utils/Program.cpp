@@ -2,22 +2,76 @@
 
 #include "qdq/Utils/Program.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/RuntimeTypes.h"
 #include "qdq/Utils/Slices.h"
+
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 
-void Program::eraseUnusedWeights() {
-  eraseDeadOps(*module);
+DenseSet<StringRef> qdq::eraseUnusedGlobals(ModuleOp module) {
+  eraseDeadOps(module);
   DenseSet<StringRef> used;
   for (const SymbolTable::SymbolUse &use :
-       SymbolTable::getSymbolUses(&module->getBodyRegion())
+       SymbolTable::getSymbolUses(&module.getBodyRegion())
            .value_or(SymbolTable::UseRange({})))
     used.insert(use.getSymbolRef().getRootReference());
-  for (auto global : llvm::make_early_inc_range(module->getOps<GlobalOp>()))
+  for (auto global : llvm::make_early_inc_range(module.getOps<GlobalOp>()))
     if (!used.contains(global.getSymName()))
       global.erase();
+  return used;
+}
+
+void Program::eraseUnusedWeights() {
+  DenseSet<StringRef> used = eraseUnusedGlobals(*module);
   for (auto weight = weights.begin(); weight != weights.end();)
     weight = used.contains(weight->first) ? std::next(weight)
                                           : weights.erase(weight);
+}
+
+/// Smaller ones may be shapes or zero points, which have to stay constants.
+static constexpr int64_t kLeastWeightSize = 256;
+
+/// Empty unless `value` holds floats.
+static ArrayRef<char> getWeightData(ElementsAttr value) {
+  if (auto dense = dyn_cast<DenseFPElementsAttr>(value))
+    return dense.getRawData();
+  auto resource = dyn_cast<DenseResourceElementsAttr>(value);
+  AsmResourceBlob *blob =
+      resource ? resource.getRawHandle().getBlob() : nullptr;
+  return blob && isa<FloatType>(value.getElementType()) ? blob->getData()
+                                                        : ArrayRef<char>();
+}
+
+void Program::extractConstants() {
+  module->getContext()->loadDialect<QDQDialect>();
+  SymbolTable symbols(*module);
+  DenseMap<Attribute, GlobalOp> globals;
+  module->walk([&](Operation *op) {
+    ElementsAttr value;
+    if (!matchPattern(op, m_Constant(&value)) ||
+        value.getNumElements() < kLeastWeightSize ||
+        op->getParentOfType<ModuleOp>() != *module)
+      return;
+    std::optional<qdqrt::TensorType> type = getRuntimeType(value.getType());
+    ArrayRef<char> data = getWeightData(value);
+    if (!type || data.size() != type->getByteSize())
+      return;
+    OpBuilder b(op->getContext());
+    GlobalOp &global = globals[value];
+    if (!global) {
+      global = GlobalOp::create(b, op->getLoc(),
+                                "constant" + std::to_string(globals.size() - 1),
+                                cast<RankedTensorType>(value.getType()),
+                                /*isMutable=*/false, nullptr);
+      Operation *user = module->getBody()->findAncestorOpInBlock(*op);
+      weights[symbols.insert(global, user->getIterator()).str()] = {
+          *type, qdqrt::Bytes::copy({data.data(), data.size()})};
+    }
+    b.setInsertionPoint(op);
+    op->replaceAllUsesWith(LoadOp::create(b, op->getLoc(), global));
+    op->erase();
+  });
 }

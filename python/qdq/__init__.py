@@ -4,6 +4,7 @@ from qdq import compat, nn
 from qdq._check import check
 from qdq._four_bit import QuantState, dequantize_4bit, quantize_4bit
 from qdq._model import QuantizedModel, load
+from qdq._onnx.api import export_onnx
 from qdq._quantize import quantize
 from qdq._training.api import calibrate, convert, ebops, prepare, quantizers, set_epoch
 from qdq._training.functional import fake_quant
@@ -22,6 +23,7 @@ __all__ = [
     "convert",
     "dequantize_4bit",
     "ebops",
+    "export_onnx",
     "fake_quant",
     "load",
     "nn",

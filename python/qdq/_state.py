@@ -6,9 +6,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from qdq.errors import QDQError
+
 
 class KeepsDtypes(torch.nn.Module):
     """Has `reset_parameters` called when it leaves `meta`, where it had no values."""
+
+    # Of the checkpoint format. PyTorch saves it in the metadata of a state dict.
+    _version = 1
 
     def reset_parameters(self) -> None:
         raise NotImplementedError
@@ -25,6 +30,11 @@ class KeepsDtypes(torch.nn.Module):
         return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if (version := args[0].get("version", 1)) > self._version:
+            raise QDQError(
+                f"'{prefix.rstrip('.')}' was saved in checkpoint version {version}, but this "
+                f"release of QDQ reads up to version {self._version}; upgrade QDQ"
+            )
         # With `assign=True`, the dtype of the checkpoint would replace ours.
         for name, tensor in (*self.named_buffers(), *self.named_parameters()):
             if isinstance(saved := state_dict.get(prefix + name), Tensor):

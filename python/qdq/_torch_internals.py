@@ -5,6 +5,7 @@ import contextlib
 import copy
 import json
 import pkgutil
+import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 from unittest import mock
@@ -39,11 +40,13 @@ __all__ = [
     "map_tensors",
     "may_hook_saved_tensors",
     "mutates",
+    "name_graph_weights",
     "never_compile_alone",
     "parse_device",
     "recover_calls",
     "serialize",
     "share_members",
+    "size_oblivious",
     "trace_autocast",
     "unwrap",
     "wrap_checkpointed_functions",
@@ -182,7 +185,7 @@ def assume(condition: bool) -> None:
     torch._check(condition)
 
 
-def _size_oblivious() -> Any:
+def size_oblivious() -> Any:
     """Without this, a size that is 1 in the example stays 1."""
     from torch.fx.experimental import _config
 
@@ -199,13 +202,13 @@ def export(
     for number, tensor in enumerate(get_tensors((args, kwargs))):
         axes = [axis for axis in range(tensor.dim()) if (number, axis) not in frozen]
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-    with _size_oblivious(), _export_patches.while_tracing():
+    with size_oblivious(), _export_patches.while_tracing():
         return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
     """Return the program with nothing in place, and with the casts of autocast spelled out."""
-    with _size_oblivious():
+    with size_oblivious():
         functional: ExportedProgram = program.run_decompositions({})
     return functional
 
@@ -391,3 +394,18 @@ def parse_device(*args: Any, **kwargs: Any) -> torch.device | None:
     """The device among the arguments of `Module.to`."""
     device: torch.device | None = torch._C._nn._parse_to(*args, **kwargs)[0]
     return device
+
+
+def name_graph_weights(module: torch.fx.GraphModule) -> dict[int, str]:
+    """Name the parameters and buffers among the arguments of a graph that Dynamo captured."""
+    names: dict[int, str] = {}
+    for place, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        example, source = node.meta["example_value"], getattr(node, "_dynamo_source", None)
+        members = re.findall(
+            r"\._(modules|parameters|buffers)\['(.*?)'\]", getattr(source, "name", "")
+        )
+        is_member = bool(members) and members[-1][0] != "modules"
+        if isinstance(example, torch.nn.Parameter) or (is_member and torch.is_tensor(example)):
+            name = ".".join(part for _, part in members)
+            names[place] = name if is_member and name not in names.values() else node.name
+    return names

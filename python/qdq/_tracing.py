@@ -89,6 +89,15 @@ def copy_example(example: Arguments) -> Arguments:
 
 
 @contextlib.contextmanager
+def silence_logs() -> Iterator[None]:
+    """PyTorch logs the errors that it raises, also those that are recovered from."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)
+        yield
+
+
+@contextlib.contextmanager
 def _exportable(model: torch.nn.Module) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for module in model.modules():
@@ -98,10 +107,7 @@ def _exportable(model: torch.nn.Module) -> Iterator[None]:
             if config is not None and getattr(config, "use_cache", None) is True:
                 undo.callback(setattr, config, "use_cache", True)
                 config.use_cache = False
-        # PyTorch logs the errors that it raises, also those that are recovered from.
-        undo.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.ERROR)
-        with torch.no_grad(), warnings.catch_warnings():
+        with silence_logs(), torch.no_grad(), warnings.catch_warnings():
             # A recurrent layer lists its weights anew in each trace.
             warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
             yield

@@ -36,6 +36,13 @@ def test_devices_and_dtypes(page, tmp_path):
         assert names["fault"].replace(f"{tmp_path}/", "") in text
 
 
+def test_embedding(tmp_path, monkeypatch, one_export):
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs/embedding.md").read_text()
+    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    assert (tmp_path / "model.onnx").exists()
+
+
 def test_recipe(tmp_path):
     (tmp_path / "recipe.toml").write_text(get_example("docs/recipes.md", "toml"))
     ffn = torch.nn.ModuleDict({"lin2": torch.nn.Linear(6, 3)})

@@ -28,4 +28,21 @@ def LowerToLinalgPass : Pass<"qdq-lower-to-linalg", "::mlir::ModuleOp"> {
   ];
 }
 
+def FromQuantPass : Pass<"qdq-from-quant", "::mlir::ModuleOp"> {
+  let summary = "Reads the upstream `quant` dialect";
+  let description = [{
+    `quant.qcast` becomes `qdq.quantize` and `quant.dcast` becomes `qdq.dequantize`,
+    with the type's parameters as constants. Every value of a quantized type gets its
+    storage type, in signatures too. Types are per layer, per axis or sub-channel.
+
+    Codes of more than 8 bits, as of a bias, can only be decoded. Besides the casts,
+    only ops of `func`, `cf`, `scf` and `tensor` may hold quantized values, since they
+    compute nothing from them.
+  }];
+  let dependentDialects = [
+    "::mlir::qdq::QDQDialect", "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 #endif // QDQ_CONVERSION_PASSES_TD

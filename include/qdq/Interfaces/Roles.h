@@ -4,6 +4,7 @@
 #define QDQ_INTERFACES_ROLES_H
 
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/AxisOrder.h"
 #include "qdq/Utils/Convolution.h"
 #include "qdq/Utils/FloatTypes.h"
 #include "qdq/Utils/Pooling.h"
@@ -36,7 +37,20 @@ struct Contraction {
 struct Convolution {
   OpOperand *input;
   OpOperand *weight;
+  /// A size of the result that is null is read off the input or the result.
   ConvolutionShape shape;
+  /// How each tensor departs from the order of axes that `shape` states.
+  AxisOrder inputOrder = {}, weightOrder = {}, resultOrder = {};
+};
+
+struct View {
+  /// Of a reshape, which keeps the order of the elements.
+  static std::optional<View> ofReshape(Value source, Value result);
+
+  Value source;
+  /// For each axis of the source, the axis of the result that has its index and
+  /// its size. Nothing where none has.
+  SmallVector<std::optional<unsigned>> axes;
 };
 
 struct Pooling {
@@ -99,6 +113,19 @@ void registerRoles(DialectRegistry &registry);
 /// Replaces `op`, which hides contractions, by its parts. They keep its `qdq`
 /// attributes.
 void decomposeComposite(CompositeRole op);
+
+/// The sizes of the result of `op`, none of which depends on that result.
+Sizes getResultSizes(ImplicitLocOpBuilder &b, Operation *op,
+                     const Contraction &contraction);
+
+/// The shape of `conv`, which `op` stated, with every size of its result.
+ConvolutionShape completeShape(ImplicitLocOpBuilder &b, Operation *op,
+                               const Convolution &conv);
+
+/// Builds what replaces `op` from sums in the order that `ConvolutionShape`
+/// states.
+Value buildFromOrderedSums(ImplicitLocOpBuilder &b, ConvolutionRole op,
+                           const Convolution &conv, Value sums);
 
 } // namespace mlir::qdq
 

@@ -36,8 +36,7 @@ def QDQ_ContractionRole : QDQ_Role<"ContractionRole"> {
 
 def QDQ_ConvolutionRole : QDQ_Role<"ConvolutionRole"> {
   let description = [{
-    An op that may convolve a float tensor, whose channels come before its spatial
-    axes, with a weight of static shape.
+    An op that may convolve a float tensor with a weight of static shape.
   }];
   let methods = [
     InterfaceMethod<"The two factors and the windows, or nothing.",
@@ -64,7 +63,7 @@ def QDQ_PoolingRole : QDQ_Role<"PoolingRole"> {
 def QDQ_LookupRole : QDQ_Role<"LookupRole"> {
   let description = [{
     An op that may copy whole rows of a matrix to the last axis of its result,
-    such as an embedding.
+    such as an embedding. The matrix may have leading axes of size 1.
   }];
   let methods = [
     InterfaceMethod<"The matrix, or null.", "::mlir::OpOperand *", "getTable">,
@@ -73,6 +72,18 @@ def QDQ_LookupRole : QDQ_Role<"LookupRole"> {
         width and any element type.
       }], "::mlir::Value", "buildLookup",
       (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$table)>,
+  ];
+}
+
+def QDQ_ViewRole : QDQ_Role<"ViewRole"> {
+  let description = [{
+    An op whose result may hold nothing but the elements of one tensor, such as a
+    transpose, a reshape or a broadcast. A weight behind such ops is quantized once,
+    and not once for each copy.
+  }];
+  let methods = [
+    InterfaceMethod<"The tensor and where its axes go, or nothing.",
+      "::std::optional<::mlir::qdq::View>", "getView">,
   ];
 }
 

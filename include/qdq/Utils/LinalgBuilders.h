@@ -32,6 +32,10 @@ Value buildPosition(ImplicitLocOpBuilder &b, int64_t axis);
 /// repeating along each axis of static size 1.
 AffineMap getBroadcastMap(Value tensor, int64_t rank);
 
+/// From the axes of a real tensor to those of its scale.
+AffineMap getBlockMap(Builder &b, int64_t rank,
+                      std::optional<ArrayRef<int64_t>> block);
+
 /// A tensor of `sizes`, each element made from one element of every input.
 Value buildIndexed(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> sizes,
                    ArrayRef<IndexedTensor> inputs, ElementFn element);

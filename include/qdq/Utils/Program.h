@@ -10,9 +10,16 @@
 
 namespace mlir::qdq {
 
+/// Erases dead ops, and then the `qdq` globals that nothing reads. Returns the
+/// symbols that are still in use.
+DenseSet<StringRef> eraseUnusedGlobals(ModuleOp module);
+
 struct Program {
   /// Erases dead ops, and then the globals and tensors that nothing reads.
   void eraseUnusedWeights();
+  /// Makes weights of the large constants, which would else be part of the code
+  /// for each instruction set.
+  void extractConstants();
 
   OwningOpRef<ModuleOp> module;
   /// By the names of the globals that have no value in the IR.

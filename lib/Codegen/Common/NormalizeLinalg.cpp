@@ -4,11 +4,14 @@
 #include "qdq/Codegen/Common/Kernels.h"
 #include "qdq/Codegen/Common/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Interfaces/Roles.h"
 #include "qdq/Utils/FloatTypes.h"
 #include "qdq/Utils/LinalgBuilders.h"
 #include "qdq/Utils/LinalgPrecision.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
@@ -118,7 +121,32 @@ static LogicalResult verifySignature(func::FuncOp function) {
 // Rewrites
 //===----------------------------------------------------------------------===//
 
+/// As a matrix product, for which there are kernels.
+static void expandConvolution(ConvolutionRole op) {
+  std::optional<Convolution> conv = op.getConvolution();
+  if (!conv)
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  ConvolutionShape shape = completeShape(b, op, *conv);
+  auto rank = static_cast<int64_t>(shape.resultSizes.size());
+  Value sums = buildConvolution(
+      b, shape, {conv->inputOrder.buildStandard(b, conv->input->get(), rank)},
+      {conv->weightOrder.buildStandard(b, conv->weight->get(),
+                                       rank + !shape.hasBatch())},
+      promote(getFloatType(op->getResult(0)), b.getF32Type()));
+  op->getResult(0).replaceAllUsesWith(buildFromOrderedSums(b, op, *conv, sums));
+  op->erase();
+}
+
+static void expandIndexArithmetic(affine::AffineApplyOp op) {
+  IRRewriter rewriter(op);
+  if (auto results = affine::expandAffineMap(rewriter, op.getLoc(), op.getMap(),
+                                             op.getMapOperands()))
+    rewriter.replaceOp(op, *results);
+}
+
 static void generalizeLinalgOps(RewriterBase &rewriter, func::FuncOp function) {
+  function.walk(expandConvolution);
   function.walk([&](linalg::SoftmaxOp op) {
     rewriter.setInsertionPoint(op);
     FailureOr<SmallVector<Value>> parts = op.decomposeOperation(rewriter);
@@ -176,6 +204,21 @@ static void purifyLoads(RewriterBase &rewriter, func::FuncOp function,
   });
 }
 
+/// Such as the indices beside the maxima of torch-mlir's softmax.
+static void eraseUnusedResults(func::FuncOp function) {
+  SmallVector<Operation *> ops;
+  function.walk([&](GenericOp op) {
+    if (op.getNumResults() > 1)
+      ops.push_back(op);
+  });
+  RewritePatternSet patterns(function.getContext());
+  linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
+  (void)applyOpPatternsGreedily(
+      ops, std::move(patterns),
+      GreedyRewriteConfig().setStrictness(
+          GreedyRewriteStrictness::ExistingAndNewOps));
+}
+
 static void traceSizes(RewriterBase &rewriter, func::FuncOp function) {
   function.walk([&](tensor::DimOp op) {
     std::optional<int64_t> axis = op.getConstantIndex();
@@ -231,6 +274,8 @@ struct NormalizeLinalgPass
     if (failed(verifySignature(function)))
       return failure();
     generalizeLinalgOps(rewriter, function);
+    eraseUnusedResults(function);
+    function.walk(expandIndexArithmetic);
     function.walk(widenAccumulator);
     purifyLoads(rewriter, function, symbols);
     // Equal sizes have to be one value before reshapes compare them.

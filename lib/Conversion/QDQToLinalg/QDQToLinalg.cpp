@@ -17,18 +17,6 @@ using namespace mlir::qdq;
 // Ops that apply a format
 //===----------------------------------------------------------------------===//
 
-/// From the axes of the real tensor to those of its scale.
-static AffineMap getBlockMap(Builder &b, int64_t rank,
-                             std::optional<ArrayRef<int64_t>> block) {
-  SmallVector<AffineExpr> axes;
-  for (auto [axis, length] :
-       llvm::enumerate(block.value_or(ArrayRef<int64_t>())))
-    axes.push_back(length == kWholeAxis
-                       ? b.getAffineConstantExpr(0)
-                       : b.getAffineDimExpr(axis).floorDiv(length));
-  return AffineMap::get(rank, 0, axes, b.getContext());
-}
-
 /// Each gets the elements of the op's tensors, with floats widened to f32.
 static Value emitElement(ImplicitLocOpBuilder &b, QuantizeOp op, ValueRange x,
                          QuantParams params) {

@@ -150,6 +150,23 @@ def set_epoch(model: torch.nn.Module, epoch: float) -> None:
         plan.set_epoch(float(epoch))
 
 
+@contextlib.contextmanager
+def converting(model: torch.nn.Module) -> Iterator[None]:
+    """For a trace of a prepared model. It ends in an error if a range was missing."""
+    plans = _get_plans(model)
+    if internals.is_sharded(model):
+        raise QDQError("the model is sharded; load its full state dict into a prepared copy")
+    for quantizer in quantizers(model).values():
+        quantizer.notice_range()
+    with _doing(Task.CONVERT, plans):
+        yield
+    if names := list({name: None for plan in plans for name in plan.uncalibrated}):
+        raise QDQError(
+            f"the quantizer '{names[0]}' has seen no data, {len(names)} in all; "
+            "train the model or call qdq.calibrate first"
+        )
+
+
 def convert(
     model: torch.nn.Module,
     example_inputs: Batch,
@@ -163,18 +180,8 @@ def convert(
     Raises:
         QDQError: If an activation has never been observed, or for what `quantize` refuses.
     """
-    plans = _get_plans(model)
     options = CompileOptions(None, name_device(device), name_autocast(autocast), progress=False)
-    if internals.is_sharded(model):
-        raise QDQError("the model is sharded; load its full state dict into a prepared copy")
     example = split_batch(example_inputs, "example_inputs")
-    for quantizer in quantizers(model).values():
-        quantizer.notice_range()
-    with _doing(Task.CONVERT, plans):
+    with converting(model):
         programs = export_model(internals.unwrap(model), example, autocast)
-    if names := list({name: None for plan in plans for name in plan.uncalibrated}):
-        raise QDQError(
-            f"the quantizer '{names[0]}' has seen no data, {len(names)} in all; "
-            "train the model or call qdq.calibrate first"
-        )
     return QuantizedModel(compile_programs(programs, None, options))

@@ -105,11 +105,9 @@ static void storeCompactly(DequantizeOp op) {
       DequantizeOp::create(b, type, codes, one, nullptr, ofScales, nullptr)));
 }
 
-static void splitFakeQuant(FakeQuantOp op, bool isCompact) {
+DequantizeOp qdq::splitFakeQuant(FakeQuantOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   FormatAttr format = op.getFormat();
-  if (!hasCodes(format))
-    return;
   Type codeType = RankedTensorType::get(
       format.getPackedShape(op.getType().getShape()), format.getStorageType());
   auto codes = QuantizeOp::create(b, codeType, op.getInput(), op.getScale(),
@@ -121,10 +119,17 @@ static void splitFakeQuant(FakeQuantOp op, bool isCompact) {
   real->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   op.replaceAllUsesWith(real.getResult());
   op.erase();
+  return real;
+}
+
+static void convertFakeQuant(FakeQuantOp op, bool isCompact) {
+  if (!hasCodes(op.getFormat()))
+    return;
+  DequantizeOp real = splitFakeQuant(op);
   if (isCompact)
     storeCompactly(real);
   else
-    poolCodes(codes);
+    poolCodes(real.getInput().getDefiningOp<QuantizeOp>());
 }
 
 /// Decodes right before the readers: after any transfer, and to the type that
@@ -150,13 +155,14 @@ static Value buildStoredLookup(ImplicitLocOpBuilder &b, LookupRole op,
                                Value table) {
   auto unpack = table.getDefiningOp<UnpackOp>();
   auto decode = table.getDefiningOp<DequantizeOp>();
-  bool keepsRows =
-      unpack ? unpack.getAxis() == 1 : decode && !decode.getBlockAttr();
+  int64_t lastAxis = getTensorType(table).getRank() - 1;
+  bool keepsRows = unpack ? static_cast<int64_t>(unpack.getAxis()) == lastAxis
+                          : decode && !decode.getBlockAttr();
   if (!keepsRows)
     return op.buildLookup(b, table);
   Value stored = op.buildLookup(b, table.getDefiningOp()->getOperand(0));
   SmallVector<int64_t> shape(getTensorType(stored).getShape());
-  shape.back() = getTensorType(table).getDimSize(1);
+  shape.back() = getTensorType(table).getDimSize(lastAxis);
   Operation *rows = b.clone(*table.getDefiningOp());
   rows->setOperand(0, stored);
   rows->getResult(0).setType(getTensorType(table).clone(shape));
@@ -172,7 +178,7 @@ static Value buildCodeLookup(ImplicitLocOpBuilder &b, LookupRole op) {
   if (!table || !table.getType().hasStaticShape())
     return nullptr;
   DenseI64ArrayAttr block = table.getBlockAttr();
-  if (block && block[0] != 1)
+  if (block && block[block.size() - 2] != 1)
     return nullptr;
 
   Value codes = buildStoredLookup(b, op, table.getInput());
@@ -182,7 +188,7 @@ static Value buildCodeLookup(ImplicitLocOpBuilder &b, LookupRole op) {
     scale = buildStoredLookup(b, op, scale);
     zeroPoint = zeroPoint ? op.buildLookup(b, zeroPoint) : nullptr;
     SmallVector<int64_t> lengths(getTensorType(codes).getRank(), 1);
-    lengths.back() = block[1];
+    lengths.back() = block.asArrayRef().back();
     block = b.getDenseI64ArrayAttr(lengths);
   }
   auto rows = DequantizeOp::create(b, op->getResult(0).getType(), codes, scale,
@@ -225,7 +231,7 @@ struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
       else if (isa<ObserveOp>(op))
         op->erase();
       else if (auto quantizer = dyn_cast<FakeQuantOp>(op))
-        splitFakeQuant(quantizer, compactWeights.erase(op));
+        convertFakeQuant(quantizer, compactWeights.erase(op));
       else if (isa<TransferOp>(op) || isImplicitCast(op))
         decodeLate(op, transfers);
       else

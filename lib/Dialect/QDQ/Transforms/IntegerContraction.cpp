@@ -109,24 +109,6 @@ static LogicalResult guardAgainstOverflow(ImplicitLocOpBuilder &b,
   return success();
 }
 
-static Sizes getResultSizes(ImplicitLocOpBuilder &b, Operation *op,
-                            const Contraction &contraction) {
-  Sizes sizes = getSizes(b, op->getResult(0));
-  // A size that the op does not state can only be read off its factors.
-  for (auto [size, loop] :
-       llvm::zip_equal(sizes, contraction.resultMap.getResults())) {
-    auto value = dyn_cast<Value>(size);
-    auto dim = value ? value.getDefiningOp<tensor::DimOp>() : nullptr;
-    if (!dim || dim.getSource().getDefiningOp() != op)
-      continue;
-    for (Factor factor : {contraction.lhs, contraction.rhs})
-      if (std::optional<unsigned> axis = factor.map.getResultPosition(loop))
-        size = buildIndex(b, getSize(b, factor.operand->get(), *axis));
-    dim.erase();
-  }
-  return sizes;
-}
-
 static Value buildExactSum(ImplicitLocOpBuilder &b,
                            MutableArrayRef<AffineFactor> factors,
                            const Sizes &sizes, AffineMap resultMap) {

@@ -10,18 +10,22 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-/// Matches a factor whose parameters vary along `axis` at most.
-static std::optional<AffineCodes> matchFactor(OpOperand *operand,
-                                              int64_t axis) {
+/// Matches a factor whose parameters are the same throughout, or else are one
+/// for each place along the standard `axis`.
+static std::optional<AffineCodes>
+matchFactor(OpOperand *operand, const AxisOrder &order, int64_t axis) {
   std::optional<AffineCodes> codes = AffineCodes::match(operand);
   if (!codes)
     return std::nullopt;
   DequantizeOp op = codes->op;
-  for (auto [each, numBlocks] :
-       llvm::enumerate(op.getScale().getType().getShape()))
-    if (numBlocks != 1 &&
-        (static_cast<int64_t>(each) != axis || op.getBlockAttr()[each] != 1))
+  ArrayRef<int64_t> counts = op.getScale().getType().getShape();
+  if (llvm::all_of(counts, [](int64_t count) { return count == 1; }))
+    return codes;
+  for (auto [each, count] : llvm::enumerate(counts)) {
+    bool isAlong = order[each] == axis && op.getType().getDimSize(each) != 1;
+    if (isAlong ? op.getBlockAttr()[each] != 1 : count != 1)
       return std::nullopt;
+  }
   return codes;
 }
 
@@ -48,38 +52,47 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
   std::optional<Convolution> conv = op.getConvolution();
   if (!conv)
     return nullptr;
-  const ConvolutionShape &shape = conv->shape;
-  bool hasBatch = shape.hasBatch();
-  int64_t sampleAxis = hasBatch ? 0 : -1, outputAxis = shape.isTransposed;
-  std::optional<AffineCodes> input = matchFactor(conv->input, sampleAxis);
-  std::optional<AffineCodes> weight = matchFactor(conv->weight, outputAxis);
+  bool hasBatch = conv->shape.hasBatch();
+  int64_t sampleAxis = hasBatch ? 0 : -1, outputAxis = conv->shape.isTransposed;
+  std::optional<AffineCodes> input =
+      matchFactor(conv->input, conv->inputOrder, sampleAxis);
+  std::optional<AffineCodes> weight =
+      matchFactor(conv->weight, conv->weightOrder, outputAxis);
   if (!input || !weight)
     return nullptr;
-  int64_t numOutputs = shape.groups * shape.outputChannels;
+  int64_t numOutputs = conv->shape.groups * conv->shape.outputChannels;
   int64_t numTerms = weight->op.getType().getNumElements() / numOutputs;
   if (numTerms * input->getReach() * weight->getReach() >
       std::numeric_limits<int32_t>::max())
     return nullptr;
 
+  ConvolutionShape shape = completeShape(b, op, *conv);
+  auto rank = static_cast<int64_t>(shape.resultSizes.size());
+  auto orderInput = [&](Value tensor) {
+    return conv->inputOrder.buildStandard(b, tensor, rank);
+  };
+  auto orderWeight = [&](Value tensor) {
+    return conv->weightOrder.buildStandard(b, tensor, rank + !hasBatch);
+  };
   auto bySample = [&](Value params) {
-    return buildVector(b, params, sampleAxis,
+    return buildVector(b, orderInput(params), sampleAxis,
                        hasBatch ? shape.resultSizes[0] : b.getIndexAttr(1), 0);
   };
   // The groups of a transposed convolution share their scales.
   auto byOutput = [&](Value params) {
-    return buildVector(b, params, outputAxis, b.getIndexAttr(numOutputs),
+    return buildVector(b, orderWeight(params), outputAxis,
+                       b.getIndexAttr(numOutputs),
                        shape.isTransposed ? shape.outputChannels : 0);
   };
   Value inputScales = bySample(input->op.getScale());
   Value sums = buildConvolution(
       b, shape,
-      {input->op.getInput(), bySample(input->op.getZeroPoint()),
+      {orderInput(input->op.getInput()), bySample(input->op.getZeroPoint()),
        input->isUnsigned()},
-      {weight->op.getInput(), byOutput(weight->op.getZeroPoint()),
+      {orderWeight(weight->op.getInput()), byOutput(weight->op.getZeroPoint()),
        weight->isUnsigned()},
       b.getI32Type());
 
-  size_t rank = shape.resultSizes.size();
   AffineExpr sample =
       hasBatch ? b.getAffineDimExpr(0) : b.getAffineConstantExpr(0);
   IndexedTensor inputs[] = {
@@ -87,8 +100,9 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
       {inputScales, AffineMap::get(rank, 0, sample)},
       {byOutput(weight->op.getScale()),
        AffineMap::get(rank, 0, b.getAffineDimExpr(hasBatch))}};
-  return op.buildFromSums(
-      b, buildIndexed(b, shape.resultSizes, inputs, [&](ValueRange x) {
+  return buildFromOrderedSums(
+      b, op, *conv,
+      buildIndexed(b, shape.resultSizes, inputs, [&](ValueRange x) {
         return buildScaledSum(b, x, *input, *weight);
       }));
 }

@@ -1,6 +1,7 @@
 //===- Layers.cpp - The ops that a recipe selects -------------------------===//
 
 #include "Layers.h"
+#include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Roles.h"
 
 using namespace mlir;
@@ -63,17 +64,20 @@ static std::optional<Layer> findLayer(Operation *op,
     layer.kind = LayerKind::Conv;
     layer.sites = {getSite(conv->input, "lhs", origins),
                    getSite(conv->weight, "rhs", origins)};
-    for (Site &site : layer.sites)
-      site.rowBlock.assign(getTensorType(site.source).getRank(), kWholeAxis);
-    if (conv->shape.hasBatch())
-      layer.sites[0].rowBlock[0] = 1;
-    layer.sites[1].rowBlock[conv->shape.isTransposed] = 1;
+    auto splitAlong = [](Site &site, const AxisOrder &order, int64_t rows) {
+      for (int64_t axis : llvm::seq(getTensorType(site.source).getRank()))
+        site.rowBlock.push_back(order[axis] == rows ? 1 : kWholeAxis);
+    };
+    splitAlong(layer.sites[0], conv->inputOrder,
+               conv->shape.hasBatch() ? 0 : -1);
+    splitAlong(layer.sites[1], conv->weightOrder, conv->shape.isTransposed);
   } else if (OpOperand *table = lookup ? lookup.getTable() : nullptr) {
     Site &site = layer.sites.emplace_back(getSite(table, "table", origins));
     if (!site.origin.isWeight)
       return std::nullopt;
     layer.kind = LayerKind::Embedding;
-    site.rowBlock = {1, kWholeAxis};
+    site.rowBlock.assign(getTensorType(site.source).getRank(), 1);
+    site.rowBlock.back() = kWholeAxis;
   } else {
     return std::nullopt;
   }
@@ -147,6 +151,8 @@ FailureOr<std::vector<Layer>> qdq::findLayers(ModuleOp module,
     else // It stays whole, but a rule may be the reason for that.
       layers.push_back({op, LayerKind::Matmul, path, {}});
   });
+
+  absorbBroadcasts(module);
 
   OriginAnalysis origins(module);
   module.walk([&](Operation *op) {

@@ -3,6 +3,7 @@
 #ifndef QDQ_DIALECT_QDQ_TRANSFORMS_PASSES_H
 #define QDQ_DIALECT_QDQ_TRANSFORMS_PASSES_H
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
 namespace mlir::qdq {
@@ -14,6 +15,15 @@ namespace mlir::qdq {
 /// The insertion pass, with the plan for training printed to `plan`.
 std::unique_ptr<Pass> createInsertFakeQuantPass(StringRef recipe,
                                                 raw_ostream &plan);
+class DequantizeOp;
+class FakeQuantOp;
+
+/// Replaces `op`, whose format has codes, by its two halves.
+DequantizeOp splitFakeQuant(FakeQuantOp op);
+
+/// What `qdq-absorb-broadcasts` does.
+void absorbBroadcasts(ModuleOp module);
+
 } // namespace mlir::qdq
 
 #endif // QDQ_DIALECT_QDQ_TRANSFORMS_PASSES_H

@@ -79,6 +79,20 @@ def VerifyDTypesPass : Pass<"qdq-verify-dtypes", "::mlir::ModuleOp"> {
   ];
 }
 
+def AbsorbBroadcastsPass : Pass<"qdq-absorb-broadcasts", "::mlir::ModuleOp"> {
+  let summary = "Lets contractions read a weight, and not copies of it";
+  let description = [{
+    Front ends repeat a weight for each element of a batch, to fit a batched
+    product. Where ops with the `ViewRole` do so, the contraction becomes a
+    `linalg.generic` that reads the weight itself. `qdq-insert-fake-quant` does this
+    first.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
   let summary = "Inserts fake quantization where a recipe asks for it";
   let description = [{
@@ -114,7 +128,8 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
   ];
   let dependentDialects = [
     "::mlir::qdq::QDQDialect", "::mlir::arith::ArithDialect",
-    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::tensor::TensorDialect"
   ];
 }
 

@@ -1,0 +1,81 @@
+//===- EmbedWeights.cpp - Weights for the passes that run IR --------------===//
+
+#include "EmbedWeights.h"
+#include "FoldWeights.h"
+#include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Compiler/Compiler.h"
+#include "qdq/Compiler/Passes.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Utils/RuntimeTypes.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/ScopeExit.h"
+
+namespace mlir::qdq {
+#define GEN_PASS_DEF_EMBEDWEIGHTSPASS
+#include "qdq/Compiler/Passes.h.inc"
+} // namespace mlir::qdq
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+void qdq::addDialectsForRunning(DialectRegistry &registry) {
+  OpPassManager pm;
+  cpu::buildKernelFormationPipeline(pm);
+  cpu::buildLLVMPipeline(pm, {}, {});
+  pm.getDependentDialects(registry);
+}
+
+FailureOr<qdqrt::TensorMap> qdq::readWeights(ModuleOp module, StringRef path) {
+  if (auto stated = module->getAttrOfType<StringAttr>(kWeightsAttrName);
+      stated && path.empty())
+    path = stated;
+  qdqrt::TensorMap weights;
+  if (!path.empty() && failed(callRuntime(module.getLoc(), [&] {
+        weights = qdqrt::readSafetensors(path.str());
+      })))
+    return failure();
+  return weights;
+}
+
+static DenseElementsAttr toAttribute(ShapedType type,
+                                     const qdqrt::Bytes &bytes) {
+  ArrayRef<char> data(bytes.view().data(), bytes.size());
+  if (!type.getElementType().isInteger(1))
+    return DenseElementsAttr::getFromRawBuffer(type, data);
+  return DenseElementsAttr::get(type,
+                                ArrayRef<bool>(llvm::to_vector_of<bool>(data)));
+}
+
+LogicalResult qdq::embedWeights(ModuleOp module, StringRef path) {
+  FailureOr<qdqrt::TensorMap> weights = readWeights(module, path);
+  if (failed(weights))
+    return failure();
+  Program program{module, std::move(*weights)};
+  llvm::scope_exit keepModule([&] { program.module.release(); });
+  program.extractConstants();
+  program.eraseUnusedWeights();
+  if (failed(verifyHasWeights(program)) || failed(foldWeights(program, {})))
+    return failure();
+  for (GlobalOp global : module.getOps<GlobalOp>())
+    if (!global.getValueAttr())
+      global.setValueAttr(toAttribute(
+          global.getType(), program.weights[global.getSymName().str()].bytes));
+  module->removeDiscardableAttr(kWeightsAttrName);
+  return success();
+}
+
+namespace {
+struct EmbedWeightsPass : qdq::impl::EmbedWeightsPassBase<EmbedWeightsPass> {
+  using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    addDialectsForRunning(registry);
+  }
+
+  void runOnOperation() override {
+    if (failed(embedWeights(getOperation(), weights)))
+      signalPassFailure();
+  }
+};
+} // namespace

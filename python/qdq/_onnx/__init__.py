@@ -1,0 +1,1 @@
+"""Export to ONNX. Only `api` can be imported without the `onnx` extra."""

@@ -1,0 +1,54 @@
+"""Writes a prepared model as ONNX."""
+
+import importlib.util
+import tempfile
+from pathlib import Path
+
+import torch
+
+from qdq import _hugging_face as hugging_face
+from qdq import _torch_internals as internals
+from qdq._calling import Batch, split_batch
+from qdq._export import set_mode
+from qdq._tensors import StrPath, encode_path
+from qdq._tracing import copy_example, trace
+from qdq._training.api import converting
+from qdq.errors import QDQError
+
+
+def export_onnx(model: torch.nn.Module, example_inputs: Batch, path: StrPath) -> None:
+    """Write what a prepared model does in eval mode, with QuantizeLinear and DequantizeLinear.
+
+    Weights are stored as codes. Inputs are named as in `forward` and keep their sizes free;
+    the outputs are `output0`, `output1` and so on. If it fails, an older file stays whole.
+
+    Raises:
+        QDQError: For a format that ONNX lacks, an activation that has never been observed, or
+            a model that cannot be exported.
+    """
+    encode_path(path, "the path")
+    if importlib.util.find_spec("onnxscript") is None:
+        raise QDQError("exporting to ONNX needs more packages: pip install 'qdq-mlir[onnx]'")
+    from qdq._onnx.translation import translate
+
+    example = copy_example(split_batch(example_inputs, "example_inputs"))
+    with (
+        converting(model),
+        set_mode(model, training=False),
+        hugging_face.attend_alike_at_all_lengths(),
+    ):
+        traced = trace(internals.unwrap(model), example, None, functional=False)
+    if traced.refusals:
+        name, message, _ = traced.refusals[0]
+        raise QDQError(f"'{name}' is refused by PyTorch: {message}")
+    translated = translate(traced.program)
+
+    target = Path(path)
+    try:
+        # Past 2 GB the weights go into a second file, which has to arrive first.
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".qdq-") as folder:
+            translated.save(Path(folder, target.name))
+            for file in sorted(Path(folder).iterdir(), reverse=True):
+                file.replace(target.with_name(file.name))
+    except OSError as error:
+        raise QDQError(f"cannot write '{path}': {error.strerror}") from error

@@ -1,0 +1,127 @@
+"""ONNX Runtime runs what export_onnx writes, and agrees with the prepared model."""
+
+import collections
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from helpers import Attention, Function, mlp, train
+
+import qdq
+
+
+def prepare(model, x, recipe="w8a8"):
+    qdq.calibrate(qdq.prepare(model.eval(), x, recipe), [x])
+    return model
+
+
+class Exported:
+    def __init__(self, model, example, folder):
+        path = folder / "model.onnx"
+        qdq.export_onnx(model, example, path)
+        onnx.checker.check_model(path, full_check=True)
+        self.graph = onnx.load(path).graph
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(folder / "optimized.onnx")
+        options.log_severity_level = 3
+        # Without VNNI, its default kernels saturate.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        # Or else it rounds the activations of a layer with quantized weights alone.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+        self.session = onnxruntime.InferenceSession(path, options)
+        nodes = onnx.load(options.optimized_model_filepath).graph.node
+        self.kernels = collections.Counter(node.op_type for node in nodes)
+
+    def __call__(self, x):
+        feed = {self.session.get_inputs()[0].name: x.numpy()}
+        return torch.from_numpy(self.session.run(["output0"], feed)[0])
+
+    def count_integer_products(self):
+        return sum(self.kernels[k] for k in ("MatMulIntegerToFloat", "QGemm", "QLinearMatMul"))
+
+
+def assert_agrees(exported, model, x, tolerance=2e-3):
+    """A tie may round the other way, which moves a few outputs by a step."""
+    expected = model(x)
+    assert (exported(x) - expected).norm() <= tolerance * expected.norm()
+
+
+@pytest.mark.parametrize("shape", [(6, 24), (2, 6, 24)])
+def test_linear_layers_run_as_int8(shape, tmp_path):
+    x = torch.randn(shape)
+    model = prepare(mlp(), x)
+    exported = Exported(model, x, tmp_path)
+    assert exported.count_integer_products() == 2
+    assert not exported.kernels.keys() & {"Gemm", "MatMul", "FusedGemm", "FusedMatMul"}
+    assert [each.name for each in exported.graph.input] == ["input"]
+    matrices = [each.data_type for each in exported.graph.initializer if len(each.dims) == 2]
+    assert matrices == [onnx.TensorProto.INT8] * 2
+    for rows in 1, 6, 9:
+        assert_agrees(exported, model, torch.randn(rows, *shape[1:]))
+
+
+def test_attention_and_embedding(tmp_path):
+    ids = torch.randint(30, (2, 5))
+    model = prepare(torch.nn.Sequential(torch.nn.Embedding(30, 8), Attention()), ids)
+    exported = Exported(model, ids, tmp_path)
+    assert exported.count_integer_products() == 6
+    assert_agrees(exported, model, torch.randint(30, (3, 7)))
+
+
+@pytest.mark.trains
+def test_convolutions_with_batch_norm_run_as_int8(tmp_path):
+    nn, x = torch.nn, torch.randn(8, 3, 10, 10)
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()),
+        *(nn.Conv2d(8, 8, 3, groups=2, bias=False), nn.BatchNorm2d(8), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(8 * 6 * 6, 4)),
+    )
+    nn.init.uniform_(model[1].weight, 0.5, 1).data[::2] *= -1
+    train(qdq.prepare(model, x), [x] * 3).eval()
+    exported = Exported(model, x, tmp_path)
+    assert exported.kernels["QLinearConv"] == 2
+    assert_agrees(exported, model, x, tolerance=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("preset", "stored"),
+    [("w8a8-dynamic", "INT8"), ("w8a16", "INT8"), ("w4a16", "INT4"), ("fp8", "FLOAT8E4M3FN")],
+)
+def test_presets(preset, stored, tmp_path):
+    x = torch.randn(2, 3, 288)
+    model = prepare(mlp(features=288), x, preset)
+    exported = Exported(model, x, tmp_path)
+    largest = max(exported.graph.initializer, key=lambda each: each.ByteSize())
+    assert onnx.TensorProto.DataType.Name(largest.data_type) == stored
+    assert_agrees(exported, model, x, tolerance=1e-5)
+
+
+def test_groups_of_a_convolution_in_f16(tmp_path):
+    x = torch.randn(2, 40, 5, 5).half()
+    model = prepare(torch.nn.Conv2d(40, 4, 3).half(), x, "w4a16")
+    assert_agrees(Exported(model, x, tmp_path), model, x)
+
+
+@pytest.mark.parametrize("format", ["nf4", "mxfp4", "int3"])
+def test_a_format_that_onnx_lacks(format, recipe, tmp_path):
+    x, path = torch.randn(2, 24), tmp_path / "model.onnx"
+    model = prepare(mlp(), x, recipe(f'base = "w8a16"\n[weights]\nformat = "{format}"'))
+    path.write_text("older")
+    with pytest.raises(qdq.QDQError, match=f"in '0.*lacks the format '{format}'"):
+        qdq.export_onnx(model, x, path)
+    assert path.read_text() == "older"
+
+
+def test_refusals(tmp_path):
+    x, path = torch.randn(2, 24), tmp_path / "model.onnx"
+    with pytest.raises(qdq.QDQError, match=r"call qdq\.prepare first"):
+        qdq.export_onnx(mlp(), x, path)
+    with pytest.raises(qdq.QDQError, match="has seen no data"):
+        qdq.export_onnx(qdq.prepare(mlp(), x), x, path)
+    with pytest.raises(qdq.QDQError, match=r"cannot write .*No such file"):
+        qdq.export_onnx(prepare(mlp(), x), x, tmp_path / "missing/model.onnx")
+    with pytest.raises(qdq.QDQError, match=r"torch\.onnx cannot export"):
+        model = prepare(Function(lambda fc, x: fc(x).digamma(), fc=mlp()), x)
+        qdq.export_onnx(model, x, path)
+    assert list(tmp_path.iterdir()) == []
