@@ -8,7 +8,7 @@ set(archives)
 foreach(library IN LISTS MLIR_EXPORTED_TARGETS LLVM_AVAILABLE_LIBS ITEMS lldELF lldCommon)
   if(TARGET ${library})
     get_target_property(type ${library} TYPE)
-    if(type STREQUAL STATIC_LIBRARY)
+    if(type STREQUAL STATIC_LIBRARY AND NOT library MATCHES ^Polly)
       list(APPEND archives $<TARGET_FILE:${library}>)
     endif()
   endif()
@@ -43,7 +43,9 @@ set_property(TARGET QDQDialect APPEND PROPERTY INTERFACE_LINK_LIBRARIES
 # Other packages bring another LLVM into the process, so this one binds to itself.
 target_link_options(QDQBundle PRIVATE ${PROJECT_BINARY_DIR}/Needed.ld
   LINKER:--version-script=${PROJECT_BINARY_DIR}/Exports.map
-  LINKER:-Bsymbolic,--gc-sections,--no-undefined)
+  LINKER:-Bsymbolic,--gc-sections,--no-undefined
+  # The tools define a few of the symbols themselves.
+  LINKER:--undefined-version)
 set_target_properties(QDQBundle PROPERTIES LINK_DEPENDS ${PROJECT_BINARY_DIR}/Exports.map)
 
 set_target_properties(QDQBundle PROPERTIES INSTALL_RPATH $ORIGIN)

@@ -77,6 +77,7 @@ QdqError *withoutGIL(Call call) {
 }
 
 nb::class_<Artifact> defineArtifact(nb::module_ &module);
+void defineCompiler(nb::module_ &module, nb::class_<Artifact> artifact);
 void defineTraining(nb::module_ &module);
 
 #endif // QDQ_PYTHON_NATIVE_H

@@ -3,6 +3,7 @@
 #include "qdq-c/Training.h"
 #include "Native.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -86,6 +87,17 @@ static std::pair<int64_t, int64_t> getCodeRange(const nb::bytes &format) {
   return range;
 }
 
+static std::pair<float, float>
+chooseRange(const nb::ndarray<const int64_t, nb::shape<65536>, nb::c_contig,
+                              nb::device::cpu> &counts,
+            uint32_t method, double percentile, int64_t numSteps,
+            bool isSymmetric) {
+  QdqClipping clipping = {method, percentile, numSteps, isSymmetric};
+  float range[2] = {};
+  check(qdqHistogramChooseRange(counts.data(), &clipping, range));
+  return {range[0], range[1]};
+}
+
 static std::string describeFormat(const nb::bytes &format) {
   std::vector<std::string> text;
   check(qdqFormatDescribe(format.c_str(), appendText, &text));
@@ -108,6 +120,7 @@ void defineTraining(nb::module_ &module) {
   module.def("has_lowering", qdqHasLowering);
   module.def("compile_kernel", compileKernel);
   module.def("code_range", getCodeRange);
+  module.def("choose_range", chooseRange);
   module.def("describe_format", describeFormat);
   module.def("describe_mase_quantizer", describeMaseQuantizer);
 

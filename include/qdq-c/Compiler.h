@@ -63,6 +63,9 @@ QdqError *qdqCompilerCreateWithSteps(const QdqExportedProgram *programs,
                                      QdqCompiler **compiler);
 /// JSON that maps the arguments of `forward` to named tensors.
 const char *qdqCompilerGetCallSpec(const QdqCompiler *compiler);
+/// A dry run: prints as JSON what the recipe does with each layer.
+QdqError *qdqCompilerDescribeLayers(const QdqCompiler *compiler,
+                                    QdqStringCallback print, void *userData);
 bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler);
 QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
                                size_t numTensors, const QdqRunOptions *options);
@@ -70,6 +73,10 @@ QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
 QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
                             QdqArtifact **artifact);
 void qdqCompilerDestroy(QdqCompiler *compiler);
+
+/// Sets, for the whole process, what long work asks between its steps. If that
+/// returns true, the work ends in an error. It runs on the caller's thread.
+void qdqSetInterruptCheck(bool (*isInterrupted)(void));
 
 /// Calls `report` for each fault of device or dtype that the program has under
 /// `autocast`, which may be null. It reads no tensors. An error means that the

@@ -39,6 +39,19 @@ QdqError *qdqMaseQuantizerDescribe(const char *name, const char *parameters,
                                    size_t rank, QdqStringCallback print,
                                    void *printData);
 
+/// The plan gives the first three, as a quantizer's `clipping`.
+typedef struct QdqClipping {
+  uint32_t method;
+  double percentile;
+  int64_t numSteps;
+  bool isSymmetric;
+} QdqClipping;
+
+/// Chooses the least and the greatest value of a range. `counts` has 65,536
+/// bins: one for each pattern of the upper 16 bits of an f32.
+QdqError *qdqHistogramChooseRange(const int64_t *counts,
+                                  const QdqClipping *clipping, float range[2]);
+
 /// qdq/Compiler/TrainingKernel.h lists the tensors of each.
 typedef enum QdqKernelKind {
   QdqKernelFakeQuant,

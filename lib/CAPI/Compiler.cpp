@@ -6,6 +6,8 @@
 #include "qdq-c/Dialect.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Compiler/Compiler.h"
+#include "qdq/Compiler/Interrupt.h"
+#include "qdq/Compiler/Report.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/Importer.h"
 #include "qdq/Runtime/Error.h"
@@ -41,7 +43,7 @@ void QdqCompiler::start(const QdqCompilerOptions &options) {
   if (options.recipe)
     check(insertQuantizers(module, options.recipe));
   if (Calibrator::isNeeded(module))
-    calibrator = std::make_unique<Calibrator>(module, program.weights);
+    calibrator = std::make_unique<Calibrator>(program);
 }
 
 QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
@@ -62,17 +64,6 @@ QdqError *qdqCompilerCreateWithOptions(const QdqExportedProgram *programs,
                                     warn, userData, compiler);
 }
 
-static Program importAll(Reporter &reporter,
-                         ArrayRef<QdqExportedProgram> programs) {
-  std::vector<ExportedProgram> sources;
-  for (const QdqExportedProgram &each : programs)
-    sources.push_back({each.json, qdqrt::unwrap(each.tensors, each.numTensors),
-                       each.hasExactRanges});
-  FailureOr<Program> program = importPrograms(sources, reporter.getLoc());
-  reporter.check(program);
-  return std::move(*program);
-}
-
 QdqError *qdqCompilerCreateWithSteps(const QdqExportedProgram *programs,
                                      size_t numPrograms,
                                      const QdqExportedProgram *steps,
@@ -81,12 +72,10 @@ QdqError *qdqCompilerCreateWithSteps(const QdqExportedProgram *programs,
                                      QdqStringCallback warn, void *userData,
                                      QdqCompiler **compiler) {
   return catchError([&] {
-    if (numPrograms == 0)
-      qdqrt::fail("there is no program to compile");
     auto self = std::make_unique<QdqCompiler>(warn, userData);
-    self->program = importAll(*self, {programs, numPrograms});
+    self->program = self->import({programs, numPrograms});
     for (const QdqExportedProgram &step : ArrayRef(steps, numSteps))
-      addEntry(self->program, importAll(*self, step), "step");
+      addEntry(self->program, self->import(step), "step");
     self->start(*options);
     *compiler = self.release();
   });
@@ -119,6 +108,15 @@ const char *qdqCompilerGetCallSpec(const QdqCompiler *compiler) {
   return compiler->callSpec.c_str();
 }
 
+QdqError *qdqCompilerDescribeLayers(const QdqCompiler *compiler,
+                                    QdqStringCallback print, void *userData) {
+  return catchError([&] {
+    if (!compiler->program.module)
+      qdqrt::fail("the compiler has finished already");
+    printJson(describeLayers(compiler->program), print, userData);
+  });
+}
+
 bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler) {
   return compiler->calibrator != nullptr;
 }
@@ -142,7 +140,7 @@ QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
       qdqrt::fail("the compiler has finished already");
     if (std::unique_ptr<Calibrator> calibrator =
             std::move(compiler->calibrator))
-      compiler->check(calibrator->finish());
+      compiler->check(calibrator->finish(qdqrt::unwrap(options)));
     std::optional<int> arch = getDefaultArch(*compiler->program.module);
     FailureOr<qdqrt::Artifact> result =
         compile(std::move(compiler->program),
@@ -153,6 +151,10 @@ QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
 }
 
 void qdqCompilerDestroy(QdqCompiler *compiler) { delete compiler; }
+
+void qdqSetInterruptCheck(bool (*isInterrupted)()) {
+  setInterruptCheck(isInterrupted);
+}
 
 QdqError *qdqCheck(const QdqExportedProgram *program, const char *autocast,
                    QdqStringCallback report, void *userData) {

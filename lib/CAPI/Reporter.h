@@ -3,12 +3,16 @@
 #ifndef QDQ_LIB_CAPI_REPORTER_H
 #define QDQ_LIB_CAPI_REPORTER_H
 
+#include "Wrap.h"
 #include "qdq-c/Compiler.h"
 #include "qdq/Compiler/Session.h"
+#include "qdq/Import/Importer.h"
 #include "qdq/Runtime/Error.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
 
 namespace mlir::qdq {
 
@@ -29,6 +33,19 @@ struct Reporter {
       qdqrt::fail(llvm::join(errors.takeVector(), "\n"));
   }
 
+  Program import(ArrayRef<QdqExportedProgram> programs) {
+    if (programs.empty())
+      qdqrt::fail("there is no program to compile");
+    std::vector<ExportedProgram> sources;
+    for (const QdqExportedProgram &each : programs)
+      sources.push_back({each.json,
+                         qdqrt::unwrap(each.tensors, each.numTensors),
+                         each.hasExactRanges});
+    FailureOr<Program> program = importPrograms(sources, getLoc());
+    check(program);
+    return std::move(*program);
+  }
+
   Location getLoc() { return UnknownLoc::get(session.getContext()); }
 
   /// Each once, though every variant of a function has it.
@@ -36,6 +53,12 @@ struct Reporter {
       errors;
   Session session;
 };
+
+inline void printJson(const llvm::json::Value &value, QdqStringCallback print,
+                      void *userData) {
+  std::string text = llvm::formatv("{0}", value);
+  print(text.data(), text.size(), userData);
+}
 
 } // namespace mlir::qdq
 

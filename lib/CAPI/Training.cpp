@@ -9,9 +9,8 @@
 #include "qdq/Import/Importer.h"
 #include "qdq/Recipe/Mase.h"
 #include "qdq/Utils/FloatTypes.h"
+#include "qdq/Utils/Histogram.h"
 #include "qdq/Utils/RuntimeTypes.h"
-
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -65,10 +64,20 @@ QdqError *qdqFormatGetCodeRange(const char *format, int64_t *lo, int64_t *hi) {
   });
 }
 
-static void printJson(json::Object object, QdqStringCallback print,
-                      void *data) {
-  std::string text = llvm::formatv("{0}", json::Value(std::move(object)));
-  print(text.data(), text.size(), data);
+QdqError *qdqHistogramChooseRange(const int64_t *counts,
+                                  const QdqClipping *clipping, float range[2]) {
+  return catchError([&] {
+    std::optional<ClippingMethod> method =
+        symbolizeClippingMethod(clipping->method);
+    if (!method || clipping->numSteps < 1 ||
+        !(clipping->percentile > 50 && clipping->percentile <= 100))
+      qdqrt::fail("clipping needs a known method, at least one step, and a "
+                  "percentile above 50 and at most 100");
+    llvm::copy(Histogram({counts, Histogram::kNumBins})
+                   .chooseRange({*method, clipping->percentile,
+                                 clipping->numSteps, clipping->isSymmetric}),
+               range);
+  });
 }
 
 QdqError *qdqFormatDescribe(const char *name, QdqStringCallback print,

@@ -1,18 +1,27 @@
 qdq_library(QDQCompiler
+  Batches.cpp
   Calibrator.cpp
+  Comparison.cpp
   Compiler.cpp
+  DescribeLayers.cpp
   EmbedWeights.cpp
   Entries.cpp
+  ErrorFeedback.cpp
   Executable.cpp
   FoldWeights.cpp
+  GPTQ.cpp
+  Interrupt.cpp
   KernelCache.cpp
+  Probe.cpp
   Quantizers/Codebooks.cpp
   Quantizers/FourBit.cpp
   Quantizers/KernelBody.cpp
   Quantizers/Scales.cpp
   Quantizers/Widths.cpp
+  RangeFinder.cpp
   Registration.cpp
   Session.cpp
+  Smooth.cpp
   ToQuant.cpp
   TrainingKernel.cpp
   LINK QDQCodegenCUDA QDQImport QDQTransforms)

@@ -61,6 +61,22 @@ FailureOr<Program> qdq::readProgram(MLIRContext *context, StringRef path,
   return program;
 }
 
+FailureOr<Program> qdq::readProgram(MLIRContext *context,
+                                    const qdqrt::Artifact &artifact) {
+  Program program;
+  std::string bytecode;
+  if (failed(callRuntime(UnknownLoc::get(context), [&] {
+        bytecode = artifact.getFile(qdqrt::kBytecodeFile).view();
+        program.weights = qdqrt::parseSafetensors(
+            artifact.getFile(qdqrt::kWeightsFile), qdqrt::kWeightsFile);
+      })))
+    return failure();
+  program.module = parseSourceString<ModuleOp>(bytecode, context);
+  if (!program.module)
+    return failure();
+  return program;
+}
+
 static void addVerifiers(OpPassManager &pm) {
   pm.addPass(createVerifyPlacementPass());
   pm.addPass(createVerifyDTypesPass({/*lenient=*/true}));
@@ -160,9 +176,10 @@ static LogicalResult convert(Program &program,
                              const qdqrt::RunOptions &options) {
   ModuleOp module = *program.module;
   // Observers that are left had no data, which is fine if their ranges are set.
-  if (failed(Calibrator(module, program.weights).finish()))
+  if (failed(Calibrator(program).finish(options)))
     return failure();
   PassManager pm(module.getContext());
+  pm.addPass(createLabelLayersPass());
   pm.addPass(createConvertPass());
   addVerifiers(pm);
   if (failed(pm.run(module)))
@@ -234,20 +251,12 @@ FailureOr<qdqrt::Artifact> qdq::moveArtifact(MLIRContext *context,
   if (!target)
     return emitError(UnknownLoc::get(context))
            << "unknown device '" << device << "'; expected cpu, cuda or cuda:N";
-  Program program;
-  std::string bytecode;
-  if (failed(callRuntime(UnknownLoc::get(context), [&] {
-        bytecode = artifact.getFile(qdqrt::kBytecodeFile).view();
-        program.weights = qdqrt::parseSafetensors(
-            artifact.getFile(qdqrt::kWeightsFile), qdqrt::kWeightsFile);
-      })))
-    return failure();
-  program.module = parseSourceString<ModuleOp>(bytecode, context);
-  if (!program.module || failed(prepare(*program.module, {device.str(), ""})))
+  FailureOr<Program> program = readProgram(context, artifact);
+  if (failed(program) || failed(prepare(*program->module, {device.str(), ""})))
     return failure();
   // IR without inputs or weights names no device, even after a move.
   std::optional<int> arch;
   if (target.getKind() == DeviceKind::CUDA)
     arch = cuda::kOldestArch;
-  return compile(std::move(program), {options, std::nullopt, arch});
+  return compile(std::move(*program), {options, std::nullopt, arch});
 }

@@ -47,6 +47,14 @@ static DenseElementsAttr toAttribute(ShapedType type,
                                 ArrayRef<bool>(llvm::to_vector_of<bool>(data)));
 }
 
+void qdq::embedNewWeights(ModuleOp module, const qdqrt::TensorMap &all,
+                          const qdqrt::TensorMap &known) {
+  for (GlobalOp global : module.getOps<GlobalOp>())
+    if (auto weight = all.find(global.getSymName().str());
+        weight != all.end() && known.count(weight->first) == 0)
+      global.setValueAttr(toAttribute(global.getType(), weight->second.bytes));
+}
+
 LogicalResult qdq::embedWeights(ModuleOp module, StringRef path) {
   FailureOr<qdqrt::TensorMap> weights = readWeights(module, path);
   if (failed(weights))
@@ -57,10 +65,7 @@ LogicalResult qdq::embedWeights(ModuleOp module, StringRef path) {
   program.eraseUnusedWeights();
   if (failed(verifyHasWeights(program)) || failed(foldWeights(program, {})))
     return failure();
-  for (GlobalOp global : module.getOps<GlobalOp>())
-    if (!global.getValueAttr())
-      global.setValueAttr(toAttribute(
-          global.getType(), program.weights[global.getSymName().str()].bytes));
+  embedNewWeights(module, program.weights, {});
   module->removeDiscardableAttr(kWeightsAttrName);
   return success();
 }

@@ -15,6 +15,10 @@ void addDialectsForRunning(DialectRegistry &registry);
 /// Reads the file at `path`, or if that is empty, any that the module names.
 FailureOr<qdqrt::TensorMap> readWeights(ModuleOp module, StringRef path);
 
+/// Gives the globals that only `all` has data for their values.
+void embedNewWeights(ModuleOp module, const qdqrt::TensorMap &all,
+                     const qdqrt::TensorMap &known);
+
 /// What `qdq-embed-weights` does.
 LogicalResult embedWeights(ModuleOp module, StringRef path);
 

@@ -5,6 +5,7 @@
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/Common/KernelBuilder.h"
+#include "qdq/Compiler/Interrupt.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/JsonView.h"
 #include "qdq/Runtime/ABI.h"
@@ -122,7 +123,7 @@ FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module,
   else
     cpu::buildEvaluationPipeline(pm);
   Executable executable;
-  if (failed(pm.run(*module)) ||
+  if (failed(checkInterrupt(module->getContext())) || failed(pm.run(*module)) ||
       failed(describeEntries(*module, executable.signature)) ||
       failed(describeCallSpec(*module, executable.signature)) ||
       failed(describeImports(*module, executable.signature)))
@@ -141,7 +142,8 @@ Executable::startObject(ModuleOp planned, qdqrt::InstructionSet isa,
   cpu::buildEmissionPipeline(pm, isa, tiles);
   // Verifying after each of these passes would take longer than they do.
   pm.enableVerifier(false);
-  if (failed(pm.run(*lowered)) || failed(verify(*lowered)))
+  if (failed(checkInterrupt(lowered->getContext())) ||
+      failed(pm.run(*lowered)) || failed(verify(*lowered)))
     return failure();
   SmallVector<std::string> entryPoints = {qdqrt::kInitializerSymbol};
   for (const qdqrt::Entry &entry : signature.entries)

@@ -19,7 +19,7 @@ static bool hasFullExponent(const qdqrt::Bytes &bytes, Bits exponent) {
                         [=](Bits x) { return (x & exponent) == exponent; }) > 0;
 }
 
-static bool isFinite(const qdqrt::Tensor &tensor) {
+bool qdq::isFinite(const qdqrt::Tensor &tensor) {
   switch (tensor.type.dtype) {
   case qdqrt::DType::F32:
     return !hasFullExponent<uint32_t>(tensor.bytes, 0x7F800000);
@@ -66,6 +66,7 @@ static std::string nameWeight(OpResult result, const Origin &origin) {
   StringRef base =
       origin.weightName ? origin.weightName.getValue() : "constant";
   base.consume_back("_range");
+  base.consume_back(".gptq");
   Operation *op = result.getOwner();
   bool encodesScale = op->getOperand(0).getDefiningOp<ChooseParamsOp>();
   StringRef part = ".codes";

@@ -8,6 +8,9 @@
 
 namespace mlir::qdq {
 
+/// Only such a weight can be quantized.
+bool isFinite(const qdqrt::Tensor &tensor);
+
 /// Replaces each `qdq.quantize` and `qdq.choose_params` of constants by a new
 /// weight. Generated code computes it, so the arithmetic is the format's own.
 LogicalResult foldWeights(Program &program, const qdqrt::RunOptions &options);

@@ -59,6 +59,9 @@ static bool holdsTosa(ModuleOp module) {
 static void dropAttributes(Operation *op, bool keepsSignature) {
   op->removeDiscardableAttr(kDeviceAttrName);
   op->removeDiscardableAttr(kImplicitCastAttrName);
+  // These would keep equal kernels apart.
+  op->removeDiscardableAttr(kLayerAttrName);
+  op->removeDiscardableAttr(kSkippedAttrName);
   auto function = dyn_cast<FunctionOpInterface>(op);
   if (!function || keepsSignature)
     return;

@@ -15,6 +15,7 @@ qdq_library(QDQDialect
   QDQ/Formats/Scalar.cpp
   QDQ/Formats/TableFormat.cpp
   QDQ/Formats/TernaryFormat.cpp
+  QDQ/IR/CalibrationAttrs.cpp
   QDQ/IR/DeviceAttr.cpp
   QDQ/IR/QDQBytecode.cpp
   QDQ/IR/QDQCanonicalize.cpp
@@ -41,7 +42,9 @@ qdq_library(QDQTransforms
   QDQ/Transforms/InsertFakeQuant.cpp
   QDQ/Transforms/IntegerContraction.cpp
   QDQ/Transforms/IntegerWindows.cpp
+  QDQ/Transforms/LabelLayers.cpp
   QDQ/Transforms/Layers.cpp
+  QDQ/Transforms/Methods.cpp
   QDQ/Transforms/Operators.cpp
   QDQ/Transforms/Place.cpp
   QDQ/Transforms/TrainingPlan.cpp

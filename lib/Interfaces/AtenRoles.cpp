@@ -178,6 +178,7 @@ void qdq::registerAtenRoles(DialectRegistry &registry) {
                             PlacementModel>(*context);
     attachAtenOperatorModel(context);
     attachAtenPrecisionModel(context);
+    attachAtenScalingModel(context);
     attachAtenWindowModels(context);
   });
 }

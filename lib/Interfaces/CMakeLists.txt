@@ -4,6 +4,7 @@ qdq_library(QDQInterfaces
   AtenOperators.cpp
   AtenPrecision.cpp
   AtenRoles.cpp
+  AtenScaling.cpp
   AtenWindows.cpp
   CoreRoles.cpp
   LinalgPrecision.cpp

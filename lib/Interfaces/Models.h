@@ -33,6 +33,7 @@ AutocastPolicy lookupAutocastPolicy(aten::CallOp op, DeviceKind device);
 
 void attachAtenOperatorModel(MLIRContext *context);
 void attachAtenPrecisionModel(MLIRContext *context);
+void attachAtenScalingModel(MLIRContext *context);
 void attachAtenWindowModels(MLIRContext *context);
 void attachLinalgConvolutionModels(Dialect *dialect);
 void attachLinalgPrecisionModels(Dialect *dialect);

@@ -80,6 +80,17 @@ static SmallVector<int64_t> getStrides(ArrayRef<int64_t> shape) {
   return strides;
 }
 
+std::optional<int64_t> Contraction::getSummedAxis(const Factor &factor) const {
+  SmallVector<int64_t> axes;
+  for (auto [axis, loop] : llvm::enumerate(factor.map.getResults()))
+    if (isSummed(loop))
+      axes.push_back(axis);
+  if (axes.size() != 1 ||
+      getTensorType(factor.operand->get()).getDimSize(axes[0]) <= 0)
+    return std::nullopt;
+  return axes[0];
+}
+
 std::optional<View> View::ofReshape(Value source, Value result) {
   auto from = dyn_cast<RankedTensorType>(source.getType());
   auto to = dyn_cast<RankedTensorType>(result.getType());

@@ -75,6 +75,9 @@ void SchemeEdit::applyTo(Scheme &scheme) const {
   scheme.observer = observer.value_or(scheme.observer);
   scheme.momentum = momentum.value_or(scheme.momentum);
   scheme.keepsZeros = keepsZeros.value_or(scheme.keepsZeros);
+  scheme.clipping = clipping.value_or(scheme.clipping);
+  scheme.smoothing = smoothing.value_or(scheme.smoothing);
+  scheme.usesGPTQ = usesGPTQ.value_or(scheme.usesGPTQ);
 }
 
 /// Whether `path` is the module `parent` or lies inside it.
@@ -119,8 +122,14 @@ LayerSchemes Recipe::getSchemes(LayerKind kind, StringRef modulePath,
     rule.weights.applyTo(schemes.weights);
     rule.activations.applyTo(schemes.activations);
   }
-  if (schemes.activations.format && schemes.activations.isStateless())
-    schemes.activations.calibrated = false;
+  Scheme &activations = schemes.activations;
+  if (activations.format && activations.isStateless())
+    activations.calibrated = false;
+  if (!activations.format || !activations.calibrated)
+    activations.clipping = nullptr;
+  else if (activations.observer == Observer::Histogram && !activations.clipping)
+    activations.clipping = ClippingAttr::get(activations.format.getContext(),
+                                             ClippingMethod::MSE, nullptr);
   return schemes;
 }
 

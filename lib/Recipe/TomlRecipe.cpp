@@ -45,6 +45,7 @@ private:
   LogicalResult readFormat(const toml::node &node, SchemeEdit &edit);
   LogicalResult readScheme(const toml::node &node, bool isWeight,
                            SchemeEdit &edit);
+  LogicalResult readClipping(const toml::table &table, SchemeEdit &edit);
   LogicalResult readPattern(const toml::node &node, Rule &rule);
   LogicalResult readRule(const toml::node &node, Rule &rule);
   LogicalResult readSchedule(const toml::node &node, Schedule &schedule);
@@ -129,6 +130,40 @@ LogicalResult RecipeReader::readFormat(const toml::node &node,
   return success(format != nullptr);
 }
 
+LogicalResult RecipeReader::readClipping(const toml::table &table,
+                                         SchemeEdit &edit) {
+  constexpr double kDefaultPercentile = 99.99;
+  const toml::node *name = table.get("calibration"),
+                   *number = table.get("percentile");
+  using Method = std::optional<ClippingMethod>;
+  std::optional<Method> chosen = ClippingMethod::Percentile;
+  if (name &&
+      failed(readChoice<Method>(*name, "calibration",
+                                {{"min-max", std::nullopt},
+                                 {"percentile", ClippingMethod::Percentile},
+                                 {"mse", ClippingMethod::MSE},
+                                 {"entropy", ClippingMethod::Entropy}},
+                                chosen)))
+    return failure();
+  std::optional<double> percentile = kDefaultPercentile;
+  if (number && failed(readNumber(*number, "percentile", percentile)))
+    return failure();
+  Method method = chosen.value_or(std::nullopt);
+  if (number && method != ClippingMethod::Percentile)
+    return emitErrorAt(*number)
+           << "'percentile' needs calibration = \"percentile\"";
+  edit.clipping = nullptr;
+  if (!method)
+    return success();
+  FloatAttr share;
+  if (method == ClippingMethod::Percentile)
+    share = Builder(context).getF64FloatAttr(percentile.value_or(0));
+  edit.clipping = ClippingAttr::getChecked(
+      [&] { return emitErrorAt(number ? *number : table); }, context, *method,
+      share);
+  return success(*edit.clipping != nullptr);
+}
+
 LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
                                        SchemeEdit &edit) {
   if (node.is_string())
@@ -160,12 +195,14 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
     return result;
   };
   auto observer = [&](const toml::node &n) {
-    return readChoice<Observer>(n, "observer",
-                                {{"latest", Observer::Latest},
-                                 {"min-max", Observer::MinMax},
-                                 {"moving-average", Observer::MovingAverage},
-                                 {"learned", Observer::Learned}},
-                                edit.observer);
+    SmallVector<std::pair<StringRef, Observer>> choices = {
+        {"latest", Observer::Latest},
+        {"min-max", Observer::MinMax},
+        {"moving-average", Observer::MovingAverage},
+        {"learned", Observer::Learned}};
+    if (!isWeight)
+      choices.emplace_back("histogram", Observer::Histogram);
+    return readChoice<Observer>(n, "observer", choices, edit.observer);
   };
   auto momentum = [&](const toml::node &n) -> LogicalResult {
     edit.momentum = n.value<double>();
@@ -175,6 +212,19 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
   };
   auto keepZeros = [&](const toml::node &n) {
     return readBool(n, "keep_zeros", edit.keepsZeros);
+  };
+  auto rounding = [&](const toml::node &n) {
+    return readChoice<bool>(n, "rounding", {{"nearest", false}, {"gptq", true}},
+                            edit.usesGPTQ);
+  };
+  auto clipping = [&](const toml::node &) {
+    return readClipping(*node.as_table(), edit);
+  };
+  auto smoothing = [&](const toml::node &n) -> LogicalResult {
+    edit.smoothing = n.value<double>();
+    if (edit.smoothing >= 0 && edit.smoothing <= 1)
+      return success();
+    return emitErrorAt(n) << "'smoothing' must be a number from 0 to 1";
   };
   SmallVector<KeyReader> keys = {{"format", format},
                                  {"symmetric", symmetric},
@@ -186,6 +236,12 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
   if (isWeight)
     keys.emplace_back("keep_zeros", keepZeros);
   keys.emplace_back("group_size", groupSize);
+  if (isWeight)
+    keys.emplace_back("rounding", rounding);
+  else
+    keys.append({{"calibration", clipping},
+                 {"percentile", clipping},
+                 {"smoothing", smoothing}});
   if (failed(readTable(node, isWeight ? "'weights'" : "'activations'", keys)))
     return failure();
   Scheme stated;
@@ -194,6 +250,8 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
       (stated.format ? stated.isStateless() : stated.groupSize > 0))
     return emitErrorAt(node) << "a calibrated range needs a format that takes "
                              << "any scale, and no groups";
+  if (stated.clipping && edit.calibrated == false)
+    return emitErrorAt(node) << "a dynamic range takes no 'calibration'";
   return success();
 }
 

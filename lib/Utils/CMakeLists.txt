@@ -4,6 +4,7 @@ qdq_library(QDQUtils
   Describe.cpp
   FloatTypes.cpp
   Globals.cpp
+  Histogram.cpp
   LinalgBuilders.cpp
   LinalgPrecision.cpp
   Packing.cpp

@@ -45,19 +45,36 @@ static ArrayRef<char> getWeightData(ElementsAttr value) {
                                                         : ArrayRef<char>();
 }
 
+/// A copy of `value`, if it is large enough for a weight.
+static std::optional<qdqrt::Tensor> copyAsWeight(ElementsAttr value) {
+  if (!value || value.getNumElements() < kLeastWeightSize)
+    return std::nullopt;
+  std::optional<qdqrt::TensorType> type = getRuntimeType(value.getType());
+  ArrayRef<char> data = getWeightData(value);
+  if (!type || data.size() != type->getByteSize())
+    return std::nullopt;
+  return qdqrt::Tensor{*type, qdqrt::Bytes::copy({data.data(), data.size()})};
+}
+
 void Program::extractConstants() {
   module->getContext()->loadDialect<QDQDialect>();
+  for (GlobalOp global : module->getOps<GlobalOp>()) {
+    std::optional<qdqrt::Tensor> weight = copyAsWeight(global.getValueAttr());
+    if (!weight || global.getIsMutable())
+      continue;
+    weights[global.getSymName().str()] = std::move(*weight);
+    global.removeValueAttr();
+  }
+
   SymbolTable symbols(*module);
   DenseMap<Attribute, GlobalOp> globals;
   module->walk([&](Operation *op) {
     ElementsAttr value;
     if (!matchPattern(op, m_Constant(&value)) ||
-        value.getNumElements() < kLeastWeightSize ||
         op->getParentOfType<ModuleOp>() != *module)
       return;
-    std::optional<qdqrt::TensorType> type = getRuntimeType(value.getType());
-    ArrayRef<char> data = getWeightData(value);
-    if (!type || data.size() != type->getByteSize())
+    std::optional<qdqrt::Tensor> weight = copyAsWeight(value);
+    if (!weight)
       return;
     OpBuilder b(op->getContext());
     GlobalOp &global = globals[value];
@@ -67,8 +84,8 @@ void Program::extractConstants() {
                                 cast<RankedTensorType>(value.getType()),
                                 /*isMutable=*/false, nullptr);
       Operation *user = module->getBody()->findAncestorOpInBlock(*op);
-      weights[symbols.insert(global, user->getIterator()).str()] = {
-          *type, qdqrt::Bytes::copy({data.data(), data.size()})};
+      weights[symbols.insert(global, user->getIterator()).str()] =
+          std::move(*weight);
     }
     b.setInsertionPoint(op);
     op->replaceAllUsesWith(LoadOp::create(b, op->getLoc(), global));

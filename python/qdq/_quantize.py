@@ -1,14 +1,14 @@
 """From a PyTorch model to a compiled one."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from tqdm.auto import tqdm
 
 from qdq import _native
-from qdq._calling import Batch, CallSpec, require_batches, split_batch
+from qdq._calling import Batch, CallSpec, PlainCallSpec, require_batches, split_batch
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
 from qdq._fallback import run_fallback
@@ -31,7 +31,7 @@ class CompileOptions(NamedTuple):
     progress: bool
 
 
-def _stage(name: str, progress: bool) -> "tqdm[None]":
+def stage(name: str, progress: bool) -> "tqdm[None]":
     return tqdm([None], desc=name, unit="model", disable=not progress)
 
 
@@ -53,7 +53,7 @@ def quantize(
             Its sizes are not frozen; arguments that are no tensors are.
         recipe: A preset such as `w4a16`, or the path of a recipe. None compiles in float.
         calibration: Batches like `example_inputs`, read once and one at a time. Only a
-            recipe with calibrated activations reads them.
+            recipe with calibrated activations, smoothing or GPTQ reads them.
         device: `cpu`, `cuda` or `cuda:N` moves every tensor there, wherever the model and
             its inputs are. None means where the model is.
         autocast: `torch.bfloat16` or `torch.float16` compiles what the model does under
@@ -63,9 +63,14 @@ def quantize(
     Raises:
         QDQError: For anything that QDQ refuses.
     """
-    require_module(model)
     options = CompileOptions(recipe, name_device(device), name_autocast(autocast), progress)
     return QuantizedModel(compile_model(model, example_inputs, calibration, options, autocast))
+
+
+def require_unprepared(model: torch.nn.Module) -> None:
+    require_module(model)
+    if find_plans(model):
+        raise QDQError("the model is prepared for training; qdq.convert compiles it")
 
 
 def compile_model(
@@ -75,17 +80,16 @@ def compile_model(
     options: CompileOptions,
     autocast: torch.dtype | None,
 ) -> _native.Artifact:
-    if find_plans(model):
-        raise QDQError("the model is prepared for training; qdq.convert compiles it")
+    require_unprepared(model)
     if calibration is not None:
         require_batches(calibration, "calibration")
-    for _ in _stage("export", options.progress):
+    for _ in stage("export", options.progress):
         example = split_batch(example_inputs, "example_inputs")
         programs = export_model(model, example, autocast, generates=True)
     return compile_programs(programs, calibration, options, depth=2)
 
 
-def _bind_batch(calls: CallSpec, batch: Batch) -> dict[str, torch.Tensor]:
+def _bind_batch(calls: CallSpec | PlainCallSpec, batch: Batch) -> dict[str, torch.Tensor]:
     """Calibration runs on the CPU, so that every device gets the same ranges."""
     if isinstance(batch, NamedTensors):
         return batch
@@ -93,7 +97,19 @@ def _bind_batch(calls: CallSpec, batch: Batch) -> dict[str, torch.Tensor]:
     return {name: to_cpu(tensor, f"input '{name}'") for name, tensor in tensors.items()}
 
 
-def _create_compiler(
+def bind_batches(
+    calls: CallSpec | PlainCallSpec, batches: Iterable[Batch], task: str, progress: bool
+) -> Iterator[dict[str, torch.Tensor]]:
+    what = "calibration batch" if task == "calibrate" else "batch"
+    for number, batch in enumerate(tqdm(batches, desc=task, unit="batch", disable=not progress)):
+        try:
+            tensors = _bind_batch(calls, batch)
+        except QDQError as error:
+            raise QDQError(f"{what} {number}: {error}") from None
+        yield tensors
+
+
+def create_compiler(
     programs: Sequence[Program], options: CompileOptions
 ) -> tuple[_native.Compiler, list[str]]:
     """Also return a warning if the steps of generation had to be left out."""
@@ -119,19 +135,14 @@ def compile_programs(
     """`depth` counts the package's frames above this one, which warnings skip."""
     progress = options.progress
     threads = torch.get_num_threads()
-    compiler, notes = _create_compiler(programs, options)
+    compiler, notes = create_compiler(programs, options)
 
     if calibration is not None and compiler.needs_calibration():
         calls = CallSpec(compiler.call_spec())
-        batches = tqdm(calibration, desc="calibrate", unit="batch", disable=not progress)
-        for number, batch in enumerate(batches):
-            try:
-                tensors = _bind_batch(calls, batch)
-            except QDQError as error:
-                raise QDQError(f"calibration batch {number}: {error}") from None
+        for tensors in bind_batches(calls, calibration, "calibrate", progress):
             compiler.calibrate(tensors, threads, run_fallback)
 
-    for _ in _stage("compile", progress):
+    for _ in stage("compile", progress):
         artifact = compiler.finish(threads, run_fallback)
     for message in notes + compiler.warnings:
         warnings.warn(message, QDQWarning, stacklevel=depth + 2)

@@ -114,7 +114,7 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
     emitWarning(loc) << "nothing is left to calibrate, so '"
                      << options.calibration << "' is not read";
   } else if (!options.calibration.empty()) {
-    Calibrator calibrator(module, program->weights);
+    Calibrator calibrator(*program);
     if (failed(calibrator.observeFiles(options.calibration)) ||
         failed(calibrator.finish()))
       return failure();

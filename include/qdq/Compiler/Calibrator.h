@@ -4,21 +4,28 @@
 #define QDQ_COMPILER_CALIBRATOR_H
 
 #include "qdq/Runtime/Model.h"
-
-#include "mlir/IR/BuiltinOps.h"
+#include "qdq/Utils/Program.h"
 
 namespace mlir::qdq {
 
-/// Runs a module's float arithmetic, with its observers, on one batch at a
-/// time. It keeps nothing of a batch but the ranges.
+class Batches;
+class RangeFinder;
+
+/// Runs a module's float arithmetic on one batch at a time, and keeps only
+/// statistics. Smoothing and GPTQ need several runs, so for them the batches
+/// wait in a temporary file until `finish`.
 class Calibrator {
 public:
-  /// Whether `module` has any observer.
+  /// Whether `module` has any observer, or waits for smoothing or GPTQ.
   static bool isNeeded(ModuleOp module);
 
-  /// `module` and the weights have to outlast the calibrator.
-  Calibrator(ModuleOp module, const qdqrt::TensorMap &weights)
-      : module(module), weights(weights) {}
+  /// `module` and the weights have to outlast the calibrator. New weights
+  /// become values in the IR.
+  Calibrator(ModuleOp module, const qdqrt::TensorMap &weights);
+  /// The same, but new weights join those of `program`.
+  explicit Calibrator(Program &program);
+  Calibrator(Calibrator &&) noexcept;
+  ~Calibrator();
 
   /// `name` stands for the batch in errors.
   LogicalResult observe(const qdqrt::TensorMap &batch, const Twine &name,
@@ -28,16 +35,17 @@ public:
 
   /// Writes the ranges into the module, and removes its observers. A variant
   /// with a range that no batch reached is dropped, with a warning.
-  LogicalResult finish();
+  LogicalResult finish(const qdqrt::RunOptions &options = {});
 
 private:
-  LogicalResult compile(const qdqrt::RunOptions &options);
+  LogicalResult changeWeights(const qdqrt::RunOptions &options);
 
   ModuleOp module;
   const qdqrt::TensorMap &weights;
-  std::unique_ptr<qdqrt::Model> model;
-  /// After the last batch, in the order of the module's observed globals.
-  std::vector<qdqrt::Tensor> ranges;
+  Program *program = nullptr;
+  /// Null if one run is enough.
+  std::unique_ptr<Batches> batches;
+  std::unique_ptr<RangeFinder> ranges;
 };
 
 } // namespace mlir::qdq

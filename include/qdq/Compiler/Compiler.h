@@ -18,6 +18,10 @@ namespace mlir::qdq {
 FailureOr<Program> readProgram(MLIRContext *context, StringRef path,
                                StringRef weightsPath);
 
+/// The quantized IR and the weights of an artifact.
+FailureOr<Program> readProgram(MLIRContext *context,
+                               const qdqrt::Artifact &artifact);
+
 /// Adds the function of `other` to `program` as `name`. Both are just imported
 /// from one model, and come to share weights and calibrated ranges. Calls reach
 /// the new entry by the names of its inputs, which have to be its own.

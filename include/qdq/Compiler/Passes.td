@@ -5,19 +5,54 @@
 
 include "mlir/Pass/PassBase.td"
 
-def CalibratePass : Pass<"qdq-calibrate", "::mlir::ModuleOp"> {
-  let summary = "Records the ranges of activations on sample inputs";
-  let description = [{
-    Compiles the module without its fake quantization, and runs it on one batch
-    after another. The ranges become the values of their globals, and each
-    `qdq.observe` is removed.
-  }];
+class QDQ_CalibratingPass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let options = [
     Option<"batches", "batches", "std::string", "",
            "A safetensors file, or a folder with one for each batch">,
     Option<"weights", "weights", "std::string", "",
            "The weights; by default `qdq.weights`, in the current folder">
   ];
+}
+
+def CalibratePass : QDQ_CalibratingPass<"qdq-calibrate"> {
+  let summary = "Records the ranges of activations on sample inputs";
+  let description = [{
+    Compiles the module without its fake quantization, and runs it on one batch
+    after another. The ranges become the values of their globals, and each
+    `qdq.observe` is removed. One with `qdq.clipping` gets its range from a histogram.
+
+    Before that, it does whatever `qdq-smooth` and `qdq-gptq` have yet to do.
+  }];
+}
+
+def SmoothPass : QDQ_CalibratingPass<"qdq-smooth"> {
+  let summary = "Moves the outliers of activations into the weights";
+  let description = [{
+    SmoothQuant, for the quantizers with `qdq.smoothing`. Feature `j` of a group's
+    activation is divided by `max|x_j|^strength / rms(w_j)^(1 - strength)`, and its
+    weights are multiplied by that. The factors have a geometric mean of 1, and are
+    powers of two for 16-bit tensors.
+
+    The paper takes the greatest weight, and not the RMS. But one large weight costs only
+    its own row, which has its own scale. And here a peak counts as at least the mean
+    peak, or else a feature that calibration found quiet would be clipped later.
+
+    If nothing else reads the activation, the division goes through ops with the
+    `ScalingRole` into constants, such as the weight and the bias of a norm. Otherwise
+    it is an elementwise op, which joins the kernel of the producer.
+  }];
+}
+
+def GPTQPass : QDQ_CalibratingPass<"qdq-gptq"> {
+  let summary = "Rounds each weight so that its layer's output changes least";
+  let description = [{
+    GPTQ, for the quantizers with `qdq.gptq`. It takes a layer's input features from
+    the largest to the smallest, and each makes up for the errors of those before it.
+    The scales stay those of plain rounding. The result is a new global `NAME.gptq`.
+
+    One run over the batches serves as many layers as fit in 512 MiB, with their Gram
+    matrices. The next run has their rounded weights.
+  }];
 }
 
 def EmbedWeightsPass : Pass<"qdq-embed-weights", "::mlir::ModuleOp"> {

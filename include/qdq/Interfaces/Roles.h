@@ -32,6 +32,8 @@ struct Contraction {
   bool isSummed(AffineExpr axis) const {
     return isa<AffineDimExpr>(axis) && !resultMap.getResultPosition(axis);
   }
+  /// The axis of `factor` along the sum, if it has just one, of static size.
+  std::optional<int64_t> getSummedAxis(const Factor &factor) const;
 };
 
 struct Convolution {
@@ -51,6 +53,11 @@ struct View {
   /// For each axis of the source, the axis of the result that has its index and
   /// its size. Nothing where none has.
   SmallVector<std::optional<unsigned>> axes;
+};
+
+struct OperandAxis {
+  OpOperand *operand;
+  int64_t axis;
 };
 
 struct Pooling {

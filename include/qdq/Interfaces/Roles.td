@@ -87,6 +87,18 @@ def QDQ_ViewRole : QDQ_Role<"ViewRole"> {
   ];
 }
 
+def QDQ_ScalingRole : QDQ_Role<"ScalingRole"> {
+  let description = [{
+    An op whose result may be scaled along an axis, by positive factors, through its
+    operands. A norm takes them into its weight and bias. Smoothing then costs nothing.
+  }];
+  let methods = [
+    InterfaceMethod<"The operands that all have to be scaled; none if no way exists.",
+      "::llvm::SmallVector<::mlir::qdq::OperandAxis>", "getScaledOperands",
+      (ins "int64_t":$axis)>,
+  ];
+}
+
 def QDQ_CompositeRole : QDQ_Role<"CompositeRole"> {
   let description = [{
     An op that may hide contractions of activations, such as attention. It has to

@@ -33,9 +33,13 @@ enum class Observer : uint8_t {
   MovingAverage,
   /// The first range gives a scale, which gradients then change.
   Learned,
+  /// It is chosen from a histogram of all values so far.
+  Histogram,
 };
 
 inline constexpr int64_t kLongestGroup = 1 << 30;
+/// In bytes.
+inline constexpr size_t kLargestRecipe = 4 << 20;
 
 /// Blocks that go by the order of a tensor's axes, as MASE's do.
 struct Tiles {
@@ -74,6 +78,12 @@ struct Scheme {
   std::optional<int64_t> groupSize = std::nullopt;
   /// Replace rows and groups.
   std::optional<Tiles> tiles = std::nullopt;
+
+  /// Null for a calibrated range that holds every value.
+  ClippingAttr clipping = nullptr;
+  /// SmoothQuant's strength, for an activation; 0 for none.
+  double smoothing = 0;
+  bool usesGPTQ = false;
 };
 
 struct LayerSchemes {
@@ -93,6 +103,9 @@ struct SchemeEdit {
   std::optional<double> momentum;
   std::optional<bool> keepsZeros;
   std::optional<int64_t> groupSize;
+  std::optional<ClippingAttr> clipping;
+  std::optional<double> smoothing;
+  std::optional<bool> usesGPTQ;
 
   void applyTo(Scheme &scheme) const;
 };

@@ -17,8 +17,8 @@ DenseSet<StringRef> eraseUnusedGlobals(ModuleOp module);
 struct Program {
   /// Erases dead ops, and then the globals and tensors that nothing reads.
   void eraseUnusedWeights();
-  /// Makes weights of the large constants, which would else be part of the code
-  /// for each instruction set.
+  /// Makes weights of the large constants and values of globals, which would
+  /// else be part of the code for each instruction set.
   void extractConstants();
 
   OwningOpRef<ModuleOp> module;

@@ -1,8 +1,6 @@
 """Writes a prepared model as ONNX."""
 
 import importlib.util
-import tempfile
-from pathlib import Path
 
 import torch
 
@@ -10,6 +8,7 @@ from qdq import _hugging_face as hugging_face
 from qdq import _torch_internals as internals
 from qdq._calling import Batch, split_batch
 from qdq._export import set_mode
+from qdq._files import drafting
 from qdq._tensors import StrPath, encode_path
 from qdq._tracing import copy_example, trace
 from qdq._training.api import converting
@@ -42,13 +41,6 @@ def export_onnx(model: torch.nn.Module, example_inputs: Batch, path: StrPath) ->
         name, message, _ = traced.refusals[0]
         raise QDQError(f"'{name}' is refused by PyTorch: {message}")
     translated = translate(traced.program)
-
-    target = Path(path)
-    try:
-        # Past 2 GB the weights go into a second file, which has to arrive first.
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".qdq-") as folder:
-            translated.save(Path(folder, target.name))
-            for file in sorted(Path(folder).iterdir(), reverse=True):
-                file.replace(target.with_name(file.name))
-    except OSError as error:
-        raise QDQError(f"cannot write '{path}': {error.strerror}") from error
+    # Past 2 GB the weights go into a second file.
+    with drafting(path) as draft:
+        translated.save(draft)

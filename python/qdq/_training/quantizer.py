@@ -38,6 +38,9 @@ class Scheme:
     block: Sequence[int] | None = None
     # Set if the widths are learned.
     widths_shape: Sequence[int] | None = None
+    # Set if calibration takes the range from a histogram: the method, a percentile, the steps.
+    clipping: Sequence[Any] | None = None
+    clips_in_training: bool = False
 
 
 class Params(NamedTuple):

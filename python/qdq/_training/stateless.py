@@ -5,6 +5,7 @@ from torch import Tensor
 
 from qdq._formats import describe
 from qdq._operators.blocks import round_blocks
+from qdq._training.histogram import HistogramQuantizer
 from qdq._training.quantizer import Params, Quantizer, Scheme
 from qdq.nn._fixed_point import HGQ
 
@@ -61,6 +62,8 @@ class WidthQuantizer(BlockQuantizer):
 
 
 def create_quantizer(scheme: Scheme, device: torch.device) -> Quantizer:
+    if scheme.clipping is not None:
+        return HistogramQuantizer(scheme, device)
     if scheme.widths_shape is not None:
         return WidthQuantizer(scheme, device)
     return (Quantizer if scheme.block is None else BlockQuantizer)(scheme, device)

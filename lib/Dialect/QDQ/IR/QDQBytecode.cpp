@@ -15,7 +15,7 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-static constexpr uint64_t kVersion = 2;
+static constexpr uint64_t kVersion = 3;
 
 namespace {
 enum AttributeCode : uint8_t { Device = 0, IntFormat = 1 };

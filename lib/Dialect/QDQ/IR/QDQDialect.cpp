@@ -52,6 +52,26 @@ static bool mapsToStrings(Attribute attribute) {
          });
 }
 
+static bool isLabel(Attribute attribute) {
+  auto entries = dyn_cast<DictionaryAttr>(attribute);
+  return entries && entries.getAs<StringAttr>("name") &&
+         llvm::all_of(entries, [](NamedAttribute entry) {
+           auto number = dyn_cast<IntegerAttr>(entry.getValue());
+           return number ? number.getType().isSignlessInteger(64)
+                         : isa<StringAttr>(entry.getValue());
+         });
+}
+
+/// The op itself is not verified yet.
+static bool fitsInput(Attribute attribute, Operation *op) {
+  auto smoothing = dyn_cast<SmoothingAttr>(attribute);
+  auto type = op->getNumOperands() > 0
+                  ? dyn_cast<RankedTensorType>(op->getOperand(0).getType())
+                  : nullptr;
+  return smoothing && type && smoothing.getAxis() < type.getRank() &&
+         !type.isDynamicDim(smoothing.getAxis());
+}
+
 /// Verifies `attribute` if `allowed` has its name; `place` is for the error.
 static LogicalResult verifyAttribute(Operation *op, NamedAttribute attribute,
                                      ArrayRef<StringRef> allowed,
@@ -79,7 +99,15 @@ static LogicalResult verifyAttribute(Operation *op, NamedAttribute attribute,
   if (name == kClassesAttrName)
     return expect(mapsToStrings(attribute.getValue()),
                   "a dictionary of arrays of strings");
-  if (name == kImplicitCastAttrName)
+  if (name == kClippingAttrName)
+    return expect(isa<ClippingAttr>(attribute.getValue()), "a #qdq.clipping");
+  if (name == kSmoothingAttrName)
+    return expect(fitsInput(attribute.getValue(), op),
+                  "a #qdq.smoothing along an axis of static size");
+  if (name == kLayerAttrName)
+    return expect(isLabel(attribute.getValue()),
+                  "a dictionary of strings and i64 with a 'name'");
+  if (name == kImplicitCastAttrName || name == kGPTQAttrName)
     return expect(isa<UnitAttr>(attribute.getValue()), "a unit attribute");
   return expect(isa<StringAttr>(attribute.getValue()), "a string");
 }
@@ -103,10 +131,14 @@ LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
   if (attribute.getName() == kImplicitCastAttrName && !castsFloats(op))
     return op->emitError() << "'" << kImplicitCastAttrName
                            << "' needs an op from one float tensor to another";
-  return verifyAttribute(
-      op, attribute,
-      {kDeviceAttrName, kModuleAttrName, kImplicitCastAttrName, kCallAttrName},
-      "an op");
+  SmallVector<StringRef, 8> allowed = {kDeviceAttrName,       kModuleAttrName,
+                                       kImplicitCastAttrName, kCallAttrName,
+                                       kSkippedAttrName,      kLayerAttrName};
+  if (isa<ObserveOp>(op))
+    allowed.push_back(kClippingAttrName);
+  if (isa<FakeQuantOp>(op))
+    allowed.append({kSmoothingAttrName, kGPTQAttrName});
+  return verifyAttribute(op, attribute, allowed, "an op");
 }
 
 LogicalResult QDQDialect::verifyRegionArgAttribute(Operation *op, unsigned,
@@ -144,6 +176,13 @@ FloatType qdq::getFloatType(Value value) {
 
 bool qdq::isImplicitCast(Operation *op) {
   return op && op->getDiscardableAttr(kImplicitCastAttrName);
+}
+
+Value qdq::skipMoves(Value value) {
+  while (value.getDefiningOp<TransferOp>() ||
+         isImplicitCast(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
 }
 
 StringRef qdq::getModulePath(Location loc) {

@@ -199,6 +199,8 @@ static Value buildCodeLookup(ImplicitLocOpBuilder &b, LookupRole op) {
 
 static void moveOntoCodes(Operation *op) {
   ImplicitLocOpBuilder b(op->getLoc(), op);
+  // Or else the parts of the replacement might copy it.
+  Attribute label = op->removeDiscardableAttr(kLayerAttrName);
   Value replacement;
   if (auto contraction = dyn_cast<ContractionRole>(op))
     replacement = buildIntegerContraction(b, contraction);
@@ -206,6 +208,9 @@ static void moveOntoCodes(Operation *op) {
     replacement = buildIntegerConvolution(b, conv);
   if (auto lookup = dyn_cast<LookupRole>(op); lookup && !replacement)
     replacement = buildCodeLookup(b, lookup);
+  if (label)
+    (replacement ? replacement.getDefiningOp() : op)
+        ->setDiscardableAttr(kLayerAttrName, label);
   if (!replacement)
     return;
   if (Attribute device = op->getDiscardableAttr(kDeviceAttrName))
@@ -214,10 +219,20 @@ static void moveOntoCodes(Operation *op) {
   op->erase();
 }
 
+static WalkResult refuseUnfinished(FakeQuantOp op) {
+  if (!op->hasAttr(kSmoothingAttrName) && !op->hasAttr(kGPTQAttrName))
+    return WalkResult::advance();
+  return emitError(op.getLoc())
+         << "a quantizer" << describeModule(op)
+         << " still waits for smoothing or GPTQ; run qdq-calibrate first";
+}
+
 namespace {
 struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    if (module.walk(refuseUnfinished).wasInterrupted())
+      return signalPassFailure();
     SmallVector<GlobalOp> state;
     DenseSet<Operation *> compactWeights = findCompactWeights(module);
     Transfers transfers(getDeclaredDevice);

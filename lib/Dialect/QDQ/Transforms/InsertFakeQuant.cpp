@@ -1,6 +1,6 @@
 //===- InsertFakeQuant.cpp - Puts quantizers where a recipe says ----------===//
 
-#include "Layers.h"
+#include "Methods.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Roles.h"
 #include "qdq/Utils/Sizes.h"
@@ -10,7 +10,6 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
-#include "llvm/ADT/StringExtras.h"
 
 namespace mlir::qdq {
 #define GEN_PASS_DEF_INSERTFAKEQUANTPASS
@@ -33,6 +32,10 @@ public:
 private:
   Value repeatRoute(Value end, Value source, Value quantized);
   std::string getLayerName(const Layer &layer);
+  /// `group` is null without smoothing, and empty for the activation, whose
+  /// first reader gives the group its name.
+  void quantize(Layer &layer, Site &site, const std::string &layerName,
+                StringAttr group);
   GlobalOp getRange(const Layer &layer, const std::string &name);
   Value buildQuantizer(const Layer &layer, const Site &site,
                        const Scheme &scheme, DenseI64ArrayAttr block,
@@ -40,10 +43,12 @@ private:
 
   ModuleOp module;
   SymbolTable symbols;
-  /// By value, format, block, symmetry and calibration.
-  DenseMap<std::tuple<Value, Attribute, Attribute, int, int>, Value> quantizers;
-  /// How many layers of each function took a name.
-  DenseMap<Operation *, llvm::StringMap<unsigned>> nameCounts;
+  /// By value, format, block, symmetry, calibration, clipping and smoothing.
+  DenseMap<
+      std::tuple<Value, Attribute, Attribute, int, int, Attribute, Attribute>,
+      Value>
+      quantizers;
+  LayerNamer namer;
   llvm::StringMap<GlobalOp> ranges;
   /// The copy of a cast or a transfer, by the op and by the copy's operand.
   DenseMap<std::pair<Operation *, Value>, Value> routes;
@@ -59,20 +64,16 @@ struct InsertFakeQuantPass
 };
 } // namespace
 
-/// Names a layer by its module and its position there. A variant of a function
-/// arrives at the same names, and so shares the calibrated ranges.
+/// A variant of a function arrives at the same names, and so shares the
+/// calibrated ranges.
 std::string Inserter::getLayerName(const Layer &layer) {
+  std::string name =
+      namer.name(layer.op, layer.modulePath, stringifyLayerKind(layer.kind));
   auto function = layer.op->getParentOfType<FunctionOpInterface>();
-  SmallVector<StringRef> parts;
-  if (function) {
-    auto main = function->getAttrOfType<FlatSymbolRefAttr>(kVariantOfAttrName);
-    parts.push_back(main ? main.getValue() : function.getName());
-  }
-  if (!layer.modulePath.empty())
-    parts.push_back(layer.modulePath);
-  parts.push_back(stringifyLayerKind(layer.kind));
-  std::string name = llvm::join(parts, ".");
-  return name + std::to_string(nameCounts[function][name]++);
+  if (!function)
+    return name;
+  auto main = function->getAttrOfType<FlatSymbolRefAttr>(kVariantOfAttrName);
+  return ((main ? main.getValue() : function.getName()) + "." + name).str();
 }
 
 GlobalOp Inserter::getRange(const Layer &layer, const std::string &name) {
@@ -106,7 +107,9 @@ Value Inserter::buildQuantizer(const Layer &layer, const Site &site,
   Value covered = input;
   if (scheme.calibrated) {
     GlobalOp range = place(getRange(layer, name));
-    place(ObserveOp::create(b, input, range.getSymName()));
+    auto observer = place(ObserveOp::create(b, input, range.getSymName()));
+    if (scheme.clipping)
+      observer->setDiscardableAttr(kClippingAttrName, scheme.clipping);
     covered = place(LoadOp::create(b, range));
   }
   auto params = place(ChooseParamsOp::create(b, covered, scheme.format,
@@ -142,28 +145,55 @@ void Inserter::eraseBypassedOps() {
   bypassed.clear();
 }
 
-void Inserter::quantize(Layer &layer) {
-  std::string layerName = getLayerName(layer);
-  for (Site &site : layer.sites) {
-    Value input = site.source;
-    const Scheme &scheme = layer.getScheme(site);
-    if (!scheme.format ||
-        isa_and_present<FakeQuantOp, FakeQuantWidthsOp, DequantizeOp>(
-            input.getDefiningOp()))
-      continue;
-    DenseI64ArrayAttr block;
-    if (auto lengths =
-            scheme.getBlock(getTensorType(input).getShape(), site.rowBlock);
-        lengths && scheme.format.getTraits().scaling != Scaling::None)
-      block = DenseI64ArrayAttr::get(module.getContext(), *lengths);
-    Value &quantized = quantizers[{input, scheme.format, block,
-                                   scheme.symmetric, scheme.calibrated}];
-    if (!quantized)
-      quantized = buildQuantizer(layer, site, scheme, block,
-                                 layerName + "." + site.role.str() + "_range");
-    site.quantizer = quantized.getDefiningOp<FakeQuantOp>();
-    site.operand->set(repeatRoute(site.operand->get(), input, quantized));
+void Inserter::quantize(Layer &layer, Site &site, const std::string &layerName,
+                        StringAttr group) {
+  Value input = site.source;
+  const Scheme &scheme = layer.getScheme(site);
+  if (!scheme.format || site.isRounded())
+    return;
+  Builder b(module.getContext());
+  DenseI64ArrayAttr block;
+  if (auto lengths =
+          scheme.getBlock(getTensorType(input).getShape(), site.rowBlock);
+      lengths && scheme.format.getTraits().scaling != Scaling::None)
+    block = b.getDenseI64ArrayAttr(*lengths);
+  auto getSmoothing = [&](StringAttr name) {
+    return SmoothingAttr::get(
+        b.getContext(), name, getFeatureAxis(layer, site).value_or(0),
+        b.getF64FloatAttr(layer.schemes.activations.smoothing));
+  };
+
+  Value &quantized = quantizers[{input, scheme.format, block, scheme.symmetric,
+                                 scheme.calibrated, scheme.clipping,
+                                 group ? getSmoothing(group) : nullptr}];
+  if (!quantized) {
+    quantized = buildQuantizer(layer, site, scheme, block,
+                               layerName + "." + site.role.str() + "_range");
+    if (group)
+      quantized.getDefiningOp()->setDiscardableAttr(
+          kSmoothingAttrName,
+          getSmoothing(group.empty() ? b.getStringAttr(layerName) : group));
   }
+  site.quantizer = quantized.getDefiningOp<FakeQuantOp>();
+  if (takesGPTQ(layer, site))
+    site.quantizer->setDiscardableAttr(kGPTQAttrName, b.getUnitAttr());
+  site.operand->set(repeatRoute(site.operand->get(), input, quantized));
+}
+
+void Inserter::quantize(Layer &layer) {
+  std::string name = getLayerName(layer);
+  if (!isSmoothed(layer)) {
+    for (Site &site : layer.sites)
+      quantize(layer, site, name, nullptr);
+    return;
+  }
+  bool isWeightFirst = layer.sites[0].origin.isWeight;
+  Site &activation = layer.sites[isWeightFirst];
+  quantize(layer, activation, name, StringAttr::get(module.getContext()));
+  quantize(
+      layer, layer.sites[!isWeightFirst], name,
+      activation.quantizer->getAttrOfType<SmoothingAttr>(kSmoothingAttrName)
+          .getGroup());
 }
 
 static StringRef getOperatorName(Operation *op) {
@@ -196,7 +226,7 @@ static void shareCodesWithShortcuts(const Layer &layer) {
 static FailureOr<std::vector<Layer>> insert(ModuleOp module,
                                             const Recipe &recipe) {
   FailureOr<std::vector<Layer>> layers = findLayers(module, recipe);
-  if (failed(layers))
+  if (failed(layers) || failed(verifyMethods(*layers)))
     return failure();
   // A nested module has a symbol table of its own.
   DenseMap<Operation *, std::unique_ptr<Inserter>> inserters;

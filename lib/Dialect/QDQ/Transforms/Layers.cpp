@@ -4,6 +4,8 @@
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Roles.h"
 
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
 using namespace mlir;
 using namespace mlir::qdq;
 
@@ -44,8 +46,8 @@ static bool hasRowsOfOne(const Site &site) {
   return true;
 }
 
-static std::optional<Layer> findLayer(Operation *op,
-                                      const OriginAnalysis &origins) {
+std::optional<Layer> qdq::findLayer(Operation *op,
+                                    const OriginAnalysis &origins) {
   Layer layer{op, LayerKind::Matmul, getModulePath(op), {}};
   auto product = dyn_cast<ContractionRole>(op);
   auto windows = dyn_cast<ConvolutionRole>(op);
@@ -94,6 +96,35 @@ static std::optional<Layer> findLayer(Operation *op,
   if (llvm::all_of(layer.sites, hasRowsOfOne))
     layer.sites.clear();
   return layer;
+}
+
+std::string LayerNamer::name(Operation *op, StringRef modulePath,
+                             StringRef kind) {
+  std::string name =
+      (modulePath + (modulePath.empty() ? "" : ".") + kind).str();
+  return name + std::to_string(
+                    counts[op->getParentOfType<FunctionOpInterface>()][name]++);
+}
+
+/// Notes the rule that leaves all of `layer` in float, if one does.
+static void noteSkippingRule(const Layer &layer, const Recipe &recipe,
+                             const Classes &classes) {
+  if (llvm::any_of(layer.sites, [&](const Site &site) {
+        return layer.getScheme(site).format != nullptr;
+      }))
+    return;
+  for (const Rule &rule : llvm::reverse(recipe.rules)) {
+    const SchemeEdit &edit =
+        layer.kind == LayerKind::Matmul ? rule.activations : rule.weights;
+    auto place = dyn_cast<FileLineColLoc>(rule.loc);
+    if (place && edit.format == FormatAttr() &&
+        rule.matches(layer.kind, layer.modulePath,
+                     classes.lookup(layer.modulePath)))
+      return layer.op->setDiscardableAttr(
+          kSkippedAttrName,
+          StringAttr::get(place.getContext(), "line " + Twine(place.getLine()) +
+                                                  " of the recipe skips it"));
+  }
 }
 
 static LogicalResult verifyRulesMatch(const Recipe &recipe,
@@ -163,5 +194,7 @@ FailureOr<std::vector<Layer>> qdq::findLayers(ModuleOp module,
   });
   if (failed(verifyRulesMatch(recipe, layers, classes)))
     return failure();
+  for (const Layer &layer : layers)
+    noteSkippingRule(layer, recipe, classes);
   return layers;
 }

@@ -23,6 +23,12 @@ struct Site {
   /// For an operator: which scheme it takes, and its place among the operands.
   Scheme LayerSchemes::*part = nullptr;
   std::optional<size_t> place = std::nullopt;
+
+  /// Whether the source came quantized.
+  bool isRounded() const {
+    return isa_and_present<FakeQuantOp, FakeQuantWidthsOp, DequantizeOp>(
+        source.getDefiningOp());
+  }
 };
 
 /// An op that a recipe's rules select.
@@ -47,6 +53,21 @@ using Classes = llvm::StringMap<StringRef>;
 /// Whether `value` is a tensor that a quantizer takes.
 bool isReal(Value value);
 Site getSite(OpOperand *operand, StringRef role, const OriginAnalysis &origins);
+
+/// The layer that `op` is, if its operands are real; else nothing. It has no
+/// sites if rounding them would save nothing.
+std::optional<Layer> findLayer(Operation *op, const OriginAnalysis &origins);
+
+/// Names layers by their modules and their positions there. A variant of a
+/// function arrives at the same names.
+class LayerNamer {
+public:
+  std::string name(Operation *op, StringRef modulePath, StringRef kind);
+
+private:
+  /// How many layers of each function took a name.
+  DenseMap<Operation *, llvm::StringMap<unsigned>> counts;
+};
 
 /// Lists the ops that `rules` select. Fails if one that has to matches nothing.
 FailureOr<std::vector<Layer>> findOperators(ModuleOp module,

@@ -14,6 +14,7 @@ namespace json = llvm::json;
 static json::Value getMomentum(const Scheme &scheme) {
   switch (scheme.observer) {
   case Observer::Latest:
+  case Observer::Histogram:
     return 1.0;
   case Observer::MinMax:
     return nullptr;
@@ -105,6 +106,15 @@ static json::Object describeQuantizer(const Layer &layer, const Site &site,
       {"device", site.origin.device ? site.origin.device.str() : "cpu"}};
   if (scheme.isStateless())
     describeStateless(scheme, site, quantizer);
+  if (ClippingAttr clipping = scheme.clipping) {
+    FloatAttr percentile = clipping.getPercentile();
+    std::optional<CodeRange> codes = scheme.format.getAffineRange();
+    quantizer["clipping"] =
+        json::Array{llvm::to_underlying(clipping.getMethod()),
+                    percentile ? percentile.getValueAsDouble() : 100.0,
+                    codes ? codes->hi - codes->lo : 1};
+    quantizer["clips_in_training"] = scheme.observer == Observer::Histogram;
+  }
   if (isWeight)
     quantizer["shape"] = json::Array(op.getType().getShape());
   if (auto load = site.source.getDefiningOp<LoadOp>())
@@ -114,6 +124,13 @@ static json::Object describeQuantizer(const Layer &layer, const Site &site,
 
 FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
                                                  const Recipe &recipe) {
+  if (llvm::any_of(layers, [](const Layer &layer) {
+        return layer.schemes.activations.smoothing > 0 ||
+               layer.schemes.weights.usesGPTQ;
+      }))
+    return emitError(UnknownLoc::get(layers[0].op->getContext()))
+           << "smoothing and GPTQ change the weights once, and so cannot be "
+              "trained with; use qdq.quantize, or leave them out of the recipe";
   json::Array quantizers;
   json::Object calls;
   DenseMap<FakeQuantOp, size_t> numbers;

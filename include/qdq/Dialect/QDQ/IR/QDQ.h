@@ -28,6 +28,11 @@ inline constexpr StringLiteral kCallSpecAttrName = "qdq.call_spec";
 inline constexpr StringLiteral kFallbackAttrName = "qdq.fallback";
 inline constexpr StringLiteral kAutocastAttrName = "qdq.autocast_dtype";
 inline constexpr StringLiteral kImplicitCastAttrName = "qdq.implicit_cast";
+inline constexpr StringLiteral kClippingAttrName = "qdq.clipping";
+inline constexpr StringLiteral kSmoothingAttrName = "qdq.smoothing";
+inline constexpr StringLiteral kGPTQAttrName = "qdq.gptq";
+inline constexpr StringLiteral kSkippedAttrName = "qdq.skipped";
+inline constexpr StringLiteral kLayerAttrName = "qdq.layer";
 
 /// The entry of a block shape that stands for a whole axis.
 inline constexpr int64_t kWholeAxis = -1;
@@ -142,6 +147,9 @@ FloatType getFloatType(Value value);
 
 /// Whether `op`, which may be null, is a cast that QDQ inserted.
 bool isImplicitCast(Operation *op);
+
+/// What `value` was before any transfer or implicit cast.
+Value skipMoves(Value value);
 
 /// The path of the module that made `op`: its `qdq.module` attribute, else the
 /// name in its location. Empty for the root module, or if unknown.

@@ -1,4 +1,4 @@
-//===- QDQAttrs.td - Devices -------------------------------*- tablegen -*-===//
+//===- QDQAttrs.td - Devices and calibration ---------------*- tablegen -*-===//
 
 #ifndef QDQ_DIALECT_QDQ_IR_QDQATTRS_TD
 #define QDQ_DIALECT_QDQ_IR_QDQATTRS_TD
@@ -35,6 +35,47 @@ def QDQ_DeviceAttr : AttrDef<QDQ_Dialect, "Device"> {
     /// if it names no device.
     static DeviceAttr fromString(MLIRContext *context, StringRef text);
   }];
+}
+
+// The case values are part of the C API.
+def QDQ_ClippingMethod : I32EnumAttr<"ClippingMethod", "way to choose a range", [
+    I32EnumAttrCase<"Percentile", 0, "percentile">,
+    I32EnumAttrCase<"MSE", 1, "mse">,
+    I32EnumAttrCase<"Entropy", 2, "entropy">]> {
+  let cppNamespace = "::mlir::qdq";
+}
+
+def QDQ_ClippingAttr : AttrDef<QDQ_Dialect, "Clipping"> {
+  let mnemonic = "clipping";
+  let summary = "How calibration narrows a range";
+  let description = [{
+    `#qdq.clipping<percentile, 99.99>`, `#qdq.clipping<mse>` or
+    `#qdq.clipping<entropy>`.
+
+    Constraints:
+
+    - (C1) `percentile`, and no other method, has a number, above 50 and at most 100.
+  }];
+  let parameters = (ins EnumParameter<QDQ_ClippingMethod>:$method,
+                        OptionalParameter<"FloatAttr">:$percentile);
+  let assemblyFormat = "`<` $method (`,` $percentile^)? `>`";
+  let genVerifyDecl = 1;
+}
+
+def QDQ_SmoothingAttr : AttrDef<QDQ_Dialect, "Smoothing"> {
+  let mnemonic = "smoothing";
+  let summary = "A quantizer's part in SmoothQuant";
+  let description = [{
+    `#qdq.smoothing<"fc", axis 1, strength 0.5>`. The quantizers of one activation and of
+    the weights that it meets have the same name. Each states its own axis of the sum.
+
+    Constraints:
+
+    - (C1) The strength is above 0, and at most 1.
+  }];
+  let parameters = (ins "StringAttr":$group, "unsigned":$axis, "FloatAttr":$strength);
+  let assemblyFormat = "`<` $group `,` `axis` $axis `,` `strength` $strength `>`";
+  let genVerifyDecl = 1;
 }
 
 #endif // QDQ_DIALECT_QDQ_IR_QDQATTRS_TD

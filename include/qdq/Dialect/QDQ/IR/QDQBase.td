@@ -30,6 +30,11 @@ def QDQ_Dialect : Dialect {
     | `qdq.call` | ops | the name by which a front end knows the call in training |
     | `qdq.classes` | the module | for each class of module, the paths of those that have it |
     | `qdq.implicit_cast` | casts between floats | nothing: QDQ put the cast there, so a quantizer may go before it |
+    | `qdq.clipping` | `qdq.observe` | `#qdq.clipping`: `qdq-calibrate` is to narrow the range |
+    | `qdq.smoothing` | `qdq.fake_quant` | `#qdq.smoothing`: `qdq-smooth` is to scale the input, along an axis of static size |
+    | `qdq.gptq` | `qdq.fake_quant` | nothing: `qdq-gptq` is to round the input |
+    | `qdq.skipped` | ops | why the recipe left the layer in float |
+    | `qdq.layer` | ops | what `qdq-label-layers` says of the layer whose result this is |
     | `qdq.autocast_dtype` | functions | bf16 or f16: the autocast that its casts already spell out |
     | `qdq.variant_of` | functions | the function that this one stands in for, on other input sizes |
     | `qdq.weights` | the module | the safetensors file of its globals, relative to the IR file |

@@ -21,6 +21,9 @@ class FakeQuantOp;
 /// Replaces `op`, whose format has codes, by its two halves.
 DequantizeOp splitFakeQuant(FakeQuantOp op);
 
+/// What `qdq-label-layers` does.
+void labelLayers(ModuleOp module);
+
 /// What `qdq-absorb-broadcasts` does.
 void absorbBroadcasts(ModuleOp module);
 

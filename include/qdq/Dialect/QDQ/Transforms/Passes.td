@@ -116,6 +116,9 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
     left alone, so a second run changes nothing. A rule of the recipe that
     matches no op is an error.
 
+    What the recipe asks of calibration becomes `qdq.clipping`, `qdq.smoothing` and
+    `qdq.gptq`, which `qdq-calibrate` carries out.
+
     The plan for training holds the recipe's schedule, the quantizers, and for each
     `qdq.call` the quantizers of its operands. Of ops with one such name, the
     first decides. A layer without one is warned of.
@@ -131,6 +134,23 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
     "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
     "::mlir::tensor::TensorDialect"
   ];
+}
+
+def LabelLayersPass : Pass<"qdq-label-layers", "::mlir::ModuleOp"> {
+  let summary = "Says of each layer how it is quantized, or why it is not";
+  let description = [{
+    Gives a `qdq.layer` to each product, convolution, lookup and attention, and to any
+    other op that reads a matrix of weights. `qdq-convert` keeps it on the layer's result,
+    and so an artifact can be compared with its model. IR with labels stays as it is.
+
+    | Entry | Holds |
+    |---|---|
+    | `name`, `module`, `kind` | Such as `fc.linear0`, `fc` and `linear` |
+    | `status`, `note` | `quantized`, `skipped` by the recipe or `refused` by QDQ, and why |
+    | `weights`, `activations` | Their formats or float types |
+    | `weight`, `bytes`, `float_bytes` | The weight's name, and its size with and without quantization |
+  }];
+  let dependentDialects = ["::mlir::qdq::QDQDialect"];
 }
 
 def WidenQuantizedPass : Pass<"qdq-widen-quantized", "::mlir::ModuleOp"> {

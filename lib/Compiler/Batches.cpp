@@ -1,0 +1,95 @@
+//===- Batches.cpp - Calibration data that is read many times -------------===//
+
+#include "Batches.h"
+#include "Probe.h"
+#include "qdq/Runtime/Error.h"
+#include "qdq/Utils/RuntimeTypes.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+namespace fs = llvm::sys::fs;
+
+static constexpr char kSpoolName[] = "the temporary copy of the batches";
+
+static FILE *createNamelessFile() {
+  int descriptor = -1;
+  SmallString<128> path;
+  if (std::error_code error =
+          fs::createTemporaryFile("qdq", "batches", descriptor, path))
+    qdqrt::fail("cannot create ", kSpoolName, ": ", error.message());
+  std::remove(path.c_str());
+  return fdopen(descriptor, "w+");
+}
+
+LogicalResult Batches::add(const qdqrt::TensorMap &batch, const Twine &name) {
+  return callRuntime(loc, [&] {
+    if (!spool)
+      spool.reset(createNamelessFile());
+    qdqrt::Bytes file = qdqrt::serializeSafetensors(batch);
+    qdqrt::writeAll(fileno(spool.get()), file.view(), kSpoolName);
+    entries.push_back({name.str(), "", spoolSize, file.size()});
+    spoolSize += file.size();
+  });
+}
+
+LogicalResult Batches::addFiles(StringRef path) {
+  std::vector<std::string> files;
+  if (!fs::is_directory(path))
+    files.push_back(path.str());
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    // Hidden files, such as those that macOS leaves, are no batches.
+    StringRef name = llvm::sys::path::filename(entry->path());
+    if (name.ends_with_insensitive(".safetensors") && !name.starts_with('.'))
+      files.push_back(entry->path());
+  }
+  if (files.empty())
+    return emitError(loc) << "the calibration folder '" << path
+                          << "' holds no .safetensors file";
+  llvm::sort(files);
+  for (const std::string &file : files)
+    entries.push_back({"batch '" + file + "'", file});
+  return success();
+}
+
+qdqrt::TensorMap Batches::load(const Entry &entry) const {
+  if (entry.size == 0)
+    return qdqrt::readSafetensors(entry.path);
+  qdqrt::Bytes file = qdqrt::Bytes::allocate(entry.size);
+  for (size_t done = 0; done < entry.size;) {
+    std::optional<size_t> count =
+        llvm::expectedToOptional(fs::readNativeFileSlice(
+            fileno(spool.get()), {file.data() + done, entry.size - done},
+            entry.offset + done));
+    if (!count || *count == 0)
+      qdqrt::fail("cannot read ", kSpoolName);
+    done += *count;
+  }
+  return qdqrt::parseSafetensors(file, kSpoolName);
+}
+
+LogicalResult Batches::forEach(Reader read) const {
+  for (const Entry &entry : entries) {
+    qdqrt::TensorMap batch;
+    if (failed(callRuntime(loc, [&] { batch = load(entry); })) ||
+        failed(read(batch, entry.name)))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult Batches::feed(Probe &probe, const qdqrt::TensorMap &weights,
+                            const qdqrt::RunOptions &options) const {
+  if (empty())
+    return emitError(loc) << "the recipe has smoothing or GPTQ, but there is "
+                             "no calibration data; pass some batches";
+  if (failed(probe.compile(weights, options)))
+    return failure();
+  return forEach([&](const qdqrt::TensorMap &batch, const Twine &name) {
+    return LogicalResult(probe.run(batch, "calibration " + name, options));
+  });
+}

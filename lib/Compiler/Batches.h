@@ -1,0 +1,51 @@
+//===- Batches.h - Calibration data that is read many times -----*- C++ -*-===//
+
+#ifndef QDQ_LIB_COMPILER_BATCHES_H
+#define QDQ_LIB_COMPILER_BATCHES_H
+
+#include "qdq/Runtime/Model.h"
+
+#include "mlir/IR/Location.h"
+
+namespace mlir::qdq {
+
+class Probe;
+
+/// Holds batches on disk, so that memory does not grow with them.
+class Batches {
+public:
+  explicit Batches(MLIRContext *context) : loc(UnknownLoc::get(context)) {}
+
+  /// Copies `batch` to a file that has no name, and so outlasts no crash.
+  LogicalResult add(const qdqrt::TensorMap &batch, const Twine &name);
+  /// Notes a safetensors file, or each one in a folder.
+  LogicalResult addFiles(StringRef path);
+
+  bool empty() const { return entries.empty(); }
+
+  using Reader =
+      function_ref<LogicalResult(const qdqrt::TensorMap &, const Twine &name)>;
+  LogicalResult forEach(Reader read) const;
+  /// Compiles `probe`, and runs it on each.
+  LogicalResult feed(Probe &probe, const qdqrt::TensorMap &weights,
+                     const qdqrt::RunOptions &options) const;
+
+private:
+  struct Entry {
+    std::string name;
+    /// Empty for a part of the spool.
+    std::string path;
+    uint64_t offset = 0, size = 0;
+  };
+
+  qdqrt::TensorMap load(const Entry &entry) const;
+
+  Location loc;
+  std::vector<Entry> entries;
+  std::unique_ptr<FILE, int (*)(FILE *)> spool = {nullptr, std::fclose};
+  uint64_t spoolSize = 0;
+};
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_COMPILER_BATCHES_H

@@ -1,0 +1,74 @@
+//===- ErrorFeedback.h - The arithmetic of GPTQ -----------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_COMPILER_ERRORFEEDBACK_H
+#define QDQ_LIB_COMPILER_ERRORFEEDBACK_H
+
+#include "Probe.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+
+namespace mlir::qdq {
+
+/// In row-major order.
+struct Matrix {
+  Matrix() = default;
+  Matrix(int64_t rows, int64_t columns)
+      : rows(rows), columns(columns), values(rows * columns) {}
+
+  MutableArrayRef<float> operator[](int64_t row) {
+    return MutableArrayRef(values).slice(row * columns, columns);
+  }
+
+  int64_t rows = 0, columns = 0;
+  std::vector<float> values;
+};
+
+/// Generated code for one format, which gives the same bits on every CPU.
+/// Like the runtime, it throws.
+class FeedbackKernels {
+public:
+  static FailureOr<FeedbackKernels> create(FakeQuantOp like,
+                                           const qdqrt::RunOptions &options);
+
+  /// `transpose(lhs) * rhs`, for two matrices of `depth` rows.
+  qdqrt::Tensor multiply(ArrayRef<float> lhs, ArrayRef<float> rhs,
+                         int64_t depth) const;
+  /// Rounds each value with its own parameters.
+  qdqrt::Tensor round(ArrayRef<float> values, ArrayRef<float> scales,
+                      ArrayRef<float> zeroPoints) const;
+
+private:
+  std::unique_ptr<qdqrt::Model> product, rounding;
+  qdqrt::RunOptions options;
+};
+
+/// The sum of `x * transpose(x)` over the inputs `x` of a layer.
+class GramMatrix {
+public:
+  GramMatrix(const FeedbackKernels &kernels, int64_t size)
+      : kernels(kernels), sum(size, size) {}
+
+  /// Each run of `inputs` along `axis` is one `x`.
+  void add(Floats inputs, int64_t axis);
+  Matrix finish();
+
+private:
+  void flush();
+
+  const FeedbackKernels &kernels;
+  Matrix sum;
+  std::vector<float> pending;
+};
+
+/// Gives the scales and the zero points of one row of a weight.
+using ParamsOfRow =
+    function_ref<void(int64_t row, MutableArrayRef<float> scales,
+                      MutableArrayRef<float> zeroPoints)>;
+
+/// Rounds `weight`, which has a row for each input feature. Each row makes up
+/// for the errors of the rows before it, as far as `gram` says that it can.
+void roundWithFeedback(Matrix &weight, Matrix gram, ParamsOfRow getParams,
+                       const FeedbackKernels &kernels);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_COMPILER_ERRORFEEDBACK_H

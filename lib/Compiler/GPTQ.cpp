@@ -1,0 +1,288 @@
+//===- GPTQ.cpp - Rounding weights for their inputs -----------------------===//
+
+#include "EmbedWeights.h"
+#include "ErrorFeedback.h"
+#include "Methods.h"
+#include "qdq/Compiler/Interrupt.h"
+#include "qdq/Compiler/Passes.h"
+#include "qdq/Dialect/QDQ/Analysis/Origins.h"
+#include "qdq/Interfaces/Roles.h"
+#include "qdq/Utils/RuntimeTypes.h"
+#include "qdq/Utils/Slices.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+namespace mlir::qdq {
+#define GEN_PASS_DEF_GPTQPASS
+#include "qdq/Compiler/Passes.h.inc"
+} // namespace mlir::qdq
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+/// One run over the batches serves as many layers as fit in so many bytes.
+static constexpr int64_t kStageBytes = int64_t{512} << 20;
+
+namespace {
+/// A weight, with its quantizers and its inputs in every variant.
+struct RoundedWeight {
+  RankedTensorType getType() { return FakeQuantOp(quantizers[0]).getType(); }
+  int64_t getNumFeatures() { return getType().getDimSize(axis); }
+  int64_t countBytes() {
+    return 4 *
+           (getNumFeatures() * getNumFeatures() + getType().getNumElements());
+  }
+
+  llvm::SetVector<FakeQuantOp> quantizers;
+  /// Of the sum.
+  int64_t axis = 0;
+  llvm::SetVector<std::pair<Value, int64_t>> inputs;
+  StringAttr name;
+
+  /// These are filled while the batches run.
+  std::unique_ptr<GramMatrix> gram;
+  std::vector<float> values, scales, zeroPoints;
+};
+
+class WeightRounder {
+public:
+  WeightRounder(ModuleOp module, qdqrt::TensorMap &weights,
+                const qdqrt::RunOptions &options)
+      : module(module), symbols(module), weights(weights), options(options) {}
+
+  LogicalResult runStage(MutableArrayRef<RoundedWeight> stage,
+                         const Batches &batches);
+
+private:
+  /// Null after an error.
+  const FeedbackKernels *getKernels(FakeQuantOp op);
+  void replace(RoundedWeight &weight, qdqrt::Tensor rounded);
+
+  ModuleOp module;
+  SymbolTable symbols;
+  qdqrt::TensorMap &weights;
+  const qdqrt::RunOptions &options;
+  /// By the format, and by whether there is a zero point.
+  std::map<std::pair<const void *, bool>, FeedbackKernels> kernels;
+};
+} // namespace
+
+/// In the order of their first use.
+static std::vector<RoundedWeight> findWeightsToRound(ModuleOp module) {
+  OriginAnalysis origins(module);
+  SmallVector<Value> quantized;
+  SmallVector<std::tuple<int64_t, Value, int64_t>> uses;
+  auto note = [&](const Contraction &product, Factor weight, Factor input) {
+    auto op = skipMoves(weight.operand->get()).getDefiningOp<FakeQuantOp>();
+    std::optional<int64_t> own = product.getSummedAxis(weight),
+                           other = product.getSummedAxis(input);
+    if (!op || !op->hasAttr(kGPTQAttrName) || !own || !other ||
+        !origins.lookup(op).isConstant || !op.getType().hasStaticShape() ||
+        op.getType().getNumElements() == 0 ||
+        op.getType().getDimSize(*own) !=
+            getTensorType(input.operand->get()).getDimSize(*other))
+      return;
+    quantized.push_back(op);
+    // Before its own quantizer, which may still lack a range.
+    Value source = skipMoves(input.operand->get());
+    if (auto quantizer = source.getDefiningOp<FakeQuantOp>())
+      source = quantizer.getInput();
+    uses.emplace_back(*own, source, *other);
+  };
+  module.walk([&](ContractionRole op) {
+    if (std::optional<Contraction> product = op.getContraction()) {
+      note(*product, product->lhs, product->rhs);
+      note(*product, product->rhs, product->lhs);
+    }
+  });
+
+  // Weights that are computed alike share one copy there.
+  OwningOpRef<func::FuncOp> scratch =
+      func::FuncOp::create(module.getLoc(), "weights",
+                           FunctionType::get(module.getContext(), {}, {}));
+  func::ReturnOp copies = cloneComputation(quantized, *scratch);
+  llvm::MapVector<Value, RoundedWeight> found;
+  for (auto [value, copy, use] :
+       llvm::zip_equal(quantized, copies.getOperands(), uses)) {
+    auto [axis, input, inputAxis] = use;
+    RoundedWeight &weight = found[copy];
+    if (weight.quantizers.empty())
+      weight.axis = axis;
+    weight.name = origins.lookup(value).weightName;
+    weight.quantizers.insert(value.getDefiningOp<FakeQuantOp>());
+    if (axis == weight.axis)
+      weight.inputs.insert({input, inputAxis});
+  }
+  std::vector<RoundedWeight> result;
+  for (auto &[copy, weight] : found)
+    result.push_back(std::move(weight));
+  return result;
+}
+
+/// The offset of each element's parameters, as a part for its position along
+/// `axis`, and one for its position along all others.
+static std::pair<SmallVector<int64_t>, SmallVector<int64_t>>
+locateParams(FakeQuantOp op, int64_t axis) {
+  SmallVector<int64_t> strides =
+      computeStrides(op.getScale().getType().getShape());
+  SmallVector<int64_t> ofRows = {0}, ofColumns = {0};
+  for (auto [each, size] : llvm::enumerate(op.getType().getShape())) {
+    int64_t length = op.getBlock() ? op.getBlockAttr()[each] : kWholeAxis;
+    auto &offsets = static_cast<int64_t>(each) == axis ? ofRows : ofColumns;
+    for (int64_t outer : std::exchange(offsets, {}))
+      for (int64_t index = 0; index < size; ++index)
+        offsets.push_back(outer + (length == kWholeAxis
+                                       ? 0
+                                       : index / length * strides[each]));
+  }
+  return {ofRows, ofColumns};
+}
+
+static qdqrt::Tensor solve(RoundedWeight &weight,
+                           const FeedbackKernels &kernels) {
+  ArrayRef<int64_t> shape = weight.getType().getShape();
+  qdqrt::Tensor result =
+      qdqrt::Tensor::allocate({qdqrt::DType::F32, shape.vec()});
+  int64_t stride = Floats(result).getStride(weight.axis);
+  Matrix matrix(shape[weight.axis],
+                weight.getType().getNumElements() / shape[weight.axis]);
+  auto forEachElement = [&](auto visit) {
+    int64_t index = 0;
+    for (int64_t column = 0; column < matrix.columns; column += stride)
+      for (int64_t row = 0; row < matrix.rows; ++row)
+        for (float &element : matrix[row].slice(column, stride))
+          visit(element, index++);
+  };
+  forEachElement([&](float &x, int64_t index) { x = weight.values[index]; });
+  weight.values = std::vector<float>();
+
+  auto offsets = locateParams(weight.quantizers[0], weight.axis);
+  auto getParams = [&](int64_t row, MutableArrayRef<float> scales,
+                       MutableArrayRef<float> zeroPoints) {
+    for (auto [column, offset] : llvm::enumerate(offsets.second)) {
+      scales[column] = weight.scales[offsets.first[row] + offset];
+      if (!weight.zeroPoints.empty())
+        zeroPoints[column] = weight.zeroPoints[offsets.first[row] + offset];
+    }
+  };
+  roundWithFeedback(matrix, weight.gram->finish(), getParams, kernels);
+  float *values = Floats(result).values.data();
+  forEachElement([&](float x, int64_t index) { values[index] = x; });
+  return result;
+}
+
+const FeedbackKernels *WeightRounder::getKernels(FakeQuantOp op) {
+  std::pair key(op.getFormat().getAsOpaquePointer(),
+                op.getZeroPoint() != nullptr);
+  if (auto known = kernels.find(key); known != kernels.end())
+    return &known->second;
+  FailureOr<FeedbackKernels> created = FeedbackKernels::create(op, options);
+  if (failed(created))
+    return nullptr;
+  return &kernels.emplace(key, std::move(*created)).first->second;
+}
+
+/// The parameters stay those of the former weight, on whose grid this one lies.
+void WeightRounder::replace(RoundedWeight &weight, qdqrt::Tensor rounded) {
+  FakeQuantOp first = weight.quantizers[0];
+  ImplicitLocOpBuilder b(first.getLoc(), first.getContext());
+  auto global = GlobalOp::create(
+      b, (weight.name ? weight.name.str() : "constant") + ".gptq",
+      weight.getType().clone(b.getF32Type()), /*isMutable=*/false, nullptr);
+  if (Attribute device = first->getDiscardableAttr(kDeviceAttrName))
+    global->setDiscardableAttr(kDeviceAttrName, device);
+  weights[symbols.insert(global, module.begin()).str()] = std::move(rounded);
+  for (FakeQuantOp op : weight.quantizers) {
+    b.setInsertionPoint(op);
+    op.getInputMutable().assign(buildFloatCast(b, LoadOp::create(b, global),
+                                               op.getType().getElementType()));
+  }
+}
+
+LogicalResult WeightRounder::runStage(MutableArrayRef<RoundedWeight> stage,
+                                      const Batches &batches) {
+  Probe probe(module);
+  auto record = [&](Value constant, std::vector<float> *values) {
+    probe.watch(probe.lookup(constant), [=](Floats x) {
+      if (values->empty())
+        *values = x.values.vec();
+    });
+  };
+  for (RoundedWeight &weight : stage) {
+    const FeedbackKernels *own = getKernels(weight.quantizers[0]);
+    if (!own)
+      return failure();
+    weight.gram = std::make_unique<GramMatrix>(*own, weight.getNumFeatures());
+    for (auto [input, axis] : weight.inputs)
+      probe.watch(probe.lookup(input), [gram = weight.gram.get(), axis = axis](
+                                           Floats x) { gram->add(x, axis); });
+    for (FakeQuantOp op : weight.quantizers) {
+      record(op.getInput(), &weight.values);
+      record(op.getScale(), &weight.scales);
+      record(op.getZeroPoint(), &weight.zeroPoints);
+    }
+  }
+  // The weights of earlier stages are rounded even so.
+  probe.dropQuantizers();
+  probe.dropResults();
+  if (failed(batches.feed(probe, weights, options)))
+    return failure();
+
+  for (RoundedWeight &weight : stage) {
+    // No batch reached it, or folding will refuse it by its own name.
+    if (weight.values.empty() ||
+        !llvm::all_of(weight.values, [](float x) { return std::isfinite(x); }))
+      continue;
+    FakeQuantOp first = weight.quantizers[0];
+    qdqrt::Tensor rounded;
+    if (failed(checkInterrupt(module.getContext())) ||
+        failed(callRuntime(first.getLoc(), [&] {
+          rounded = solve(weight, *getKernels(first));
+        })))
+      return failure();
+    replace(weight, std::move(rounded));
+  }
+  return success();
+}
+
+LogicalResult qdq::roundByGPTQ(ModuleOp module, qdqrt::TensorMap &weights,
+                               const Batches &batches,
+                               const qdqrt::RunOptions &options) {
+  std::vector<RoundedWeight> all = findWeightsToRound(module);
+  WeightRounder rounder(module, weights, options);
+  for (MutableArrayRef<RoundedWeight> rest = all; !rest.empty();) {
+    size_t count = 1;
+    for (int64_t bytes = rest[0].countBytes();
+         count < rest.size() &&
+         (bytes += rest[count].countBytes()) <= kStageBytes;)
+      ++count;
+    if (failed(rounder.runStage(rest.take_front(count), batches)))
+      return failure();
+    rest = rest.drop_front(count);
+  }
+  module.walk([](FakeQuantOp op) { op->removeDiscardableAttr(kGPTQAttrName); });
+  return success();
+}
+
+namespace {
+struct GPTQPass : qdq::impl::GPTQPassBase<GPTQPass> {
+  using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    addDialectsForRunning(registry);
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<qdqrt::TensorMap> known = readWeights(module, weights);
+    if (failed(known))
+      return signalPassFailure();
+    qdqrt::TensorMap all = *known;
+    Batches data(&getContext());
+    if ((!batches.empty() && failed(data.addFiles(batches))) ||
+        failed(roundByGPTQ(module, all, data, {})))
+      return signalPassFailure();
+    embedNewWeights(module, all, *known);
+  }
+};
+} // namespace

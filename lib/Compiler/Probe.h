@@ -1,0 +1,72 @@
+//===- Probe.h - Looking at values while a model runs -----------*- C++ -*-===//
+
+#ifndef QDQ_LIB_COMPILER_PROBE_H
+#define QDQ_LIB_COMPILER_PROBE_H
+
+#include "qdq/Runtime/Model.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace mlir::qdq {
+
+/// A tensor of f32, which lasts only as long as the call that gets it.
+struct Floats {
+  explicit Floats(const qdqrt::Tensor &tensor)
+      : shape(tensor.type.shape),
+        values(reinterpret_cast<float *>(tensor.bytes.data()),
+               tensor.bytes.size() / sizeof(float)) {}
+
+  /// How far apart the neighbours along `axis` lie.
+  int64_t getStride(int64_t axis) const {
+    return llvm::product_of(shape.drop_front(axis + 1));
+  }
+
+  ArrayRef<int64_t> shape;
+  MutableArrayRef<float> values;
+};
+
+/// A copy of a module that calls back with chosen values as it computes them.
+/// The calls are fallbacks, so the model keeps a value no longer than it would.
+class Probe {
+public:
+  /// Entries that take no batch, as for generation, are left out.
+  explicit Probe(ModuleOp source);
+
+  ModuleOp getModule() const { return *copy; }
+  /// The copy of a value of the source. Null in an entry that was left out.
+  Value lookup(Value original) const { return copies.lookupOrNull(original); }
+
+  /// `value` is a tensor in the copy, or null. `read` must not change it.
+  void watch(Value value, std::function<void(Floats)> read);
+  /// The same, but the model goes on with what `edit` leaves.
+  void intercept(Value value, std::function<void(Floats)> edit);
+
+  /// Leaves out the quantizers that need a range.
+  void dropQuantizers();
+  /// Leaves out the observers, the results, and all that only those need.
+  void dropResults();
+
+  /// After this, the copy is gone.
+  LogicalResult compile(const qdqrt::TensorMap &weights,
+                        const qdqrt::RunOptions &options);
+  /// `name` stands for the batch in errors.
+  FailureOr<std::vector<qdqrt::Tensor>> run(const qdqrt::TensorMap &batch,
+                                            const Twine &name,
+                                            const qdqrt::RunOptions &options);
+
+private:
+  void addCall(Value value, bool replaces,
+               std::function<void(Floats)> callback);
+  qdqrt::RunOptions addCallbacks(const qdqrt::RunOptions &options) const;
+
+  MLIRContext *context;
+  IRMapping copies;
+  OwningOpRef<ModuleOp> copy;
+  llvm::StringMap<std::function<void(Floats)>> callbacks;
+  std::unique_ptr<qdqrt::Model> model;
+};
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_COMPILER_PROBE_H

@@ -1,0 +1,73 @@
+//===- Methods.cpp - Where SmoothQuant and GPTQ apply ---------------------===//
+
+#include "Methods.h"
+#include "qdq/Interfaces/Roles.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+std::optional<int64_t> qdq::getFeatureAxis(const Layer &layer,
+                                           const Site &site) {
+  auto isConstant = [](const Site &each) {
+    return each.origin.isWeight && each.origin.isConstant &&
+           getTensorType(each.source).hasStaticShape();
+  };
+  auto isActivation = [](const Site &each) { return !each.origin.isWeight; };
+  if (layer.kind != LayerKind::Linear ||
+      llvm::none_of(layer.sites, isConstant) ||
+      llvm::none_of(layer.sites, isActivation))
+    return std::nullopt;
+  std::optional<Contraction> product =
+      cast<ContractionRole>(layer.op).getContraction();
+  if (!product)
+    return std::nullopt;
+  std::optional<int64_t> lhs = product->getSummedAxis(product->lhs),
+                         rhs = product->getSummedAxis(product->rhs);
+  if (!lhs || !rhs)
+    return std::nullopt;
+  return site.operand == product->lhs.operand ? lhs : rhs;
+}
+
+bool qdq::isSmoothed(const Layer &layer) {
+  return layer.schemes.activations.smoothing > 0 && !layer.sites.empty() &&
+         llvm::all_of(layer.sites, [&](const Site &site) {
+           return layer.getScheme(site).format && !site.isRounded() &&
+                  getFeatureAxis(layer, site);
+         });
+}
+
+bool qdq::takesGPTQ(const Layer &layer, const Site &site) {
+  const Scheme &scheme = layer.getScheme(site);
+  // It rounds one element at a time.
+  return scheme.usesGPTQ && scheme.format && hasCodes(scheme.format) &&
+         scheme.format.getDigits().radices.empty() &&
+         getFeatureAxis(layer, site);
+}
+
+LogicalResult qdq::verifyMethods(ArrayRef<Layer> layers) {
+  bool wantsSmoothing = false, wantsGPTQ = false, hasGPTQ = false;
+  for (const Layer &layer : layers) {
+    wantsSmoothing |= layer.schemes.activations.smoothing > 0;
+    wantsGPTQ |= layer.schemes.weights.usesGPTQ;
+    for (const Site &site : layer.sites) {
+      hasGPTQ |= takesGPTQ(layer, site);
+      const Scheme &scheme = layer.getScheme(site);
+      if (scheme.clipping && !scheme.clipping.getPercentile() &&
+          !scheme.format.getAffineRange())
+        return emitError(layer.op->getLoc())
+               << "cannot calibrate " << scheme.format.getUserName() << " by "
+               << stringifyClippingMethod(scheme.clipping.getMethod())
+               << describeModule(layer.op)
+               << ": that needs integers; use a percentile";
+    }
+  }
+  if (wantsSmoothing && llvm::none_of(layers, isSmoothed))
+    emitWarning(UnknownLoc::get(layers[0].op->getContext()))
+        << "smoothing reaches no layer: it needs a linear one, with quantized "
+           "weights and activations";
+  if (wantsGPTQ && !hasGPTQ)
+    emitWarning(UnknownLoc::get(layers[0].op->getContext()))
+        << "GPTQ reaches no layer: it needs a linear one, whose weights have a "
+           "code for each element";
+  return success();
+}

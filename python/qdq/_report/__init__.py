@@ -1,0 +1,1 @@
+"""What quantization does to each layer, and recipes that follow from it."""
