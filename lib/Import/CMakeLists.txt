@@ -7,5 +7,6 @@ qdq_library(QDQImport
   Schema.cpp
   SizeExpr.cpp
   SizeScope.cpp
+  StoredTensor.cpp
   TrainingOps.cpp
   LINK QDQRuntime QDQUtils)

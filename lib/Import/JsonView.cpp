@@ -1,35 +1,19 @@
 //===- JsonView.cpp - Reading JSON that may be malformed ------------------===//
 
 #include "qdq/Import/JsonView.h"
+#include "qdq/Runtime/JsonLimits.h"
+#include "qdq/Utils/RuntimeTypes.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 namespace json = llvm::json;
 
-/// LLVM's parser recurses once per level, without a limit.
-static constexpr int kMaxDepth = 256;
-
-static bool nestsTooDeep(StringRef text) {
-  int depth = 0;
-  bool inString = false;
-  for (size_t i = 0; i < text.size() && depth <= kMaxDepth; ++i) {
-    char c = text[i];
-    if (c == '\\')
-      ++i;
-    else if (c == '"')
-      inString = !inString;
-    else if (!inString)
-      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-  }
-  return depth > kMaxDepth;
-}
-
 JsonDocument::JsonDocument(StringRef text, StringRef what, Location loc)
     : what(what), loc(loc) {
-  if (nestsTooDeep(text)) {
-    emitError(loc) << what << " nests deeper than " << kMaxDepth << " levels";
+  failed = mlir::failed(callRuntime(
+      loc, [&] { qdqrt::checkJsonLimits(text, what, qdqrt::kProgramLimits); }));
+  if (failed)
     return;
-  }
   if (llvm::Error error = json::parse(text).moveInto(root))
     emitError(loc) << what << " is not valid JSON: "
                    << llvm::toString(std::move(error));

@@ -4,8 +4,9 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
+
+#include <fstream>
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -184,15 +185,21 @@ FailureOr<Recipe> qdq::loadRecipe(MLIRContext *context,
                                   StringRef presetOrPath) {
   if (std::optional<LayerSchemes> preset = lookupPreset(context, presetOrPath))
     return Recipe{*preset, {}};
-  auto file = llvm::MemoryBuffer::getFile(presetOrPath);
-  if (!file)
+  // A pipe or a device tells no size beforehand.
+  std::string text(kLargestRecipe + 1, '\0');
+  std::ifstream file(presetOrPath.str(), std::ios::binary);
+  if (!file || file.read(text.data(), kLargestRecipe + 1).bad())
     return emitError(UnknownLoc::get(context))
            << "recipe '" << presetOrPath << "' is neither a preset ("
            << listPresets()
-           << ") nor a readable file: " << file.getError().message();
+           << ") nor a readable file: " << std::strerror(errno);
+  text.resize(file.gcount());
+  if (text.size() > kLargestRecipe)
+    return emitError(FileLineColLoc::get(context, presetOrPath, 0, 0))
+           << "a recipe may hold " << (kLargestRecipe >> 20) << " MiB";
   std::string extension = llvm::sys::path::extension(presetOrPath).lower();
   auto read = llvm::is_contained({".md", ".yaml", ".yml"}, extension)
                   ? readSparseMLRecipe
                   : readTomlRecipe;
-  return read(context, (*file)->getBuffer(), presetOrPath);
+  return read(context, text, presetOrPath);
 }

@@ -10,7 +10,6 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-static constexpr size_t kMaxBytes = 4 << 20;
 /// How many variables may lie between a value and its numbers.
 static constexpr int kMaxYamlDepth = 50;
 
@@ -44,9 +43,8 @@ YamlDocument::YamlDocument(MLIRContext *context, StringRef text, StringRef path)
   std::optional<std::string> yaml = endLinesWithLF(text);
   if (path.ends_with_insensitive(".md"))
     yaml = getFrontMatter(*yaml);
-  if (!yaml || yaml->size() > kMaxBytes) {
-    fail(root, yaml ? "a recipe may hold 4 MiB"
-                    : "the file has no UTF-8 front matter between '---' lines");
+  if (!yaml) {
+    fail(root, "the file has no UTF-8 front matter between '---' lines");
     return;
   }
   try {

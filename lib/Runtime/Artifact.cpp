@@ -30,13 +30,22 @@ void to_json(Json &json, const NamedType &tensor) {
 
 void from_json(const Json &json, NamedType &tensor) {
   json.at("name").get_to(tensor.name);
-  json.at("shape").get_to(tensor.type.shape);
+  tensor.type.shape = readIntegers(json.at("shape"));
   tensor.type.dtype = parseStoredName(json.at("dtype").get<std::string>());
-  tensor.device = json.value("device", kHost);
+  tensor.device = readInteger<int>(json.value("device", Json(kHost)));
+}
+
+void to_json(Json &json, const CudaTarget &target) {
+  json = {{"arch", target.arch}, {"devices", target.devices}};
+}
+
+void from_json(const Json &json, CudaTarget &target) {
+  target.arch = readInteger<int>(json.at("arch"));
+  for (const Json &device : json.at("devices"))
+    target.devices.push_back(readInteger<int>(device));
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, symbol, inputs, outputs)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CudaTarget, arch, devices)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fallback, name, call)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, entries, weights, fallbacks,
                                    unusedInputs, callSpec)
@@ -68,8 +77,16 @@ Artifact Artifact::create(Signature signature, FileMap files) {
   return artifact;
 }
 
-static Json parseManifest(const Bytes &text, const std::string &path) try {
-  Json manifest = parseJson(text.view());
+namespace {
+struct Manifest {
+  Signature signature;
+  /// By file name.
+  std::map<std::string, std::string> checksums;
+};
+} // namespace
+
+static Manifest parseManifest(const Bytes &text, const std::string &path) try {
+  Json manifest = parseJson(text.view(), kManifestFile);
   if (!manifest.is_object() || manifest["format"] != kFormatName)
     fail("its ", kManifestFile, " belongs to something else");
   if (manifest.at("version") != kFirstVersion &&
@@ -81,10 +98,14 @@ static Json parseManifest(const Bytes &text, const std::string &path) try {
   manifest.erase("checksum");
   if (checksum != getChecksum(manifest.dump()))
     fail(kManifestFile, " is damaged: its checksum differs");
-  for (const auto &[name, sum] : manifest.at("files").get<Json::object_t>())
+  Manifest parsed;
+  manifest.at("signature").get_to(parsed.signature);
+  parsed.signature.cuda = manifest.value("cuda", CudaTarget());
+  manifest.at("files").get_to(parsed.checksums);
+  for (const auto &[name, sum] : parsed.checksums)
     if (fs::path(name).filename() != name)
       fail(kManifestFile, " names a file outside the folder: '", name, "'");
-  return manifest;
+  return parsed;
 } catch (const Json::exception &error) {
   fail("cannot load '", path, "': ", kManifestFile,
        " is damaged: ", error.what());
@@ -102,13 +123,12 @@ const Bytes &Artifact::getFile(const std::string &name) const {
 Artifact Artifact::parse(FileMap files, const std::string &path) {
   Artifact artifact;
   artifact.files = std::move(files);
-  Json manifest = parseManifest(artifact.getFile(kManifestFile), path);
-  for (const auto &[name, sum] : manifest["files"].get_ref<Json::object_t &>())
+  Manifest manifest = parseManifest(artifact.getFile(kManifestFile), path);
+  for (const auto &[name, sum] : manifest.checksums)
     if (sum != getChecksum(artifact.getFile(name).view()))
       fail("cannot load '", path, "': ", name,
            " is damaged: its checksum differs");
-  manifest.at("signature").get_to(artifact.signature);
-  artifact.signature.cuda = manifest.value("cuda", CudaTarget());
+  artifact.signature = std::move(manifest.signature);
   return artifact;
 }
 
@@ -120,9 +140,10 @@ Artifact Artifact::read(const std::string &folder) {
   if (!fs::exists(root / kManifestFile, ignored))
     fail("cannot load '", folder, "': it is not a QDQ artifact, which is a ",
          "folder with a ", kManifestFile);
-  FileMap files = {{kManifestFile, readFile(root / kManifestFile)}};
-  Json manifest = parseManifest(files[kManifestFile], folder);
-  for (const auto &[name, sum] : manifest["files"].get_ref<Json::object_t &>())
+  FileMap files = {
+      {kManifestFile, readFile(root / kManifestFile, kHeaderLimits.numBytes)}};
+  Manifest manifest = parseManifest(files[kManifestFile], folder);
+  for (const auto &[name, sum] : manifest.checksums)
     files[name] = readFile(root / name);
   return parse(std::move(files), folder);
 }

@@ -8,6 +8,7 @@ add_library(QDQRuntime STATIC
   Gpu.cpp
   GpuQueue.cpp
   InstructionSet.cpp
+  JsonLimits.cpp
   Library.cpp
   Memory.cpp
   Model.cpp

@@ -66,11 +66,13 @@ Bytes Bytes::slice(size_t offset, size_t size) const {
   return {std::shared_ptr<char>(start, data() + offset), size};
 }
 
-Bytes qdqrt::readFile(const std::string &path) {
+Bytes qdqrt::readFile(const std::string &path, size_t maxSize) {
   std::error_code error;
   uintmax_t size = fs::file_size(path, error);
   if (error)
     fail("cannot read '", path, "': ", error.message());
+  if (size > maxSize)
+    fail("cannot read '", path, "': it has more than ", maxSize, " bytes");
   Bytes bytes = Bytes::allocate(size);
   if (!std::ifstream(path, std::ios::binary)
            .read(bytes.data(), static_cast<std::streamsize>(size)))

@@ -13,14 +13,13 @@
 using namespace qdqrt;
 
 static constexpr size_t kPrefixSize = sizeof(uint64_t);
-/// The limit of the format's reference implementation.
-static constexpr size_t kMaxHeaderSize = 100'000'000;
 
 static Tensor parseTensor(const std::string &name, const Json &entry,
                           const Bytes &data) {
   TensorType type{parseStoredName(entry.at("dtype").get<std::string>()),
-                  entry.at("shape").get<std::vector<int64_t>>()};
-  auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
+                  readIntegers(entry.at("shape"))};
+  auto begin = readInteger<uint64_t>(entry.at("data_offsets").at(0));
+  auto end = readInteger<uint64_t>(entry.at("data_offsets").at(1));
   if (begin > end || end > data.size())
     fail("tensor '", name, "' lies beyond the end of the file");
   if (end - begin != type.getByteSize())
@@ -38,16 +37,23 @@ TensorMap qdqrt::parseSafetensors(const Bytes &file,
   if (file.size() < kPrefixSize)
     fail("it has only ", file.size(), " bytes");
   std::memcpy(&headerSize, file.data(), kPrefixSize);
-  if (headerSize > std::min(file.size() - kPrefixSize, kMaxHeaderSize))
+  if (headerSize > file.size() - kPrefixSize)
     fail("it does not start with the length of a header");
 
-  Json header = parseJson(file.view().substr(kPrefixSize, headerSize));
+  Json header =
+      parseJson(file.view().substr(kPrefixSize, headerSize), "its header");
   size_t start = kPrefixSize + headerSize;
   Bytes data = file.slice(start, file.size() - start);
   TensorMap tensors;
-  for (const auto &[name, entry] : header.get_ref<Json::object_t &>())
-    if (name != "__metadata__")
-      tensors[name] = parseTensor(name, entry, data);
+  size_t total = 0;
+  for (const auto &[name, entry] : header.get_ref<Json::object_t &>()) {
+    if (name == "__metadata__")
+      continue;
+    tensors[name] = parseTensor(name, entry, data);
+    total += tensors[name].bytes.size();
+    if (total > data.size())
+      fail("its tensors overlap");
+  }
   return tensors;
 } catch (const std::exception &error) {
   fail("'", path, "' is not a valid safetensors file: ", error.what());

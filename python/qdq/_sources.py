@@ -16,6 +16,9 @@ from qdq._tensors import dense
 from qdq._torch_internals import get_dtype
 from qdq.errors import QDQError
 
+# In characters.
+_LONGEST_LINE = 1_000_000
+
 
 def _view(storage: torch.Tensor, meta: dict[str, Any]) -> torch.Tensor:
     sizes, strides = ([item["as_int"] for item in meta[key]] for key in ("sizes", "strides"))
@@ -23,7 +26,22 @@ def _view(storage: torch.Tensor, meta: dict[str, Any]) -> torch.Tensor:
     return elements.as_strided(sizes, strides, meta["storage_offset"]["as_int"])
 
 
-def _read_archive(archive: zipfile.ZipFile) -> Program:
+def _read_archive(archive: zipfile.ZipFile, file_size: int) -> Program:
+    # Compression, and strides of 0, let a small file ask for any amount of memory.
+    left = allowance = 100 * file_size + 256_000_000
+
+    def spend(size: int, what: str) -> None:
+        nonlocal left
+        if (left := left - size) < 0:
+            raise QDQError(
+                f"with {what} it unpacks to more than {allowance} bytes, the limit for a file of "
+                "its size"
+            )
+
+    def read(record: str) -> bytes:
+        spend(archive.getinfo(record).file_size, f"its record '{record}'")
+        return archive.read(record)
+
     graphs = [Path(name) for name in archive.namelist() if Path(name).match("*/models/*.json")]
     if len(graphs) != 1:
         raise QDQError(f"it holds {len(graphs)} exported programs, not one")
@@ -31,7 +49,7 @@ def _read_archive(archive: zipfile.ZipFile) -> Program:
     storages: dict[str, torch.Tensor] = {}
     for kind in ("weights", "constants"):
         folder = graphs[0].parent.parent / "data" / kind
-        config = json.loads(archive.read(f"{folder}/{graphs[0].stem}_{kind}_config.json"))
+        config = json.loads(read(f"{folder}/{graphs[0].stem}_{kind}_config.json"))
         for name, payload in config["config"].items():
             if payload["use_pickle"]:
                 raise QDQError(f"'{name}' is stored as a pickle, which could run code")
@@ -39,19 +57,21 @@ def _read_archive(archive: zipfile.ZipFile) -> Program:
                 continue
             record = f"{folder}/{payload['path_name']}"
             if record not in storages:
-                data = bytearray(archive.read(record)) or bytearray(8)
+                data = bytearray(read(record)) or bytearray(8)
                 storages[record] = torch.frombuffer(data, dtype=torch.uint8)
-            tensors[name] = dense(_view(storages[record], payload["tensor_meta"]), f"'{name}'")
-    return Program(archive.read(str(graphs[0])).decode(), tensors, has_exact_ranges=False)
+            view = _view(storages[record], payload["tensor_meta"])
+            spend(0 if view.is_contiguous() else view.nbytes, f"the tensor '{name}'")
+            tensors[name] = dense(view, f"'{name}'")
+    return Program(read(str(graphs[0])).decode(), tensors, has_exact_ranges=False)
 
 
 def read_pt2(path: Path) -> Program:
     """Read a .pt2 without `torch.export.load`, which unpickles."""
-    faults = (OSError, LookupError, TypeError, ValueError, RuntimeError, zlib.error)
+    faults = (OSError, EOFError, AttributeError, LookupError, TypeError, ValueError, RuntimeError)
     try:
         with zipfile.ZipFile(path) as archive:
-            return _read_archive(archive)
-    except (QDQError, zipfile.BadZipFile, *faults) as error:
+            return _read_archive(archive, path.stat().st_size)
+    except (QDQError, zipfile.BadZipFile, zlib.error, *faults) as error:
         raise QDQError(f"cannot read '{path}' as a .pt2: {error}") from error
 
 
@@ -107,10 +127,13 @@ def read_sentences(path: Path) -> Iterator[str]:
     """Read the lines of a UTF-8 file that are not blank."""
     found = False
     try:
-        with path.open(encoding="utf-8-sig") as lines:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = iter(lambda: file.readline(_LONGEST_LINE + 1), "")
             for number, line in enumerate(lines, start=1):
                 if "\0" in line:
                     raise QDQError(f"'{path}' is not UTF-8 text: line {number} holds a NUL")
+                if len(line.removesuffix("\n")) > _LONGEST_LINE:
+                    raise QDQError(f"line {number} of '{path}' has over {_LONGEST_LINE} characters")
                 if sentence := line.strip():
                     found = True
                     yield sentence

@@ -1,5 +1,6 @@
 //===- quant-compile.cpp - From IR to an artifact -------------------------===//
 
+#include "../DeferredInterrupt.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Compiler/Calibrator.h"
@@ -128,6 +129,7 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
       compile(std::move(*program), compileOptions);
   if (failed(artifact))
     return failure();
+  DeferredInterrupt deferred;
   return callRuntime(loc, [&] { artifact->write(options.output); });
 }
 

@@ -12,13 +12,12 @@ using namespace mlir::qdq;
 using caffe2::serialize::PyTorchStreamReader;
 using qdqrt::fail;
 
-/// Deflate packs no tighter, so a record that claims more is damaged.
-static constexpr uintmax_t kMaxCompression = 1032;
-
 Archive::Archive(const std::string &path) : path(path) {
   std::error_code error;
-  if (std::filesystem::file_size(path, error) == 0 || error)
+  uintmax_t size = std::filesystem::file_size(path, error);
+  if (size == 0 || error)
     fail("cannot read it: ", error ? error.message() : "it is empty");
+  allowance = Allowance(size);
   try {
     reader = std::make_unique<PyTorchStreamReader>(path);
   } catch (const c10::Error &refusal) {
@@ -57,8 +56,7 @@ const qdqrt::Bytes &Archive::read(const std::string &name) try {
   if (!reader->hasRecord(name))
     fail("it has no record '", name, "'");
   size_t size = reader->getRecordSize(name);
-  if (size / kMaxCompression > std::filesystem::file_size(path))
-    fail("its record '", name, "' is damaged: it claims ", size, " bytes");
+  allowance.spend(size, "its record '" + name + "'");
   qdqrt::Bytes bytes = qdqrt::Bytes::allocate(size);
   reader->getRecord(name, bytes.data(), size);
   uint32_t stated = readStatedCrc(path, reader->getRecordHeaderOffset(name),

@@ -3,6 +3,7 @@
 #ifndef QDQ_TOOLS_QUANT_IMPORT_ARCHIVE_H
 #define QDQ_TOOLS_QUANT_IMPORT_ARCHIVE_H
 
+#include "qdq/Import/Allowance.h"
 #include "qdq/Runtime/Files.h"
 
 #include <vector>
@@ -24,11 +25,13 @@ public:
   std::vector<std::string> listRecords() const;
   /// Reads a record once, and checks it against its CRC.
   const qdqrt::Bytes &read(const std::string &name);
+  Allowance &getAllowance() { return allowance; }
 
 private:
   std::string path;
   std::unique_ptr<caffe2::serialize::PyTorchStreamReader> reader;
   qdqrt::FileMap records;
+  Allowance allowance{0};
 };
 
 } // namespace mlir::qdq

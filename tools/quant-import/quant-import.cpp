@@ -1,5 +1,6 @@
 //===- quant-import.cpp - From a .pt2 to IR and a weights file ------------===//
 
+#include "../DeferredInterrupt.h"
 #include "ReadPt2.h"
 #include "qdq/Compiler/Session.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
@@ -43,6 +44,7 @@ static LogicalResult run(const std::string &input, const std::string &output,
     llvm::outs() << text;
     return success();
   }
+  DeferredInterrupt deferred;
   return callRuntime(unknown, [&] {
     qdqrt::replaceFile(weights.str().str(),
                        qdqrt::serializeSafetensors(program->weights).view());

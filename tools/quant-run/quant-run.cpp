@@ -1,5 +1,6 @@
 //===- quant-run.cpp - Runs an artifact on a tensor file ------------------===//
 
+#include "../DeferredInterrupt.h"
 #include "qdq/Runtime/Error.h"
 #include "qdq/Runtime/Model.h"
 
@@ -79,8 +80,10 @@ static void run(const std::string &folder, const std::string &input,
   for (Tensor &tensor : model.run(inputs))
     outputs.emplace("output" + std::to_string(outputs.size()),
                     std::move(tensor));
-  if (!output.empty())
+  if (!output.empty()) {
+    DeferredInterrupt deferred;
     replaceFile(output, serializeSafetensors(outputs).view());
+  }
   outputs.clear();
   if (repeats > 0)
     printProfile(model, inputs, repeats);

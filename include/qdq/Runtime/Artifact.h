@@ -32,12 +32,12 @@ struct Fallback {
   std::string call;
 };
 
-/// What a model's PTX needs.
 /// The file in an artifact that holds the PTX for an architecture.
 inline std::string getPtxName(std::string_view arch) {
   return "cuda-" + std::string(arch) + ".ptx";
 }
 
+/// What a model's PTX needs.
 struct CudaTarget {
   std::string getFileName() const {
     return getPtxName("sm_" + std::to_string(arch));

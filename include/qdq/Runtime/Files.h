@@ -3,6 +3,7 @@
 #ifndef QDQ_RUNTIME_FILES_H
 #define QDQ_RUNTIME_FILES_H
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -40,7 +41,7 @@ private:
 
 using FileMap = std::map<std::string, Bytes>;
 
-Bytes readFile(const std::string &path);
+Bytes readFile(const std::string &path, size_t maxSize = SIZE_MAX);
 
 /// Writes everything, or throws; `path` is for the message.
 void writeAll(int descriptor, std::string_view contents,
