@@ -282,7 +282,7 @@ void GraphImporter::importNodes() {
   for (const JsonView &node : graph["nodes"].getItems()) {
     if (context.document.hasFailed())
       break;
-    b.setLoc(readLocation(node, outer));
+    b.setLoc(readLocation(node, outer, context.ambiguousPaths));
     StringRef target = node["target"].getString();
     if (target.consume_front("torch.ops.higher_order.")) {
       importWrapper(target, node);

@@ -6,6 +6,8 @@
 #include "Mutation.h"
 #include "SizeScope.h"
 
+#include "llvm/ADT/StringSet.h"
+
 namespace mlir::qdq {
 
 /// What the graphs of one program share.
@@ -19,6 +21,7 @@ struct ImportContext {
   ImplicitLocOpBuilder &b;
   /// The IR will be checked, not compiled.
   bool onlyChecks;
+  llvm::StringSet<> ambiguousPaths;
   AliasTracker aliases;
   /// Where each tensor was while the model was traced.
   DenseMap<Value, DeviceAttr> devices;

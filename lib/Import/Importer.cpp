@@ -103,7 +103,9 @@ FunctionImporter::FunctionImporter(const ExportedProgram &source,
           UnrealizedConversionCastOp::create(b, b.getNoneType(), ValueRange())),
       sizes(document, anchor), context(document, sizes, b, onlyChecks),
       graphModule(document.getRoot()["graph_module"]),
-      graph(graphModule["graph"]), nodes(context, graph) {}
+      graph(graphModule["graph"]), nodes(context, graph) {
+  context.ambiguousPaths = readAmbiguousPaths(graphModule);
+}
 
 void FunctionImporter::importWeight(StringRef kind, const JsonView &spec) {
   StringRef placeholder = spec["arg"]["name"].getString();

@@ -92,7 +92,17 @@ Attribute qdq::readLiteral(MLIRContext *context, StringRef tag,
   return {};
 }
 
-Location qdq::readLocation(const JsonView &node, Location fallback) {
+llvm::StringSet<> qdq::readAmbiguousPaths(const JsonView &graphModule) {
+  llvm::StringSet<> paths;
+  for (const JsonView &module : graphModule["module_call_graph"].getItems())
+    if (std::optional<JsonView> path = module.find("fqn");
+        path && path->getString().find_first_of(",;") != StringRef::npos)
+      paths.insert(path->getString());
+  return paths;
+}
+
+Location qdq::readLocation(const JsonView &node, Location fallback,
+                           const llvm::StringSet<> &ambiguousPaths) {
   auto getMetadata = [&](StringRef key) {
     std::optional<JsonView> text = node["metadata"].find(key);
     return text ? text->getString() : StringRef();
@@ -111,9 +121,11 @@ Location qdq::readLocation(const JsonView &node, Location fallback) {
   }
 
   // Entries are `key,path,class`, from the root module inwards.
-  StringRef stack = getMetadata("nn_module_stack");
-  StringRef path =
-      stack.substr(stack.rfind(';') + 1).split(',').second.split(',').first;
+  StringRef stack = getMetadata("nn_module_stack").rsplit(',').first;
+  StringRef path = stack.rsplit(',').second;
+  for (StringRef each : ambiguousPaths.keys())
+    if (each.size() > path.size() && stack.ends_with(("," + each).str()))
+      path = stack.take_back(each.size());
   if (path.empty() || path.starts_with("_empty_nn_module_stack"))
     return loc;
   return NameLoc::get(StringAttr::get(loc.getContext(), path), loc);

@@ -6,6 +6,8 @@
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/JsonView.h"
 
+#include "llvm/ADT/StringSet.h"
+
 namespace mlir::qdq {
 
 DeviceKind readDeviceKind(const JsonView &name);
@@ -18,8 +20,13 @@ RankedTensorType readTensorType(MLIRContext *context, const JsonView &meta);
 Attribute readLiteral(MLIRContext *context, StringRef tag,
                       const JsonView &payload);
 
+/// The module paths with a comma or a semicolon, which PyTorch also writes
+/// between paths.
+llvm::StringSet<> readAmbiguousPaths(const JsonView &graphModule);
+
 /// The module path and the user's Python line of a `Node`.
-Location readLocation(const JsonView &node, Location fallback);
+Location readLocation(const JsonView &node, Location fallback,
+                      const llvm::StringSet<> &ambiguousPaths);
 
 /// A leaf of the arguments of `forward`.
 struct InputLeaf {

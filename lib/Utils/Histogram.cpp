@@ -68,13 +68,17 @@ double Tail::estimateError(double step, double limit) const {
   return lost[2] + (kept[0] - lost[0]) * step * step / 12 + clipping;
 }
 
-/// The edge of `tail` for which `getCost` is least; the widest, of equal ones.
-static double findCheapestEdge(const Tail &tail,
-                               function_ref<double(double)> getCost) {
-  std::pair<double, double> best(getCost(tail.getGreatest()),
-                                 -tail.getGreatest());
-  for (const Tail::Bin &bin : tail.bins)
-    best = std::min(best, {getCost(bin.end), -bin.end});
+/// The limit up to `greatest` for which `getCost` is least; the widest, of
+/// equal ones. It may lie in the gap between two outliers.
+static double findCheapestLimit(double greatest,
+                                function_ref<double(double)> getCost) {
+  constexpr int kNumOctaves = 24, kStepsPerOctave = 128;
+  std::pair<double, double> best(getCost(greatest), -greatest);
+  for (int step = 1; step < kNumOctaves * kStepsPerOctave; ++step) {
+    double limit = std::ldexp(greatest, -step / kStepsPerOctave) *
+                   (1 - step % kStepsPerOctave / (2.0 * kStepsPerOctave));
+    best = std::min(best, {getCost(limit), -limit});
+  }
   return -best.second;
 }
 
@@ -88,8 +92,10 @@ static std::array<double, 2> minimizeError(const Tail &below, const Tail &above,
   };
   double low = below.getGreatest(), high = above.getGreatest();
   for (int round = 0; round < kNumRounds; ++round) {
-    high = findCheapestEdge(above, [&](double x) { return getError(low, x); });
-    low = findCheapestEdge(below, [&](double x) { return getError(x, high); });
+    high = findCheapestLimit(above.getGreatest(),
+                             [&](double x) { return getError(low, x); });
+    low = findCheapestLimit(below.getGreatest(),
+                            [&](double x) { return getError(x, high); });
   }
   return {low, high};
 }

@@ -8,8 +8,9 @@ if(QDQ_SANITIZE)
   add_executable(quant-fuzz EXCLUDE_FROM_ALL)
   target_link_libraries(quant-fuzz PRIVATE QDQFuzzTargets)
   target_link_options(quant-fuzz PRIVATE -fsanitize=fuzzer)
-  # Only what the readers use tells the fuzzer its coverage, which costs time.
+  # Counting coverage costs time, so only the readers do.
   foreach(library QDQDialect QDQImport QDQRecipe QDQRuntime)
     target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+    set_target_properties(${library} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
   endforeach()
 endif()

@@ -1,4 +1,6 @@
 import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -89,3 +91,21 @@ def run_artifact(artifact, inputs):
     tool("quant-run", artifact, "--input", folder / "in.safetensors", "--output", folder / "out")
     outputs = load_file(folder / "out")
     return [outputs[f"output{index}"] for index in range(len(outputs))]
+
+
+def relative_error(actual, expected):
+    return float((actual.double() - expected).norm() / expected.double().norm())
+
+
+def run_python(code, *args, **options):
+    """Start `code` in a process that can import these helpers."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=Path(__file__).parent, **pipes, **options)
+
+
+def finish(process):
+    """Wait for success, and return what was printed."""
+    printed, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    return printed

@@ -97,3 +97,26 @@ def lfq_loss(z, inv_temperature, magnitude=1.0):
         return -(p * p.clamp(min=1e-5).log()).sum(-1).mean()
 
     return (entropy(p) - entropy(p.mean(0))).float()
+
+
+def uint8(x, low, high):
+    """`x` on 255 steps from `low` to `high`, which are widened to hold 0."""
+    low, high = torch.as_tensor(low).clamp(max=0), torch.as_tensor(high).clamp(min=0)
+    scale = ((high - low) / 255).clamp(min=2**-23)
+    zero_point = (-low / scale).round()
+    return (((x * (1 / scale)).round() + zero_point).clamp(0, 255) - zero_point) * scale
+
+
+def gptq(weight, inputs, bits, length):
+    """The paper's algorithm in f64, with the largest inputs first and the scales fixed before."""
+    half = 2 ** (bits - 1)
+    scales = in_groups(weight, length, lambda group, top: (top / (half - 0.5)).expand_as(group))
+    hessian = inputs.double().T @ inputs.double()
+    hessian += 0.01 * hessian.diag().mean() * torch.eye(len(hessian))
+    weight, inverse = weight.double(), hessian.inverse()
+    for column in hessian.diag().argsort(descending=True):
+        values, scale = weight[:, column], scales[:, column]
+        error = values - (values / scale).round().clamp(-half, half - 1) * scale
+        update = inverse[column] / inverse[column, column]
+        weight, inverse = weight - error.outer(update), inverse - inverse[:, column].outer(update)
+    return weight.float()

@@ -244,6 +244,7 @@ def test_command_calibrates_on_text(text_model, tmp_path, capsys):
         ("a film".encode("utf-16"), "is not UTF-8 text"),
         ("a film".encode("utf-16-le"), "is not UTF-8 text"),
         (b"\n \n", "holds no text"),
+        pytest.param(b"a\n" + b"a" * 1_000_001, "line 2 of", id="long"),
         (None, "does not exist"),
     ],
 )

@@ -17,8 +17,8 @@ class QDQ_CalibratingPass<string name> : Pass<name, "::mlir::ModuleOp"> {
 def CalibratePass : QDQ_CalibratingPass<"qdq-calibrate"> {
   let summary = "Records the ranges of activations on sample inputs";
   let description = [{
-    Compiles the module without its fake quantization, and runs it on one batch
-    after another. The ranges become the values of their globals, and each
+    Compiles the module without the quantizers that take a range, and runs it on one
+    batch after another. The ranges become the values of their globals, and each
     `qdq.observe` is removed. One with `qdq.clipping` gets its range from a histogram.
 
     Before that, it does whatever `qdq-smooth` and `qdq-gptq` have yet to do.
