@@ -14,6 +14,18 @@ namespace json = llvm::json;
 /// The library recurses over a pattern.
 static constexpr size_t kLongestPattern = 1000;
 
+/// Of wide characters, because LLD holds a `std::regex` that aborts instead of
+/// throwing, and the linker may pick that one.
+static std::wregex compilePattern(StringRef text) {
+  // Only a back reference needs backtracking, which can take for ever.
+  bool refersBack = llvm::any_of(StringRef("123456789"), [&](char digit) {
+    return text.contains(std::string{'\\', digit});
+  });
+  return std::wregex(std::wstring(text.begin(), text.end()),
+                     refersBack ? std::regex::ECMAScript
+                                : std::regex_constants::__polynomial);
+}
+
 static constexpr StringLiteral kMaseOperators[] = {
     "add",        "batch_norm2d", "bmm",
     "conv1d",     "conv2d",       "convtranspose2d",
@@ -164,9 +176,10 @@ LogicalResult MaseReader::readSelector(StringRef selector, OperatorRule &rule) {
            << "a pattern may have " << kLongestPattern << " characters";
   } else {
     try {
-      rule.matches = [pattern = std::regex(selector.str())](StringRef,
-                                                            StringRef node) {
-        return std::regex_match(node.begin(), node.end(), pattern);
+      rule.matches = [pattern = compilePattern(selector)](StringRef,
+                                                          StringRef node) {
+        return std::regex_match(std::wstring(node.begin(), node.end()),
+                                pattern);
       };
     } catch (const std::regex_error &error) {
       return emitError(rule.loc)

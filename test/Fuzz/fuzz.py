@@ -31,7 +31,7 @@ def list_programs():
             return layer(x)
 
     def resize(x):
-        return torch.cat(x.split(2, 1)).reshape(-1, x.shape[0] * 2)[1:].max(0)
+        return torch.cat(x.split(2, 1)).reshape(-1, x.shape[0] * 2)[1:].max(0)[:]
 
     def place(x):
         return x.to(torch.float16) * 0.5 + torch.arange(4, device="cpu") + torch.tensor([1.0])

@@ -272,3 +272,59 @@ func.func @unpack_c3(%q: tensor<4x7xi8>) {
   %0 = qdq.unpack %q format(#qdq.int<4>) axis 1 : tensor<4x7xi8> -> tensor<4x15xi8>
   return
 }
+
+// -----
+
+func.func @clipping_c1(%x: tensor<?x8xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{'percentile', and no other method, takes a number}}
+  qdq.observe %x into @range {qdq.clipping = #qdq.clipping<mse, 99.0>} : tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @clipping_c1_range(%x: tensor<?x8xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{the percentile must be above 50, and at most 100}}
+  qdq.observe %x into @range {qdq.clipping = #qdq.clipping<percentile, 0.99>} : tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @clipping_on_a_quantizer(%x: tensor<?x8xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{'qdq.clipping' is not an attribute of an op}}
+  %0 = qdq.fake_quant %x, %s format(#qdq.int<8>) {qdq.clipping = #qdq.clipping<mse>} : tensor<?x8xf32>, tensor<f32>
+  return
+}
+
+// -----
+
+func.func @smoothing_c1(%x: tensor<?x8xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{the strength must be above 0, and at most 1}}
+  %0 = qdq.fake_quant %x, %s format(#qdq.int<8>) {qdq.smoothing = #qdq.smoothing<"fc", axis 1, strength 1.5>} : tensor<?x8xf32>, tensor<f32>
+  return
+}
+
+// -----
+
+func.func @smoothing_of_a_dynamic_axis(%x: tensor<?x8xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{must be a #qdq.smoothing along an axis of static size}}
+  %0 = qdq.fake_quant %x, %s format(#qdq.int<8>) {qdq.smoothing = #qdq.smoothing<"fc", axis 0, strength 0.5>} : tensor<?x8xf32>, tensor<f32>
+  return
+}
+
+// -----
+
+func.func @gptq_with_a_value(%x: tensor<?x8xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{'qdq.gptq' must be a unit attribute}}
+  %0 = qdq.fake_quant %x, %s format(#qdq.int<8>) {qdq.gptq = true} : tensor<?x8xf32>, tensor<f32>
+  return
+}
+
+// -----
+
+func.func @layer_without_a_name(%x: tensor<?x8xf32>, %s: tensor<f32>) {
+  // expected-error @+1 {{must be a dictionary of strings and i64 with a 'name'}}
+  %0 = qdq.fake_quant %x, %s format(#qdq.int<8>) {qdq.layer = {bytes = 1}} : tensor<?x8xf32>, tensor<f32>
+  return
+}

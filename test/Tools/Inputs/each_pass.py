@@ -23,6 +23,8 @@ def expand(pipeline):
 written = [
     "qdq-absorb-broadcasts,qdq-place,qdq-autocast,qdq-insert-fake-quant,qdq-widen-quantized",
     f"{CALIBRATED},qdq-to-quant,qdq-from-quant",
+    "qdq-insert-fake-quant{recipe=methods.toml},qdq-smooth{batches=batch.safetensors},"
+    "qdq-gptq{batches=batch.safetensors},qdq-label-layers",
     f"{CONVERTED},qdq-lower-to-cpu",
     f"{ON_GPU},qdq-lower-to-cuda{{arch=sm_80}}",
 ]
