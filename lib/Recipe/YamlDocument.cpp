@@ -7,6 +7,8 @@
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/SaveAndRestore.h"
 
+#include <yaml-cpp/eventhandler.h>
+
 using namespace mlir;
 using namespace mlir::qdq;
 
@@ -38,6 +40,35 @@ static std::optional<std::string> getFrontMatter(StringRef text) {
   return std::nullopt;
 }
 
+namespace {
+struct EventSink : YAML::EventHandler {
+  using Mark = const YAML::Mark &;
+  using Text = const std::string &;
+  using Style = YAML::EmitterStyle::value;
+  void OnDocumentStart(Mark) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnMapEnd() override {}
+};
+} // namespace
+
+/// At a stray comma, yaml-cpp finds empty documents without end.
+static void requireFewDocuments(const std::string &yaml) {
+  constexpr int kMaxDocuments = 100;
+  std::istringstream stream(yaml);
+  YAML::Parser parser(stream);
+  EventSink handler;
+  for (int count = 0; parser.HandleNextDocument(handler); ++count)
+    if (count > kMaxDocuments)
+      throw YAML::ParserException(YAML::Mark::null_mark(),
+                                  "it has a stray comma, or many documents");
+}
+
 YamlDocument::YamlDocument(MLIRContext *context, StringRef text, StringRef path)
     : context(context), path(path) {
   std::optional<std::string> yaml = endLinesWithLF(text);
@@ -48,6 +79,7 @@ YamlDocument::YamlDocument(MLIRContext *context, StringRef text, StringRef path)
     return;
   }
   try {
+    requireFewDocuments(*yaml);
     for (const YAML::Node &document : YAML::LoadAll(*yaml)) {
       if (document.IsNull())
         continue;

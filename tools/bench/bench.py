@@ -11,6 +11,7 @@ import formats
 import gemm
 import generation
 import harness
+import methods
 import models
 import passes
 import portability
@@ -104,6 +105,9 @@ _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "distilbert": [cost.report_sentences, sentences.report_speed, sentences.report_accuracy],
     "speed": [sentences.report_speed],
     "accuracy": [sentences.report_accuracy],
+    "perplexity": [methods.report_perplexity],
+    "labels": [methods.report_labels],
+    "images": [methods.report_images],
     "autocast": [sentences.report_autocast],
     "passes": [report_passes],
     "training": [report_training],
@@ -111,7 +115,17 @@ _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "formats": [report_formats],
     "presets": [report_presets],
 }
-_NOT_BY_DEFAULT = ("decode-layers", "generate", "distilbert", "speed", "autocast", "passes")
+_NOT_BY_DEFAULT = (
+    "decode-layers",
+    "generate",
+    "distilbert",
+    "speed",
+    "autocast",
+    "passes",
+    "perplexity",
+    "labels",
+    "images",
+)
 
 
 def main() -> None:

@@ -20,6 +20,8 @@ BATCH_SIZES = (1, 8)
 # Debian's `fortunes` package; these files are prose.
 _CORPUS = Path("/usr/share/games/fortunes")
 _TOPICS = ("education", "food", "humorists", "literature", "love", "people", "wisdom", "work")
+# No recipe was tuned on these.
+_OTHER_TOPICS = ("art", "computers", "kids", "law", "men-women", "politics", "science", "sports")
 # From scikit-image's package: the photographs for calibration, and others that are held out.
 _PHOTOGRAPHS = (
     ("astronaut.png", "rocket.jpg"),
@@ -105,19 +107,28 @@ def _import_transformers() -> Any:
     return transformers
 
 
-@functools.cache
-def split_corpus() -> tuple[list[str], list[str]]:
-    """Return the sentences for calibration, and others that are held out."""
+def _read_sentences(topics: Sequence[str]) -> list[str]:
     sentences = set()
-    for topic in _TOPICS:
+    for topic in topics:
         for entry in (_CORPUS / topic).read_text(encoding="utf-8").split("\n%\n"):
             sentence = " ".join(entry.split("\t-- ")[0].split())
             if 5 <= len(sentence.split()) <= 60 and sentence.isascii():
                 sentences.add(sentence)
     shuffled = sorted(sentences)
     random.Random(0).shuffle(shuffled)
-    count = SENTENCES.num_calibration
+    return shuffled
+
+
+@functools.cache
+def split_corpus() -> tuple[list[str], list[str]]:
+    """Return the sentences for calibration, and others that are held out."""
+    shuffled, count = _read_sentences(_TOPICS), SENTENCES.num_calibration
     return shuffled[:count], shuffled[count:][: SENTENCES.num_held_out]
+
+
+def read_other_topics() -> list[str]:
+    known = set(_read_sentences(_TOPICS))
+    return [each for each in _read_sentences(_OTHER_TOPICS) if each not in known]
 
 
 def _tokenize(tokenizer: Any, rows: Sequence[str], **options: Any) -> Batch:
@@ -125,8 +136,18 @@ def _tokenize(tokenizer: Any, rows: Sequence[str], **options: Any) -> Batch:
     return tokens.input_ids, tokens.attention_mask
 
 
+def pad_sentences(model: Model, sentences: Sequence[str]) -> list[Batch]:
+    tokenizer, size, rows = model.load_tokenizer(), max(BATCH_SIZES), sorted(sentences, key=len)
+    return [
+        _tokenize(tokenizer, rows[n : n + size], padding=True) for n in range(0, len(rows), size)
+    ]
+
+
 def fill_rows(model: Model, count: int, is_held_out: bool = True) -> Batch:
-    sentences = split_corpus()[is_held_out]
+    return join_sentences(model, split_corpus()[is_held_out], count)
+
+
+def join_sentences(model: Model, sentences: Sequence[str], count: int) -> Batch:
     rows = [sentences[row * _SENTENCES_PER_ROW :][:_SENTENCES_PER_ROW] for row in range(count)]
     return _tokenize(model.load_tokenizer(), [" ".join(row) for row in rows])
 
@@ -160,10 +181,8 @@ def _collect(model: Model) -> Data:
     largest = max(BATCH_SIZES)
     if model.is_ragged:
         tokenizer, seen, unseen = model.load_tokenizer(), *split_corpus()
-        unseen = sorted(unseen, key=len)
         calibration = [_tokenize(tokenizer, [sentence]) for sentence in seen]
-        starts = range(0, len(unseen), largest)
-        held_out = [_tokenize(tokenizer, unseen[n : n + largest], padding=True) for n in starts]
+        held_out = pad_sentences(model, unseen)
     else:
         calibration = split_rows(make_rows(model, model.num_calibration, is_held_out=False), 1)
         held_out = split_rows(make_rows(model, model.num_held_out), largest)

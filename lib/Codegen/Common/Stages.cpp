@@ -3,6 +3,7 @@
 #include "Stages.h"
 #include "qdq/Codegen/Common/Reads.h"
 
+#include "mlir/Interfaces/CallInterfaces.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
@@ -85,7 +86,6 @@ llvm::SetVector<size_t> StageMerger::findSources(size_t step) const {
 }
 
 void StageMerger::append(size_t step, size_t stage) {
-
   for (Operation *op : std::exchange(steps[stage].ops, {})) {
     steps[step].ops.push_back(op);
     stepOf[op] = step;
@@ -263,6 +263,9 @@ void StageMerger::mergeWithSibling(size_t step) {
 
 void StageMerger::run() {
   for (size_t step : llvm::seq(steps.size())) {
+    // A call between two layers may be there to time them.
+    if (llvm::any_of(steps[step].ops, llvm::IsaPred<CallOpInterface>))
+      readers.clear();
     mergeAttention(step);
     if (!mergePartner(step))
       mergeWithSibling(step);
