@@ -22,6 +22,20 @@ def test_getting_started(tmp_path, monkeypatch):
     assert (tmp_path / "model.qdq/manifest.json").exists()
 
 
+def test_accuracy(tmp_path, monkeypatch, one_export):
+    monkeypatch.chdir(tmp_path)
+    exec(get_example("docs/accuracy.md", "python"), {})
+    assert (tmp_path / "report.html").exists()
+
+
+def test_the_index_of_failures_names_tests():
+    text = (ROOT / "test/Failures/README.md").read_text()
+    names = re.findall(r"`(test_\w+\.py)::(\w+)`", text)
+    assert names
+    for file, test in names:
+        assert f"def {test}(" in (ROOT / "test/python" / file).read_text()
+
+
 @pytest.mark.trains
 @pytest.mark.parametrize("page", ["training", "formats", "quantizers", "cuda"])
 def test_example(page):

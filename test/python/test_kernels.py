@@ -247,3 +247,12 @@ def test_a_mask_of_which_one_row_is_read_is_not_stored_either(tmp_path):
     fast = compile_float(attend_twice, x)
     assert not any("i1>" in types for _, types in list_kernels(fast, tmp_path))
     torch.testing.assert_close(fast(x), attend_twice(x))
+
+
+def test_dynamic_int8_is_generated_code_as_it_is_returned(tmp_path):
+    model = nn.Sequential(nn.Linear(768, 3072), nn.GELU(), nn.Linear(3072, 768))
+    x = torch.randn(128, 768)
+    fast = qdq.quantize(model, x, "w8a8-dynamic")
+    assert fast.fallbacks == [] and fast.mlir().count("arith.muli") >= 2
+    assert [kind for kind, _ in list_kernels(fast, tmp_path)] == ["rows", "contraction"] * 2
+    torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.02)

@@ -222,3 +222,15 @@ def test_quantize_leaves_the_model_alone():
     expected = model.eval()(x)
     model[0].bias.fill_(99)
     torch.testing.assert_close(fast(x), expected, rtol=0, atol=0.03)
+
+
+def test_ties_round_before_an_odd_zero_point_is_added(recipe, one_export):
+    x, expected = torch.tensor([[-1.5, -0.5, 0.5, 1.5, 2.5]] * 2), [[-2, 0, 0, 2, 2]] * 2
+    assert qdq.fake_quant(x, "int8", 1.0, 1).tolist() == expected
+    layer = torch.nn.Linear(5, 5, bias=False)
+    layer.weight.copy_(torch.eye(5))
+    # This range gives a scale of 1, and a zero point of 1.
+    seen = torch.tensor([[-129.0] * 5, [126] * 5])
+    fast = qdq.quantize(layer, x, recipe('weights = "float"\nactivations = "int8"'), [seen])
+    assert fast(x).tolist() == expected
+    assert fast.cuda()(x).tolist() == expected

@@ -96,6 +96,7 @@ def report_presets(options: Options) -> None:
 _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "models": [models.report],
     "gemm": [gemm.report],
+    "feed-forward": [gemm.report_feed_forward],
     "decode": [decode.report, generation.report],
     "decode-layers": [decode.report],
     "generate": [generation.report],

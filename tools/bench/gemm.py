@@ -82,3 +82,20 @@ def report(options: Options) -> None:
     ]
     harness.print_table([f"{ROWS}x{DEPTH}x{COLUMNS}", "Time", "GOP/s", "Of peak"], rows)
     print("\nA time is that of a whole call from Python, which also allocates the output.")
+
+
+@torch.no_grad()
+def report_feed_forward(options: Options) -> None:
+    nn, x = torch.nn, torch.randn(ROWS, DEPTH)
+    model = nn.Sequential(nn.Linear(DEPTH, COLUMNS), nn.GELU(), nn.Linear(COLUMNS, DEPTH))
+    engines = {"PyTorch f32": model, "QDQ w8a8-dynamic": qdq.quantize(model, x, "w8a8-dynamic")}
+    turns = {
+        name: functools.partial(harness.take_turn, functools.partial(each, x))
+        for name, each in engines.items()
+    }
+    times = harness.alternate(turns, options.rounds)
+    rows = [
+        [name, format_ms(each, 2), f"{get_ratio(times['PyTorch f32'], each):.1f}x"]
+        for name, each in times.items()
+    ]
+    harness.print_table([f"Two layers and a GELU, {ROWS} rows", "Time", "Ratio"], rows)
