@@ -1,6 +1,7 @@
 """The `qdq` command."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -219,6 +220,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parse_arguments(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A layer's name may hold what the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

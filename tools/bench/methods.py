@@ -9,7 +9,7 @@ from typing import Any
 import engines
 import torch
 import workload
-from engines import DYNAMIC, STATIC, Engine
+from engines import Engine
 from harness import print_table, run_apart
 from options import Options
 from qdq_engine import name_inputs
@@ -89,14 +89,21 @@ def report_labels(options: Options) -> None:
     print_table([title, "Same label", "RMS logit error", "Artifact", "Compile"], rows)
 
 
+@torch.no_grad()
 def report_images(options: Options) -> None:
-    static = [STATIC, Engine("ort", "static"), Engine("openvino", "static")]
-    dynamic = [DYNAMIC, Engine("ort", "dynamic"), Engine("openvino", "dynamic")]
-    # The peers have no fast convolution with dynamic ranges.
-    for model, chosen in (RESNET, static), (VIT, static + dynamic):
-        rows = []
-        for engine in chosen:
-            engines.prepare(engine, model, options.cache)
-            error = run_apart(engines.measure_error, engine, model, options.cache, 1)
-            rows.append([engine.title, *error.format()])
+    plain = {"w8a8": 'base = "w8a8"', "w8a8, mse": 'activations.calibration = "mse"'}
+    smoothed = {f"{each}.toml": _read_example(each) for each in ("smoothquant", "careful-int8")}
+    # Smoothing needs linear layers, and the peers have no convolution with dynamic ranges.
+    cases = (RESNET, plain, ["static"]), (VIT, plain | smoothed, ["static", "dynamic"])
+    for model, recipes, setups in cases:
+        data, rows = workload.load_data(model, options.cache), []
+        for title, fast, _ in _quantize_each(
+            model.load(), recipes, data.calibration, options.cache
+        ):
+            logits = (fast(**name_inputs(batch)).logits for batch in data.held_out)
+            rows.append([f"QDQ {title}", *engines.compare(logits, data.expected).format()])
+        for peer in (Engine(library, setup) for setup in setups for library in ("ort", "openvino")):
+            engines.prepare(peer, model, options.cache)
+            error = run_apart(engines.measure_error, peer, model, options.cache, 1)
+            rows.append([peer.title, *error.format()])
         print_table([model.name, "Error", "Same top-1"], rows)
