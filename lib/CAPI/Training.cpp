@@ -69,8 +69,9 @@ QdqError *qdqHistogramChooseRange(const int64_t *counts,
   return catchError([&] {
     std::optional<ClippingMethod> method =
         symbolizeClippingMethod(clipping->method);
-    if (!method || clipping->numSteps < 1 ||
-        !(clipping->percentile > 50 && clipping->percentile <= 100))
+    bool isPercentile =
+        clipping->percentile > 50 && clipping->percentile <= 100;
+    if (!method || clipping->numSteps < 1 || !isPercentile)
       qdqrt::fail("clipping needs a known method, at least one step, and a "
                   "percentile above 50 and at most 100");
     llvm::copy(Histogram({counts, Histogram::kNumBins})

@@ -40,7 +40,7 @@ FailureOr<qdqrt::TensorMap> qdq::readWeights(ModuleOp module, StringRef path) {
 
 static DenseElementsAttr toAttribute(ShapedType type,
                                      const qdqrt::Bytes &bytes) {
-  ArrayRef<char> data(bytes.view().data(), bytes.size());
+  ArrayRef<char> data(bytes.data(), bytes.size());
   if (!type.getElementType().isInteger(1))
     return DenseElementsAttr::getFromRawBuffer(type, data);
   return DenseElementsAttr::get(type,
