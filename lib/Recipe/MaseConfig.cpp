@@ -4,6 +4,7 @@
 #include "qdq/Recipe/Mase.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
 
 #include <regex>
 
@@ -17,6 +18,9 @@ static constexpr size_t kLongestPattern = 1000;
 /// Of wide characters, because LLD holds a `std::regex` that aborts instead of
 /// throwing, and the linker may pick that one.
 static std::wregex compilePattern(StringRef text) {
+  // The library would let such a count overflow.
+  if (llvm::Regex(R"([\{,][0-9]{10})").match(text))
+    throw std::regex_error(std::regex_constants::error_complexity);
   // Only a back reference needs backtracking, which can take for ever.
   bool refersBack = llvm::any_of(StringRef("123456789"), [&](char digit) {
     return text.contains(std::string{'\\', digit});

@@ -91,10 +91,15 @@ def report_labels(options: Options) -> None:
 
 @torch.no_grad()
 def report_images(options: Options) -> None:
-    plain = {"w8a8": 'base = "w8a8"', "w8a8, mse": 'activations.calibration = "mse"'}
-    smoothed = {f"{each}.toml": _read_example(each) for each in ("smoothquant", "careful-int8")}
-    # Smoothing needs linear layers, and the peers have no convolution with dynamic ranges.
-    cases = (RESNET, plain, ["static"]), (VIT, plain | smoothed, ["static", "dynamic"])
+    plain = {"w8a8": 'base = "w8a8"'}
+    more = {
+        "w8a8, attention in float": 'rule = [{ op = "matmul", skip = true }]',
+        "smoothquant.toml": _read_example("smoothquant"),
+        "w8a8-dynamic": 'base = "w8a8-dynamic"',
+        "w8a16": 'base = "w8a16"',
+    }
+    # The peers have no convolution with dynamic ranges.
+    cases = (RESNET, plain, ["static"]), (VIT, plain | more, ["static", "dynamic"])
     for model, recipes, setups in cases:
         data, rows = workload.load_data(model, options.cache), []
         for title, fast, _ in _quantize_each(
