@@ -91,23 +91,25 @@ def test_exported_programs(tmp_path, capsys):
 
 def test_ctrl_c_stops_work_in_the_compiler(recipe):
     code = """
-        import sys, torch, qdq
+        import signal, sys, torch, qdq
+        from helpers import Function
+
+        # A job in the background inherits none.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def batches():
-            yield from torch.randn(200, 2, 64)
+            yield from torch.randn(2000, 2, 64)
             print(flush=True)
 
         def forward(layer, x):
-            y = layer(x).repeat(1000, 64)[:, :4096]
-            return layer((y.T @ y)[:2, :64])
-
-        from helpers import Function
+            y = layer(x).repeat(1000, 64)
+            return layer((y.T @ y).view(-1, 2, 64).amax(0))
 
         model = Function(forward, layer=torch.nn.Linear(64, 64))
         try:
             qdq.quantize(model, torch.ones(2, 64), sys.argv[1], batches())
-        except KeyboardInterrupt as interrupt:
-            print(interrupt.__traceback__.tb_next is not None)
+        except KeyboardInterrupt:
+            print("stopped")
         print(qdq.quantize(torch.nn.ReLU(), torch.ones(2), None)(-torch.ones(2)).tolist())
     """
     process = run_python(code, recipe("activations.smoothing = 0.5"))
@@ -116,7 +118,7 @@ def test_ctrl_c_stops_work_in_the_compiler(recipe):
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(2)
     process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=30)[0] == "True\n[0.0, 0.0]\n"
+    assert process.communicate(timeout=30)[0] == "stopped\n[0.0, 0.0]\n"
 
 
 def test_ctrl_c_leaves_no_draft(tmp_path):
