@@ -10,7 +10,7 @@ cp -r "$examples" "$folder"
 cd "$folder"
 
 python3 -m venv environment
-environment/bin/pip install --quiet "qdq-mlir[hub] @ $package"
+environment/bin/pip install --quiet "$package" transformers
 package_folder=$(echo environment/lib/python*/site-packages/qdq)
 test -f "$package_folder/py.typed" -a -f "$package_folder/_native.pyi"
 if ldd "$package_folder"/_native*.so | grep -E 'LLVM|MLIR'; then
