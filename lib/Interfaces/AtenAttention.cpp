@@ -64,7 +64,7 @@ static Value repeatHeads(ImplicitLocOpBuilder &b, Value shared,
 }
 
 static Value buildCausalMask(ImplicitLocOpBuilder &b, const Sizes &scores) {
-  Sizes sizes(ArrayRef(scores).take_back(2));
+  Sizes sizes(scores.end() - 2, scores.end());
   Type truth = b.getI1Type();
   Value ones =
       buildCall(b, "ones", {{"size", sizes}, {"dtype", TypeAttr::get(truth)}},
