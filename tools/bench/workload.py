@@ -20,7 +20,7 @@ BATCH_SIZES = (1, 8)
 # Debian's `fortunes` package; these files are prose.
 _CORPUS = Path("/usr/share/games/fortunes")
 _TOPICS = ("education", "food", "humorists", "literature", "love", "people", "wisdom", "work")
-# No recipe was tuned on these.
+# No strength of smoothing was tuned on these.
 _OTHER_TOPICS = ("art", "computers", "kids", "law", "men-women", "politics", "science", "sports")
 # From scikit-image's package: the photographs for calibration, and others that are held out.
 _PHOTOGRAPHS = (
