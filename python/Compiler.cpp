@@ -153,6 +153,14 @@ void defineCompiler(nb::module_ &module, nb::class_<Artifact> artifact) {
            [](const Compiler &compiler) {
              return qdqCompilerNeedsCalibration(compiler.handle.get());
            })
+      .def("wants_synthetic_data",
+           [](const Compiler &compiler) {
+             return qdqCompilerWantsSyntheticData(compiler.handle.get());
+           })
+      .def("mark_synthetic",
+           [](const Compiler &compiler) {
+             qdqCompilerMarkSynthetic(compiler.handle.get());
+           })
       .def("call_spec",
            [](const Compiler &compiler) {
              return qdqCompilerGetCallSpec(compiler.handle.get());

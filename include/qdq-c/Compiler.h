@@ -66,7 +66,14 @@ const char *qdqCompilerGetCallSpec(const QdqCompiler *compiler);
 /// A dry run: prints as JSON what the recipe does with each layer.
 QdqError *qdqCompilerDescribeLayers(const QdqCompiler *compiler,
                                     QdqStringCallback print, void *userData);
+/// Whether it would use batches. A preset does, but also works without.
 bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler);
+/// Whether batches that the model made up would be much better than none.
+bool qdqCompilerWantsSyntheticData(const QdqCompiler *compiler);
+/// Says that the batches are such. No quality is then measured on them.
+void qdqCompilerMarkSynthetic(QdqCompiler *compiler);
+/// Keeps a copy of the batch on disk. The model runs on it in
+/// `qdqCompilerFinish`.
 QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
                                size_t numTensors, const QdqRunOptions *options);
 /// After this the compiler can only be destroyed.

@@ -4,9 +4,8 @@
 #include "Reporter.h"
 #include "Wrap.h"
 #include "qdq-c/Dialect.h"
-#include "qdq/Compiler/Calibrator.h"
-#include "qdq/Compiler/Compiler.h"
 #include "qdq/Compiler/Interrupt.h"
+#include "qdq/Compiler/Job.h"
 #include "qdq/Compiler/Report.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/Importer.h"
@@ -24,26 +23,27 @@ struct QdqCompiler : Reporter {
   using Reporter::Reporter;
 
   /// Does all that comes before calibration.
-  void start(const QdqCompilerOptions &options);
+  void start(Program program, const QdqCompilerOptions &options);
 
-  Program program;
   std::string callSpec;
-  /// Null if the recipe needs none, and after the compiler has finished.
-  std::unique_ptr<Calibrator> calibrator;
+  /// Null after the compiler has finished.
+  std::unique_ptr<Job> job;
   size_t numBatches = 0;
 };
 
-void QdqCompiler::start(const QdqCompilerOptions &options) {
+void QdqCompiler::start(Program program, const QdqCompilerOptions &options) {
   ModuleOp module = *program.module;
   if (auto spec = module->getAttrOfType<StringAttr>(kCallSpecAttrName))
     callSpec = spec.str();
   check(prepare(module, {StringRef(options.device).str(),
                          StringRef(options.autocast).str()}));
   check(verifyHasWeights(program));
+  std::optional<std::string> recipe;
   if (options.recipe)
-    check(insertQuantizers(module, options.recipe));
-  if (Calibrator::isNeeded(module))
-    calibrator = std::make_unique<Calibrator>(program);
+    recipe = options.recipe;
+  FailureOr<Job> created = Job::create(std::move(program), recipe);
+  check(created);
+  job = std::make_unique<Job>(std::move(*created));
 }
 
 QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
@@ -73,10 +73,10 @@ QdqError *qdqCompilerCreateWithSteps(const QdqExportedProgram *programs,
                                      QdqCompiler **compiler) {
   return catchError([&] {
     auto self = std::make_unique<QdqCompiler>(warn, userData);
-    self->program = self->import({programs, numPrograms});
+    Program program = self->import({programs, numPrograms});
     for (const QdqExportedProgram &step : ArrayRef(steps, numSteps))
-      addEntry(self->program, self->import(step), "step");
-    self->start(*options);
+      addEntry(program, self->import(step), "step");
+    self->start(std::move(program), *options);
     *compiler = self.release();
   });
 }
@@ -94,12 +94,12 @@ QdqError *qdqCompilerCreateFromModule(MlirModule module,
     llvm::raw_string_ostream stream(bytecode);
     if (failed(writeBytecodeToFile(unwrap(module), stream)))
       qdqrt::fail("the module cannot be written as bytecode");
-    self->program = {
+    Program program = {
         parseSourceString<ModuleOp>(bytecode, self->session.getContext()),
         qdqrt::unwrap(weights, numWeights)};
-    self->check(success(static_cast<bool>(self->program.module)));
-    self->program.extractConstants();
-    self->start(options ? *options : QdqCompilerOptions{});
+    self->check(success(static_cast<bool>(program.module)));
+    program.extractConstants();
+    self->start(std::move(program), options ? *options : QdqCompilerOptions{});
     *compiler = self.release();
   });
 }
@@ -111,40 +111,45 @@ const char *qdqCompilerGetCallSpec(const QdqCompiler *compiler) {
 QdqError *qdqCompilerDescribeLayers(const QdqCompiler *compiler,
                                     QdqStringCallback print, void *userData) {
   return catchError([&] {
-    if (!compiler->program.module)
+    if (!compiler->job)
       qdqrt::fail("the compiler has finished already");
-    printJson(describeLayers(compiler->program), print, userData);
+    printJson(describeLayers(compiler->job->getPreview()), print, userData);
   });
 }
 
 bool qdqCompilerNeedsCalibration(const QdqCompiler *compiler) {
-  return compiler->calibrator != nullptr;
+  return compiler->job && compiler->job->usesData();
+}
+
+bool qdqCompilerWantsSyntheticData(const QdqCompiler *compiler) {
+  return compiler->job && compiler->job->wantsSyntheticData();
+}
+
+void qdqCompilerMarkSynthetic(QdqCompiler *compiler) {
+  if (compiler->job)
+    compiler->job->markSynthetic();
 }
 
 QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
-                               size_t numTensors,
-                               const QdqRunOptions *options) {
+                               size_t numTensors, const QdqRunOptions *) {
   return catchError([&] {
-    if (!compiler->calibrator)
+    if (!qdqCompilerNeedsCalibration(compiler))
       qdqrt::fail("there is nothing to calibrate");
-    compiler->check(compiler->calibrator->observe(
-        qdqrt::unwrap(batch, numTensors),
-        "batch " + Twine(compiler->numBatches++), qdqrt::unwrap(options)));
+    compiler->check(
+        compiler->job->addBatch(qdqrt::unwrap(batch, numTensors),
+                                "batch " + Twine(compiler->numBatches++)));
   });
 }
 
 QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
                             QdqArtifact **artifact) {
   return catchError([&] {
-    if (!compiler->program.module)
+    std::unique_ptr<Job> job = std::move(compiler->job);
+    if (!job)
       qdqrt::fail("the compiler has finished already");
-    if (std::unique_ptr<Calibrator> calibrator =
-            std::move(compiler->calibrator))
-      compiler->check(calibrator->finish(qdqrt::unwrap(options)));
-    std::optional<int> arch = getDefaultArch(*compiler->program.module);
+    std::optional<int> arch = getDefaultArch(*job->getPreview().module);
     FailureOr<qdqrt::Artifact> result =
-        compile(std::move(compiler->program),
-                {qdqrt::unwrap(options), std::nullopt, arch});
+        job->finish({qdqrt::unwrap(options), std::nullopt, arch});
     compiler->check(result);
     *artifact = new QdqArtifact{std::move(*result)};
   });

@@ -72,13 +72,17 @@ qdqrt::TensorMap Batches::load(const Entry &entry) const {
   return qdqrt::parseSafetensors(file, kSpoolName);
 }
 
-LogicalResult Batches::forEach(Reader read) const {
-  for (const Entry &entry : entries) {
-    qdqrt::TensorMap batch;
-    if (failed(callRuntime(loc, [&] { batch = load(entry); })) ||
-        failed(read(batch, entry.name)))
+LogicalResult Batches::read(size_t number, Reader reader) const {
+  qdqrt::TensorMap batch;
+  if (failed(callRuntime(loc, [&] { batch = load(entries[number]); })))
+    return failure();
+  return reader(batch, entries[number].name);
+}
+
+LogicalResult Batches::forEach(Reader reader) const {
+  for (size_t number : llvm::seq(size()))
+    if (failed(read(number, reader)))
       return failure();
-  }
   return success();
 }
 

@@ -22,10 +22,12 @@ public:
   LogicalResult addFiles(StringRef path);
 
   bool empty() const { return entries.empty(); }
+  size_t size() const { return entries.size(); }
 
   using Reader =
       function_ref<LogicalResult(const qdqrt::TensorMap &, const Twine &name)>;
-  LogicalResult forEach(Reader read) const;
+  LogicalResult read(size_t number, Reader reader) const;
+  LogicalResult forEach(Reader reader) const;
   /// Compiles `probe`, and runs it on each.
   LogicalResult feed(Probe &probe, const qdqrt::TensorMap &weights,
                      const qdqrt::RunOptions &options) const;

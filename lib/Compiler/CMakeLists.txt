@@ -1,6 +1,7 @@
 qdq_library(QDQCompiler
   Batches.cpp
   Calibrator.cpp
+  ChooseSchemes.cpp
   Comparison.cpp
   Compiler.cpp
   DescribeLayers.cpp
@@ -8,11 +9,15 @@ qdq_library(QDQCompiler
   Entries.cpp
   ErrorFeedback.cpp
   Executable.cpp
+  FeatureStatistics.cpp
   FoldWeights.cpp
   GPTQ.cpp
   Interrupt.cpp
+  Job.cpp
   KernelCache.cpp
+  Ladder.cpp
   Probe.cpp
+  Quality.cpp
   Quantizers/Codebooks.cpp
   Quantizers/FourBit.cpp
   Quantizers/KernelBody.cpp

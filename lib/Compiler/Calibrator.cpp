@@ -32,43 +32,11 @@ bool Calibrator::isNeeded(ModuleOp module) {
   return hasObservers(module) || changesWeights(module);
 }
 
-Calibrator::Calibrator(ModuleOp module, const qdqrt::TensorMap &weights)
-    : module(module), weights(weights),
-      ranges(std::make_unique<RangeFinder>(module, weights)) {
-  if (changesWeights(module))
-    batches = std::make_unique<Batches>(module.getContext());
-}
-
-Calibrator::Calibrator(Program &program)
-    : Calibrator(*program.module, program.weights) {
-  this->program = &program;
-}
-
-Calibrator::Calibrator(Calibrator &&) noexcept = default;
-Calibrator::~Calibrator() = default;
-
-LogicalResult Calibrator::observe(const qdqrt::TensorMap &batch,
-                                  const Twine &name,
-                                  const qdqrt::RunOptions &options) {
-  return batches ? batches->add(batch, name)
-                 : ranges->observe(batch, name, options);
-}
-
-LogicalResult Calibrator::observeFiles(StringRef path) {
-  if (batches)
-    return batches->addFiles(path);
-  Batches files(module.getContext());
-  if (failed(files.addFiles(path)))
-    return failure();
-  return files.forEach([&](const qdqrt::TensorMap &batch, const Twine &name) {
-    return observe(batch, name);
-  });
-}
-
-LogicalResult Calibrator::changeWeights(const qdqrt::RunOptions &options) {
+LogicalResult Calibrator::changeWeights(const Batches &batches,
+                                        const qdqrt::RunOptions &options) {
   qdqrt::TensorMap all = weights;
-  if (failed(smooth(module, all, *batches, options)) ||
-      failed(roundByGPTQ(module, all, *batches, options)))
+  if (failed(smooth(module, all, batches, options)) ||
+      failed(roundByGPTQ(module, all, batches, options)))
     return failure();
   if (!program) {
     embedNewWeights(module, all, weights);
@@ -79,18 +47,17 @@ LogicalResult Calibrator::changeWeights(const qdqrt::RunOptions &options) {
   return success();
 }
 
-LogicalResult Calibrator::finish(const qdqrt::RunOptions &options) {
-  auto findRanges = [&](const qdqrt::TensorMap &batch, const Twine &name) {
-    return ranges->observe(batch, name, options);
-  };
-  if (batches &&
-      (failed(changeWeights(options)) ||
-       (hasObservers(module) && failed(batches->forEach(findRanges)))))
+LogicalResult Calibrator::finish(const Batches &batches,
+                                 const qdqrt::RunOptions &options) {
+  if (changesWeights(module) && failed(changeWeights(batches, options)))
     return failure();
-  batches = nullptr;
-  // The loaded model goes with it.
-  return std::exchange(ranges, std::make_unique<RangeFinder>(module, weights))
-      ->finish();
+  RangeFinder ranges(module, weights);
+  auto observe = [&](const qdqrt::TensorMap &batch, const Twine &name) {
+    return ranges.observe(batch, name, options);
+  };
+  if (hasObservers(module) && failed(batches.forEach(observe)))
+    return failure();
+  return ranges.finish();
 }
 
 namespace {
@@ -108,9 +75,9 @@ struct CalibratePass : qdq::impl::CalibratePassBase<CalibratePass> {
     FailureOr<qdqrt::TensorMap> tensors = readWeights(module, weights);
     if (failed(tensors))
       return signalPassFailure();
-    Calibrator calibrator(module, *tensors);
-    if ((!batches.empty() && failed(calibrator.observeFiles(batches))) ||
-        failed(calibrator.finish()))
+    Batches data(&getContext());
+    if ((!batches.empty() && failed(data.addFiles(batches))) ||
+        failed(Calibrator(module, *tensors).finish(data)))
       signalPassFailure();
   }
 };

@@ -1,12 +1,11 @@
 //===- Comparison.cpp - A compiled model beside its float form ------------===//
 
 #include "Labels.h"
-#include "Probe.h"
+#include "Quality.h"
 #include "qdq/Compiler/Report.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Roles.h"
-#include "qdq/Runtime/Error.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -14,7 +13,6 @@
 #include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/StringSet.h"
 
-#include <cmath>
 #include <deque>
 
 using namespace mlir;
@@ -23,15 +21,6 @@ namespace json = llvm::json;
 using Clock = std::chrono::steady_clock;
 
 namespace {
-struct RelativeError {
-  /// Values that the reference lacks, such as masked scores, do not count.
-  void add(ArrayRef<float> actual, ArrayRef<float> expected);
-  void describe(json::Object &into, StringRef key) const;
-
-  double noise = 0, signal = 0;
-  bool isMeasured = false;
-};
-
 struct Share {
   int64_t count = 0, total = 0;
 };
@@ -39,7 +28,8 @@ struct Share {
 struct LayerRecord {
   /// Its result for the current batch: in float, and quantized alone.
   std::vector<float> exact, rounded;
-  RelativeError alone, accumulated, effect;
+  RelativeError alone, accumulated;
+  Quality effect;
   SmallVector<const Share *, 2> clipped;
   std::chrono::duration<double> time{};
   bool isQuantized = false;
@@ -61,7 +51,8 @@ struct Comparison::State {
   llvm::StringMap<LayerRecord> layers;
   std::deque<Share> shares;
   std::vector<std::vector<float>> outputs;
-  RelativeError error;
+  SmallVector<unsigned> logits;
+  Quality quality;
   int64_t numBatches = 0;
 
   Phase phase = Phase::Exact;
@@ -70,26 +61,6 @@ struct Comparison::State {
   LayerRecord *chosen = nullptr;
   Clock::time_point lastCallback;
 };
-
-void RelativeError::add(ArrayRef<float> actual, ArrayRef<float> expected) {
-  if (actual.size() != expected.size())
-    qdqrt::fail("the compiled model gives other sizes than the float one; was "
-                "it made from this model?");
-  isMeasured = true;
-  for (auto [x, y] : llvm::zip_equal(actual, expected)) {
-    if (!std::isfinite(y))
-      continue;
-    double difference = static_cast<double>(x) - y;
-    noise += difference * difference;
-    signal += static_cast<double>(y) * y;
-  }
-}
-
-void RelativeError::describe(json::Object &into, StringRef key) const {
-  double ratio = noise == 0 ? 0 : std::sqrt(noise / signal);
-  if (isMeasured)
-    into[key] = std::isfinite(ratio) ? json::Value(ratio) : json::Value("inf");
-}
 
 //===----------------------------------------------------------------------===//
 // The two programs
@@ -259,7 +230,8 @@ void Comparison::State::watchOutputs(Probe &probe) {
             if (phase == Phase::Exact)
               outputs[number] = x.values.vec();
             else if (phase != Phase::Alone)
-              (chosen ? chosen->effect : error).add(x.values, outputs[number]);
+              (chosen ? chosen->effect : quality)
+                  .add(x, outputs[number], llvm::is_contained(logits, number));
           });
     }
   }
@@ -280,6 +252,7 @@ FailureOr<Comparison> Comparison::create(Program reference, Program quantized,
   if (failed(labelAlike(*reference.module, *quantized.module)))
     return failure();
   auto state = std::make_unique<State>();
+  state->logits = findLogits(*reference.module);
   state->labels = describeLayers(quantized);
   state->reference = std::make_unique<Probe>(*reference.module);
   state->quantized = std::make_unique<Probe>(*quantized.module);
@@ -329,7 +302,8 @@ json::Object Comparison::describe() const {
     const LayerRecord &layer = found->second;
     layer.alone.describe(label, "alone");
     layer.accumulated.describe(label, "accumulated");
-    layer.effect.describe(label, "effect");
+    layer.effect.error.describe(label, "effect");
+    layer.effect.divergence.describe(label, "kl");
     label["seconds"] =
         layer.time.count() / static_cast<double>(state->numBatches);
     for (const Share *share : layer.clipped)
@@ -339,6 +313,6 @@ json::Object Comparison::describe() const {
                                         static_cast<double>(share->total));
   }
   json::Object result{{"layers", std::move(labels)}};
-  state->error.describe(result, "error");
+  state->quality.describe(result);
   return result;
 }

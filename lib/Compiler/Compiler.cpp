@@ -1,12 +1,14 @@
 //===- Compiler.cpp - From a program to an artifact -----------------------===//
 
 #include "qdq/Compiler/Compiler.h"
+#include "Batches.h"
 #include "Executable.h"
 #include "FoldWeights.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/Common/Kernels.h"
 #include "qdq/Compiler/Calibrator.h"
+#include "qdq/Compiler/Job.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Utils/RuntimeTypes.h"
@@ -117,7 +119,7 @@ LogicalResult qdq::check(ModuleOp module, StringRef autocast) {
   return success(passes(createVerifyDTypesPass()) && isPlaced);
 }
 
-LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe) {
+LogicalResult qdq::prepareForInsertion(ModuleOp module) {
   PassManager pm(module.getContext());
   // First, so that nobody calibrates a model that cannot be compiled.
   pm.addPass(cpu::createCheckDevicesPass({/*allowCUDA=*/true}));
@@ -125,7 +127,14 @@ LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe) {
   pm.addPass(createCasts("", /*repair=*/false));
   // Equal views of a value become one, and so are quantized once.
   pm.addPass(createCSEPass());
-  pm.addPass(createInsertFakeQuantPass({recipe.str()}));
+  return pm.run(module);
+}
+
+LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe,
+                                    bool isPreview) {
+  PassManager pm(module.getContext());
+  pm.addPass(createInsertFakeQuantPass(
+      {recipe.str(), /*printPlan=*/false, /*recordRecipe=*/true, isPreview}));
   pm.addPass(createWidenQuantizedPass());
   addVerifiers(pm);
   return pm.run(module);
@@ -176,7 +185,7 @@ static LogicalResult convert(Program &program,
                              const qdqrt::RunOptions &options) {
   ModuleOp module = *program.module;
   // Observers that are left had no data, which is fine if their ranges are set.
-  if (failed(Calibrator(program).finish(options)))
+  if (failed(Calibrator(program).finish(Batches(module.getContext()), options)))
     return failure();
   PassManager pm(module.getContext());
   pm.addPass(createLabelLayersPass());
@@ -258,5 +267,10 @@ FailureOr<qdqrt::Artifact> qdq::moveArtifact(MLIRContext *context,
   std::optional<int> arch;
   if (target.getKind() == DeviceKind::CUDA)
     arch = cuda::kOldestArch;
-  return compile(std::move(*program), {options, std::nullopt, arch});
+  FailureOr<qdqrt::Artifact> moved =
+      compile(std::move(*program), {options, std::nullopt, arch});
+  for (const char *name : {kRecipeFile, kQualityFile})
+    if (succeeded(moved) && artifact.getFiles().count(name) > 0)
+      moved->addFile(name, artifact.getFile(name).view());
+  return moved;
 }

@@ -194,19 +194,31 @@ Executable::emit(ArrayRef<qdqrt::InstructionSet> isas,
   return files;
 }
 
-std::unique_ptr<qdqrt::Model>
-Executable::load(const qdqrt::TensorMap &weights,
-                 const qdqrt::RunOptions &options) const {
+FailureOr<HostCode> Executable::emitForHost() const {
   Location loc = module.get().getLoc();
   auto isa = qdqrt::InstructionSet::Generic;
   if (failed(callRuntime(loc, [&] { isa = qdqrt::chooseInstructionSet(); })))
-    return nullptr;
-  FailureOr<qdqrt::FileMap> code = emit(isa);
+    return failure();
+  FailureOr<qdqrt::FileMap> files = emit(isa);
+  if (failed(files))
+    return failure();
+  return HostCode{loc, signature, isa, std::move(*files)};
+}
+
+std::unique_ptr<qdqrt::Model>
+HostCode::load(const qdqrt::TensorMap &weights,
+               const qdqrt::RunOptions &options) const {
   std::unique_ptr<qdqrt::Model> model;
-  if (succeeded(code))
-    (void)callRuntime(loc, [&] {
-      model = std::make_unique<qdqrt::Model>(signature, *code, weights, isa,
-                                             options);
-    });
+  (void)callRuntime(loc, [&] {
+    model =
+        std::make_unique<qdqrt::Model>(signature, files, weights, isa, options);
+  });
   return model;
+}
+
+std::unique_ptr<qdqrt::Model>
+Executable::load(const qdqrt::TensorMap &weights,
+                 const qdqrt::RunOptions &options) const {
+  FailureOr<HostCode> code = emitForHost();
+  return succeeded(code) ? code->load(weights, options) : nullptr;
 }

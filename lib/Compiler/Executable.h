@@ -12,6 +12,18 @@
 
 namespace mlir::qdq {
 
+/// Native code for this CPU, which may be loaded many times.
+struct HostCode {
+  /// Null after an error.
+  std::unique_ptr<qdqrt::Model> load(const qdqrt::TensorMap &weights,
+                                     const qdqrt::RunOptions &options) const;
+
+  Location loc;
+  qdqrt::Signature signature;
+  qdqrt::InstructionSet isa;
+  qdqrt::FileMap files;
+};
+
 /// A module whose kernels are formed, and so whose signature is fixed.
 class Executable {
 public:
@@ -28,7 +40,9 @@ public:
   emit(ArrayRef<qdqrt::InstructionSet> isas,
        std::optional<qdqrt::InstructionSet> tiles = std::nullopt) const;
 
-  /// Compiles it for this CPU alone, and loads it. Null after an error.
+  /// Compiles it for this CPU alone.
+  FailureOr<HostCode> emitForHost() const;
+  /// Does that, and loads it. Null after an error.
   std::unique_ptr<qdqrt::Model> load(const qdqrt::TensorMap &weights,
                                      const qdqrt::RunOptions &options) const;
 

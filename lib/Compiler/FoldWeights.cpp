@@ -7,6 +7,8 @@
 #include "qdq/Utils/Sizes.h"
 #include "qdq/Utils/Slices.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
 using namespace mlir;
 using namespace mlir::qdq;
 
@@ -63,11 +65,13 @@ evaluate(func::FuncOp function, const Program &source,
 
 /// Such as `fc.weight.codes`, or `forward.fc.linear0.lhs.scale`.
 static std::string nameWeight(OpResult result, const Origin &origin) {
+  Operation *op = result.getOwner();
+  if (auto name = op->getAttrOfType<StringAttr>(kFoldedAttrName))
+    return name.str();
   StringRef base =
       origin.weightName ? origin.weightName.getValue() : "constant";
   base.consume_back("_range");
   base.consume_back(".gptq");
-  Operation *op = result.getOwner();
   bool encodesScale = op->getOperand(0).getDefiningOp<ChooseParamsOp>();
   StringRef part = ".codes";
   if (isa<ChooseParamsOp>(op) || encodesScale)
@@ -78,8 +82,13 @@ static std::string nameWeight(OpResult result, const Origin &origin) {
 }
 
 static bool isFolded(Operation *op, const OriginAnalysis &origins) {
-  return isa<QuantizeOp, PackOp, ChooseParamsOp, FakeQuantOp,
-             FakeQuantWidthsOp>(op) &&
+  bool narrowsScale = isa<arith::TruncFOp>(op) &&
+                      op->getOperand(0).getDefiningOp<ChooseParamsOp>();
+  return (isa<QuantizeOp, PackOp, ChooseParamsOp, FakeQuantOp,
+              FakeQuantWidthsOp>(op) ||
+          narrowsScale ||
+          (op->hasAttr(kFoldedAttrName) && op->getNumResults() == 1 &&
+           isa<RankedTensorType>(op->getResult(0).getType()))) &&
          origins.lookup(op->getResult(0)).isConstant &&
          getTensorType(op->getResult(0)).hasStaticShape();
 }

@@ -1,7 +1,6 @@
 //===- Probe.cpp - Looking at values while a model runs -------------------===//
 
 #include "Probe.h"
-#include "Executable.h"
 #include "qdq/Compiler/Interrupt.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Runtime/Error.h"
@@ -145,15 +144,25 @@ LogicalResult Probe::compile(const qdqrt::TensorMap &weights,
   FailureOr<Executable> executable =
       Executable::create(std::move(program.module));
   if (succeeded(executable))
-    model = executable->load(program.weights, addCallbacks(options));
+    code = executable->emitForHost();
+  usedWeights = std::move(program.weights);
+  if (code)
+    model = code->load(usedWeights, addCallbacks(options));
   return success(model != nullptr);
+}
+
+void Probe::silence() {
+  for (auto &entry : callbacks)
+    entry.second = [](Floats) {};
 }
 
 FailureOr<std::vector<qdqrt::Tensor>>
 Probe::run(const qdqrt::TensorMap &batch, const Twine &name,
            const qdqrt::RunOptions &options) {
   std::vector<qdqrt::Tensor> results;
-  if (failed(checkInterrupt(context)) ||
+  if (!model && code)
+    model = code->load(usedWeights, addCallbacks(options));
+  if (!model || failed(checkInterrupt(context)) ||
       failed(callRuntime(
           UnknownLoc::get(context),
           [&] { results = model->run(batch, addCallbacks(options)); },

@@ -3,7 +3,7 @@
 #ifndef QDQ_LIB_COMPILER_PROBE_H
 #define QDQ_LIB_COMPILER_PROBE_H
 
-#include "qdq/Runtime/Model.h"
+#include "Executable.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/IRMapping.h"
@@ -50,6 +50,10 @@ public:
   /// After this, the copy is gone.
   LogicalResult compile(const qdqrt::TensorMap &weights,
                         const qdqrt::RunOptions &options);
+  /// Frees the packed weights, until the next run.
+  void unload() { model = nullptr; }
+  /// From now on, the callbacks do nothing.
+  void silence();
   /// `name` stands for the batch in errors.
   FailureOr<std::vector<qdqrt::Tensor>> run(const qdqrt::TensorMap &batch,
                                             const Twine &name,
@@ -64,6 +68,8 @@ private:
   IRMapping copies;
   OwningOpRef<ModuleOp> copy;
   llvm::StringMap<std::function<void(Floats)>> callbacks;
+  std::optional<HostCode> code;
+  qdqrt::TensorMap usedWeights;
   std::unique_ptr<qdqrt::Model> model;
 };
 

@@ -122,7 +122,8 @@ RangeFinder::removeObservers(const DenseSet<StringRef> &unreached) {
     if (ranges.empty())
       return emitError(UnknownLoc::get(module.getContext()))
              << "the recipe has calibrated activations, but there is no "
-                "calibration data; pass some batches, or use 'w8a8-dynamic'";
+                "calibration data; pass some batches, or leave the range to a "
+                "preset";
     if (!function->hasAttr(kVariantOfAttrName))
       return emitError(blind.getLoc())
              << "calibration gave '" << blind.getGlobal()

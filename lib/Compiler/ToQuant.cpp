@@ -1,5 +1,6 @@
 //===- ToQuant.cpp - Writes the upstream quant dialect --------------------===//
 
+#include "Batches.h"
 #include "EmbedWeights.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Compiler/Passes.h"
@@ -158,7 +159,7 @@ struct ToQuantPass : qdq::impl::ToQuantPassBase<ToQuantPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     // It fails if an observer has yet to see data.
-    if (failed(Calibrator(module, {}).finish()))
+    if (failed(Calibrator(module, {}).finish(Batches(&getContext()))))
       return signalPassFailure();
     prepareForEmbedding(module);
     if (failed(embedWeights(module, weights)))

@@ -38,6 +38,7 @@ qdq_library(QDQTransforms
   QDQ/Transforms/Autocast.cpp
   QDQ/Transforms/AutocastModes.cpp
   QDQ/Transforms/Convert.cpp
+  QDQ/Transforms/Features.cpp
   QDQ/Transforms/FunctionRetyper.cpp
   QDQ/Transforms/InsertFakeQuant.cpp
   QDQ/Transforms/IntegerContraction.cpp
@@ -47,6 +48,8 @@ qdq_library(QDQTransforms
   QDQ/Transforms/Methods.cpp
   QDQ/Transforms/Operators.cpp
   QDQ/Transforms/Place.cpp
+  QDQ/Transforms/Preconditioner.cpp
+  QDQ/Transforms/Presets.cpp
   QDQ/Transforms/TrainingPlan.cpp
   QDQ/Transforms/Transfers.cpp
   QDQ/Transforms/VerifyDTypes.cpp

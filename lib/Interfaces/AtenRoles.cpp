@@ -77,8 +77,12 @@ struct ContractionModel
     OpOperand *rhs = op.getTensorOperand(schema->rhs);
     if (!lhs || !rhs)
       return std::nullopt;
-    return getMatmulLoops(lhs, rhs, getTensorType(op.getResult(0)).getRank(),
-                          schema->transposesRhs);
+    std::optional<Contraction> loops =
+        getMatmulLoops(lhs, rhs, getTensorType(op.getResult(0)).getRank(),
+                       schema->transposesRhs);
+    if (loops)
+      loops->isScaled = op.getArgument("alpha") && op.getFloat("alpha") != 1.0;
+    return loops;
   }
 
   Value buildFromProduct(Operation *operation, ImplicitLocOpBuilder &b,

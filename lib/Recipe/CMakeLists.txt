@@ -5,6 +5,7 @@ qdq_library(QDQRecipe
   Recipe.cpp
   SparseMLRecipe.cpp
   TomlRecipe.cpp
+  WriteRecipe.cpp
   YamlDocument.cpp
   LINK QDQDialect ${YAML_CPP_LIBRARIES})
 # Header-only, since the packaged library was built to throw.

@@ -65,7 +65,23 @@ Scheme::getBlock(ArrayRef<int64_t> shape, ArrayRef<int64_t> rowBlock) const {
   return block;
 }
 
+void Methods::update(const Methods &other) {
+  auto take = [](auto &own, const auto &stated) {
+    if (stated)
+      own = stated;
+  };
+  take(usesGPTQ, other.usesGPTQ);
+  take(searchesScales, other.searchesScales);
+  take(correctsBias, other.correctsBias);
+  take(equalizes, other.equalizes);
+  take(rotation, other.rotation);
+}
+
 void SchemeEdit::applyTo(Scheme &scheme) const {
+  if (format || symmetric || perRow || calibrated || observer || momentum ||
+      keepsZeros || clipping || smoothing)
+    scheme.isOpen = false;
+  scheme.statesGroups |= groupSize.has_value();
   // A format's own groups win over those that were meant for another.
   if (groupSize || (format && *format && format->getTraits().groupSize > 0))
     scheme.groupSize = groupSize;
@@ -78,7 +94,11 @@ void SchemeEdit::applyTo(Scheme &scheme) const {
   scheme.keepsZeros = keepsZeros.value_or(scheme.keepsZeros);
   scheme.clipping = clipping.value_or(scheme.clipping);
   scheme.smoothing = smoothing.value_or(scheme.smoothing);
-  scheme.usesGPTQ = usesGPTQ.value_or(scheme.usesGPTQ);
+  scheme.methods.update(methods);
+}
+
+std::string qdq::nameLayerKind(StringRef modulePath, StringRef kind) {
+  return (modulePath + (modulePath.empty() ? "" : ".") + kind).str();
 }
 
 /// Whether `path` is the module `parent` or lies inside it.
@@ -94,7 +114,11 @@ static bool isClass(StringRef moduleClass, StringRef name) {
 }
 
 bool Rule::matches(LayerKind layerKind, StringRef modulePath,
-                   StringRef moduleClass) const {
+                   StringRef moduleClass, StringRef layerName) const {
+  if (!layers.empty() && !layers.contains(layerName) &&
+      !layers.contains(
+          nameLayerKind(modulePath, stringifyLayerKind(layerKind))))
+    return false;
   bool isNamed = (!prefix && !className) ||
                  (prefix && modulePath.starts_with(prefix)) ||
                  (className && isClass(moduleClass, className));
@@ -115,15 +139,20 @@ LogicalResult Schedule::verify(Location loc) const {
 }
 
 LayerSchemes Recipe::getSchemes(LayerKind kind, StringRef modulePath,
-                                StringRef moduleClass) const {
+                                StringRef moduleClass,
+                                StringRef layerName) const {
   LayerSchemes schemes = defaults;
   for (const Rule &rule : rules) {
-    if (!rule.matches(kind, modulePath, moduleClass))
+    if (!rule.matches(kind, modulePath, moduleClass, layerName))
       continue;
     rule.weights.applyTo(schemes.weights);
     rule.activations.applyTo(schemes.activations);
   }
   Scheme &activations = schemes.activations;
+  activations.isOpen &= !activations.statesGroups;
+  // Rounded, attention would depend on its length and on masked tokens.
+  if (kind == LayerKind::Matmul && activations.isOpen)
+    activations.format = nullptr;
   if (activations.format && activations.isStateless())
     activations.calibrated = false;
   if (!activations.format || !activations.calibrated)
@@ -178,6 +207,7 @@ std::optional<LayerSchemes> qdq::lookupPreset(MLIRContext *context,
   schemes.activations.calibrated = preset->activations == Preset::Calibrated;
   schemes.activations.perRow = !schemes.activations.calibrated;
   schemes.activations.observer = Observer::MovingAverage;
+  schemes.weights.isOpen = schemes.activations.isOpen = true;
   return schemes;
 }
 

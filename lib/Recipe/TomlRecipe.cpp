@@ -47,6 +47,7 @@ private:
                            SchemeEdit &edit);
   LogicalResult readClipping(const toml::table &table, SchemeEdit &edit);
   LogicalResult readPattern(const toml::node &node, Rule &rule);
+  LogicalResult readLayers(const toml::node &node, Rule &rule);
   LogicalResult readRule(const toml::node &node, Rule &rule);
   LogicalResult readSchedule(const toml::node &node, Schedule &schedule);
 
@@ -215,7 +216,24 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
   };
   auto rounding = [&](const toml::node &n) {
     return readChoice<bool>(n, "rounding", {{"nearest", false}, {"gptq", true}},
-                            edit.usesGPTQ);
+                            edit.methods.usesGPTQ);
+  };
+  auto scales = [&](const toml::node &n) {
+    return readChoice<bool>(n, "scales", {{"min-max", false}, {"search", true}},
+                            edit.methods.searchesScales);
+  };
+  auto biasCorrection = [&](const toml::node &n) {
+    return readBool(n, "bias_correction", edit.methods.correctsBias);
+  };
+  auto equalize = [&](const toml::node &n) {
+    return readBool(n, "equalize", edit.methods.equalizes);
+  };
+  auto rotation = [&](const toml::node &n) -> LogicalResult {
+    int64_t size = n.value_exact<int64_t>().value_or(-1);
+    edit.methods.rotation = size;
+    if (size == 0 || RotateOp::isValidSize(size))
+      return success();
+    return emitErrorAt(n) << "'rotation' must be 0, 4, 16, 64 or 256";
   };
   auto clipping = [&](const toml::node &) {
     return readClipping(*node.as_table(), edit);
@@ -237,11 +255,15 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
     keys.emplace_back("keep_zeros", keepZeros);
   keys.emplace_back("group_size", groupSize);
   if (isWeight)
-    keys.emplace_back("rounding", rounding);
+    keys.append({{"rounding", rounding},
+                 {"scales", scales},
+                 {"bias_correction", biasCorrection}});
   else
     keys.append({{"calibration", clipping},
                  {"percentile", clipping},
-                 {"smoothing", smoothing}});
+                 {"smoothing", smoothing},
+                 {"equalize", equalize},
+                 {"rotation", rotation}});
   if (failed(readTable(node, isWeight ? "'weights'" : "'activations'", keys)))
     return failure();
   Scheme stated;
@@ -268,6 +290,15 @@ LogicalResult RecipeReader::readPattern(const toml::node &node, Rule &rule) {
   return success();
 }
 
+LogicalResult RecipeReader::readLayers(const toml::node &node, Rule &rule) {
+  const toml::array *names = node.as_array();
+  if (!names || !names->is_homogeneous(toml::node_type::string))
+    return emitErrorAt(node) << "'layers' must be a list of one or more names";
+  for (const toml::node &name : *names)
+    rule.layers.insert(name.as_string()->get());
+  return success();
+}
+
 LogicalResult RecipeReader::readRule(const toml::node &node, Rule &rule) {
   using Node = const toml::node &;
   auto choice = [](LayerKind kind) {
@@ -289,6 +320,7 @@ LogicalResult RecipeReader::readRule(const toml::node &node, Rule &rule) {
               return readString(n, "module", rule.module.emplace());
             }},
            {"pattern", [&](Node n) { return readPattern(n, rule); }},
+           {"layers", [&](Node n) { return readLayers(n, rule); }},
            {"weights",
             [&](Node n) { return readScheme(n, true, rule.weights); }},
            {"activations",

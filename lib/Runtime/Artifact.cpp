@@ -58,6 +58,12 @@ static std::string getChecksum(std::string_view contents) {
   return text.str();
 }
 
+static Bytes seal(Json manifest) {
+  // Over the values, not the text, so that line ends do not matter.
+  manifest["checksum"] = getChecksum(manifest.dump());
+  return Bytes::copy(manifest.dump(1) + "\n");
+}
+
 Artifact Artifact::create(Signature signature, FileMap files) {
   bool usesCuda = !signature.cuda.devices.empty();
   Json manifest = {{"format", kFormatName},
@@ -67,14 +73,20 @@ Artifact Artifact::create(Signature signature, FileMap files) {
     manifest["cuda"] = signature.cuda;
   for (const auto &[name, contents] : files)
     manifest["files"][name] = getChecksum(contents.view());
-  // Over the values, not the text, so that line ends do not matter.
-  manifest["checksum"] = getChecksum(manifest.dump());
 
   Artifact artifact;
   artifact.signature = std::move(signature);
   artifact.files = std::move(files);
-  artifact.files[kManifestFile] = Bytes::copy(manifest.dump(1) + "\n");
+  artifact.files[kManifestFile] = seal(std::move(manifest));
   return artifact;
+}
+
+void Artifact::addFile(const std::string &name, std::string_view contents) {
+  Json manifest = parseJson(getFile(kManifestFile).view(), kManifestFile);
+  manifest.erase("checksum");
+  manifest["files"][name] = getChecksum(contents);
+  files[name] = Bytes::copy(contents);
+  files[kManifestFile] = seal(std::move(manifest));
 }
 
 namespace {

@@ -5,6 +5,7 @@ from qdq._check import check
 from qdq._four_bit import QuantState, dequantize_4bit, quantize_4bit
 from qdq._model import QuantizedModel, load
 from qdq._onnx.api import export_onnx
+from qdq._quality import Quality
 from qdq._quantize import quantize
 from qdq._report.api import Report, dry_run, report
 from qdq._report.budget import Budget, meet_budget
@@ -19,6 +20,7 @@ __all__ = [
     "LayerReport",
     "QDQError",
     "QDQWarning",
+    "Quality",
     "QuantState",
     "QuantizedModel",
     "Quantizer",

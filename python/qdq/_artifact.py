@@ -7,6 +7,7 @@ import torch
 
 from qdq import _cuda, _native
 from qdq._fallback import run_fallback
+from qdq._quality import Quality
 from qdq._tensors import StrPath, encode_path
 
 
@@ -24,6 +25,14 @@ class Artifact:
         gpus = manifest.get("cuda", {}).get("devices", [])
         ends = map(_name_device, entries[0]["inputs"] + entries[0]["outputs"])
         self.devices = sorted({*ends, *map(_cuda.name_ordinal, gpus)} or {"cpu"})
+        self.recipe = self._read_text("recipe.toml")
+        measured = json.loads(self._read_text("quality.json") or "{}")
+        self.quality = Quality.parse(measured)
+        # The numbers of those outputs.
+        self.logits: list[int] = measured.get("logits", [])
+
+    def _read_text(self, name: str) -> str | None:
+        return self.native.read_file(name).decode() if name in self.native.file_sizes() else None
 
     def move(self, device: str | None) -> "Artifact":
         """Generate the code again for one device, unless it is there already."""

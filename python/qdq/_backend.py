@@ -106,7 +106,7 @@ class _CompiledGraph:
                 raise
         raise QDQError(
             f"the recipe '{self._recipe}' needs calibration, for which torch.compile has no "
-            "place; use 'w8a8-dynamic', a recipe for weights alone, or qdq.quantize"
+            "place; use a preset, a recipe with dynamic ranges, or qdq.quantize"
         )
 
     def _get_model(self, arguments: Sequence[Any]) -> QuantizedModel:

@@ -78,7 +78,7 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     command.set_defaults(run=_run_budget)
     command.add_argument(
-        "--limit", type=float, required=True, help="the relative RMS error, such as 0.02"
+        "--limit", type=float, required=True, help="the KL divergence of logits, or else the relative RMS error, such as 0.02"
     )
     command.add_argument(
         "--inputs", type=Path, metavar="PATH", help="where to measure; by default --calibration"
@@ -165,6 +165,8 @@ def _run_quantize(options: argparse.Namespace) -> int:
     left = ", ".join(artifact.fallbacks) or "none"
     size = artifact.nbytes / 1e6
     print(f"wrote {options.output}: {size:.1f} MB; operators left to PyTorch: {left}")
+    if artifact.quality:
+        print(f"on the calibration data: {artifact.quality}")
     return 0
 
 
@@ -190,7 +192,8 @@ def _run_budget(options: argparse.Namespace) -> int:
     found.save_recipe(options.output)
     for name, width in found.widened.items():
         print(f"{make_printable(name)}: {width}")
-    print(f"wrote {options.output}: error {found.value:.2%}; wider layers: {len(found.widened)}")
+    figure = f"KL {found.value:.2g}" if found.model._artifact.logits else f"error {found.value:.2%}"
+    print(f"wrote {options.output}: {figure}; wider layers: {len(found.widened)}")
     return 0
 
 

@@ -1,6 +1,7 @@
 """Exports a model for every input size that it takes."""
 
 import contextlib
+import functools
 import gc
 import inspect
 import itertools
@@ -13,8 +14,9 @@ import torch
 
 from qdq import _hugging_face as hugging_face
 from qdq import _native
+from qdq import _synthetic as synthetic
 from qdq import _torch_internals as internals
-from qdq._calling import Arguments
+from qdq._calling import Arguments, name_arguments
 from qdq._fork import run_beside
 from qdq._tensors import dense, name_autocast
 from qdq._tracing import Trace, copy_example, get_signature, trace
@@ -35,6 +37,8 @@ class Program(NamedTuple):
     has_exact_ranges: bool
     # Whether it is for `generate`, and not for plain calls.
     is_step: bool = False
+    # For a language model: gives batches to calibrate on, if there are no others.
+    make_up_batches: Callable[[], list[dict[str, Any]]] | None = None
 
 
 @contextlib.contextmanager
@@ -251,4 +255,13 @@ def export_model(
         given_by_position = signature["forward_arg_names"][: len(example[0])]
         signature["parameters"] = _describe_parameters(model, given_by_position) | extras
         programs.append(Program(_dump(graph), _get_tensors(each), has_exact_ranges=True))
+    named = name_arguments(signature["parameters"]["positional"], *example) if steps else {}
+    if steps and synthetic.can_make_up_batches(model, named):
+
+        @functools.cache
+        def make_up_batches() -> list[dict[str, Any]]:
+            with set_mode(model, training=False):
+                return synthetic.make_up_batches(model, named, autocast)
+
+        programs[0] = programs[0]._replace(make_up_batches=make_up_batches)
     return _make_dense(programs + steps)

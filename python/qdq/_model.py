@@ -11,6 +11,7 @@ from qdq import _cuda, _native
 from qdq._artifact import Artifact
 from qdq._calling import CallSpec, PlainCallSpec
 from qdq._fallback import run_fallback
+from qdq._quality import Quality
 from qdq._tensors import DTYPES, StrPath, encode_path
 from qdq._torch_internals import parse_device
 from qdq.errors import QDQError
@@ -120,6 +121,19 @@ class QuantizedModel(torch.nn.Module):
         """The size of the artifact that `save` writes."""
         return self._artifact.nbytes
 
+    @property
+    def quality(self) -> Quality | None:
+        """What was measured on the calibration data; None if there was none."""
+        return self._artifact.quality
+
+    @property
+    def recipe(self) -> str | None:
+        """The scheme of each layer, as TOML that gives this model again from the same data.
+
+        None for a model that was not made by a recipe, or by a MASE config.
+        """
+        return self._artifact.recipe
+
     def mlir(self) -> str:
         """Return the quantized IR."""
         return self._artifact.native.print_ir()
@@ -151,7 +165,8 @@ class QuantizedModel(torch.nn.Module):
 
     def extra_repr(self) -> str:
         where = ", ".join(self._artifact.devices).replace("cpu", self.instruction_set)
-        return f"{where}, {self.nbytes / 1e6:.1f} MB, fallbacks={self.fallbacks}"
+        quality = f"{self.quality}, " if self.quality else ""
+        return f"{where}, {self.nbytes / 1e6:.1f} MB, {quality}fallbacks={self.fallbacks}"
 
     def __reduce__(self) -> tuple[Callable[..., "QuantizedModel"], tuple[dict[str, bytes]]]:
         native = self._artifact.native

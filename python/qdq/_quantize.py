@@ -52,8 +52,8 @@ def quantize(
         example_inputs: A tensor, a tuple of arguments or a mapping of keyword arguments.
             Its sizes are not frozen; arguments that are no tensors are.
         recipe: A preset such as `w4a16`, or the path of a recipe. None compiles in float.
-        calibration: Batches like `example_inputs`, read once and one at a time. Only a
-            recipe with calibrated activations, smoothing or GPTQ reads them.
+        calibration: Batches like `example_inputs`, read once and one at a time. No preset
+            needs them, but each gets better, and `quality` is measured on them.
         device: `cpu`, `cuda` or `cuda:N` moves every tensor there, wherever the model and
             its inputs are. None means where the model is.
         autocast: `torch.bfloat16` or `torch.float16` compiles what the model does under
@@ -137,6 +137,10 @@ def compile_programs(
     threads = torch.get_num_threads()
     compiler, notes = create_compiler(programs, options)
 
+    if calibration is None and programs[0].make_up_batches and compiler.wants_synthetic_data():
+        compiler.mark_synthetic()
+        for _ in stage("write text", progress):
+            calibration = programs[0].make_up_batches()
     if calibration is not None and compiler.needs_calibration():
         calls = CallSpec(compiler.call_spec())
         for tensors in bind_batches(calls, calibration, "calibrate", progress):

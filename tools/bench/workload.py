@@ -51,12 +51,12 @@ class Model:
         return self.task == "ImageClassification"
 
     def load(self, **options: Any) -> Any:
-        transformers = _import_transformers()
+        transformers = import_transformers()
         loader = getattr(transformers, f"AutoModelFor{self.task}")
         return loader.from_pretrained(self.hub_name, dtype=torch.float32, **options).eval()
 
     def load_tokenizer(self) -> Any:
-        return _import_transformers().AutoTokenizer.from_pretrained(self.hub_name)
+        return import_transformers().AutoTokenizer.from_pretrained(self.hub_name)
 
 
 _SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -98,7 +98,7 @@ class Data(NamedTuple):
         return tuple(x[torch.arange(size) % len(x)] for x in self.timed)
 
 
-def _import_transformers() -> Any:
+def import_transformers() -> Any:
     """That takes seconds, which a process that only times an engine is spared."""
     import transformers
 
@@ -152,23 +152,30 @@ def join_sentences(model: Model, sentences: Sequence[str], count: int) -> Batch:
     return _tokenize(model.load_tokenizer(), [" ".join(row) for row in rows])
 
 
-def _crop_photographs(model: Model, count: int, is_held_out: bool = True) -> Batch:
+def list_photographs(is_held_out: bool) -> list[str]:
+    return [str(importlib.resources.files("skimage.data") / x) for x in _PHOTOGRAPHS[is_held_out]]
+
+
+def _fill_images(model: Model, count: int, is_held_out: bool = True) -> Batch:
+    return (crop_photographs(model, count, list_photographs(is_held_out)),)
+
+
+def crop_photographs(model: Model, count: int, paths: Sequence[str]) -> Tensor:
     import numpy as np
     from PIL import Image
 
-    processors = _import_transformers().ImageProcessingMixin
+    processors = import_transformers().ImageProcessingMixin
     settings, _ = processors.get_image_processor_dict(model.hub_name)
-    names, choose, crops = _PHOTOGRAPHS[is_held_out], random.Random(0).randint, []
+    choose, crops = random.Random(0).randint, []
     for index in range(count):
-        path = importlib.resources.files("skimage.data") / names[index % len(names)]
-        image = Image.open(str(path)).convert("RGB")
+        image = Image.open(paths[index % len(paths)]).convert("RGB")
         side = choose(IMAGE_SIDE, min(image.size))
         left, top = (choose(0, extent - side) for extent in image.size)
         box = (left, top, left + side, top + side)
         crops.append(np.array(image.resize((IMAGE_SIDE, IMAGE_SIDE), box=box)))
     mean, deviation = (torch.tensor(settings[key]) for key in ("image_mean", "image_std"))
     pixels = (torch.from_numpy(np.stack(crops)) / 255 - mean) / deviation
-    return (pixels.permute(0, 3, 1, 2).contiguous(),)
+    return pixels.permute(0, 3, 1, 2).contiguous()
 
 
 def split_rows(batch: Batch, size: int) -> list[Batch]:
@@ -177,7 +184,7 @@ def split_rows(batch: Batch, size: int) -> list[Batch]:
 
 @torch.no_grad()
 def _collect(model: Model) -> Data:
-    make_rows = _crop_photographs if model.takes_images else fill_rows
+    make_rows = _fill_images if model.takes_images else fill_rows
     largest = max(BATCH_SIZES)
     if model.is_ragged:
         tokenizer, seen, unseen = model.load_tokenizer(), *split_corpus()

@@ -3,8 +3,7 @@
 #include "../DeferredInterrupt.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/CUDA/Passes.h"
-#include "qdq/Compiler/Calibrator.h"
-#include "qdq/Compiler/Compiler.h"
+#include "qdq/Compiler/Job.h"
 #include "qdq/Compiler/Session.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/RuntimeTypes.h"
@@ -107,26 +106,24 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
   if (failed(prepare(module, {device, options.autocast})) ||
       failed(verifyTarget(module, *arch)))
     return failure();
-  if (options.recipe.getNumOccurrences() > 0 &&
-      failed(insertQuantizers(module, options.recipe)))
+  std::optional<std::string> recipe;
+  if (options.recipe.getNumOccurrences() > 0)
+    recipe = options.recipe;
+  FailureOr<Job> job = Job::create(std::move(*program), recipe);
+  if (failed(job))
     return failure();
-
-  if (!options.calibration.empty() && !Calibrator::isNeeded(module)) {
+  if (!options.calibration.empty() && !job->usesData())
     emitWarning(loc) << "nothing is left to calibrate, so '"
                      << options.calibration << "' is not read";
-  } else if (!options.calibration.empty()) {
-    Calibrator calibrator(*program);
-    if (failed(calibrator.observeFiles(options.calibration)) ||
-        failed(calibrator.finish()))
-      return failure();
-  }
+  else if (!options.calibration.empty() &&
+           failed(job->addFiles(options.calibration)))
+    return failure();
 
   CompileOptions compileOptions;
   compileOptions.cudaArch = *arch;
   if (options.tiles.getNumOccurrences() > 0)
     compileOptions.tiles = options.tiles;
-  FailureOr<qdqrt::Artifact> artifact =
-      compile(std::move(*program), compileOptions);
+  FailureOr<qdqrt::Artifact> artifact = job->finish(compileOptions);
   if (failed(artifact))
     return failure();
   DeferredInterrupt deferred;

@@ -9,11 +9,9 @@
 namespace mlir::qdq {
 
 class Batches;
-class RangeFinder;
 
-/// Runs a module's float arithmetic on one batch at a time, and keeps only
-/// statistics. Smoothing and GPTQ need several runs, so for them the batches
-/// wait in a temporary file until `finish`.
+/// Does what a module's quantizers wait for. It runs the float arithmetic on
+/// one batch at a time, and keeps only statistics.
 class Calibrator {
 public:
   /// Whether `module` has any observer, or waits for smoothing or GPTQ.
@@ -21,31 +19,24 @@ public:
 
   /// `module` and the weights have to outlast the calibrator. New weights
   /// become values in the IR.
-  Calibrator(ModuleOp module, const qdqrt::TensorMap &weights);
+  Calibrator(ModuleOp module, const qdqrt::TensorMap &weights)
+      : module(module), weights(weights) {}
   /// The same, but new weights join those of `program`.
-  explicit Calibrator(Program &program);
-  Calibrator(Calibrator &&) noexcept;
-  ~Calibrator();
-
-  /// `name` stands for the batch in errors.
-  LogicalResult observe(const qdqrt::TensorMap &batch, const Twine &name,
-                        const qdqrt::RunOptions &options = {});
-  /// Observes a safetensors file, or each one in a folder.
-  LogicalResult observeFiles(StringRef path);
+  explicit Calibrator(Program &program)
+      : module(*program.module), weights(program.weights), program(&program) {}
 
   /// Writes the ranges into the module, and removes its observers. A variant
   /// with a range that no batch reached is dropped, with a warning.
-  LogicalResult finish(const qdqrt::RunOptions &options = {});
+  LogicalResult finish(const Batches &batches,
+                       const qdqrt::RunOptions &options = {});
 
 private:
-  LogicalResult changeWeights(const qdqrt::RunOptions &options);
+  LogicalResult changeWeights(const Batches &batches,
+                              const qdqrt::RunOptions &options);
 
   ModuleOp module;
   const qdqrt::TensorMap &weights;
   Program *program = nullptr;
-  /// Null if one run is enough.
-  std::unique_ptr<Batches> batches;
-  std::unique_ptr<RangeFinder> ranges;
 };
 
 } // namespace mlir::qdq

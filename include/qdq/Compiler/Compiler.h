@@ -1,7 +1,6 @@
 //===- Compiler.h - From a program to an artifact ---------------*- C++ -*-===//
 //
-// The steps are `prepare`, `insertQuantizers`, a `Calibrator` if one is needed,
-// and `compile`. Errors go to the context.
+// After `prepare`, a `Job` takes the other steps. Errors go to the context.
 //
 //===----------------------------------------------------------------------===//
 
@@ -45,8 +44,13 @@ LogicalResult verifyHasWeights(const Program &program);
 /// `autocast`, which may be empty. It mends none, but inserts the casts.
 LogicalResult check(ModuleOp module, StringRef autocast);
 
-/// `recipe` is a preset or a path.
-LogicalResult insertQuantizers(ModuleOp module, StringRef recipe);
+/// Brings the module into the form in which its layers are found.
+LogicalResult prepareForInsertion(ModuleOp module);
+
+/// Follows that. `recipe` is a preset or a path, and a preview does not miss
+/// data.
+LogicalResult insertQuantizers(ModuleOp module, StringRef recipe,
+                               bool isPreview = false);
 
 /// Inserts the quantizers, and describes them for a front end that trains.
 FailureOr<std::string> planTraining(ModuleOp module, StringRef recipe);

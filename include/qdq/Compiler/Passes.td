@@ -6,12 +6,34 @@
 include "mlir/Pass/PassBase.td"
 
 class QDQ_CalibratingPass<string name> : Pass<name, "::mlir::ModuleOp"> {
-  let options = [
+  list<Option> dataOptions = [
     Option<"batches", "batches", "std::string", "",
            "A safetensors file, or a folder with one for each batch">,
     Option<"weights", "weights", "std::string", "",
            "The weights; by default `qdq.weights`, in the current folder">
   ];
+  let options = dataOptions;
+}
+
+def ChooseSchemesPass : QDQ_CalibratingPass<"qdq-choose-schemes"> {
+  let summary = "Finds the cheapest scheme that keeps each layer accurate";
+  let description = [{
+    Gives a `qdq.choice` to each linear layer and convolution that the recipe leaves
+    to its preset. `qdq-insert-fake-quant`, with the same recipe, then follows it.
+
+    The float model runs over three batches in four, which give each feature of a
+    layer's input its range and its RMS. The other batches show what error each rung
+    would have with those, clipping included. A single batch is split by its rows, or
+    for a convolution by its samples. The layer takes the first rung that has an error
+    of 1.5% at most, or that is within a quarter of the best. Layers that share an
+    input or a weight choose together. Without evidence, or with weights of under 8
+    bits, a layer takes the safest rung that has integer inputs.
+
+    The factors and the means in the choice are those of all batches.
+  }];
+  let options = !listconcat([
+    Option<"recipe", "recipe", "std::string", [{"w8a8"}],
+           "A preset, or the path of a recipe file">], dataOptions);
 }
 
 def CalibratePass : QDQ_CalibratingPass<"qdq-calibrate"> {

@@ -28,11 +28,13 @@ public:
   LogicalResult add(const qdqrt::TensorMap &batch, const Twine &name,
                     bool findsEffects, const qdqrt::RunOptions &options);
 
-  /// The `error` of the outputs, and the `layers` of `describeLayers` with:
+  /// The `error` of the outputs, for logits also their `kl` and `same_top`, and
+  /// the `layers` of `describeLayers` with:
   ///
   /// - `alone`: the error of its result, when the layers before it are exact;
   /// - `accumulated`: the same, when they are not;
   /// - `effect`: the error of the outputs, when only this layer is quantized;
+  /// - `kl`: the KL divergence of the logits then;
   /// - `clipped`: the greatest share of an input that lies beyond its range;
   /// - `seconds`: its mean time for a batch.
   ///

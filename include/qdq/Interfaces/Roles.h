@@ -28,6 +28,8 @@ struct Contraction {
   Factor lhs;
   Factor rhs;
   AffineMap resultMap;
+  /// Whether the op multiplies the sum by a number.
+  bool isScaled = false;
 
   bool isSummed(AffineExpr axis) const {
     return isa<AffineDimExpr>(axis) && !resultMap.getResultPosition(axis);

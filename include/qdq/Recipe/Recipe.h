@@ -5,6 +5,7 @@
 
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/GlobPattern.h"
 
 namespace mlir::qdq {
@@ -48,6 +49,20 @@ struct Tiles {
   bool splitsFirstAxis = false;
 };
 
+/// What is done to a layer besides rounding. One that is unset is the
+/// compiler's choice in an open scheme, and is off in any other.
+struct Methods {
+  /// Takes on those that `other` sets.
+  void update(const Methods &other);
+
+  /// These three are for weights.
+  std::optional<bool> usesGPTQ, searchesScales, correctsBias;
+  /// These two are for activations, which need not be quantized.
+  std::optional<bool> equalizes;
+  /// How many features one Hadamard matrix mixes at most; 0 for none.
+  std::optional<int64_t> rotation;
+};
+
 /// How one tensor is quantized.
 struct Scheme {
   int64_t getGroupSize() const;
@@ -83,7 +98,12 @@ struct Scheme {
   ClippingAttr clipping = nullptr;
   /// SmoothQuant's strength, for an activation; 0 for none.
   double smoothing = 0;
-  bool usesGPTQ = false;
+  Methods methods = {};
+
+  /// Whether only a preset speaks of it, so that the compiler may change it.
+  bool isOpen = false;
+  /// Whether `groupSize` has to stay even then.
+  bool statesGroups = false;
 };
 
 struct LayerSchemes {
@@ -105,7 +125,7 @@ struct SchemeEdit {
   std::optional<int64_t> groupSize;
   std::optional<ClippingAttr> clipping;
   std::optional<double> smoothing;
-  std::optional<bool> usesGPTQ;
+  Methods methods;
 
   void applyTo(Scheme &scheme) const;
 };
@@ -115,9 +135,12 @@ struct Rule {
   explicit Rule(Location loc) : loc(loc) {}
 
   bool matches(LayerKind layerKind, StringRef modulePath,
-               StringRef moduleClass = {}) const;
+               StringRef moduleClass = {}, StringRef layerName = {}) const;
 
   Location loc;
+  /// Names of layers, as in `fc.linear0`. Without its number, a name stands for
+  /// all of that kind in that module.
+  llvm::StringSet<> layers;
   std::optional<LayerKind> kind;
   /// A module, with everything inside it.
   std::optional<StringAttr> module;
@@ -155,7 +178,8 @@ struct Schedule {
 struct Recipe {
   /// The defaults, edited by each matching rule in order.
   LayerSchemes getSchemes(LayerKind kind, StringRef modulePath,
-                          StringRef moduleClass = {}) const;
+                          StringRef moduleClass = {},
+                          StringRef layerName = {}) const;
 
   LayerSchemes defaults;
   SmallVector<Rule, 0> rules;
@@ -164,6 +188,12 @@ struct Recipe {
   /// above.
   std::vector<OperatorRule> operatorRules = {};
 };
+
+/// Such as `fc.linear`; a layer's name is this and its number.
+std::string nameLayerKind(StringRef modulePath, StringRef kind);
+
+/// TOML that gives the layers of these names these schemes, none of them open.
+std::string writeRecipe(ArrayRef<std::pair<std::string, LayerSchemes>> layers);
 
 /// The schemes of a preset, in any letter case.
 std::optional<LayerSchemes> lookupPreset(MLIRContext *context, StringRef name);

@@ -71,6 +71,9 @@ public:
   static Artifact parse(FileMap files, const std::string &path);
   static Artifact read(const std::string &folder);
 
+  /// Adds a file that the runtime does not read, and its checksum.
+  void addFile(const std::string &name, std::string_view contents);
+
   /// Replaces the artifact at `folder`, if any, in one step.
   void write(const std::string &folder) const;
 

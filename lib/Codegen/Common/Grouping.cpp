@@ -83,8 +83,29 @@ static GenericOp getReader(OpOperand &use) {
                                       : dyn_cast<GenericOp>(user);
 }
 
+/// The greatest distance at which `op` exchanges elements; 0 if it is no
+/// butterfly.
+static int64_t getExchangeReach(GenericOp op) {
+  int64_t reach = 0;
+  for (auto read : op.getBody()->getOps<tensor::ExtractOp>())
+    reach = std::max(reach, matchExchange(read).distance);
+  return reach;
+}
+
+/// Whether `op` is a butterfly that the next one reads within a vector.
+static bool staysInRegisters(GenericOp op) {
+  GenericOp next = op->use_empty() ? nullptr : getReader(*op->use_begin());
+  int64_t reach = next ? getExchangeReach(next) : 0;
+  return reach > 0 && reach < kPartialSums &&
+         llvm::all_of(
+             op->getUses(),
+             [&](OpOperand &use) { return getReader(use) == next; });
+}
+
 /// Whether something reads the result that cannot compute it, or not as well.
 static bool needsBuffer(GenericOp op) {
+  if (getExchangeReach(op) > 0)
+    return !staysInRegisters(op);
   auto canCompute = [&](OpOperand &use) {
     GenericOp reader = getReader(use);
     if (!reader || reader == use.getOwner())
@@ -102,7 +123,11 @@ static bool needsBuffer(GenericOp op) {
 void Grouper::findSingleReads() {
   for (Operation &each : llvm::reverse(block)) {
     auto op = dyn_cast<GenericOp>(each);
-    if (!op || !op->hasOneUse() || needsBuffer(op))
+    if (!op || needsBuffer(op))
+      continue;
+    if (getExchangeReach(op) > 0)
+      readOnce.insert(op);
+    if (!op->hasOneUse())
       continue;
     OpOperand &use = *op->use_begin();
     GenericOp reader = getReader(use);

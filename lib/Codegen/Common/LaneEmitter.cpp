@@ -1,6 +1,7 @@
 //===- LaneEmitter.cpp - Generic ops, a vector at a time ------------------===//
 
 #include "qdq/Codegen/Common/LaneEmitter.h"
+#include "qdq/Codegen/Common/Reads.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -179,7 +180,7 @@ bool LaneEmitter::isAligned(Value index) const {
     return *number % numLanes == 0;
   Operation *op = index.getDefiningOp();
   return index == start ||
-         (isa_and_present<arith::AddIOp, arith::SubIOp>(op) &&
+         (isa_and_present<arith::AddIOp, arith::SubIOp, arith::XOrIOp>(op) &&
           isAligned(op->getOperand(1)) && isAligned(op->getOperand(0)));
 }
 
@@ -523,6 +524,43 @@ void LaneEmitter::emitAssert(Frame &frame, Operation *op) {
   });
 }
 
+/// An exchange along the lanes is a shuffle of one whole vector, which is
+/// computed once for all the reads that it serves.
+Lanes LaneEmitter::emitRead(Frame &frame, tensor::ExtractOp read,
+                            Point indices) {
+  Value tensor = read.getTensor();
+  Exchange exchange = matchExchange(read);
+  Lanes place = exchange.place ? evaluate(frame, exchange.place) : Lanes();
+  if (!place.value || !place.isAdjacent() || !isAligned(place.value) ||
+      isConditional || getTensorType(tensor).getShape().back() <= 0 ||
+      getTensorType(tensor).getShape().back() % numLanes != 0 ||
+      !llvm::all_of(ArrayRef(indices).drop_back(),
+                    [](Lanes index) { return index.isUniform(); }))
+    return evaluate(tensor, indices);
+
+  int64_t within = exchange.distance % numLanes,
+          across = exchange.distance - within;
+  auto *found = llvm::find_if(frame.exchanged, [&](auto &entry) {
+    Exchange other = matchExchange(entry.first);
+    return entry.first.getTensor() == tensor && other.place == exchange.place &&
+           other.distance / numLanes == across / numLanes &&
+           llvm::equal(entry.first.getIndices().drop_back(),
+                       read.getIndices().drop_back());
+  });
+  if (found == frame.exchanged.end()) {
+    if (across > 0)
+      place.value = arith::XOrIOp::create(
+          b, place.value, constant(b.getIndexType(), across).value);
+    indices.back() = place;
+    found = &frame.exchanged.emplace_back(read, evaluate(tensor, indices));
+  }
+  if (within == 0)
+    return found->second;
+  Value whole = toVector(found->second);
+  return Value(vector::ShuffleOp::create(
+      b, whole, whole, mapLanes([&](int64_t lane) { return lane ^ within; })));
+}
+
 void LaneEmitter::emitBlock(Frame &frame, Block &block, Operation *skipped) {
   for (Operation &op : block.without_terminator()) {
     if (&op == skipped)
@@ -541,7 +579,7 @@ void LaneEmitter::emitBlock(Frame &frame, Block &block, Operation *skipped) {
     else if (auto index = dyn_cast<linalg::IndexOp>(op))
       result = frame.point[index.getDim()];
     else if (auto read = dyn_cast<tensor::ExtractOp>(op))
-      result = evaluate(read.getTensor(), evaluateAll(read.getIndices()));
+      result = emitRead(frame, read, evaluateAll(read.getIndices()));
     else
       result = apply(&op, evaluateAll(op.getOperands()));
     if (result.value)

@@ -97,6 +97,15 @@ bool qdq::isSlice(GenericOp op) {
                       });
 }
 
+Exchange qdq::matchExchange(tensor::ExtractOp read) {
+  if (read.getIndices().empty())
+    return {};
+  Value last = read.getIndices().back();
+  auto flip = last.getDefiningOp<arith::XOrIOp>();
+  int64_t distance = flip ? getConstantIntValue(flip.getRhs()).value_or(0) : 0;
+  return distance > 0 ? Exchange{flip.getLhs(), distance} : Exchange{last};
+}
+
 bool qdq::transposes(GenericOp op) {
   std::optional<unsigned> innermost = getInnermostLoop(op);
   return innermost && llvm::any_of(getReads(op), [&](const Read &read) {

@@ -7,7 +7,9 @@
 #include "qdq/Utils/LinalgBuilders.h"
 #include "qdq/Utils/Packing.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
 
 using namespace mlir;
@@ -117,6 +119,35 @@ static LogicalResult lowerUnpack(UnpackOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// One op for each radix-4 butterfly. The back ends know these reads, and keep
+/// the near ones in registers.
+static LogicalResult lowerRotate(RotateOp op, PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value values = op.getInput();
+  Sizes sizes = getSizes(b, values);
+  auto size = static_cast<int64_t>(op.getSize());
+  for (int64_t distance = size / 4; distance > 0; distance /= 4) {
+    values = buildIndexed(b, sizes, {}, [&](ValueRange) -> Value {
+      auto own = llvm::map_to_vector(
+          llvm::seq(op.getType().getRank()),
+          [&](int64_t axis) { return buildPosition(b, axis); });
+      SmallVector<Scalar, 4> x;
+      for (int64_t partner : llvm::seq(4)) {
+        SmallVector<Value> place = own;
+        if (partner > 0)
+          place[op.getAxis()] = arith::XOrIOp::create(
+              b, own[op.getAxis()], buildIndex(b, partner * distance));
+        x.emplace_back(b, tensor::ExtractOp::create(b, values, place));
+      }
+      Scalar pair = x[1] + x[2];
+      Scalar sum = pair + (x[3] - x[0]);
+      return distance > 1 ? sum : sum * (1 / std::sqrt(size));
+    });
+  }
+  rewriter.replaceOp(op, values);
+  return success();
+}
+
 //===----------------------------------------------------------------------===//
 // Globals and devices
 //===----------------------------------------------------------------------===//
@@ -152,6 +183,7 @@ void qdq::populateQDQToLinalgPatterns(RewritePatternSet &patterns,
   patterns.add(lowerWidths);
   patterns.add(lowerPack);
   patterns.add(lowerUnpack);
+  patterns.add(lowerRotate);
   patterns.add(lowerChooseParams);
   patterns.add(lowerObserve);
   patterns.add(lowerGlobal);

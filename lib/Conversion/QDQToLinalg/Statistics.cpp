@@ -73,6 +73,76 @@ static SmallVector<Value> buildSums(ImplicitLocOpBuilder &b, FormatAttr format,
   return llvm::to_vector(llvm::drop_begin(inputs));
 }
 
+/// What the search multiplies a scale by.
+static SmallVector<float> listSearchFactors(FormatAttr format) {
+  if (format.getScaleFormat())
+    return {1, 2};
+  return llvm::map_to_vector(llvm::seq(10), [](int quarters) {
+    return 7.5F / (7 + static_cast<float>(quarters) / 4);
+  });
+}
+
+/// The scales to try, along a new first axis.
+static Value buildCandidates(ImplicitLocOpBuilder &b, FormatAttr format,
+                             Value scales, RealRange range) {
+  SmallVector<float> factors = listSearchFactors(format);
+  Sizes sizes = getSizes(b, scales);
+  sizes.insert(sizes.begin(), b.getIndexAttr(factors.size()));
+  return buildElementwise(
+      b, sizes, {scales, range.min, range.max}, [&](ValueRange x) -> Value {
+        Scalar number(b, buildCast(b, buildPosition(b, 0), b.getI32Type()));
+        Scalar scale = Scalar(b, x[0]) * number.lookUp(factors);
+        if (format.getScaleFormat())
+          return scale;
+        // To the nearest bf16.
+        scale = ((scale.toBits() + 0x8000) & ~0xFFFF).fromBits();
+        if (!isa<IntFormatAttr>(format))
+          return scale;
+        Scalar isTopHeavy = Scalar(b, x[2]) > -Scalar(b, x[1]);
+        return isTopHeavy.select(-scale, scale);
+      });
+}
+
+/// Of the candidates for each block of `values`, the one that rounds it best.
+static Value buildBestScales(ImplicitLocOpBuilder &b, FormatAttr format,
+                             Value values, Value candidates) {
+  Sizes sizes = getSizes(b, candidates);
+  auto rank = static_cast<int64_t>(sizes.size());
+  AffineMap byBlock = getBroadcastMap(candidates, rank);
+  Value errors =
+      buildAccumulation(b,
+                        {{values, b.getMultiDimIdentityMap(rank).dropResult(0)},
+                         {candidates, byBlock}},
+                        {buildFilled(b, sizes, Scalar::real(b, 0)), byBlock},
+                        [&](ValueRange x) -> Value {
+                          Value real = buildFiniteOr(b, x[0], 0);
+                          QuantParams params{x[1], nullptr};
+                          Value rounded = format.emitRounding(b, real, params);
+                          if (!rounded)
+                            rounded = format.emitDecode(
+                                b, format.emitEncode(b, real, params), params);
+                          Scalar error = Scalar(b, rounded) - Scalar(b, real);
+                          return Scalar(b, x[2]) + error * error;
+                        });
+  return buildIndexed(b, ArrayRef(sizes).drop_front(), {}, [&](ValueRange) {
+    SmallVector<Value> place = {nullptr};
+    for (int64_t axis : llvm::seq(rank - 1))
+      place.push_back(buildPosition(b, axis));
+    auto read = [&](Value tensor, int64_t number) {
+      place[0] = buildIndex(b, number);
+      return Scalar(b, tensor::ExtractOp::create(b, tensor, place));
+    };
+    Scalar best = read(candidates, 0), least = read(errors, 0);
+    for (int64_t number :
+         llvm::seq<int64_t>(1, getTensorType(errors).getDimSize(0))) {
+      Scalar error = read(errors, number), isBetter = error < least;
+      best = isBetter.select(read(candidates, number), best);
+      least = isBetter.select(error, least);
+    }
+    return Value(best);
+  });
+}
+
 LogicalResult qdq::lowerChooseParams(ChooseParamsOp op,
                                      PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
@@ -112,6 +182,10 @@ LogicalResult qdq::lowerChooseParams(ChooseParamsOp op,
                 : format.emitParams(b, x[0], x[1], op.getSymmetric());
       return result == op.getScale() ? params.scale : params.zeroPoint;
     });
+    if (op.getSearch())
+      blocks = buildBestScales(
+          b, format, values,
+          buildCandidates(b, format, blocks, {statistics[0], statistics[1]}));
     results.push_back(
         buildReshape(b, blocks, ArrayRef(sizes).take_front(lengths.size())));
   }

@@ -18,6 +18,7 @@ from qdq._export import Program, export_model
 from qdq._fallback import run_fallback
 from qdq._files import write_text
 from qdq._model import QuantizedModel
+from qdq._quality import Quality
 from qdq._quantize import CompileOptions, bind_batches, create_compiler, require_unprepared
 from qdq._report.layers import LayerReport, format_bytes, format_share, format_table
 from qdq._report.page import build_page
@@ -36,24 +37,31 @@ class Report:
 
     Attributes:
         layers: In the order of the model.
-        error: The RMS error of the model's outputs, relative to their RMS; None for a dry run.
+        quality: Of the model's outputs; None for a dry run.
     """
 
     layers: list[LayerReport]
-    error: float | None = None
+    quality: Quality | None = None
+
+    @property
+    def error(self) -> float | None:
+        """The RMS error of the model's outputs, relative to their RMS."""
+        return self.quality.error if self.quality else None
 
     @property
     def ranked(self) -> list[LayerReport]:
-        """The quantized layers, the most harmful first: by `effect`, and else by `alone`."""
+        """The quantized layers, the most harmful first: by `kl`, else `effect`, else `alone`."""
         quantized = [each for each in self.layers if each.status == "quantized"]
-        return sorted(quantized, key=lambda each: (-(each.effect or 0), -(each.alone or 0)))
+        return sorted(quantized, key=lambda each: (-each.harm, -(each.alone or 0)))
 
     def _summarize(self) -> str:
         counts = collections.Counter(each.status for each in self.layers)
         text = f"Layers: {', '.join(f'{n} {status}' for status, n in counts.items()) or 'none'}. "
         text += f"Their weights take {format_bytes(sum(x.bytes for x in self.layers))}, and "
         text += f"{format_bytes(sum(x.float_bytes for x in self.layers))} in float."
-        if self.error is not None:
+        if self.quality and self.quality.kl is not None:
+            text += f" The logits have {self.quality}."
+        elif self.quality:
             text += f" The error of the outputs is {format_share(self.error)}."
         return text
 
@@ -87,8 +95,7 @@ def compare_programs(
     for number, tensors in enumerate(bound):
         comparison.add(tensors, number < effect_batches, *run)
     found = json.loads(comparison.describe())
-    error = float(found["error"]) if "error" in found else None
-    return Report([LayerReport.parse(each) for each in found["layers"]], error)
+    return Report([LayerReport.parse(each) for each in found["layers"]], Quality.parse(found))
 
 
 def report(
@@ -143,7 +150,7 @@ def dry_run(
     device: str | torch.device | None = None,
     autocast: torch.dtype | None = None,
 ) -> Report:
-    """List what `quantize` would quantize, skip or refuse. It neither calibrates nor compiles.
+    """List what `quantize` would quantize, skip or refuse without data. It compiles nothing.
 
     Raises:
         QDQError: For a recipe or a model that `quantize` refuses as a whole.

@@ -80,7 +80,7 @@ def _rank_targets(report: Report) -> list[_Target]:
     groups: dict[tuple[str, str], list[LayerReport]] = {}
     for layer in report.ranked:
         groups.setdefault((layer.module, layer.kind), []).append(layer)
-    ranked = sorted(groups.values(), key=lambda all: -math.hypot(*(x.effect or 0 for x in all)))
+    ranked = sorted(groups.values(), key=lambda all: -sum(x.harm for x in all))
     return [_Target(tuple(each)) for each in ranked]
 
 
@@ -151,10 +151,20 @@ class _Search:
                 widths[target] = "8 bits"
 
 
-def _measure_outputs(reference: QuantizedModel, batches: Sequence[Batch]) -> Metric:
+def _measure_outputs(reference: QuantizedModel, batches: Sequence[Batch], logits: Sequence[int]) -> Metric:
     def run(model: QuantizedModel) -> Iterable[torch.Tensor]:
         for inputs in bind_batches(model._calls, batches, "measure", progress=False):
-            yield from (y.double() for y in model._loaded.run(inputs) if y.is_floating_point())
+            outputs = model._loaded.run(inputs)
+            judged = [outputs[number] for number in logits] or outputs
+            yield from (y.double() for y in judged if y.is_floating_point())
+
+    def measure_divergence(model: QuantizedModel) -> float:
+        total, count = 0.0, 0
+        for actual, expected in zip(run(model), run(reference), strict=True):
+            logs = expected.log_softmax(-1)
+            total += float((logs.exp() * (logs - actual.log_softmax(-1)))[logs.isfinite()].sum())
+            count += expected[..., 0].numel()
+        return total / max(count, 1)
 
     def measure(model: QuantizedModel) -> float:
         noise = signal = 0.0
@@ -165,7 +175,7 @@ def _measure_outputs(reference: QuantizedModel, batches: Sequence[Batch]) -> Met
             raise QDQError("the model gives no float output but zeros to measure; pass a metric")
         return math.sqrt(noise / signal)
 
-    return measure
+    return measure_divergence if logits else measure
 
 
 def search_programs(
@@ -199,7 +209,7 @@ def search_programs(
             bar.update()
             return QuantizedModel(compile_programs(programs, calibration, settings))
 
-        search = _Search(base, limit, build, metric or _measure_outputs(build(None), batches))
+        search = _Search(base, limit, build, metric or _measure_outputs(build(None), batches, first._artifact.logits))
         if not search.passes({}, first):
             ranked = _rank_targets(
                 compare_programs(programs, first._artifact.native, batches, quiet)
@@ -230,7 +240,8 @@ def meet_budget(
         limit: The most that the metric may be.
         batches: The inputs on which layers are ranked; by default those of `calibration`.
         metric: Gives a number for a compiled model, of which less is better. By default it
-            is the RMS error of the outputs on `batches`, relative to their RMS.
+            is the mean KL divergence of the logits on `batches`. For a model without logits it
+            is the RMS error of the outputs, relative to their RMS.
 
     Raises:
         QDQError: If not even the float model meets the limit, or for what `quantize` refuses.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-_MEASURED = ("alone", "accumulated", "effect", "clipped", "seconds")
+_MEASURED = ("alone", "accumulated", "effect", "kl", "clipped", "seconds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,14 +16,16 @@ class LayerReport:
         kind: `linear`, `matmul`, `conv`, `embedding`, `attention` or `other`.
         status: `quantized`, `skipped` by the recipe, or `refused` by QDQ. `note` says why.
         weights: A format, with the length of any groups as in `int4/128`, or a float type.
+        methods: What was done besides rounding, such as `equalized, rotated by 64`.
         bytes: The size of its weight. A tied one counts for each of its layers.
         alone: The error of its result, when the layers before it are exact.
         accumulated: The same, when they are quantized too.
         effect: The error of the model's outputs, when only this layer is quantized.
+        kl: The KL divergence of the model's logits then, if it has any.
         clipped: The share of its input that lies beyond the quantizer's range.
         seconds: Its mean time for a batch, on the CPU.
 
-    The last five are None where they were not measured.
+    The last six are None where they were not measured.
     """
 
     name: str
@@ -36,11 +38,18 @@ class LayerReport:
     bytes: int
     float_bytes: int
     note: str = ""
+    methods: str = ""
     alone: float | None = None
     accumulated: float | None = None
     effect: float | None = None
+    kl: float | None = None
     clipped: float | None = None
     seconds: float | None = None
+
+    @property
+    def harm(self) -> float:
+        """What ranks it. Like a variance, it adds up over layers."""
+        return self.kl if self.kl is not None else (self.effect or 0) ** 2
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
@@ -76,6 +85,7 @@ COLUMNS = (
     Column("Status", lambda x: x.status),
     Column("Weights", lambda x: x.weights),
     Column("Inputs", lambda x: x.activations),
+    Column("Methods", lambda x: x.methods),
     Column("Device", lambda x: x.device),
     Column("Size", lambda x: format_bytes(x.bytes) if x.bytes else "", True),
     Column("Time", lambda x: "" if x.seconds is None else f"{x.seconds * 1e3:.2f} ms", True),
@@ -83,6 +93,7 @@ COLUMNS = (
     Column("Alone", lambda x: format_share(x.alone), True),
     Column("Accumulated", lambda x: format_share(x.accumulated), True),
     Column("Effect", lambda x: format_share(x.effect), True),
+    Column("KL", lambda x: "" if x.kl is None else f"{x.kl:.2g}", True),
     Column("Note", lambda x: make_printable(x.note)),
 )
 

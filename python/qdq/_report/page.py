@@ -71,14 +71,16 @@ def _plot_along(layers: list[LayerReport], series: list[_Series], unit: str, fac
 
 def _plot_ranks(layers: list[LayerReport], ranked: list[LayerReport]) -> str:
     row, start, longest = 24, 480, 640
-    top, parts = _find_top([each.effect for each in ranked]), []
-    for rank, layer in enumerate(ranked):
-        y, width = rank * row, min((layer.effect or 0) / top, 1) * longest
+    values = [each.effect if each.kl is None else each.kl for each in ranked]
+    top, parts = _find_top(values), []
+    for rank, (layer, value) in enumerate(zip(ranked, values, strict=True)):
+        y, width = rank * row, min((value or 0) / top, 1) * longest
         name = escape(make_printable(layer.name)[-70:])
         shapes = f'<text x="{start - 8}" y="{y + 15}" text-anchor="end">{name}</text>'
         shapes += f'<rect class="first" x="{start}" y="{y + 2}" width="{width:.1f}" height="18"/>'
         shapes += f'<text x="{start + width + 6:.1f}" y="{y + 15}">'
-        shapes += f"{format_share(layer.effect)}</text>"
+        shapes += format_share(value) if layer.kl is None else f"{value:.2g}"
+        shapes += "</text>"
         parts.append(_link(layers.index(layer), layer.name, shapes))
     return f'<svg viewBox="0 0 {_WIDTH} {row * len(ranked)}" role="img">{"".join(parts)}</svg>'
 
@@ -95,7 +97,8 @@ def _build_table(layers: list[LayerReport]) -> str:
 def build_page(summary: str, layers: list[LayerReport], ranked: list[LayerReport]) -> str:
     sections = []
     if ranked := [each for each in ranked if each.effect is not None][:_MOST_RANKED]:
-        text = "The error of the model's outputs when only that layer is quantized."
+        what = "error of the model's outputs" if ranked[0].kl is None else "KL of the logits"
+        text = f"The {what} when only that layer is quantized."
         sections.append(("Which layers matter", text, _plot_ranks(layers, ranked)))
     if any(each.alone is not None for each in layers):
         errors = [

@@ -5,6 +5,8 @@
 
 #include "qdq/Codegen/Common/KernelBuilder.h"
 
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
 namespace mlir::qdq {
 
 /// What a scalar of the source is across the lanes of a step.
@@ -65,6 +67,8 @@ private:
     linalg::GenericOp op;
     Point point;
     DenseMap<Value, Lanes> values;
+    /// The vectors that exchanges have read, with the first read of each.
+    SmallVector<std::pair<tensor::ExtractOp, Lanes>, 0> exchanged = {};
   };
 
   Point getPoint(linalg::GenericOp member);
@@ -72,6 +76,7 @@ private:
   Lanes evaluate(AffineExpr expr, const Point &point);
   Lanes evaluate(Value tensor, const Point &indices);
   Lanes evaluate(Frame &frame, Value scalar);
+  Lanes emitRead(Frame &frame, tensor::ExtractOp read, Point indices);
   Lanes emitBody(linalg::GenericOp op, Point point, Value wanted);
   void emitBlock(Frame &frame, Block &block, Operation *skipped);
   void emitBranch(Frame &frame, Operation *op, Value condition);

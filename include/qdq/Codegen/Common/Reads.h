@@ -6,6 +6,7 @@
 #include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::qdq {
 
@@ -28,6 +29,15 @@ bool isFullRead(linalg::GenericOp op, const Read &read);
 
 /// Whether `op` only copies one element, whose place follows from its own.
 bool isSlice(linalg::GenericOp op);
+
+/// A read as in a butterfly: at `place ^ distance` along the last axis.
+struct Exchange {
+  Value place;
+  /// 0 for any other read.
+  int64_t distance = 0;
+};
+
+Exchange matchExchange(tensor::ExtractOp read);
 
 /// Whether neighbors in the result come from elements that lie apart.
 bool transposes(linalg::GenericOp op);

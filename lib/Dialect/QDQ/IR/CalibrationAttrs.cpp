@@ -27,3 +27,18 @@ SmoothingAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringAttr,
     return emitError() << "the strength must be above 0, and at most 1";
   return success();
 }
+
+LogicalResult ChoiceAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 Rung, DenseF32ArrayAttr factors,
+                                 DenseF32ArrayAttr means, bool) {
+  // (C1)
+  if (factors.size() != means.size())
+    return emitError() << "a choice needs as many factors as means, but has "
+                       << factors.size() << " and " << means.size();
+  for (auto [factor, mean] :
+       llvm::zip_equal(factors.asArrayRef(), means.asArrayRef()))
+    if (!std::isfinite(factor) || factor <= 0 || !std::isfinite(mean))
+      return emitError() << "a choice needs finite means, and finite factors "
+                            "above 0";
+  return success();
+}

@@ -15,7 +15,7 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-static constexpr uint64_t kVersion = 3;
+static constexpr uint64_t kVersion = 4;
 
 namespace {
 enum AttributeCode : uint8_t { Device = 0, IntFormat = 1 };
@@ -89,4 +89,27 @@ QDQBytecodeInterface::readVersion(DialectBytecodeReader &reader) const {
 
 void QDQBytecodeInterface::writeVersion(DialectBytecodeWriter &writer) const {
   writer.writeVarInt(kVersion);
+}
+
+LogicalResult ChooseParamsOp::readProperties(DialectBytecodeReader &reader,
+                                             OperationState &state) {
+  constexpr uint64_t kFirstVersionWithSearch = 4;
+  auto &properties = state.getOrAddProperties<Properties>();
+  if (failed(reader.readOptionalAttribute(properties.block)) ||
+      failed(reader.readAttribute(properties.format)) ||
+      failed(reader.readOptionalAttribute(properties.symmetric)))
+    return failure();
+  const DialectVersion *version =
+      reader.getDialectVersion<QDQDialect>().value_or(nullptr);
+  if (!version || static_cast<const QDQVersion *>(version)->number <
+                      kFirstVersionWithSearch)
+    return success();
+  return reader.readOptionalAttribute(properties.search);
+}
+
+void ChooseParamsOp::writeProperties(DialectBytecodeWriter &writer) {
+  writer.writeOptionalAttribute(getBlockAttr());
+  writer.writeAttribute(getFormat());
+  writer.writeOptionalAttribute(getSymmetricAttr());
+  writer.writeOptionalAttribute(getSearchAttr());
 }

@@ -101,6 +101,8 @@ static LogicalResult verifyAttribute(Operation *op, NamedAttribute attribute,
                   "a dictionary of arrays of strings");
   if (name == kClippingAttrName)
     return expect(isa<ClippingAttr>(attribute.getValue()), "a #qdq.clipping");
+  if (name == kChoiceAttrName)
+    return expect(isa<ChoiceAttr>(attribute.getValue()), "a #qdq.choice");
   if (name == kSmoothingAttrName)
     return expect(fitsInput(attribute.getValue(), op),
                   "a #qdq.smoothing along an axis of static size");
@@ -120,9 +122,10 @@ static bool castsFloats(Operation *op) {
 LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
                                                    NamedAttribute attribute) {
   if (isa<ModuleOp>(op))
-    return verifyAttribute(
-        op, attribute, {kWeightsAttrName, kCallSpecAttrName, kClassesAttrName},
-        "a module");
+    return verifyAttribute(op, attribute,
+                           {kWeightsAttrName, kCallSpecAttrName,
+                            kClassesAttrName, kRecipeAttrName},
+                           "a module");
   if (isa<FunctionOpInterface>(op))
     return verifyAttribute(
         op, attribute,
@@ -131,9 +134,10 @@ LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
   if (attribute.getName() == kImplicitCastAttrName && !castsFloats(op))
     return op->emitError() << "'" << kImplicitCastAttrName
                            << "' needs an op from one float tensor to another";
-  SmallVector<StringRef, 8> allowed = {kDeviceAttrName,       kModuleAttrName,
-                                       kImplicitCastAttrName, kCallAttrName,
-                                       kSkippedAttrName,      kLayerAttrName};
+  SmallVector<StringRef> allowed = {
+      kDeviceAttrName, kModuleAttrName,  kImplicitCastAttrName,
+      kCallAttrName,   kSkippedAttrName, kLayerAttrName,
+      kChoiceAttrName, kMethodsAttrName, kFoldedAttrName};
   if (isa<ObserveOp>(op))
     allowed.push_back(kClippingAttrName);
   if (isa<FakeQuantOp>(op))

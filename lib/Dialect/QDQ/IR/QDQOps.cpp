@@ -171,14 +171,34 @@ LogicalResult UnpackOp::verify() {
 
 void ChooseParamsOp::build(OpBuilder &builder, OperationState &state,
                            Value input, FormatAttr format, bool symmetric,
-                           DenseI64ArrayAttr block) {
+                           DenseI64ArrayAttr block, bool search) {
   Type scale = getScaleType(cast<RankedTensorType>(input.getType()), block);
   Type zeroPoint =
       format.needsZeroPoint(symmetric) ? getZeroPointType(scale) : Type();
-  build(builder, state, scale, zeroPoint, input, format, symmetric, block);
+  build(builder, state, scale, zeroPoint, input, format, symmetric, block,
+        search);
+}
+
+LogicalResult RotateOp::verify() {
+  int64_t axis = getAxisAttr().getInt(), size = getSizeAttr().getInt();
+  // (C1)
+  if (!isValidSize(size))
+    return emitOpError() << "needs a size of 4, 16, 64 or 256, but has "
+                         << size;
+  // (C2)
+  if (axis < 0 || axis >= getType().getRank() || getType().isDynamicDim(axis) ||
+      getType().getDimSize(axis) % size != 0)
+    return emitOpError() << "needs an axis of " << getType()
+                         << " whose size is a static multiple of " << size
+                         << ", but has axis " << axis;
+  return success();
 }
 
 LogicalResult ChooseParamsOp::verify() {
+  // (C9)
+  if (getSearch() && !canSearchScales(getFormat(), getSymmetric()))
+    return emitOpError() << "can search only for a format with free scales and "
+                         << "no zero point, but has " << getFormat();
   if (failed(verifyBlocks(*this, getInput().getType())))
     return failure();
   // (C8)

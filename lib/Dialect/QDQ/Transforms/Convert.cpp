@@ -6,6 +6,7 @@
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
+#include "qdq/Utils/FloatTypes.h"
 #include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -46,12 +47,18 @@ static bool isPackable(FormatAttr format) {
   return hasCodes(format) && format.getTraits().codeWidth < 8;
 }
 
+static bool hasSearchedScale(Value scale) {
+  auto chosen = scale.getDefiningOp<ChooseParamsOp>();
+  return chosen && chosen.getSearch();
+}
+
 /// The quantizers of weights that can be stored in less than codes and f32.
 static DenseSet<Operation *> findCompactWeights(ModuleOp module) {
   DenseSet<Operation *> weights;
   std::optional<OriginAnalysis> origins;
   module.walk([&](FakeQuantOp op) {
-    if (!isPackable(op.getFormat()) && !op.getFormat().getScaleFormat())
+    if (!isPackable(op.getFormat()) && !op.getFormat().getScaleFormat() &&
+        !hasSearchedScale(op.getScale()))
       return;
     if (!origins)
       origins.emplace(module);
@@ -93,6 +100,10 @@ static void storeCompactly(DequantizeOp op) {
   // Only the scales that the format chose itself are sure to fit.
   auto chosen = op.getScale().getDefiningOp<ChooseParamsOp>();
   FormatAttr ofScales = format.getScaleFormat();
+  if (!ofScales && hasSearchedScale(op.getScale())) {
+    Value narrow = buildFloatCast(b, op.getScale(), b.getBF16Type());
+    op.getScaleMutable().assign(buildFloatCast(b, narrow, b.getF32Type()));
+  }
   if (!ofScales || !chosen || chosen.getFormat() != format)
     return;
   Value one = arith::ConstantOp::create(

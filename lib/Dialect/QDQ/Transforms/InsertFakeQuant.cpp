@@ -1,7 +1,9 @@
 //===- InsertFakeQuant.cpp - Puts quantizers where a recipe says ----------===//
 
 #include "Methods.h"
+#include "Preconditioner.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
+#include "qdq/Dialect/QDQ/Transforms/Presets.h"
 #include "qdq/Interfaces/Roles.h"
 #include "qdq/Utils/Sizes.h"
 
@@ -23,7 +25,8 @@ namespace {
 /// Builds quantizers, and shares them and their state between readers.
 class Inserter {
 public:
-  explicit Inserter(ModuleOp module) : module(module), symbols(module) {}
+  Inserter(ModuleOp module, Preconditioner &preconditioner)
+      : module(module), symbols(module), preconditioner(preconditioner) {}
 
   void quantize(Layer &layer);
   /// Erases the casts and transfers that now have no reader.
@@ -37,16 +40,17 @@ private:
   void quantize(Layer &layer, Site &site, const std::string &layerName,
                 StringAttr group);
   GlobalOp getRange(const Layer &layer, const std::string &name);
-  Value buildQuantizer(const Layer &layer, const Site &site,
-                       const Scheme &scheme, DenseI64ArrayAttr block,
-                       const std::string &name);
+  Value buildQuantizer(const Layer &layer, const Site &site, Value input,
+                       DenseI64ArrayAttr block, const std::string &name);
 
   ModuleOp module;
   SymbolTable symbols;
-  /// By value, format, block, symmetry, calibration, clipping and smoothing.
-  DenseMap<
-      std::tuple<Value, Attribute, Attribute, int, int, Attribute, Attribute>,
-      Value>
+  Preconditioner &preconditioner;
+  /// By value, format, block, symmetry, calibration, clipping, smoothing and
+  /// search.
+  DenseMap<std::tuple<Value, Attribute, Attribute, int, int, Attribute,
+                      Attribute, int>,
+           Value>
       quantizers;
   LayerNamer namer;
   llvm::StringMap<GlobalOp> ranges;
@@ -69,11 +73,8 @@ struct InsertFakeQuantPass
 std::string Inserter::getLayerName(const Layer &layer) {
   std::string name =
       namer.name(layer.op, layer.modulePath, stringifyLayerKind(layer.kind));
-  auto function = layer.op->getParentOfType<FunctionOpInterface>();
-  if (!function)
-    return name;
-  auto main = function->getAttrOfType<FlatSymbolRefAttr>(kVariantOfAttrName);
-  return ((main ? main.getValue() : function.getName()) + "." + name).str();
+  StringAttr function = getMainFunctionName(layer.op);
+  return function ? function.str() + "." + name : name;
 }
 
 GlobalOp Inserter::getRange(const Layer &layer, const std::string &name) {
@@ -92,10 +93,10 @@ GlobalOp Inserter::getRange(const Layer &layer, const std::string &name) {
 }
 
 Value Inserter::buildQuantizer(const Layer &layer, const Site &site,
-                               const Scheme &scheme, DenseI64ArrayAttr block,
+                               Value input, DenseI64ArrayAttr block,
                                const std::string &name) {
+  const Scheme &scheme = layer.getScheme(site);
   // Right after the definition, it dominates every reader that may share it.
-  Value input = site.source;
   ImplicitLocOpBuilder b(layer.op->getLoc(), module.getContext());
   b.setInsertionPointAfterValue(input);
   auto place = [&](auto op) {
@@ -112,8 +113,9 @@ Value Inserter::buildQuantizer(const Layer &layer, const Site &site,
       observer->setDiscardableAttr(kClippingAttrName, scheme.clipping);
     covered = place(LoadOp::create(b, range));
   }
-  auto params = place(ChooseParamsOp::create(b, covered, scheme.format,
-                                             scheme.symmetric, block));
+  auto params = place(
+      ChooseParamsOp::create(b, covered, scheme.format, scheme.symmetric, block,
+                             scheme.methods.searchesScales == true));
   return place(FakeQuantOp::create(b, input.getType(), input, params.getScale(),
                                    params.getZeroPoint(), scheme.format,
                                    block));
@@ -121,6 +123,15 @@ Value Inserter::buildQuantizer(const Layer &layer, const Site &site,
 
 /// Repeats, for `quantized`, the ops that lead from `source` to `end`.
 Value Inserter::repeatRoute(Value end, Value source, Value quantized) {
+  if (quantized.getType() != source.getType()) {
+    Value &narrow = routes[{nullptr, quantized}];
+    ImplicitLocOpBuilder b(quantized.getLoc(), module.getContext());
+    b.setInsertionPointAfterValue(quantized);
+    if (!narrow)
+      narrow = markImplicitCasts(
+          quantized, buildFloatCast(b, quantized, getFloatType(source)));
+    quantized = narrow;
+  }
   SmallVector<Operation *> route;
   for (; end != source; end = route.back()->getOperand(0))
     route.push_back(end.getDefiningOp());
@@ -147,8 +158,13 @@ void Inserter::eraseBypassedOps() {
 
 void Inserter::quantize(Layer &layer, Site &site, const std::string &layerName,
                         StringAttr group) {
-  Value input = site.source;
+  Value input = preconditioner.transform(layer, site);
   const Scheme &scheme = layer.getScheme(site);
+  auto reroute = [&](Value value) {
+    site.operand->set(repeatRoute(site.operand->get(), site.source, value));
+  };
+  if (!scheme.format && input != site.source)
+    reroute(input);
   if (!scheme.format || site.isRounded())
     return;
   Builder b(module.getContext());
@@ -165,9 +181,10 @@ void Inserter::quantize(Layer &layer, Site &site, const std::string &layerName,
 
   Value &quantized = quantizers[{input, scheme.format, block, scheme.symmetric,
                                  scheme.calibrated, scheme.clipping,
-                                 group ? getSmoothing(group) : nullptr}];
+                                 group ? getSmoothing(group) : nullptr,
+                                 scheme.methods.searchesScales == true}];
   if (!quantized) {
-    quantized = buildQuantizer(layer, site, scheme, block,
+    quantized = buildQuantizer(layer, site, input, block,
                                layerName + "." + site.role.str() + "_range");
     if (group)
       quantized.getDefiningOp()->setDiscardableAttr(
@@ -177,7 +194,7 @@ void Inserter::quantize(Layer &layer, Site &site, const std::string &layerName,
   site.quantizer = quantized.getDefiningOp<FakeQuantOp>();
   if (takesGPTQ(layer, site))
     site.quantizer->setDiscardableAttr(kGPTQAttrName, b.getUnitAttr());
-  site.operand->set(repeatRoute(site.operand->get(), input, quantized));
+  reroute(quantized);
 }
 
 void Inserter::quantize(Layer &layer) {
@@ -212,8 +229,9 @@ static void shareCodesWithShortcuts(const Layer &layer) {
   const Scheme &scheme = layer.getScheme(site);
   Operation *source = site.source.getDefiningOp();
   auto pool = dyn_cast_if_present<PoolingRole>(source);
-  if (!site.quantizer || !scheme.calibrated ||
-      !scheme.format.getAffineRange() ||
+  if (!site.quantizer ||
+      FakeQuantOp(site.quantizer).getInput() != site.source ||
+      !scheme.calibrated || !scheme.format.getAffineRange() ||
       scheme.format.getTraits().codeWidth < 8 ||
       (getOperatorName(source) != "relu" && !(pool && pool.getPooling())))
     return;
@@ -223,33 +241,63 @@ static void shareCodesWithShortcuts(const Layer &layer) {
   });
 }
 
-static FailureOr<std::vector<Layer>> insert(ModuleOp module,
-                                            const Recipe &recipe) {
-  FailureOr<std::vector<Layer>> layers = findLayers(module, recipe);
-  if (failed(layers) || failed(verifyMethods(*layers)))
-    return failure();
+static void insert(ModuleOp module, MutableArrayRef<Layer> layers) {
+  Preconditioner preconditioner(module, layers);
   // A nested module has a symbol table of its own.
   DenseMap<Operation *, std::unique_ptr<Inserter>> inserters;
-  for (Layer &layer : *layers) {
+  for (Layer &layer : layers) {
     auto owner = layer.op->getParentOfType<ModuleOp>();
     std::unique_ptr<Inserter> &inserter = inserters[owner];
     if (!inserter)
-      inserter = std::make_unique<Inserter>(owner);
+      inserter = std::make_unique<Inserter>(owner, preconditioner);
     inserter->quantize(layer);
   }
   for (auto &[owner, inserter] : inserters)
     inserter->eraseBypassedOps();
-  llvm::for_each(*layers, shareCodesWithShortcuts);
-  return layers;
+  llvm::for_each(layers, shareCodesWithShortcuts);
+  for (const Layer &layer : layers) {
+    preconditioner.finish(layer);
+    layer.op->removeDiscardableAttr(kChoiceAttrName);
+  }
+}
+
+static std::string describeSchemes(ArrayRef<Layer> layers) {
+  std::vector<std::pair<std::string, LayerSchemes>> named;
+  for (const Layer &layer : layers) {
+    LayerSchemes schemes = layer.schemes;
+    if (layer.kind == LayerKind::Embedding)
+      schemes.activations = {};
+    // Attention has no numbered products until a rule takes it apart.
+    if (layer.kind == LayerKind::Matmul)
+      named.emplace_back(nameLayerKind(layer.modulePath, "matmul"),
+                         LayerSchemes{{}, schemes.activations});
+    else if (!layer.sites.empty())
+      named.emplace_back(layer.name, schemes);
+  }
+  return writeRecipe(named);
 }
 
 void InsertFakeQuantPass::runOnOperation() {
   FailureOr<Recipe> loaded = loadRecipe(&getContext(), recipe);
   if (failed(loaded))
     return signalPassFailure();
-  FailureOr<std::vector<Layer>> layers = insert(getOperation(), *loaded);
+  FailureOr<std::vector<Layer>> layers = findLayers(getOperation(), *loaded);
   if (failed(layers))
     return signalPassFailure();
+  if (printPlan)
+    settleSchemesForTraining(*layers);
+  if (failed(printPlan ? verifyTrainable(*layers) : settleSchemes(*layers)))
+    return signalPassFailure();
+  for (Layer &layer : *layers)
+    if (preview && !layer.op->hasAttr(kChoiceAttrName))
+      layer.schemes.weights.methods.correctsBias = false;
+  if (failed(verifyMethods(*layers)))
+    return signalPassFailure();
+  insert(getOperation(), *layers);
+  if (recordRecipe && loaded->operatorRules.empty())
+    getOperation()->setDiscardableAttr(
+        kRecipeAttrName,
+        StringAttr::get(&getContext(), describeSchemes(*layers)));
   if (!printPlan)
     return;
   FailureOr<std::string> plan = describeTrainingPlan(*layers, *loaded);
@@ -261,7 +309,8 @@ void InsertFakeQuantPass::runOnOperation() {
 std::unique_ptr<Pass> qdq::createInsertFakeQuantPass(StringRef recipe,
                                                      raw_ostream &plan) {
   auto pass = std::make_unique<InsertFakeQuantPass>(
-      InsertFakeQuantPassOptions{recipe.str(), /*printPlan=*/true});
+      InsertFakeQuantPassOptions{recipe.str(), /*printPlan=*/true,
+                                 /*recordRecipe=*/false, /*preview=*/false});
   pass->planStream = &plan;
   return pass;
 }

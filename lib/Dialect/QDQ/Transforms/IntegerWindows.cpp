@@ -11,9 +11,12 @@ using namespace mlir;
 using namespace mlir::qdq;
 
 /// Matches a factor whose parameters are the same throughout, or else are one
-/// for each place along the standard `axis`.
-static std::optional<AffineCodes>
-matchFactor(OpOperand *operand, const AxisOrder &order, int64_t axis) {
+/// for each place along the standard `axis`. With a `groupLength`, they may
+/// also differ from one such group of the first axis to the next.
+static std::optional<AffineCodes> matchFactor(OpOperand *operand,
+                                              const AxisOrder &order,
+                                              int64_t axis,
+                                              int64_t groupLength = 0) {
   std::optional<AffineCodes> codes = AffineCodes::match(operand);
   if (!codes)
     return std::nullopt;
@@ -22,6 +25,8 @@ matchFactor(OpOperand *operand, const AxisOrder &order, int64_t axis) {
   if (llvm::all_of(counts, [](int64_t count) { return count == 1; }))
     return codes;
   for (auto [each, count] : llvm::enumerate(counts)) {
+    if (order[each] == 0 && op.getBlockAttr()[each] == groupLength)
+      continue;
     bool isAlong = order[each] == axis && op.getType().getDimSize(each) != 1;
     if (isAlong ? op.getBlockAttr()[each] != 1 : count != 1)
       return std::nullopt;
@@ -30,7 +35,7 @@ matchFactor(OpOperand *operand, const AxisOrder &order, int64_t axis) {
 }
 
 /// Scales or zero points as a vector of `length`. They repeat with `period`,
-/// if that is not 0.
+/// if that is not 0, and then the first axis may count the periods.
 static Value buildVector(ImplicitLocOpBuilder &b, Value params, int64_t axis,
                          OpFoldResult length, int64_t period) {
   if (!params)
@@ -43,6 +48,9 @@ static Value buildVector(ImplicitLocOpBuilder &b, Value params, int64_t axis,
       if (period != 0)
         at[axis] = arith::RemUIOp::create(b, at[axis], buildIndex(b, period));
     }
+    if (period != 0 && !at.empty() && type.getDimSize(0) != 1)
+      at[0] =
+          arith::DivUIOp::create(b, buildPosition(b, 0), buildIndex(b, period));
     return tensor::ExtractOp::create(b, params, at);
   });
 }
@@ -57,7 +65,8 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
   std::optional<AffineCodes> input =
       matchFactor(conv->input, conv->inputOrder, sampleAxis);
   std::optional<AffineCodes> weight =
-      matchFactor(conv->weight, conv->weightOrder, outputAxis);
+      matchFactor(conv->weight, conv->weightOrder, outputAxis,
+                  conv->shape.isTransposed ? conv->shape.inputChannels : 0);
   if (!input || !weight)
     return nullptr;
   int64_t numOutputs = conv->shape.groups * conv->shape.outputChannels;
@@ -78,7 +87,6 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
     return buildVector(b, orderInput(params), sampleAxis,
                        hasBatch ? shape.resultSizes[0] : b.getIndexAttr(1), 0);
   };
-  // The groups of a transposed convolution share their scales.
   auto byOutput = [&](Value params) {
     return buildVector(b, orderWeight(params), outputAxis,
                        b.getIndexAttr(numOutputs),

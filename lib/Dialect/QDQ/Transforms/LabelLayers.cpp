@@ -1,11 +1,12 @@
 //===- LabelLayers.cpp - How each layer is quantized, or why not ----------===//
 
-#include "Layers.h"
+#include "qdq/Dialect/QDQ/Transforms/Layers.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Roles.h"
 #include "qdq/Utils/Describe.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -93,8 +94,10 @@ int64_t Storage::countBytes() const {
     return width < 8 ? width : each.getStorageType().getIntOrFloatBitWidth();
   };
   FormatAttr ofScales = format.getScaleFormat();
+  auto chosen = scale.getDefiningOp<ChooseParamsOp>();
+  unsigned floatWidth = chosen && chosen.getSearch() ? 16 : 32;
   unsigned paramWidth =
-      (ofScales ? getStoredWidth(ofScales) : 32) + (zeroPoint ? 32 : 0);
+      (ofScales ? getStoredWidth(ofScales) : floatWidth) + (zeroPoint ? 32 : 0);
   return countStoredBytes(type, getStoredWidth(format)) +
          countStoredBytes(getTensorType(scale), paramWidth);
 }
@@ -104,6 +107,23 @@ bool Labeler::isMatrixOfWeights(Value value) const {
   return type && getFloatType(value) && origins.lookup(value).isWeight &&
          origins.lookup(value).weightName && type.hasStaticShape() &&
          llvm::count_if(type.getShape(), [](int64_t n) { return n > 1; }) > 1;
+}
+
+/// The op that gives the result of the layer `op`: the one with `qdq.methods`,
+/// which follows it closely, or else `op` itself.
+static Operation *findEnd(Operation *op, const OriginAnalysis &origins) {
+  for (Operation *end = op; end->getNumResults() == 1;) {
+    if (end->hasAttr(kMethodsAttrName))
+      return end;
+    auto readers = llvm::filter_to_vector(end->getUsers(), [](Operation *user) {
+      return !isa<tensor::DimOp>(user);
+    });
+    if (readers.size() != 1 || readers[0]->getLoc() != op->getLoc() ||
+        isa<FakeQuantOp>(readers[0]) || findLayer(readers[0], origins))
+      break;
+    end = readers[0];
+  }
+  return op;
 }
 
 void Labeler::label(Operation *op, StringRef kind, StringRef path,
@@ -148,7 +168,11 @@ void Labeler::label(Operation *op, StringRef kind, StringRef path,
     set("note", isRefused ? StringRef(cause)
                 : rule    ? rule.getValue()
                           : "the recipe has no format for it");
-  op->setDiscardableAttr(kLayerAttrName, entries.getDictionary(b.getContext()));
+  Operation *end = findEnd(op, origins);
+  if (Attribute methods = end->removeDiscardableAttr(kMethodsAttrName))
+    entries.set("methods", methods);
+  end->setDiscardableAttr(kLayerAttrName,
+                          entries.getDictionary(b.getContext()));
 }
 
 void Labeler::visit(Operation *op) {

@@ -1,6 +1,6 @@
 //===- Layers.cpp - The ops that a recipe selects -------------------------===//
 
-#include "Layers.h"
+#include "qdq/Dialect/QDQ/Transforms/Layers.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Roles.h"
 
@@ -41,7 +41,7 @@ Site qdq::getSite(OpOperand *operand, StringRef role,
 static bool hasRowsOfOne(const Site &site) {
   for (auto [length, size] : llvm::zip_equal(
            site.rowBlock, getTensorType(site.operand->get()).getShape()))
-    if (length == kWholeAxis && size != 1)
+    if (length != 1 && size != 1)
       return false;
   return true;
 }
@@ -73,6 +73,10 @@ std::optional<Layer> qdq::findLayer(Operation *op,
     splitAlong(layer.sites[0], conv->inputOrder,
                conv->shape.hasBatch() ? 0 : -1);
     splitAlong(layer.sites[1], conv->weightOrder, conv->shape.isTransposed);
+    // Each group has outputs of its own, though they share their indices.
+    if (conv->shape.isTransposed && conv->shape.groups > 1)
+      layer.sites[1].rowBlock[conv->weightOrder.find(0)] =
+          conv->shape.inputChannels;
   } else if (OpOperand *table = lookup ? lookup.getTable() : nullptr) {
     Site &site = layer.sites.emplace_back(getSite(table, "table", origins));
     if (!site.origin.isWeight)
@@ -98,10 +102,17 @@ std::optional<Layer> qdq::findLayer(Operation *op,
   return layer;
 }
 
+StringAttr qdq::getMainFunctionName(Operation *op) {
+  auto function = op->getParentOfType<FunctionOpInterface>();
+  if (!function)
+    return nullptr;
+  auto main = function->getAttrOfType<FlatSymbolRefAttr>(kVariantOfAttrName);
+  return main ? main.getAttr() : function.getNameAttr();
+}
+
 std::string LayerNamer::name(Operation *op, StringRef modulePath,
                              StringRef kind) {
-  std::string name =
-      (modulePath + (modulePath.empty() ? "" : ".") + kind).str();
+  std::string name = nameLayerKind(modulePath, kind);
   return name + std::to_string(
                     counts[op->getParentOfType<FunctionOpInterface>()][name]++);
 }
@@ -119,22 +130,37 @@ static void noteSkippingRule(const Layer &layer, const Recipe &recipe,
     auto place = dyn_cast<FileLineColLoc>(rule.loc);
     if (place && edit.format == FormatAttr() &&
         rule.matches(layer.kind, layer.modulePath,
-                     classes.lookup(layer.modulePath)))
+                     classes.lookup(layer.modulePath), layer.name))
       return layer.op->setDiscardableAttr(
           kSkippedAttrName,
           StringAttr::get(place.getContext(), "line " + Twine(place.getLine()) +
                                                   " of the recipe skips it"));
   }
+  if (layer.kind == LayerKind::Matmul && layer.schemes.activations.isOpen &&
+      recipe.defaults.activations.format)
+    layer.op->setDiscardableAttr(
+        kSkippedAttrName,
+        StringAttr::get(layer.op->getContext(),
+                        "a preset leaves products of activations in float"));
 }
 
 static LogicalResult verifyRulesMatch(const Recipe &recipe,
                                       ArrayRef<Layer> layers,
                                       const Classes &classes) {
   constexpr size_t kMaxListed = 12;
+  llvm::StringSet<> names;
+  for (const Layer &layer : layers) {
+    names.insert(layer.name);
+    names.insert(
+        nameLayerKind(layer.modulePath, stringifyLayerKind(layer.kind)));
+  }
   for (const Rule &rule : recipe.rules) {
+    for (StringRef name : rule.layers.keys())
+      if (!names.contains(name))
+        return emitError(rule.loc) << "the model has no layer '" << name << "'";
     auto matchesLayer = [&](const Layer &layer) {
       return rule.matches(layer.kind, layer.modulePath,
-                          classes.lookup(layer.modulePath));
+                          classes.lookup(layer.modulePath), layer.name);
     };
     auto matchesModule = [&](const auto &module) {
       return rule.matches(LayerKind::Linear, module.first(), module.second);
@@ -168,19 +194,26 @@ FailureOr<std::vector<Layer>> qdq::findLayers(ModuleOp module,
   Classes classes = getClasses(module);
   if (!recipe.operatorRules.empty())
     return findOperators(module, recipe.operatorRules, classes);
-  auto getSchemes = [&](LayerKind kind, StringRef path) {
-    return recipe.getSchemes(kind, path, classes.lookup(path));
+  auto getSchemes = [&](LayerKind kind, StringRef path, StringRef name) {
+    return recipe.getSchemes(kind, path, classes.lookup(path), name);
   };
+  LayerNamer namer;
 
   std::vector<Layer> layers;
   module.walk([&](CompositeRole op) {
     if (!op.hidesContractions())
       return;
     StringRef path = getModulePath(op);
-    if (getSchemes(LayerKind::Matmul, path).activations.format)
+    LayerSchemes schemes = getSchemes(LayerKind::Matmul, path, "");
+    if (schemes.activations.format)
       decomposeComposite(op);
     else // It stays whole, but a rule may be the reason for that.
-      layers.push_back({op, LayerKind::Matmul, path, {}});
+      layers.push_back({op,
+                        LayerKind::Matmul,
+                        path,
+                        {},
+                        schemes,
+                        namer.name(op, path, "attention")});
   });
 
   absorbBroadcasts(module);
@@ -188,7 +221,9 @@ FailureOr<std::vector<Layer>> qdq::findLayers(ModuleOp module,
   OriginAnalysis origins(module);
   module.walk([&](Operation *op) {
     if (std::optional<Layer> layer = findLayer(op, origins)) {
-      layer->schemes = getSchemes(layer->kind, layer->modulePath);
+      layer->name =
+          namer.name(op, layer->modulePath, stringifyLayerKind(layer->kind));
+      layer->schemes = getSchemes(layer->kind, layer->modulePath, layer->name);
       layers.push_back(std::move(*layer));
     }
   });

@@ -39,16 +39,39 @@ bool qdq::isSmoothed(const Layer &layer) {
 bool qdq::takesGPTQ(const Layer &layer, const Site &site) {
   const Scheme &scheme = layer.getScheme(site);
   // It rounds one element at a time.
-  return scheme.usesGPTQ && scheme.format && hasCodes(scheme.format) &&
-         scheme.format.getDigits().radices.empty() &&
+  return scheme.methods.usesGPTQ == true && scheme.format &&
+         hasCodes(scheme.format) && scheme.format.getDigits().radices.empty() &&
          getFeatureAxis(layer, site);
+}
+
+static LogicalResult verifyMethodsOfWeights(const Layer &layer) {
+  const Scheme &scheme = layer.schemes.weights;
+  auto refuse = [&](StringRef what) {
+    return emitError(layer.op->getLoc())
+           << "cannot " << what << describeModule(layer.op) << ": ";
+  };
+  if (scheme.format && scheme.methods.searchesScales == true &&
+      !canSearchScales(scheme.format, scheme.symmetric))
+    return refuse("search for scales")
+           << "that needs a format with free scales and no zero point";
+  if (scheme.methods.correctsBias != true)
+    return success();
+  if (isSmoothed(layer))
+    return refuse("correct the bias")
+           << "that does not go with 'smoothing'; use 'equalize'";
+  if (!layer.op->hasAttr(kChoiceAttrName))
+    return refuse("correct the bias")
+           << "there is no calibration data; pass some batches";
+  return success();
 }
 
 LogicalResult qdq::verifyMethods(ArrayRef<Layer> layers) {
   bool wantsSmoothing = false, wantsGPTQ = false, hasGPTQ = false;
   for (const Layer &layer : layers) {
     wantsSmoothing |= layer.schemes.activations.smoothing > 0;
-    wantsGPTQ |= layer.schemes.weights.usesGPTQ;
+    wantsGPTQ |= layer.schemes.weights.methods.usesGPTQ == true;
+    if (failed(verifyMethodsOfWeights(layer)))
+      return failure();
     for (const Site &site : layer.sites) {
       hasGPTQ |= takesGPTQ(layer, site);
       const Scheme &scheme = layer.getScheme(site);

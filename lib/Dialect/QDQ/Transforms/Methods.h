@@ -3,7 +3,7 @@
 #ifndef QDQ_LIB_DIALECT_QDQ_TRANSFORMS_METHODS_H
 #define QDQ_LIB_DIALECT_QDQ_TRANSFORMS_METHODS_H
 
-#include "Layers.h"
+#include "qdq/Dialect/QDQ/Transforms/Layers.h"
 
 namespace mlir::qdq {
 

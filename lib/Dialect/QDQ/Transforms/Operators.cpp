@@ -1,6 +1,6 @@
 //===- Operators.cpp - The ops that a MASE config selects -----------------===//
 
-#include "Layers.h"
+#include "qdq/Dialect/QDQ/Transforms/Layers.h"
 #include "qdq/Interfaces/Roles.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"

@@ -1,6 +1,6 @@
 //===- TrainingPlan.cpp - The quantizers, for a front end -----------------===//
 
-#include "Layers.h"
+#include "qdq/Dialect/QDQ/Transforms/Layers.h"
 #include "qdq/Utils/Sizes.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -71,7 +71,7 @@ static void describeStateless(const Scheme &scheme, const Site &site,
     quantizer["widths_shape"] = getWidthsShape(scheme, site);
 }
 
-static LogicalResult verifyTrainable(const Layer &layer, const Scheme &scheme) {
+static LogicalResult verifyLearnable(const Layer &layer, const Scheme &scheme) {
   if (scheme.format.getTraits().learnsWidths) {
     if (scheme.getGroupSize() <= 1)
       return success();
@@ -122,15 +122,27 @@ static json::Object describeQuantizer(const Layer &layer, const Site &site,
   return quantizer;
 }
 
+LogicalResult qdq::verifyTrainable(ArrayRef<Layer> layers) {
+  for (const Layer &layer : layers) {
+    const Scheme &input = layer.schemes.activations;
+    const Methods &ofWeights = layer.schemes.weights.methods;
+    for (auto [name, isOn] :
+         {std::pair("smoothing", input.smoothing > 0),
+          std::pair("equalization", input.methods.equalizes == true),
+          std::pair("GPTQ", ofWeights.usesGPTQ == true),
+          std::pair("scale search", ofWeights.searchesScales == true),
+          std::pair("bias correction", ofWeights.correctsBias == true)})
+      if (isOn)
+        return emitError(UnknownLoc::get(layer.op->getContext()))
+               << name << " fits the weights as they are now, and so cannot be "
+               << "trained with; use qdq.quantize, or leave it out of the "
+                  "recipe";
+  }
+  return success();
+}
+
 FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
                                                  const Recipe &recipe) {
-  if (llvm::any_of(layers, [](const Layer &layer) {
-        return layer.schemes.activations.smoothing > 0 ||
-               layer.schemes.weights.usesGPTQ;
-      }))
-    return emitError(UnknownLoc::get(layers[0].op->getContext()))
-           << "smoothing and GPTQ change the weights once, and so cannot be "
-              "trained with; use qdq.quantize, or leave them out of the recipe";
   json::Array quantizers;
   json::Object calls;
   DenseMap<FakeQuantOp, size_t> numbers;
@@ -152,7 +164,7 @@ FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
         operands.push_back(nullptr);
         continue;
       }
-      if (failed(verifyTrainable(layer, layer.getScheme(site))))
+      if (failed(verifyLearnable(layer, layer.getScheme(site))))
         return failure();
       auto [number, isNew] =
           numbers.try_emplace(site.quantizer, quantizers.size());

@@ -31,6 +31,10 @@ inline constexpr StringLiteral kImplicitCastAttrName = "qdq.implicit_cast";
 inline constexpr StringLiteral kClippingAttrName = "qdq.clipping";
 inline constexpr StringLiteral kSmoothingAttrName = "qdq.smoothing";
 inline constexpr StringLiteral kGPTQAttrName = "qdq.gptq";
+inline constexpr StringLiteral kChoiceAttrName = "qdq.choice";
+inline constexpr StringLiteral kMethodsAttrName = "qdq.methods";
+inline constexpr StringLiteral kFoldedAttrName = "qdq.folded";
+inline constexpr StringLiteral kRecipeAttrName = "qdq.recipe";
 inline constexpr StringLiteral kSkippedAttrName = "qdq.skipped";
 inline constexpr StringLiteral kLayerAttrName = "qdq.layer";
 
@@ -137,6 +141,13 @@ FormatAttr lookupFormat(StringRef name, Location loc,
 /// Whether the format has codes; else it can only be simulated.
 inline bool hasCodes(FormatAttr format) {
   return format.getTraits().codeWidth != 0;
+}
+
+/// Whether `qdq.choose_params` can search for the scales of the format.
+inline bool canSearchScales(FormatAttr format, bool symmetric) {
+  return !format.needsZeroPoint(symmetric) &&
+         (format.getTraits().scaling == Scaling::Range ||
+          isa<MXFormatAttr>(format));
 }
 
 /// The device that the IR states for `value` itself, or null.

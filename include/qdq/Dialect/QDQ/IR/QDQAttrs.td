@@ -78,4 +78,47 @@ def QDQ_SmoothingAttr : AttrDef<QDQ_Dialect, "Smoothing"> {
   let genVerifyDecl = 1;
 }
 
+def QDQ_Rung : I32EnumAttr<"Rung", "way to treat the input of a layer", [
+    I32EnumAttrCase<"Calibrated", 0, "calibrated">,
+    I32EnumAttrCase<"CalibratedEqualized", 1, "calibrated_equalized">,
+    I32EnumAttrCase<"Plain", 2, "plain">,
+    I32EnumAttrCase<"Equalized", 3, "equalized">,
+    I32EnumAttrCase<"Rotated", 4, "rotated">,
+    I32EnumAttrCase<"Wide", 5, "wide">]> {
+  let cppNamespace = "::mlir::qdq";
+  let genSpecializedAttr = 0;
+}
+
+def QDQ_ChoiceAttr : AttrDef<QDQ_Dialect, "Choice"> {
+  let mnemonic = "choice";
+  let summary = "What calibration data says of one layer";
+  let description = [{
+    `#qdq.choice<rotated, factors [2.0, 0.5], means [0.1, 3.0]>` has a rung of the ladder,
+    and for each feature of the layer's input a factor for equalization and a mean for bias
+    correction. The rungs, from the cheapest:
+
+    | Rung | The input has |
+    |---|---|
+    | `calibrated` | One calibrated range |
+    | `calibrated_equalized` | That, once it is divided by the factors |
+    | `plain` | A range for each row |
+    | `equalized` | That, once it is divided by the factors |
+    | `rotated` | That, once it is also rotated |
+    | `wide` | Its float type, and is divided by the factors |
+
+    With `synthetic true`, the model wrote the data itself, and GPTQ is not chosen.
+
+    Constraints:
+
+    - (C1) There are as many factors as means. All are finite, and the factors are positive.
+  }];
+  let parameters = (ins EnumParameter<QDQ_Rung>:$rung, "DenseF32ArrayAttr":$factors,
+                        "DenseF32ArrayAttr":$means,
+                        DefaultValuedParameter<"bool", "false">:$isSynthetic);
+  let assemblyFormat = [{
+    `<` $rung `,` `factors` $factors `,` `means` $means (`,` `synthetic` $isSynthetic^)? `>`
+  }];
+  let genVerifyDecl = 1;
+}
+
 #endif // QDQ_DIALECT_QDQ_IR_QDQATTRS_TD

@@ -33,6 +33,10 @@ def QDQ_Dialect : Dialect {
     | `qdq.clipping` | `qdq.observe` | `#qdq.clipping`: `qdq-calibrate` is to narrow the range |
     | `qdq.smoothing` | `qdq.fake_quant` | `#qdq.smoothing`: `qdq-smooth` is to scale the input, along an axis of static size |
     | `qdq.gptq` | `qdq.fake_quant` | nothing: `qdq-gptq` is to round the input |
+    | `qdq.choice` | ops | `#qdq.choice`: what `qdq-choose-schemes` found for the layer |
+    | `qdq.methods` | ops | what was done to the layer whose result this is, besides rounding |
+    | `qdq.folded` | ops | the name under which its result is stored, if that is a constant |
+    | `qdq.recipe` | the module | TOML that states the scheme of each layer |
     | `qdq.skipped` | ops | why the recipe left the layer in float |
     | `qdq.layer` | ops | what `qdq-label-layers` says of the layer whose result this is |
     | `qdq.autocast_dtype` | functions | bf16 or f16: the autocast that its casts already spell out |

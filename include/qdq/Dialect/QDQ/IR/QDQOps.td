@@ -218,11 +218,19 @@ def QDQ_ChooseParamsOp : QDQ_Op<"choose_params", [Pure]> {
     Some formats take means instead, and one without a scale gets 1.
     `qdq-insert-fake-quant` creates it and `qdq-lower-to-linalg` removes it.
 
+    With `search`, it tries that scale times `7.5 / n`, for `n` from 7 to 9.25 in
+    quarters, and keeps the first with the least squared error. Each is rounded to
+    bf16, in which `qdq-convert` stores it. Signed integers have one more negative
+    code, so the scale is negative where the greatest magnitude is positive. A format
+    whose scales are powers of two tries the next one up instead.
+
     Constraints: (C1) to (C3) of `qdq.quantize`, and
 
     - (C5) There is a zero point, of the scale's shape, if and only if the format
       needs one.
     - (C8) A format that takes means has no groups: each entry of `block` is 1 or -1.
+    - (C9) `search` needs a format that takes any scale or any power of two, and no
+      zero point.
 
     ```mlir
     %scale, %zero = qdq.choose_params %x format(#qdq.int<8, unsigned>) block [1, -1]
@@ -233,18 +241,57 @@ def QDQ_ChooseParamsOp : QDQ_Op<"choose_params", [Pure]> {
     QDQ_RealTensor:$input,
     QDQ_FormatAttr:$format,
     UnitAttr:$symmetric,
-    OptionalAttr<DenseI64ArrayAttr>:$block
+    OptionalAttr<DenseI64ArrayAttr>:$block,
+    UnitAttr:$search
   );
   let results = (outs QDQ_ScaleTensor:$scale,
                       Optional<QDQ_ZeroPointTensor>:$zeroPoint);
   let builders = [
     OpBuilder<(ins "Value":$input, "FormatAttr":$format, "bool":$symmetric,
-                   "DenseI64ArrayAttr":$block)>
+                   "DenseI64ArrayAttr":$block, CArg<"bool", "false">:$search)>
   ];
   let assemblyFormat = [{
     $input `format` `(` $format `)` (`symmetric` $symmetric^)?
-    (`block` $block^)? attr-dict `:` type($input)
+    (`search` $search^)? (`block` $block^)? attr-dict `:` type($input)
     `->` type($scale) (`,` type($zeroPoint)^)?
+  }];
+  let useCustomPropertiesEncoding = 1;
+  let hasVerifier = 1;
+}
+
+def QDQ_RotateOp : QDQ_Op<"rotate", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Multiplies each run of elements by a Hadamard matrix";
+  let description = [{
+    Spreads an outlier over the `size` elements of its run along `axis`. The matrix is
+    orthogonal and its own inverse, so a product whose factors are both rotated along
+    the sum keeps its value. Its rows sum to 1: unlike Sylvester's matrix, it does not
+    gather a common offset into one element.
+
+    For each `d` from `size / 4` down to 1, in steps of a factor of 4,
+
+    ```
+    x[i] = (x[i ^ d] + x[i ^ 2d]) + (x[i ^ 3d] - x[i])
+    ```
+
+    and then all is divided by the root of `size`. `qdq-insert-fake-quant` creates the
+    op and `qdq-lower-to-linalg` removes it.
+
+    Constraints:
+
+    - (C1) `size` is 4, 16, 64 or 256.
+    - (C2) `axis` has a static size, which is a multiple of `size`.
+
+    ```mlir
+    %y = qdq.rotate %x axis 1 size 64 : tensor<?x768xf32>
+    ```
+  }];
+  let arguments = (ins RankedTensorOf<[F32]>:$input, I64Attr:$axis, I64Attr:$size);
+  let results = (outs RankedTensorOf<[F32]>:$result);
+  let assemblyFormat = "$input `axis` $axis `size` $size attr-dict `:` type($input)";
+  let extraClassDeclaration = [{
+    static bool isValidSize(int64_t size) {
+      return size == 4 || size == 16 || size == 64 || size == 256;
+    }
   }];
   let hasVerifier = 1;
 }

@@ -116,6 +116,12 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
     left alone, so a second run changes nothing. A rule of the recipe that
     matches no op is an error.
 
+    Where only a preset speaks of a layer, the pass follows its `qdq.choice`. Without
+    one it takes the scheme that is safe for that kind of layer, and needs no data.
+    Equalization and rotation come before the quantizers, and a bias correction after
+    the layer. A table that is tied to a head shares its codes, and the rows that are
+    looked up are transformed back.
+
     What the recipe asks of calibration becomes `qdq.clipping`, `qdq.smoothing` and
     `qdq.gptq`, which `qdq-calibrate` carries out.
 
@@ -127,7 +133,11 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
     Option<"recipe", "recipe", "std::string", [{"w8a8"}],
            "A preset, or the path of a recipe file">,
     Option<"printPlan", "print-plan", "bool", "false",
-           "Print the plan for training as JSON">
+           "Insert for training, and print the plan for that as JSON">,
+    Option<"recordRecipe", "record-recipe", "bool", "false",
+           "State the scheme of each layer in `qdq.recipe`">,
+    Option<"preview", "preview", "bool", "false",
+           "Leave out, rather than refuse, a bias correction that has no data yet">
   ];
   let dependentDialects = [
     "::mlir::qdq::QDQDialect", "::mlir::arith::ArithDialect",

@@ -1,7 +1,7 @@
 //===- Layers.h - The ops that a recipe selects -----------------*- C++ -*-===//
 
-#ifndef QDQ_LIB_DIALECT_QDQ_TRANSFORMS_LAYERS_H
-#define QDQ_LIB_DIALECT_QDQ_TRANSFORMS_LAYERS_H
+#ifndef QDQ_DIALECT_QDQ_TRANSFORMS_LAYERS_H
+#define QDQ_DIALECT_QDQ_TRANSFORMS_LAYERS_H
 
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Recipe/Recipe.h"
@@ -39,6 +39,8 @@ struct Layer {
   SmallVector<Site, 2> sites;
   /// What the recipe asks for.
   LayerSchemes schemes = {};
+  /// Such as `fc.linear0`.
+  std::string name = {};
 
   const Scheme &getScheme(const Site &site) const {
     if (site.part)
@@ -57,6 +59,10 @@ Site getSite(OpOperand *operand, StringRef role, const OriginAnalysis &origins);
 /// The layer that `op` is, if its operands are real; else nothing. It has no
 /// sites if rounding them would save nothing.
 std::optional<Layer> findLayer(Operation *op, const OriginAnalysis &origins);
+
+/// The name of the function around `op`, or of the one whose variant that is.
+/// Null outside any.
+StringAttr getMainFunctionName(Operation *op);
 
 /// Names layers by their modules and their positions there. A variant of a
 /// function arrives at the same names.
@@ -78,10 +84,13 @@ FailureOr<std::vector<Layer>> findOperators(ModuleOp module,
 /// ops that are to be quantized. Fails if a rule matches nothing.
 FailureOr<std::vector<Layer>> findLayers(ModuleOp module, const Recipe &recipe);
 
+/// Fails if a layer has a method that changes its weights once and for all.
+LogicalResult verifyTrainable(ArrayRef<Layer> layers);
+
 /// Describes the inserted quantizers as JSON, for a front end that trains.
 FailureOr<std::string> describeTrainingPlan(ArrayRef<Layer> layers,
                                             const Recipe &recipe);
 
 } // namespace mlir::qdq
 
-#endif // QDQ_LIB_DIALECT_QDQ_TRANSFORMS_LAYERS_H
+#endif // QDQ_DIALECT_QDQ_TRANSFORMS_LAYERS_H

@@ -1,0 +1,21 @@
+//===- ChooseSchemes.h - A rung for each layer ------------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_COMPILER_CHOOSESCHEMES_H
+#define QDQ_LIB_COMPILER_CHOOSESCHEMES_H
+
+#include "Batches.h"
+#include "Probe.h"
+
+namespace mlir::qdq {
+
+/// What `qdq-choose-schemes` does. With `isSynthetic`, the model wrote the
+/// batches itself. Returns the float model, compiled but not loaded; null after
+/// an error.
+std::unique_ptr<Probe> chooseSchemes(ModuleOp module, StringRef recipe,
+                                     const qdqrt::TensorMap &weights,
+                                     const Batches &batches, bool isSynthetic,
+                                     const qdqrt::RunOptions &options);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_LIB_COMPILER_CHOOSESCHEMES_H

@@ -1,0 +1,280 @@
+//===- Presets.cpp - What a preset makes of each layer --------------------===//
+
+#include "qdq/Dialect/QDQ/Transforms/Presets.h"
+#include "qdq/Utils/Sizes.h"
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+static constexpr int64_t kPresetGroupSize = 32;
+/// A layer with less than this share of the weights may be wider at little
+/// cost.
+static constexpr double kSmallShare = 0.02;
+/// So few terms do not average their errors out.
+static constexpr int64_t kFewTerms = 32;
+
+static const Site *findWeight(const Layer &layer) {
+  const Site *site = llvm::find_if(layer.sites, [](const Site &each) {
+    return each.origin.isWeight && getTensorType(each.source).hasStaticShape();
+  });
+  return site == layer.sites.end() ? nullptr : site;
+}
+
+/// The length of the sum that gives one output.
+static int64_t countTerms(const Site &weight) {
+  int64_t count = 1;
+  for (auto [length, size] : llvm::zip_equal(
+           weight.rowBlock, getTensorType(weight.source).getShape()))
+    count *= length == kWholeAxis ? size : length;
+  return count;
+}
+
+static int64_t countElements(const Site &weight) {
+  return getTensorType(weight.source).getNumElements();
+}
+
+namespace {
+/// What the layers of one function say of each other.
+struct Census {
+  void add(const Layer &layer);
+  bool isSmall(const Site &weight) const {
+    return static_cast<double>(countElements(weight)) <
+           kSmallShare * static_cast<double>(numWeights);
+  }
+  /// Whether its errors go into the model's outputs with nothing to damp them.
+  bool isHead(const Layer &layer) const;
+
+  DenseSet<Value> weights, tables;
+  DenseSet<int64_t> vocabularies;
+  int64_t numWeights = 0;
+  const Layer *last = nullptr;
+  bool hasAttention = false;
+};
+
+class Censuses {
+public:
+  explicit Censuses(ArrayRef<Layer> layers) {
+    for (const Layer &layer : layers)
+      (*this)[layer].add(layer);
+  }
+  Census &operator[](const Layer &layer) {
+    return byFunction[layer.op->getParentOfType<FunctionOpInterface>()];
+  }
+
+private:
+  DenseMap<Operation *, Census> byFunction;
+};
+} // namespace
+
+void Census::add(const Layer &layer) {
+  hasAttention |= layer.kind == LayerKind::Matmul;
+  const Site *weight = findWeight(layer);
+  if (!weight)
+    return;
+  last = &layer;
+  if (weights.insert(weight->source).second)
+    numWeights += countElements(*weight);
+  if (layer.kind == LayerKind::Embedding && countTerms(*weight) > 0) {
+    tables.insert(weight->source);
+    vocabularies.insert(countElements(*weight) / countTerms(*weight));
+  }
+}
+
+bool Census::isHead(const Layer &layer) const {
+  const Site *weight = findWeight(layer);
+  if (layer.kind != LayerKind::Linear || !weight || countTerms(*weight) == 0)
+    return false;
+  return tables.contains(weight->source) ||
+         (&layer == last &&
+          (isSmall(*weight) || vocabularies.contains(countElements(*weight) /
+                                                     countTerms(*weight))));
+}
+
+void qdq::chooseWeightFormats(MutableArrayRef<Layer> layers) {
+  Censuses censuses(layers);
+  for (Layer &layer : layers) {
+    Scheme &scheme = layer.schemes.weights;
+    if (!scheme.isOpen || !isCoarse(scheme.format))
+      continue;
+    const Census &census = censuses[layer];
+    const Site *weight = findWeight(layer);
+    bool isWide = layer.kind == LayerKind::Embedding || census.isHead(layer) ||
+                  (layer.kind == LayerKind::Conv && weight &&
+                   countTerms(*weight) <= kFewTerms && census.isSmall(*weight));
+    if (isWide)
+      scheme.format = IntFormatAttr::get(layer.op->getContext(), 8,
+                                         /*isUnsigned=*/false);
+    if (!scheme.statesGroups && isa<IntFormatAttr>(scheme.format))
+      scheme.groupSize = isWide ? 0 : kPresetGroupSize;
+  }
+}
+
+/// A method changes both sides, so the compiler adds one only if both are open.
+static bool takesMethods(const LayerSchemes &schemes) {
+  return schemes.weights.isOpen && schemes.activations.isOpen;
+}
+
+SmallVector<Rung> qdq::listRungs(const Features &features) {
+  const LayerSchemes &schemes = features.layer->schemes;
+  const Scheme &input = schemes.activations;
+  bool mayEqualize = input.methods.equalizes.value_or(takesMethods(schemes));
+  bool mayRotate = features.fitRotation(input.methods.rotation.value_or(
+                       takesMethods(schemes) ? kPresetRotation : 0)) > 0;
+  bool hasOpenRange = input.format && input.isOpen;
+  SmallVector<Rung> rungs;
+  // The survey knows the ranges of features, but not of their mixtures.
+  if (hasOpenRange && input.calibrated && input.methods.rotation <= 0)
+    rungs = {Rung::Calibrated, Rung::CalibratedEqualized};
+  rungs.append({Rung::Plain, Rung::Equalized});
+  llvm::erase_if(rungs, [&](Rung rung) {
+    return isEqualized(rung) ? !mayEqualize : input.methods.equalizes == true;
+  });
+  if (mayRotate)
+    rungs.push_back(Rung::Rotated);
+  if (hasOpenRange)
+    rungs.push_back(Rung::Wide);
+  return rungs;
+}
+
+/// Whether the convolution reads one pixel of each sample.
+static bool isPooled(const Features &features) {
+  ArrayRef<int64_t> shape = getTensorType(features.input->source).getShape();
+  return llvm::count_if(shape.drop_front(),
+                        [](int64_t size) { return size != 1; }) <= 1;
+}
+
+/// Whether each output of the convolution reads one channel.
+static bool isDepthwise(const Features &features) {
+  return !features.weightAxis &&
+         countElements(*features.weight) / countTerms(*features.weight) >=
+             features.count &&
+         countTerms(*features.weight) <= 2 * kFewTerms;
+}
+
+/// The rung that is safe for this kind of layer, whatever its input.
+static Rung chooseRungByKind(const Features &features, const Census &census) {
+  const Layer &layer = *features.layer;
+  FormatAttr format = layer.schemes.weights.format;
+  if (layer.kind == LayerKind::Conv)
+    return census.isSmall(*features.weight) &&
+                   (isDepthwise(features) || isPooled(features))
+               ? Rung::Wide
+               : Rung::Plain;
+  if (layer.schemes.activations.format || census.isHead(layer))
+    return Rung::Rotated;
+  // The error of a small float does not depend on its scale.
+  return isa_and_present<FloatFormatAttr>(format) ? Rung::Plain
+                                                  : Rung::Equalized;
+}
+
+static void setRange(Scheme &input, Rung rung) {
+  if (!input.isOpen || !input.format)
+    return;
+  input.calibrated = isCalibrated(rung);
+  input.perRow = !input.calibrated;
+  if (rung == Rung::Wide)
+    input.format = nullptr;
+}
+
+static void setTransforms(const Features &features, Rung rung,
+                          bool mayEqualize) {
+  LayerSchemes &schemes = features.layer->schemes;
+  Methods &methods = schemes.activations.methods;
+  bool isOpen = takesMethods(schemes);
+  methods.equalizes =
+      methods.equalizes.value_or(isOpen && mayEqualize && isEqualized(rung));
+  methods.rotation = features.fitRotation(methods.rotation.value_or(
+      isOpen && rung == Rung::Rotated ? kPresetRotation : 0));
+}
+
+static LogicalResult settle(const Features &features, const Census &census) {
+  Layer &layer = *features.layer;
+  Scheme &weights = layer.schemes.weights;
+  Methods &methods = weights.methods;
+  auto choice = layer.op->getAttrOfType<ChoiceAttr>(kChoiceAttrName);
+  if (choice && choice.getFactors().size() != features.count)
+    return emitError(layer.op->getLoc())
+           << "the choice" << describeModule(layer.op) << " has "
+           << choice.getFactors().size() << " factors, but the layer has "
+           << features.count << " features";
+  Rung rung = choice ? choice.getRung() : chooseRungByKind(features, census);
+  // Without data, balancing does a convolution more harm than good.
+  setTransforms(features, rung, choice || layer.kind == LayerKind::Linear);
+  setRange(layer.schemes.activations, rung);
+
+  bool isOpen = takesMethods(layer.schemes);
+  methods.usesGPTQ = methods.usesGPTQ.value_or(
+      isOpen && choice && !choice.getIsSynthetic() &&
+      layer.kind == LayerKind::Linear && isCoarse(weights.format));
+  // GPTQ has made up for the mean of the input already.
+  methods.correctsBias =
+      weights.format && features.takesBias &&
+      methods.correctsBias.value_or(isOpen && choice && !*methods.usesGPTQ);
+
+  // Without the mean of the input, the error of so few weights is a bias.
+  if (isOpen && !choice && layer.kind == LayerKind::Conv &&
+      countTerms(*features.weight) <= kFewTerms &&
+      census.isSmall(*features.weight)) {
+    weights.format = layer.schemes.activations.format = nullptr;
+    layer.op->setDiscardableAttr(
+        kSkippedAttrName,
+        StringAttr::get(layer.op->getContext(),
+                        "without data, its few weights stay in float"));
+  }
+  return success();
+}
+
+/// Turns off what nothing has turned on.
+static void close(Layer &layer, bool hasFeatures) {
+  Scheme &weights = layer.schemes.weights, &input = layer.schemes.activations;
+  if (!hasFeatures) {
+    input.methods = {};
+    weights.methods.correctsBias = false;
+  }
+  input.isOpen = weights.isOpen = false;
+}
+
+LogicalResult qdq::settleSchemes(MutableArrayRef<Layer> layers) {
+  chooseWeightFormats(layers);
+  Censuses censuses(layers);
+  for (Layer &layer : layers) {
+    Scheme &weights = layer.schemes.weights;
+    weights.methods.searchesScales = weights.methods.searchesScales.value_or(
+        weights.isOpen && weights.format &&
+        weights.format.getTraits().codeWidth < 8);
+    std::optional<Features> features = Features::find(layer);
+    if (!features)
+      setRange(layer.schemes.activations, Rung::Plain);
+    else if (failed(settle(*features, censuses[layer])))
+      return failure();
+    close(layer, features.has_value());
+  }
+  return success();
+}
+
+void qdq::settleSchemesForTraining(MutableArrayRef<Layer> layers) {
+  chooseWeightFormats(layers);
+  Censuses censuses(layers);
+  for (Layer &layer : layers) {
+    const Census &census = censuses[layer];
+    std::optional<Features> features = Features::find(layer);
+    // Other models learn to fit one range, which is cheaper.
+    if (features && layer.kind == LayerKind::Linear) {
+      bool isTied = census.tables.contains(features->weight->source);
+      if (census.hasAttention && layer.schemes.activations.format) {
+        Rung rung = isTied ? Rung::Wide : Rung::Rotated;
+        setTransforms(*features, rung, /*mayEqualize=*/false);
+        setRange(layer.schemes.activations, rung);
+      }
+      std::optional<int64_t> &rotation =
+          layer.schemes.activations.methods.rotation;
+      // A lookup reads the table as it is.
+      rotation = isTied ? 0 : features->fitRotation(rotation.value_or(0));
+    }
+    close(layer, features.has_value());
+    if (layer.kind != LayerKind::Linear)
+      layer.schemes.activations.methods.rotation = 0;
+  }
+}

@@ -1,0 +1,55 @@
+"""Calibration text that a language model writes for itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qdq import _torch_internals as internals
+
+_NUM_ROWS, _LENGTH = 8, 128
+# A larger model takes long to write and much memory to calibrate, and bears 4 bits better.
+_MOST_PARAMETERS = 2_000_000_000
+
+
+def can_make_up_batches(model: torch.nn.Module, example: Mapping[str, Any]) -> bool:
+    tensors = {name for name, value in example.items() if internals.get_tensors(value)}
+    return (
+        tensors - {"attention_mask"} == {"input_ids"}
+        and all(example[name].dim() == 2 for name in tensors)
+        and sum(each.numel() for each in model.parameters()) <= _MOST_PARAMETERS
+    )
+
+
+def make_up_batches(
+    model: torch.nn.Module, example: Mapping[str, Any], autocast: torch.dtype | None
+) -> list[dict[str, Any]]:
+    def fill(ids: Tensor) -> dict[str, Any]:
+        rows = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        return {
+            name: rows[name].to(value.dtype) if isinstance(value, Tensor) else value
+            for name, value in example.items()
+        }
+
+    return [fill(ids) for ids in _write_text(model, autocast).split(1)]
+
+
+@torch.no_grad()
+def _write_text(model: Any, autocast: torch.dtype | None) -> Tensor:
+    """Sample rows of token ids from a model in eval mode. PyTorch's seed plays no part."""
+    config, random = model.config.get_text_config(decoder=True), torch.Generator().manual_seed(0)
+    length = min(_LENGTH, getattr(config, "max_position_embeddings", None) or _LENGTH)
+    tokens = torch.randint(config.vocab_size, (_NUM_ROWS, 1), generator=random)
+    # Some tokenizers start each row with it, and others never do.
+    if (first := getattr(config, "bos_token_id", None)) in range(config.vocab_size):
+        tokens[::2] = first
+    cache = None
+    while tokens.size(1) < length:
+        with torch.autocast(model.device.type, autocast, enabled=autocast is not None):
+            output = model(tokens[:, -1:].to(model.device), past_key_values=cache, use_cache=True)
+        cache, shares = output.past_key_values, output.logits[:, -1].float().softmax(-1).cpu()
+        # A broken weight is for the compiler to name.
+        shares = shares.nan_to_num(1)[:, : config.vocab_size]
+        tokens = torch.cat([tokens, shares.multinomial(1, generator=random)], 1)
+    return tokens
