@@ -5,6 +5,7 @@
 #include "Ladder.h"
 #include "qdq/Compiler/Passes.h"
 #include "qdq/Dialect/QDQ/Transforms/Presets.h"
+#include "qdq/Interfaces/Roles.h"
 
 #include <deque>
 
@@ -21,12 +22,21 @@ static constexpr size_t kHeldOutPeriod = 4;
 
 namespace {
 struct SurveyedGroup {
-  explicit SurveyedGroup(FeatureGroup group)
-      : members(std::move(group)), ladder(members) {}
+  SurveyedGroup(FeatureGroup group, bool mayCalibrate)
+      : members(std::move(group)), ladder(members, mayCalibrate) {}
 
   FeatureGroup members;
   Ladder ladder;
   FeatureStatistics statistics = {};
+};
+
+/// The mean square of each feature of attention's queries and of its keys.
+struct SurveyedAttention {
+  Rung chooseRung() const;
+
+  SmallVector<Operation *, 2> ops;
+  double scale = 0;
+  FeatureStatistics queries, keys;
 };
 
 /// Runs the float model over the batches that give ranges, and then over those
@@ -40,9 +50,12 @@ public:
 
 private:
   void watch(SurveyedGroup &group);
+  void watchAttention(const Layer &layer);
 
   Probe &probe;
   std::deque<SurveyedGroup> groups;
+  /// By the name of the layer.
+  llvm::StringMap<SurveyedAttention> attentions;
   /// The names of the layers whose weights the ladder has.
   llvm::StringSet<> weighed;
   bool isJudging = false;
@@ -58,7 +71,11 @@ Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers) : probe(probe) {
            input.methods.equalizes == true ||
            weights.methods.correctsBias == true;
   };
-  for (FeatureGroup &group : groupByFeatures(layers)) {
+  std::vector<FeatureGroup> all = groupByFeatures(layers);
+  // Its channels swing from picture to picture, far beyond any calibration.
+  bool isSeparable = llvm::any_of(
+      all, [](const FeatureGroup &group) { return group[0].isDepthwise; });
+  for (FeatureGroup &group : all) {
     if (llvm::none_of(group, needsData))
       continue;
     // The ladder has the rungs of the first.
@@ -67,8 +84,48 @@ Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers) : probe(probe) {
         llvm::max_element(group, [](const Features &lhs, const Features &rhs) {
           return listRungs(lhs).size() < listRungs(rhs).size();
         }));
-    watch(groups.emplace_back(std::move(group)));
+    watch(groups.emplace_back(std::move(group), /*mayCalibrate=*/!isSeparable));
   }
+  for (const Layer &layer : layers)
+    if (layer.schemes.activations.isOpen && layer.schemes.activations.isBF16)
+      watchAttention(layer);
+}
+
+void Survey::watchAttention(const Layer &layer) {
+  auto composite = dyn_cast<CompositeRole>(layer.op);
+  std::optional<Attention> attention =
+      composite ? composite.getAttention() : std::nullopt;
+  if (!attention || !getFloatType(attention->query).isF32())
+    return;
+  SurveyedAttention &surveyed = attentions[layer.name];
+  surveyed.ops.push_back(layer.op);
+  surveyed.scale = attention->scale;
+  for (auto [value, statistics] :
+       {std::pair(attention->query, &surveyed.queries),
+        std::pair(attention->key, &surveyed.keys)})
+    probe.watch(probe.lookup(value), [this, statistics = statistics](Floats x) {
+      Slab::forEach(x, static_cast<int64_t>(x.shape.size()) - 1,
+                    /*isSample=*/false, begin, end, [&](const Slab &slab) {
+                      statistics->add(slab, /*share=*/1);
+                    });
+    });
+}
+
+/// The error of a score is the relative error of its probability.
+Rung SurveyedAttention::chooseRung() const {
+  // The RMS of the relative error of a product of two bf16 numbers.
+  constexpr double kProductError = 0.0024, kTolerance = 0.015;
+  if (queries.empty() || keys.empty())
+    return Rung::Wide;
+  double sum = 0;
+  for (auto [query, key] : llvm::zip(queries.getRMS(), keys.getRMS()))
+    sum += std::pow(static_cast<double>(query) * key, 2);
+  if (getenv("SHOW"))
+    llvm::errs() << "attention "
+                 << kProductError * std::abs(scale) * std::sqrt(sum) << "\n";
+  return kProductError * std::abs(scale) * std::sqrt(sum) <= kTolerance
+             ? Rung::Plain
+             : Rung::Wide;
 }
 
 void Survey::watch(SurveyedGroup &group) {
@@ -86,7 +143,9 @@ void Survey::watch(SurveyedGroup &group) {
                       [&](const Slab &slab) {
                         if (isJudging)
                           group.ladder.judge(slab);
-                        group.statistics.add(slab);
+                        // Each counts alike, so that padding and a model's
+                        // first token do not drown the rest.
+                        group.statistics.add(slab, 1 / slab.energy);
                       });
       });
   }
@@ -121,6 +180,14 @@ LogicalResult Survey::run(const Batches &batches,
 }
 
 void Survey::annotate(bool isSynthetic) const {
+  for (const auto &[name, attention] : attentions) {
+    Builder b(attention.ops[0]);
+    DenseF32ArrayAttr none = b.getDenseF32ArrayAttr({});
+    auto choice = ChoiceAttr::get(b.getContext(), attention.chooseRung(), none,
+                                  none, isSynthetic);
+    for (Operation *op : attention.ops)
+      op->setDiscardableAttr(kChoiceAttrName, choice);
+  }
   for (const SurveyedGroup &group : groups) {
     Builder b(group.members[0].layer->op);
     int64_t count = group.members[0].count;

@@ -78,12 +78,12 @@ void Slab::forEach(Floats tensor, int64_t axis, bool isSample, double begin,
   }
 }
 
-void FeatureStatistics::add(const Slab &slab) {
+void FeatureStatistics::add(const Slab &slab, double share) {
   lows.resize(slab.size());
   highs.resize(slab.size());
   sums.resize(slab.size());
   squares.resize(slab.size());
-  double share = 1 / slab.energy;
+  numValues += slab.length;
   for (size_t feature = 0; feature < slab.size(); ++feature) {
     lows[feature] = std::min(lows[feature], slab.lows[feature]);
     highs[feature] = std::max(highs[feature], slab.highs[feature]);

@@ -31,15 +31,16 @@ struct Slab {
 /// Of each feature, over many slabs.
 class FeatureStatistics {
 public:
-  /// Every slab counts alike, however large its values, so that padding and a
-  /// model's first token do not drown the rest.
-  void add(const Slab &slab);
+  /// `share` is its weight in the means.
+  void add(const Slab &slab, double share);
 
   bool empty() const { return weight == 0; }
   SmallVector<float> getMeans() const;
   SmallVector<float> getRMS() const;
 
   std::vector<float> lows, highs;
+  /// Of each feature.
+  int64_t numValues = 0;
 
 private:
   std::vector<double> sums, squares;

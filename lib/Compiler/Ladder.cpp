@@ -18,6 +18,11 @@ static const double kTolerance = knob("TOL", 0.015),
                     kMostExcess = knob("EXC", 1.25);
 /// Past this error, floats are worth their time if they halve it.
 static const double kWideTolerance = knob("WIDE", 0.06);
+/// A convolution pays far more for a dynamic range, and the next one averages
+/// its errors over a window.
+static const double kConvolutionTolerance = knob("CTOL", 0.045);
+/// Fewer values of each feature say too little of its range.
+static constexpr int64_t kLeastCalibratedValues = 128;
 static constexpr int64_t kSampledOutputs = 32;
 /// Of 8 bits.
 static constexpr float kNumSteps = 255;
@@ -47,7 +52,8 @@ static SmallVector<float> normalize(ArrayRef<float> values, double floor) {
   });
 }
 
-Ladder::Ladder(const FeatureGroup &group) : columns(group[0].count) {
+Ladder::Ladder(const FeatureGroup &group, bool mayCalibrate)
+    : columns(group[0].count) {
   const Features &first = group[0];
   const LayerSchemes &schemes = first.layer->schemes;
   isConvolution = first.layer->kind == LayerKind::Conv;
@@ -57,7 +63,8 @@ Ladder::Ladder(const FeatureGroup &group) : columns(group[0].count) {
   rotation = first.fitRotation(
       schemes.activations.methods.rotation.value_or(kPresetRotation));
   for (Rung rung : listRungs(first))
-    candidates.push_back({rung});
+    if (mayCalibrate || !isCalibrated(rung))
+      candidates.push_back({rung});
 }
 
 void Ladder::addWeight(const Features &features, Floats weight) {
@@ -138,6 +145,10 @@ void Ladder::prepare(Candidate &candidate, const FeatureStatistics &seen) {
 void Ladder::prepare(const FeatureStatistics &seen) {
   if (seen.empty() || hasCoarseWeights)
     return;
+  if (seen.numValues < kLeastCalibratedValues)
+    llvm::erase_if(candidates, [](const Candidate &each) {
+      return isCalibrated(each.rung);
+    });
   means = seen.getMeans();
   // A norm follows, after which each channel counts alike.
   if (isGrouped)
@@ -233,8 +244,12 @@ Rung Ladder::chooseRung() const {
   if (wide && least > (isGrouped ? knob("GW", 0.01) : kWideTolerance) &&
       least > 2 * getError(*wide))
     return Rung::Wide;
-  for (const Candidate &candidate : narrow)
-    if (getError(candidate) <= std::max(kTolerance, kMostExcess * least))
+  for (const Candidate &candidate : narrow) {
+    double tolerance = isConvolution && isCalibrated(candidate.rung)
+                           ? kConvolutionTolerance
+                           : kTolerance;
+    if (getError(candidate) <= std::max(tolerance, kMostExcess * least))
       return candidate.rung;
+  }
   return narrow.back().rung;
 }

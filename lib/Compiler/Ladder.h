@@ -17,7 +17,7 @@ namespace mlir::qdq {
 /// mean does to the result, since a common offset carries no information.
 class Ladder {
 public:
-  explicit Ladder(const FeatureGroup &group);
+  Ladder(const FeatureGroup &group, bool mayCalibrate);
 
   void addWeight(const Features &features, Floats weight);
   /// Takes the ranges and the factors from what was seen so far.

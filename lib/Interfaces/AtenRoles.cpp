@@ -149,6 +149,19 @@ struct CompositeModel : CompositeRole::ExternalModel<CompositeModel, CallOp> {
   Value decompose(Operation *op, ImplicitLocOpBuilder &b) const {
     return decomposeAttention(b, cast<CallOp>(op));
   }
+
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
+  std::optional<Attention> getAttention(Operation *operation) const {
+    auto op = cast<CallOp>(operation);
+    if (!isDecomposableAttention(op))
+      return std::nullopt;
+    int64_t width = op.getTensor("query").getType().getShape().back();
+    std::optional<double> scale =
+        op.getArgument("scale") ? op.getFloat("scale") : 1 / std::sqrt(width);
+    if (width <= 0 || !scale)
+      return std::nullopt;
+    return Attention{op.getTensor("query"), op.getTensor("key"), *scale};
+  }
 };
 
 struct PlacementModel : PlacementRole::ExternalModel<PlacementModel, CallOp> {

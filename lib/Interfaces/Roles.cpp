@@ -3,6 +3,7 @@
 #include "qdq/Interfaces/Roles.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -28,6 +29,28 @@ void qdq::decomposeComposite(CompositeRole op) {
       part->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   op->getResult(0).replaceAllUsesWith(result);
   op->erase();
+}
+
+Operation *qdq::rebuildContraction(ContractionRole op,
+                                   const Contraction &contraction,
+                                   ArrayRef<IndexedTensor> factors) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Type type = getFloatType(op->getResult(0));
+  Value zeros = buildFilled(b, getResultSizes(b, op, contraction),
+                            buildNumber(b, type, 0));
+  Value product = buildAccumulation(
+      b, factors, {zeros, contraction.resultMap}, [&](ValueRange x) {
+        Value lhs = buildFloatCast(b, x[0], type);
+        Value rhs = buildFloatCast(b, x[1], type);
+        return arith::AddFOp::create(b, x[2],
+                                     arith::MulFOp::create(b, lhs, rhs));
+      });
+  for (StringRef name : {kModuleAttrName, kDeviceAttrName})
+    if (Attribute value = op->getDiscardableAttr(name))
+      product.getDefiningOp()->setDiscardableAttr(name, value);
+  op->getResult(0).replaceAllUsesWith(op.buildFromProduct(b, product));
+  op->erase();
+  return product.getDefiningOp();
 }
 
 Sizes qdq::getResultSizes(ImplicitLocOpBuilder &b, Operation *op,

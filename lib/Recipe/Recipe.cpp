@@ -85,6 +85,7 @@ void SchemeEdit::applyTo(Scheme &scheme) const {
   // A format's own groups win over those that were meant for another.
   if (groupSize || (format && *format && format->getTraits().groupSize > 0))
     scheme.groupSize = groupSize;
+  scheme.isBF16 = format ? isBF16 : scheme.isBF16;
   scheme.format = format.value_or(scheme.format);
   scheme.symmetric = symmetric.value_or(scheme.symmetric);
   scheme.perRow = perRow.value_or(scheme.perRow);
@@ -150,9 +151,11 @@ LayerSchemes Recipe::getSchemes(LayerKind kind, StringRef modulePath,
   }
   Scheme &activations = schemes.activations;
   activations.isOpen &= !activations.statesGroups;
-  // Rounded, attention would depend on its length and on masked tokens.
-  if (kind == LayerKind::Matmul && activations.isOpen)
+  // In integers, attention would depend on its length and on masked tokens.
+  if (kind == LayerKind::Matmul && activations.isOpen) {
+    activations.isBF16 = activations.format != nullptr;
     activations.format = nullptr;
+  }
   if (activations.format && activations.isStateless())
     activations.calibrated = false;
   if (!activations.format || !activations.calibrated)

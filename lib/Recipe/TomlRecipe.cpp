@@ -122,7 +122,8 @@ LogicalResult RecipeReader::readFormat(const toml::node &node,
   StringAttr text;
   if (failed(readString(node, "format", text)))
     return failure();
-  if (text.getValue().equals_insensitive("float")) {
+  edit.isBF16 = text.getValue().equals_insensitive("bf16");
+  if (edit.isBF16 || text.getValue().equals_insensitive("float")) {
     edit.format = FormatAttr();
     return success();
   }

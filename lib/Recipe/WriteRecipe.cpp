@@ -37,7 +37,9 @@ private:
 
 static Entries describeFormat(const Scheme &scheme) {
   Entries entries;
-  entries.add("format", scheme.format ? scheme.format.getUserName() : "float");
+  entries.add("format", scheme.format   ? scheme.format.getUserName()
+                        : scheme.isBF16 ? "bf16"
+                                        : "float");
   if (!scheme.format)
     return entries;
   entries.add("symmetric", scheme.symmetric);

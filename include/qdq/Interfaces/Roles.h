@@ -7,6 +7,7 @@
 #include "qdq/Utils/AxisOrder.h"
 #include "qdq/Utils/Convolution.h"
 #include "qdq/Utils/FloatTypes.h"
+#include "qdq/Utils/LinalgBuilders.h"
 #include "qdq/Utils/Pooling.h"
 
 #include "mlir/IR/AffineMap.h"
@@ -77,6 +78,12 @@ struct Operator {
   bool isOtherAWeight;
 };
 
+/// The scores are `scale` times the products of the rows of these two.
+struct Attention {
+  Value query, key;
+  double scale;
+};
+
 using Operands = SmallVector<OpOperand *, 4>;
 
 /// PyTorch's classes of operators under autocast. None casts f64.
@@ -122,6 +129,12 @@ void registerRoles(DialectRegistry &registry);
 /// Replaces `op`, which hides contractions, by its parts. They keep its `qdq`
 /// attributes.
 void decomposeComposite(CompositeRole op);
+
+/// Replaces `op` by a `linalg.generic` that sums the products of `factors` in
+/// the type of the result, and by the rest of `op`. Returns the generic op.
+Operation *rebuildContraction(ContractionRole op,
+                              const Contraction &contraction,
+                              ArrayRef<IndexedTensor> factors);
 
 /// The sizes of the result of `op`, none of which depends on that result.
 Sizes getResultSizes(ImplicitLocOpBuilder &b, Operation *op,

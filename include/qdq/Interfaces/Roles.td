@@ -108,6 +108,9 @@ def QDQ_CompositeRole : QDQ_Role<"CompositeRole"> {
     InterfaceMethod<"Whether `decompose` applies.", "bool", "hidesContractions">,
     InterfaceMethod<"Builds the op from its parts, and returns the result.",
       "::mlir::Value", "decompose", (ins "::mlir::ImplicitLocOpBuilder &":$b)>,
+    InterfaceMethod<"What its scores come from, if it is attention of a known scale.",
+      "::std::optional<::mlir::qdq::Attention>", "getAttention", (ins), "",
+      "return std::nullopt;">,
   ];
 }
 

@@ -75,6 +75,8 @@ struct Scheme {
 
   /// Null leaves the tensor in float.
   FormatAttr format;
+  /// Whether that float is bf16, for a product of activations that sums in f32.
+  bool isBF16 = false;
   bool symmetric = false;
   /// One scale for each row of the sum: per output channel of a weight, or per
   /// token of an activation. Otherwise one for the tensor.
@@ -116,6 +118,8 @@ struct LayerSchemes {
 /// The fields of a scheme that a recipe sets; the others stay as they were.
 struct SchemeEdit {
   std::optional<FormatAttr> format;
+  /// Goes with `format`.
+  bool isBF16 = false;
   std::optional<bool> symmetric;
   std::optional<bool> perRow;
   std::optional<bool> calibrated;

@@ -13,10 +13,17 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
+/// One row fetches the scales of the group that is so many further on.
+static constexpr int64_t kScalesAhead = 8;
+
 static SmallVector<Value> toArguments(const Multiplication &what) {
-  return {what.lhs.terms, what.lhs.first,  what.lhs.stride,    what.numRows,
-          what.strip,     what.numColumns, what.depth,         what.panelStride,
-          what.sums,      what.prefetch,   what.prefetchStride};
+  SmallVector<Value> all = {what.lhs.terms, what.lhs.first,     what.lhs.stride,
+                            what.numRows,   what.strip,         what.numColumns,
+                            what.depth,     what.panelStride,   what.sums,
+                            what.prefetch,  what.prefetchStride};
+  if (what.groupScales)
+    all.append({what.firstScale, what.groupScales});
+  return all;
 }
 
 static Multiplication fromArguments(LoopBuilder &k, ValueRange all) {
@@ -29,17 +36,20 @@ static Multiplication fromArguments(LoopBuilder &k, ValueRange all) {
           at(7),
           all[8],
           at(9),
-          at(10)};
+          at(10),
+          all.size() > 11 ? at(11) : k.index(0),
+          all.size() > 11 ? all[12] : nullptr};
 }
 
 namespace {
 class MultiplyBuilder : LoopBuilder {
 public:
   MultiplyBuilder(func::FuncOp function, const Tile &tile,
-                  std::optional<int64_t> rowStride)
+                  std::optional<int64_t> rowStride, int64_t groupLength)
       : LoopBuilder(function.getLoc(), function.addEntryBlock()), tile(tile),
         what(fromArguments(*this, function.getArguments())),
         numSteps(what.depth.ceilDiv(tile.depth << tile.hasNibbles())) {
+    what.groupLength = groupLength;
     if (rowStride)
       what.lhs.stride = index(*rowStride);
   }
@@ -50,6 +60,7 @@ private:
   Value loadLeft(Index offset);
   Value takeNibble(Value bytes, int64_t half);
   Value emitProduct(Value sum, Value left, Value right);
+  Value loadScales(Index offset);
   void emitTile(int64_t height, Index row, Index column, Value panel,
                 Index prefetch);
 
@@ -92,6 +103,19 @@ Value MultiplyBuilder::emitProduct(Value sum, Value left, Value right) {
     return math::FmaOp::create(b, left, right, sum);
   return DotOp::create(
       b, sum, vector::BitCastOp::create(b, right.getType(), left), right);
+}
+
+/// With the 16 that a nibble gains as the upper half of a byte taken out.
+Value MultiplyBuilder::loadScales(Index offset) {
+  Type stored = getElementTypeOrSelf(what.groupScales);
+  auto type = VectorType::get({tile.lanes}, b.getF32Type());
+  Value scales = loadVector(stored, tile.lanes, what.groupScales,
+                            what.firstScale + offset);
+  if (!stored.isF32())
+    scales = arith::ExtFOp::create(b, type, scales);
+  return arith::MulFOp::create(
+      b, scales,
+      createScalarOrSplatConstant(b, b.getLoc(), type, APFloat(1.0F / 16)));
 }
 
 void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
@@ -142,12 +166,46 @@ void MultiplyBuilder::emitTile(int64_t height, Index row, Index column,
   // Not unrolled: LLVM would regroup the sums of the steps, and spill them.
   SmallVector<Value> zeros(
       height * width, zero(VectorType::get({tile.lanes}, tile.getSumType(b))));
-  SmallVector<Value> results = forRange(index(0), numSteps, 1, zeros, emitStep);
-  for (int64_t i : llvm::seq(height))
-    for (int64_t j : llvm::seq(width))
-      vector::StoreOp::create(
-          b, results[i * width + j], what.sums,
-          ValueRange{(row + i) * kStripColumns + column + j * tile.lanes});
+  auto locate = [&](size_t number) {
+    auto place = static_cast<int64_t>(number);
+    return (row + place / width) * kStripColumns + column +
+           place % width * tile.lanes;
+  };
+  auto store = [&](size_t number, Value sum) {
+    vector::StoreOp::create(b, sum, what.sums, ValueRange{locate(number)});
+  };
+  if (!what.groupScales) {
+    for (auto [number, sum] :
+         llvm::enumerate(forRange(index(0), numSteps, 1, zeros, emitStep)))
+      store(number, sum);
+    return;
+  }
+
+  // The float sums stay in memory, since the exact ones fill the registers.
+  auto realType = VectorType::get({tile.lanes}, b.getF32Type());
+  for (size_t number : llvm::seq(zeros.size()))
+    store(number, zero(realType));
+  int64_t groupSteps = what.groupLength / (numHalves * tile.depth);
+  forRange(numSteps.ceilDiv(groupSteps), 1, [&](Index group) {
+    Index first = group * groupSteps;
+    if (height == 1)
+      fetch(what.groupScales,
+            what.firstScale + (group + kScalesAhead) * kStripColumns + column,
+            3);
+    SmallVector<Value> exact =
+        forRange(first, numSteps.min(first + groupSteps), 1, zeros, emitStep);
+    for (int64_t j : llvm::seq(width)) {
+      Value scales =
+          loadScales(group * kStripColumns + column + j * tile.lanes);
+      for (size_t number = j; number < exact.size(); number += width)
+        store(number,
+              math::FmaOp::create(
+                  b, arith::SIToFPOp::create(b, realType, exact[number]),
+                  scales,
+                  loadVector(b.getF32Type(), tile.lanes, what.sums,
+                             locate(number))));
+    }
+  });
 }
 
 void MultiplyBuilder::emit() {
@@ -186,8 +244,9 @@ void TileLibrary::multiply(ImplicitLocOpBuilder &b, const Tile &tile,
                            const Multiplication &what) {
   SmallVector<Value> arguments = toArguments(what);
   std::optional<int64_t> rowStride = what.lhs.stride.getConstant();
-  func::FuncOp &function =
-      functions[{tile.terms, tile.isNative, tile.usedColumns, rowStride}];
+  func::FuncOp &function = functions[{
+      tile.terms, tile.isNative, tile.usedColumns, rowStride, what.groupLength,
+      arguments.back().getType().getAsOpaquePointer()}];
   if (!function) {
     constexpr StringLiteral kNames[] = {"multiply_f32", "multiply_bf16",
                                         "multiply_i8", "multiply_i4"};
@@ -198,7 +257,7 @@ void TileLibrary::multiply(ImplicitLocOpBuilder &b, const Tile &tile,
             .str(),
         b.getFunctionType(ValueRange(arguments).getTypes(), {}));
     function.setPrivate();
-    MultiplyBuilder(function, tile, rowStride).emit();
+    MultiplyBuilder(function, tile, rowStride, what.groupLength).emit();
     symbols.insert(function);
   }
   func::CallOp::create(b, function, arguments);

@@ -31,6 +31,12 @@ struct Multiplication {
   /// From this byte of `strip` on, memory is prefetched: `prefetchStride` bytes
   /// further in each step of each tile.
   Index prefetch, prefetchStride;
+  /// For nibbles: from `firstScale` on, `kStripColumns` f32 or bf16 for each
+  /// group of `groupLength` terms. Each group is summed exactly, and `sums` are
+  /// those sums times their scales, added in order.
+  Index firstScale;
+  Value groupScales = nullptr;
+  int64_t groupLength = 0;
 };
 
 /// The functions that hold the tiles' loops, which all kernels of a module
@@ -50,7 +56,8 @@ private:
   qdqrt::InstructionSet isa;
   /// A static stride is part of a function, so that one register addresses all
   /// rows of a tile.
-  std::map<std::tuple<Terms, bool, int64_t, std::optional<int64_t>>,
+  std::map<std::tuple<Terms, bool, int64_t, std::optional<int64_t>, int64_t,
+                      const void *>,
            func::FuncOp>
       functions;
 };

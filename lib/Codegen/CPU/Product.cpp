@@ -14,7 +14,6 @@
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Utils/LinalgBuilders.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -103,8 +102,6 @@ void Product::reserve(Index blockRows, Index numKeptStrips) {
     rowSums = k.reserve(b.getI32Type(), blockRows);
   sums = k.reserve(getElementTypeOrSelf(op.getResult(0)),
                    k.index(kChunkRows * kStripColumns));
-  if (loops.groupScales)
-    groupSums = k.reserve(b.getI32Type(), k.index(kChunkRows * kStripColumns));
   if (isPacked)
     return;
   strips = k.reserve(b.getI8Type(), tile.getBytes(depth) * numKeptStrips);
@@ -245,49 +242,6 @@ void Product::callTiles(const Multiplication &what) {
          [&] { k.tiles.multiply(b, tile, what); });
 }
 
-/// Sums each group exactly, and adds those sums in order, times their scales.
-void Product::multiplyByGroups(Multiplication what, const ProductTask &task) {
-  VectorType realType = getVectorType(b.getF32Type());
-  k.forRange(what.numRows * kStripColumns, kLanes,
-             [&](Index place) { k.keep(k.zero(realType), sums, place); });
-  Index stripBytes = tile.getBytes(depth);
-  k.forRange(depth, loops.groupLength, [&](Index first) {
-    Multiplication group = what;
-    Index skipped = first * (tile.columns / 2);
-    group.lhs.first = what.lhs.first + first;
-    group.strip =
-        k.view(what.strip, skipped, b.getI8Type(), stripBytes - skipped);
-    group.depth = (depth - first).min(loops.groupLength);
-    group.sums = groupSums;
-    group.prefetch = what.prefetch - skipped +
-                     first / (2 * tile.depth) * (kStripColumns / tile.columns) *
-                         what.numRows.ceilDiv(tile.rows) * what.prefetchStride;
-    callTiles(group);
-
-    SmallVector<Value> point = task.rows.point, scales;
-    point[loops.depthLoop] = first;
-    FactorLines factor{op, loops.groupScales, loops.depthLoop,
-                       /*shifts=*/false};
-    for (int64_t column = 0; column < kStripColumns; column += kLanes)
-      scales.push_back(arith::MulFOp::create(
-          b,
-          factor.read(k, point, loops.columnLoop,
-                      {task.strip * kStripColumns + column, nullptr, {}}),
-          LaneEmitter(k).toVector(buildNumber(b, b.getF32Type(), 1.0 / 16))));
-    k.forRange(what.numRows * kStripColumns, kStripColumns, [&](Index place) {
-      for (Value scale : scales) {
-        Value sum = arith::SIToFPOp::create(
-            b, realType,
-            k.recall(getVectorType(b.getI32Type()), groupSums, place));
-        k.keep(
-            math::FmaOp::create(b, sum, scale, k.recall(realType, sums, place)),
-            sums, place);
-        place = place + kLanes;
-      }
-    });
-  });
-}
-
 void Product::multiplyByTiles(const ProductTask &task, const Rows &chunk) {
   // The tiles share the job of fetching the next strip of a weight from memory.
   int64_t numPanels = kStripColumns / tile.columns;
@@ -306,11 +260,16 @@ void Product::multiplyByTiles(const ProductTask &task, const Rows &chunk) {
       tile.getPanelBytes(depth) / numPanels,
       sums,
       stripBytes + chunk.slot / tile.rows * tileSteps * stride,
-      stride};
-  if (loops.groupScales)
-    multiplyByGroups(what, task);
-  else
-    callTiles(what);
+      stride,
+      k.index(0)};
+  if (loops.groupScales) {
+    // They were laid out in strips at load time.
+    what.groupScales = k.getBuffer(loops.groupScales->get());
+    what.firstScale =
+        task.strip * depth.ceilDiv(loops.groupLength) * kStripColumns;
+    what.groupLength = loops.groupLength;
+  }
+  callTiles(what);
 }
 
 void Product::multiply(const ProductTask &task, const Rows &chunk) {

@@ -61,7 +61,6 @@ private:
 
   Value findStrip(const ProductTask &task);
   void callTiles(const Multiplication &what);
-  void multiplyByGroups(Multiplication what, const ProductTask &task);
   void multiplyByTiles(const ProductTask &task, const Rows &chunk);
 
   Value readZeroPoint(LaneEmitter &lanes, const TiledContraction::Side &side,
@@ -74,7 +73,7 @@ private:
   bool isPacked, decodes, needsRowSums;
 
   /// Scratch. Without a `block`, the rows are read in place.
-  Value block, rowSums, strips, sums, groupSums;
+  Value block, rowSums, strips, sums;
   std::optional<StripPacker> packer;
 };
 

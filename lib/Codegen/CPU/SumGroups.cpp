@@ -81,6 +81,19 @@ static bool hasSignedNibbles(Value codes) {
          word.getType().isInteger(32) && shift == 28;
 }
 
+/// Scales that were stored in bf16 stay so, since decoding is bound by memory.
+static Value skipWidening(Value scales) {
+  auto op = scales.getDefiningOp<GenericOp>();
+  if (!op || op.getNumDpsInputs() != 1 ||
+      !getElementTypeOrSelf(op.getInputs()[0]).isBF16() ||
+      !llvm::all_of(op.getIndexingMapsArray(),
+                    [](AffineMap map) { return map.isIdentity(); }) ||
+      !llvm::hasSingleElement(op.getBody()->without_terminator()) ||
+      !isa<arith::ExtFOp>(op.getBody()->front()))
+    return scales;
+  return op.getInputs()[0];
+}
+
 /// The sum of each column of the decoded weight.
 static Value buildColumnSums(ImplicitLocOpBuilder &b, IndexedTensor weight,
                              int64_t numColumns) {
@@ -105,7 +118,7 @@ static void sumGroups(GenericOp op, const TiledContraction &loops,
       cpu::PackedAttr::get(b.getContext(), /*isUnsigned=*/false,
                            /*isNarrow=*/true));
   IndexedTensor scales = cpu::buildStrips(
-      b, weight.scale,
+      b, {skipWidening(weight.scale.tensor), weight.scale.map},
       *weight.scale.map.getResultPosition(matrix.getResult(0)));
   scales.tensor.getDefiningOp()->setDiscardableAttr(kRearrangesAttrName,
                                                     b.getUnitAttr());
@@ -121,7 +134,9 @@ static void sumGroups(GenericOp op, const TiledContraction &loops,
       {op.getOutputs()[0], resultMap}, [&](ValueRange x) -> Value {
         Scalar left(b, buildSteps(b, x[0], nullptr, /*isUnsigned=*/true));
         Scalar right(b, buildSteps(b, x[1], nullptr, /*isUnsigned=*/false));
-        return Scalar(b, x[3]) + (left * right).toReal() * Scalar(b, x[2]);
+        return Scalar(b, x[3]) +
+               (left * right).toReal() *
+                   Scalar(b, buildCast(b, x[2], b.getF32Type()));
       });
   SmallVector<IndexedTensor> inputs = {{sums, resultMap}, input.scale};
   if (input.zeroPoint.tensor)

@@ -101,7 +101,10 @@ std::optional<TiledContraction> qdq::matchContraction(GenericOp op) {
   TiledContraction found;
   if (auto scaled = term.getDefiningOp<arith::MulFOp>()) {
     auto real = scaled.getLhs().getDefiningOp<arith::SIToFPOp>();
-    found.groupScales = real ? getInputOf(op, scaled.getRhs()) : nullptr;
+    Value scale = scaled.getRhs();
+    if (auto widened = scale.getDefiningOp<arith::ExtFOp>())
+      scale = widened.getIn();
+    found.groupScales = real ? getInputOf(op, scale) : nullptr;
     term = found.groupScales ? real.getIn() : term;
   }
   Operation *product = term.getDefiningOp();

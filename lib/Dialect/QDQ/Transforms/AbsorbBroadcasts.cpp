@@ -109,21 +109,7 @@ static void absorb(ContractionRole op, bool isLeft, const Original &original) {
       {contraction.lhs.operand->get(), contraction.lhs.map},
       {contraction.rhs.operand->get(), contraction.rhs.map}};
   factors[isLeft ? 0 : 1] = buildRead(b, original);
-  Type type = getFloatType(op->getResult(0));
-  Value zeros = buildFilled(b, getResultSizes(b, op, contraction),
-                            buildNumber(b, type, 0));
-  Value product = buildAccumulation(
-      b, factors, {zeros, contraction.resultMap}, [&](ValueRange x) {
-        Value lhs = buildFloatCast(b, x[0], type);
-        Value rhs = buildFloatCast(b, x[1], type);
-        return arith::AddFOp::create(b, x[2],
-                                     arith::MulFOp::create(b, lhs, rhs));
-      });
-  for (StringRef name : {kModuleAttrName, kDeviceAttrName})
-    if (Attribute value = op->getDiscardableAttr(name))
-      product.getDefiningOp()->setDiscardableAttr(name, value);
-  op->getResult(0).replaceAllUsesWith(op.buildFromProduct(b, product));
-  op->erase();
+  rebuildContraction(op, contraction, factors);
   for (Operation *each : original.route)
     if (isOpTriviallyDead(each))
       each->erase();

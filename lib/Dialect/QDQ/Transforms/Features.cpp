@@ -57,6 +57,7 @@ static LogicalResult describeConvolution(Features &features) {
       !hasSize(result, resultAxis, numOutputs))
     return failure();
 
+  features.isDepthwise = shape.groups > 1 && shape.inputChannels == 1;
   Builder b(op);
   AffineExpr feature = b.getAffineDimExpr(channelAxis);
   if (shape.groups == 1)

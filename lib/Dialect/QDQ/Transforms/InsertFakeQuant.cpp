@@ -241,6 +241,40 @@ static void shareCodesWithShortcuts(const Layer &layer) {
   });
 }
 
+/// Rounds the factors of each f32 product in `op` to bf16. That replaces `op`.
+static void multiplyInBF16(Operation *op) {
+  Attribute note = op->removeDiscardableAttr(kSkippedAttrName);
+  SmallVector<Operation *> parts = {op};
+  if (auto composite = dyn_cast<CompositeRole>(op);
+      composite && composite.hidesContractions()) {
+    Operation *before = op->getPrevNode(), *after = op->getNextNode();
+    decomposeComposite(composite);
+    parts.clear();
+    for (Operation *part = after->getPrevNode(); part != before;
+         part = part->getPrevNode())
+      parts.push_back(part);
+  }
+  for (Operation *part : llvm::reverse(parts)) {
+    auto role = dyn_cast<ContractionRole>(part);
+    std::optional<Contraction> product =
+        role ? role.getContraction() : std::nullopt;
+    if (!product || !getElementTypeOrSelf(part->getResult(0)).isF32())
+      continue;
+    ImplicitLocOpBuilder b(part->getLoc(), part);
+    auto narrow = [&](const Factor &factor) {
+      Value value = factor.operand->get();
+      if (isImplicitCast(value.getDefiningOp()))
+        value = value.getDefiningOp()->getOperand(0);
+      return IndexedTensor{buildFloatCast(b, value, b.getBF16Type()),
+                           factor.map};
+    };
+    Operation *sums = rebuildContraction(
+        role, *product, {narrow(product->lhs), narrow(product->rhs)});
+    if (note)
+      sums->setDiscardableAttr(kSkippedAttrName, note);
+  }
+}
+
 static void insert(ModuleOp module, MutableArrayRef<Layer> layers) {
   Preconditioner preconditioner(module, layers);
   // A nested module has a symbol table of its own.
@@ -259,6 +293,9 @@ static void insert(ModuleOp module, MutableArrayRef<Layer> layers) {
     preconditioner.finish(layer);
     layer.op->removeDiscardableAttr(kChoiceAttrName);
   }
+  for (const Layer &layer : layers)
+    if (layer.kind == LayerKind::Matmul && layer.schemes.activations.isBF16)
+      multiplyInBF16(layer.op);
 }
 
 static std::string describeSchemes(ArrayRef<Layer> layers) {

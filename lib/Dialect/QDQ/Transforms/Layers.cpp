@@ -137,7 +137,7 @@ static void noteSkippingRule(const Layer &layer, const Recipe &recipe,
                                                   " of the recipe skips it"));
   }
   if (layer.kind == LayerKind::Matmul && layer.schemes.activations.isOpen &&
-      recipe.defaults.activations.format)
+      layer.schemes.activations.isBF16)
     layer.op->setDiscardableAttr(
         kSkippedAttrName,
         StringAttr::get(layer.op->getContext(),

@@ -50,6 +50,12 @@ static LogicalResult verifyMethodsOfWeights(const Layer &layer) {
     return emitError(layer.op->getLoc())
            << "cannot " << what << describeModule(layer.op) << ": ";
   };
+  if (layer.kind != LayerKind::Matmul &&
+      llvm::any_of(layer.sites, [&](const Site &site) {
+        return layer.getScheme(site).isBF16;
+      }))
+    return refuse("use bf16")
+           << "that is for op = \"matmul\"; for other layers, use autocast";
   if (scheme.format && scheme.methods.searchesScales == true &&
       !canSearchScales(scheme.format, scheme.symmetric))
     return refuse("search for scales")

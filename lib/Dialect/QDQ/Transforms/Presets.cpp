@@ -1,6 +1,7 @@
 //===- Presets.cpp - What a preset makes of each layer --------------------===//
 
 #include "qdq/Dialect/QDQ/Transforms/Presets.h"
+#include "qdq/Interfaces/Roles.h"
 #include "qdq/Utils/Sizes.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -145,21 +146,13 @@ static bool isPooled(const Features &features) {
                         [](int64_t size) { return size != 1; }) <= 1;
 }
 
-/// Whether each output of the convolution reads one channel.
-static bool isDepthwise(const Features &features) {
-  return !features.weightAxis &&
-         countElements(*features.weight) / countTerms(*features.weight) >=
-             features.count &&
-         countTerms(*features.weight) <= 2 * kFewTerms;
-}
-
 /// The rung that is safe for this kind of layer, whatever its input.
 static Rung chooseRungByKind(const Features &features, const Census &census) {
   const Layer &layer = *features.layer;
   FormatAttr format = layer.schemes.weights.format;
   if (layer.kind == LayerKind::Conv)
     return census.isSmall(*features.weight) &&
-                   (isDepthwise(features) || isPooled(features))
+                   (features.isDepthwise || isPooled(features))
                ? Rung::Wide
                : Rung::Plain;
   if (layer.schemes.activations.format || census.isHead(layer))
@@ -226,6 +219,16 @@ static LogicalResult settle(const Features &features, const Census &census) {
   return success();
 }
 
+/// Attention is as exact in bf16 as its inputs are, unless its scores are huge.
+static bool bearsBF16(Operation *op) {
+  auto composite = dyn_cast<CompositeRole>(op);
+  std::optional<Attention> attention =
+      composite ? composite.getAttention() : std::nullopt;
+  auto choice = op->getAttrOfType<ChoiceAttr>(kChoiceAttrName);
+  return attention && (getFloatType(attention->query).isBF16() ||
+                       (choice && choice.getRung() != Rung::Wide));
+}
+
 /// Turns off what nothing has turned on.
 static void close(Layer &layer, bool hasFeatures) {
   Scheme &weights = layer.schemes.weights, &input = layer.schemes.activations;
@@ -244,6 +247,8 @@ LogicalResult qdq::settleSchemes(MutableArrayRef<Layer> layers) {
     weights.methods.searchesScales = weights.methods.searchesScales.value_or(
         weights.isOpen && weights.format &&
         weights.format.getTraits().codeWidth < 8);
+    if (Scheme &input = layer.schemes.activations; input.isOpen && input.isBF16)
+      input.isBF16 = bearsBF16(layer.op);
     std::optional<Features> features = Features::find(layer);
     if (!features)
       setRange(layer.schemes.activations, Rung::Plain);
@@ -259,6 +264,7 @@ void qdq::settleSchemesForTraining(MutableArrayRef<Layer> layers) {
   Censuses censuses(layers);
   for (Layer &layer : layers) {
     const Census &census = censuses[layer];
+    layer.schemes.activations.isBF16 &= !layer.schemes.activations.isOpen;
     std::optional<Features> features = Features::find(layer);
     // Other models learn to fit one range, which is cheaper.
     if (features && layer.kind == LayerKind::Linear) {

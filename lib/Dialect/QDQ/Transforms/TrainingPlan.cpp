@@ -126,6 +126,9 @@ LogicalResult qdq::verifyTrainable(ArrayRef<Layer> layers) {
   for (const Layer &layer : layers) {
     const Scheme &input = layer.schemes.activations;
     const Methods &ofWeights = layer.schemes.weights.methods;
+    if (input.isBF16)
+      return emitError(UnknownLoc::get(layer.op->getContext()))
+             << "a recipe for training cannot ask for bf16; use autocast";
     for (auto [name, isOn] :
          {std::pair("smoothing", input.smoothing > 0),
           std::pair("equalization", input.methods.equalizes == true),

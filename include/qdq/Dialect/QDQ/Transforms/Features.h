@@ -24,6 +24,9 @@ struct Features {
   AffineMap outputMap;
   /// Whether a number that is added to the sums is added to the result.
   bool takesBias = true;
+  /// Whether it is a convolution of which each output reads one of many
+  /// channels.
+  bool isDepthwise = false;
 
   /// The greatest size of a rotation, up to `most`, that fits; 0 if none does.
   int64_t fitRotation(int64_t most) const;
