@@ -3,6 +3,7 @@
 #include "ChooseSchemes.h"
 #include "EmbedWeights.h"
 #include "Ladder.h"
+#include "Quality.h"
 #include "qdq/Compiler/Passes.h"
 #include "qdq/Dialect/QDQ/Transforms/Presets.h"
 #include "qdq/Interfaces/Roles.h"
@@ -22,8 +23,8 @@ static constexpr size_t kHeldOutPeriod = 4;
 
 namespace {
 struct SurveyedGroup {
-  SurveyedGroup(FeatureGroup group, bool mayCalibrate)
-      : members(std::move(group)), ladder(members, mayCalibrate) {}
+  SurveyedGroup(FeatureGroup group, Ladder::Demands demands)
+      : members(std::move(group)), ladder(members, demands) {}
 
   FeatureGroup members;
   Ladder ladder;
@@ -43,7 +44,7 @@ struct SurveyedAttention {
 /// that judge them.
 class Survey {
 public:
-  Survey(Probe &probe, MutableArrayRef<Layer> layers);
+  Survey(Probe &probe, MutableArrayRef<Layer> layers, bool hasLogits);
 
   LogicalResult run(const Batches &batches, const qdqrt::RunOptions &options);
   void annotate(bool isSynthetic) const;
@@ -64,7 +65,8 @@ private:
 };
 } // namespace
 
-Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers) : probe(probe) {
+Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers, bool hasLogits)
+    : probe(probe) {
   auto needsData = [](const Features &features) {
     const auto &[weights, input, biases] = features.layer->schemes;
     return (weights.isOpen && input.isOpen) || (input.isOpen && input.format) ||
@@ -72,9 +74,13 @@ Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers) : probe(probe) {
            weights.methods.correctsBias == true;
   };
   std::vector<FeatureGroup> all = groupByFeatures(layers);
-  // Its channels swing from picture to picture, far beyond any calibration.
-  bool isSeparable = llvm::any_of(
+  Ladder::Demands demands;
+  // The channels of a separable network swing from picture to picture, far
+  // beyond any calibration.
+  demands.mayCalibrate = llvm::none_of(
       all, [](const FeatureGroup &group) { return group[0].isDepthwise; });
+  // A head averages errors out, but features reach the user with all of them.
+  demands.isExacting = !hasLogits;
   for (FeatureGroup &group : all) {
     if (llvm::none_of(group, needsData))
       continue;
@@ -84,7 +90,7 @@ Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers) : probe(probe) {
         llvm::max_element(group, [](const Features &lhs, const Features &rhs) {
           return listRungs(lhs).size() < listRungs(rhs).size();
         }));
-    watch(groups.emplace_back(std::move(group), /*mayCalibrate=*/!isSeparable));
+    watch(groups.emplace_back(std::move(group), demands));
   }
   for (const Layer &layer : layers)
     if (layer.schemes.activations.isOpen && layer.schemes.activations.isBF16)
@@ -212,20 +218,17 @@ void Survey::annotate(bool isSynthetic) const {
   }
 }
 
-std::unique_ptr<Probe> qdq::chooseSchemes(ModuleOp module, StringRef recipe,
+std::unique_ptr<Probe> qdq::chooseSchemes(ModuleOp module, const Recipe &recipe,
                                           const qdqrt::TensorMap &weights,
                                           const Batches &batches,
                                           bool isSynthetic,
                                           const qdqrt::RunOptions &options) {
-  FailureOr<Recipe> loaded = loadRecipe(module.getContext(), recipe);
-  if (failed(loaded))
-    return nullptr;
-  FailureOr<std::vector<Layer>> layers = findLayers(module, *loaded);
+  FailureOr<std::vector<Layer>> layers = findLayers(module, recipe);
   if (failed(layers))
     return nullptr;
   chooseWeightFormats(*layers);
   auto probe = std::make_unique<Probe>(module);
-  Survey survey(*probe, *layers);
+  Survey survey(*probe, *layers, !findLogits(module).empty());
   if (failed(probe->compile(weights, options)) ||
       failed(survey.run(batches, options)))
     return nullptr;
@@ -252,8 +255,9 @@ struct ChooseSchemesPass : qdq::impl::ChooseSchemesPassBase<ChooseSchemesPass> {
     }
     FailureOr<qdqrt::TensorMap> tensors = readWeights(module, weights);
     Batches data(&getContext());
-    if (failed(tensors) || failed(data.addFiles(batches)) ||
-        !chooseSchemes(module, recipe, *tensors, data, /*isSynthetic=*/false,
+    FailureOr<Recipe> loaded = loadRecipe(&getContext(), recipe);
+    if (failed(loaded) || failed(tensors) || failed(data.addFiles(batches)) ||
+        !chooseSchemes(module, *loaded, *tensors, data, /*isSynthetic=*/false,
                        {}))
       signalPassFailure();
   }

@@ -5,13 +5,14 @@
 
 #include "Batches.h"
 #include "Probe.h"
+#include "qdq/Recipe/Recipe.h"
 
 namespace mlir::qdq {
 
 /// What `qdq-choose-schemes` does. With `isSynthetic`, the model wrote the
 /// batches itself. Returns the float model, compiled but not loaded; null after
 /// an error.
-std::unique_ptr<Probe> chooseSchemes(ModuleOp module, StringRef recipe,
+std::unique_ptr<Probe> chooseSchemes(ModuleOp module, const Recipe &recipe,
                                      const qdqrt::TensorMap &weights,
                                      const Batches &batches, bool isSynthetic,
                                      const qdqrt::RunOptions &options);

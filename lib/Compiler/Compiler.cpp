@@ -11,6 +11,7 @@
 #include "qdq/Compiler/Job.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
+#include "qdq/Recipe/Recipe.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -18,6 +19,8 @@
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/SmallString.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
@@ -130,24 +133,42 @@ LogicalResult qdq::prepareForInsertion(ModuleOp module) {
   return pm.run(module);
 }
 
-LogicalResult qdq::insertQuantizers(ModuleOp module, StringRef recipe,
+LogicalResult qdq::insertQuantizers(ModuleOp module, const Recipe &recipe,
                                     bool isPreview) {
+  InsertFakeQuantPassOptions options;
+  options.recordRecipe = true;
+  options.preview = isPreview;
   PassManager pm(module.getContext());
-  pm.addPass(createInsertFakeQuantPass(
-      {recipe.str(), /*printPlan=*/false, /*recordRecipe=*/true, isPreview}));
+  pm.addPass(createInsertFakeQuantPass(recipe, options));
   pm.addPass(createWidenQuantizedPass());
   addVerifiers(pm);
   return pm.run(module);
 }
 
 FailureOr<std::string> qdq::planTraining(ModuleOp module, StringRef recipe) {
-  std::string plan;
-  llvm::raw_string_ostream stream(plan);
-  PassManager pm(module.getContext());
-  pm.addPass(createInsertFakeQuantPass(recipe, stream));
-  if (failed(pm.run(module)))
+  FailureOr<Recipe> loaded = loadRecipe(module.getContext(), recipe);
+  if (failed(loaded))
     return failure();
-  return plan;
+  std::string plans;
+  llvm::raw_string_ostream stream(plans);
+  auto plan = [&](unsigned version) {
+    InsertFakeQuantPassOptions options;
+    options.printPlan = true;
+    options.checkpointVersion = version;
+    PassManager pm(module.getContext());
+    pm.addPass(createInsertFakeQuantPass(*loaded, options, stream));
+    return pm.run(*OwningOpRef<ModuleOp>(module.clone()));
+  };
+  if (failed(plan(2)))
+    return failure();
+  // Its warnings are not about what the user gets.
+  ScopedDiagnosticHandler silencer(module.getContext(), [](Diagnostic &) {});
+  std::string current = std::exchange(plans, "");
+  if (failed(plan(1)) || plans == current)
+    return current;
+  llvm::json::Value both = llvm::cantFail(llvm::json::parse(current));
+  (*both.getAsObject())["version1"] = llvm::cantFail(llvm::json::parse(plans));
+  return llvm::formatv("{0:2}\n", both).str();
 }
 
 static LogicalResult verifyWeights(const qdqrt::TensorMap &weights,

@@ -5,6 +5,7 @@
 #include "Quality.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Recipe/Recipe.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -16,18 +17,21 @@ namespace json = llvm::json;
 /// Quality is measured on at most so many batches, evenly spread.
 static constexpr size_t kMostMeasuredBatches = 16;
 
-Job::Job(Program program, std::optional<std::string> recipe)
-    : preview(std::move(program)), recipe(std::move(recipe)),
+Job::Job(Program program)
+    : preview(std::move(program)),
       batches(std::make_unique<Batches>(preview.module->getContext())) {}
 Job::Job(Job &&) noexcept = default;
 Job::~Job() = default;
 
 FailureOr<Job> Job::create(Program program, std::optional<std::string> recipe) {
-  Job job(std::move(program), std::move(recipe));
-  if (!job.recipe)
+  Job job(std::move(program));
+  if (!recipe)
     return job;
-  if (failed(prepareForInsertion(*job.preview.module)))
+  FailureOr<Recipe> loaded =
+      loadRecipe(job.preview.module->getContext(), *recipe);
+  if (failed(loaded) || failed(prepareForInsertion(*job.preview.module)))
     return failure();
+  job.recipe = std::make_unique<Recipe>(std::move(*loaded));
   job.source = job.preview.module->clone();
   if (failed(insertQuantizers(*job.preview.module, *job.recipe,
                               /*isPreview=*/true)))

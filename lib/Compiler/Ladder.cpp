@@ -16,6 +16,8 @@ static double knob(const char *name, double value) {
 /// with so many times the error of the best rung that has integer inputs.
 static const double kTolerance = knob("TOL", 0.015),
                     kMostExcess = knob("EXC", 1.25);
+/// The same for an exacting model, which has no tolerance.
+static constexpr double kLeastExcess = 1.05;
 /// Past this error, floats are worth their time if they halve it.
 static const double kWideTolerance = knob("WIDE", 0.06);
 /// A convolution pays far more for a dynamic range, and the next one averages
@@ -52,18 +54,19 @@ static SmallVector<float> normalize(ArrayRef<float> values, double floor) {
   });
 }
 
-Ladder::Ladder(const FeatureGroup &group, bool mayCalibrate)
+Ladder::Ladder(const FeatureGroup &group, Demands demands)
     : columns(group[0].count) {
   const Features &first = group[0];
   const LayerSchemes &schemes = first.layer->schemes;
   isConvolution = first.layer->kind == LayerKind::Conv;
+  isExacting = demands.isExacting && !isConvolution;
   isGrouped = !first.weightAxis;
   hasCoarseWeights = schemes.weights.isOpen && isCoarse(schemes.weights.format);
   roundsInput = schemes.activations.format != nullptr;
   rotation = first.fitRotation(
       schemes.activations.methods.rotation.value_or(kPresetRotation));
   for (Rung rung : listRungs(first))
-    if (mayCalibrate || !isCalibrated(rung))
+    if (demands.mayCalibrate || !isCalibrated(rung))
       candidates.push_back({rung});
 }
 
@@ -248,7 +251,9 @@ Rung Ladder::chooseRung() const {
     double tolerance = isConvolution && isCalibrated(candidate.rung)
                            ? kConvolutionTolerance
                            : kTolerance;
-    if (getError(candidate) <= std::max(tolerance, kMostExcess * least))
+    if (getError(candidate) <= (isExacting
+                                    ? kLeastExcess * least
+                                    : std::max(tolerance, kMostExcess * least)))
       return candidate.rung;
   }
   return narrow.back().rung;

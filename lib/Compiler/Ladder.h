@@ -17,7 +17,14 @@ namespace mlir::qdq {
 /// mean does to the result, since a common offset carries no information.
 class Ladder {
 public:
-  Ladder(const FeatureGroup &group, bool mayCalibrate);
+  /// What the whole model asks of each of its layers.
+  struct Demands {
+    bool mayCalibrate = true;
+    /// Whether a linear layer takes its best rung, and not a good enough one.
+    bool isExacting = false;
+  };
+
+  Ladder(const FeatureGroup &group, Demands demands);
 
   void addWeight(const Features &features, Floats weight);
   /// Takes the ranges and the factors from what was seen so far.
@@ -53,7 +60,7 @@ private:
   double findRotatedNoise(const Candidate &candidate, const Slab &slab) const;
 
   std::vector<Candidate> candidates;
-  bool isConvolution, isGrouped, hasCoarseWeights, roundsInput;
+  bool isConvolution, isGrouped, hasCoarseWeights, roundsInput, isExacting;
   int64_t rotation;
   /// Each weight adds a mean of 1 to them.
   SmallVector<float> columns;

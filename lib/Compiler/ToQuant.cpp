@@ -4,16 +4,21 @@
 #include "EmbedWeights.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Compiler/Passes.h"
+#include "qdq/Conversion/Passes.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
+#include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Utils/FloatTypes.h"
 #include "qdq/Utils/Program.h"
 #include "qdq/Utils/Sizes.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/Dialect/Quant/IR/QuantTypes.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/IR/PatternMatch.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qdq {
@@ -64,7 +69,8 @@ static quant::QuantizedType getQuantType(OpTy op,
             ? getElements(op.getZeroPoint(), symbols)
             : DenseElementsAttr::get(scales.getType().clone(b.getI32Type()), 0);
   if (!zeros) {
-    refuse() << "its parameters are not constants; use a calibrated recipe";
+    refuse() << "its parameters are not constants; use a calibrated recipe, as "
+                "with activations = \"uint8\"";
     return nullptr;
   }
   auto zeroPoints = llvm::to_vector_of<int64_t>(zeros.getValues<int32_t>());
@@ -134,6 +140,26 @@ static LogicalResult rewriteAsCasts(OpTy op, SymbolTableCollection &symbols) {
   return success();
 }
 
+/// A search may give a negative scale, which the quant dialect lacks. The same
+/// grid has the opposite scale, and a zero point of -1.
+static void makeScalesPositive(FakeQuantOp op) {
+  auto chosen = op.getScale().getDefiningOp<ChooseParamsOp>();
+  if (!chosen || !chosen.getSearch() || !isa<IntFormatAttr>(op.getFormat()))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value scales = op.getScale();
+  Sizes sizes = getSizes(b, scales);
+  op.getZeroPointMutable().assign(
+      buildElementwise(b, sizes, scales, [&](ValueRange x) -> Value {
+        return arith::ExtSIOp::create(b, b.getI32Type(),
+                                      Scalar(b, x[0]) < Scalar::real(b, 0));
+      }));
+  op.getScaleMutable().assign(
+      buildElementwise(b, sizes, scales, [&](ValueRange x) -> Value {
+        return math::AbsFOp::create(b, x[0]);
+      }));
+}
+
 /// Makes ranges constants, and lets the embedding store codes for the weights.
 static void prepareForEmbedding(ModuleOp module) {
   module.walk([](GlobalOp global) { global.setIsMutable(false); });
@@ -144,6 +170,7 @@ static void prepareForEmbedding(ModuleOp module) {
     if (origins.lookup(op).isConstant && hasCodes(op.getFormat()))
       ofWeights.push_back(op);
   });
+  llvm::for_each(ofWeights, makeScalesPositive);
   llvm::for_each(ofWeights, splitFakeQuant);
 }
 
@@ -171,6 +198,11 @@ struct ToQuantPass : qdq::impl::ToQuantPassBase<ToQuantPass> {
               [&](auto each) { return rewriteAsCasts(each, symbols); })
           .Case([](FakeQuantWidthsOp each) -> LogicalResult {
             return refuseAsQuant(each) << "each element has its own width";
+          })
+          .Case([](RotateOp each) {
+            PatternRewriter rewriter(each.getContext());
+            rewriter.setInsertionPoint(each);
+            return lowerRotate(each, rewriter);
           })
           .Default(success());
     });

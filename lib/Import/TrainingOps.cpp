@@ -2,6 +2,7 @@
 
 #include "TrainingOps.h"
 #include "qdq/Dialect/Aten/Aten.h"
+#include "qdq/Utils/FloatTypes.h"
 #include "qdq/Utils/Packing.h"
 #include "qdq/Utils/Sizes.h"
 
@@ -97,6 +98,23 @@ static LogicalResult importChooseParams(CallOp op) {
   return op.use_empty() ? success() : refuse(op);
 }
 
+static LogicalResult importRotate(CallOp op) {
+  auto input = op.getTensor("x");
+  std::optional<int64_t> axis = op.getInt("axis"), size = op.getInt("size");
+  if (!input || !axis || !size || op.getNumResults() != 1)
+    return refuse(op);
+  op.getContext()
+      ->loadDialect<arith::ArithDialect, linalg::LinalgDialect,
+                    tensor::TensorDialect>();
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value rotated = RotateOp::create(
+      b, buildFloatCast(b, input, b.getF32Type()),
+      *axis < 0 ? *axis + input.getType().getRank() : *axis, *size);
+  op.getResult(0).replaceAllUsesWith(
+      buildFloatCast(b, rotated, input.getType().getElementType()));
+  return success();
+}
+
 static Value importRoundBlocks(ImplicitLocOpBuilder &b, CallOp op,
                                FormatAttr format) {
   auto input = op.getTensor("x");
@@ -183,6 +201,7 @@ LogicalResult qdq::importTrainingOps(ModuleOp module) {
             .Case("qdq::name_call", importCallName)
             .Case("qdq::fake_quant", importFakeQuant)
             .Case("qdq::choose_params", importChooseParams)
+            .Case("qdq::rotate", importRotate)
             .Case("qdq::round_blocks", importWith<importRoundBlocks>)
             .Case("qdq::round_to_widths", importWith<importRoundToWidths>)
             .Case("qdq::to_indices", importWith<importToIndices>)

@@ -12,6 +12,8 @@
 
 namespace mlir::qdq {
 
+struct Recipe;
+
 /// Reads IR as text or bytecode. `weightsPath` is empty for the file that the
 /// module names.
 FailureOr<Program> readProgram(MLIRContext *context, StringRef path,
@@ -47,12 +49,12 @@ LogicalResult check(ModuleOp module, StringRef autocast);
 /// Brings the module into the form in which its layers are found.
 LogicalResult prepareForInsertion(ModuleOp module);
 
-/// Follows that. `recipe` is a preset or a path, and a preview does not miss
-/// data.
-LogicalResult insertQuantizers(ModuleOp module, StringRef recipe,
+/// Follows that. A preview does not miss data.
+LogicalResult insertQuantizers(ModuleOp module, const Recipe &recipe,
                                bool isPreview = false);
 
-/// Inserts the quantizers, and describes them for a front end that trains.
+/// Describes the quantizers for a front end that trains. If a checkpoint of
+/// version 1 holds others, those are under `version1`.
 FailureOr<std::string> planTraining(ModuleOp module, StringRef recipe);
 
 struct CompileOptions {

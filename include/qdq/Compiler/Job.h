@@ -42,12 +42,13 @@ public:
   FailureOr<qdqrt::Artifact> finish(const CompileOptions &options);
 
 private:
-  Job(Program program, std::optional<std::string> recipe);
+  explicit Job(Program program);
 
   Program preview;
   /// Without quantizers; null if there is no recipe.
   OwningOpRef<ModuleOp> source;
-  std::optional<std::string> recipe;
+  /// Read once, since its file may be a pipe.
+  std::unique_ptr<Recipe> recipe;
   std::unique_ptr<Batches> batches;
   bool isSynthetic = false;
 };

@@ -12,6 +12,8 @@ namespace mlir::qdq {
 #define GEN_PASS_REGISTRATION
 #include "qdq/Conversion/Passes.h.inc"
 
+class RotateOp;
+
 /// Whether the `target` of an `aten.call` is lowered, at least in its usual
 /// forms. A front end decomposes the other operators where it can.
 bool hasLowering(StringRef target);
@@ -20,6 +22,9 @@ bool hasLowering(StringRef target);
 void lowerAtenToLinalg(ModuleOp module);
 void populateQDQToLinalgPatterns(RewritePatternSet &patterns,
                                  bool keepsTransfers = false);
+
+/// The pattern among those for `qdq.rotate`.
+LogicalResult lowerRotate(RotateOp op, PatternRewriter &rewriter);
 
 } // namespace mlir::qdq
 

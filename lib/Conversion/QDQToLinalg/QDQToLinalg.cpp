@@ -121,7 +121,7 @@ static LogicalResult lowerUnpack(UnpackOp op, PatternRewriter &rewriter) {
 
 /// One op for each radix-4 butterfly. The back ends know these reads, and keep
 /// the near ones in registers.
-static LogicalResult lowerRotate(RotateOp op, PatternRewriter &rewriter) {
+LogicalResult qdq::lowerRotate(RotateOp op, PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value values = op.getInput();
   Sizes sizes = getSizes(b, values);

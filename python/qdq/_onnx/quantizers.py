@@ -12,6 +12,7 @@ from torch import Tensor
 from qdq import _native
 from qdq._formats import describe
 from qdq._training import ops
+from qdq._training.rotation import get_hadamard
 
 # By the name of the format.
 CODE_TYPES = {
@@ -73,6 +74,16 @@ def build_weight(
     kind = CODE_TYPES[format]
     params = _constant(scale), _constant(zero_point, kind)
     return op.DequantizeLinear(_constant(codes, kind), *params, **layout)
+
+
+def build_rotation(x: Any, axis: int, size: int) -> Any:
+    order = list(range(len(x.shape)))
+    order[axis], order[-1] = order[-1], order[axis]
+    swapped = op.Transpose(op.Cast(x, to=ir.DataType.FLOAT), perm=order)
+    runs = op.Reshape(swapped, _constant(torch.tensor([-1, size]), ir.DataType.INT64))
+    rotated = op.MatMul(runs, _constant(get_hadamard(size, torch.device("cpu"))))
+    rotated = op.Reshape(rotated, op.Shape(swapped), allowzero=1)
+    return op.Cast(op.Transpose(rotated, perm=order), to=x.dtype)
 
 
 def _build_pair(x: Any, scale: Any, zero_point: Any) -> Any:

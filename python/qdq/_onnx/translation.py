@@ -108,7 +108,7 @@ def _mark_quantizers(program: ExportedProgram) -> dict[str, _Builder]:
         node: _plan(node, constants)
         for node in program.graph.nodes
         if getattr(node.target, "namespace", None) == "qdq"
-        and node.target is not torch.ops.qdq.choose_params.default
+        and node.target not in (torch.ops.qdq.choose_params.default, torch.ops.qdq.rotate.default)
     }
     for node in builders:
         node.target, node.args = torch.ops.qdq.name_call.default, (node.args[0], node.name)
@@ -133,7 +133,7 @@ def translate(program: ExportedProgram) -> torch.onnx.ONNXProgram:
                 program,
                 opset_version=_OPSET,
                 output_names=[f"output{index}" for index in range(count)],
-                custom_translation_table={torch.ops.qdq.name_call.default: build},
+                custom_translation_table={torch.ops.qdq.name_call.default: build, torch.ops.qdq.rotate.default: quantizers.build_rotation,},
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -14,7 +14,7 @@ from qdq import _torch_internals as internals
 from qdq._training.calls import Interceptor, Position, call_with
 from qdq._training.plan import Plan, Site, Task
 from qdq._training.products import Product
-from qdq._training.quantizer import Params
+from qdq._training.quantizer import Params, Quantizer
 from qdq._training.saving import recomputing, relu_in_place
 from qdq._training.shapes import REAL_DTYPES
 from qdq._training.tape import Tape, get_tape, is_recomputing, remember
@@ -52,6 +52,10 @@ def _is_worth_recomputing(site: Site, x: Tensor) -> bool:
         and not torch.is_autocast_enabled(x.device.type)
         and internals.may_hook_saved_tensors()
     )
+
+
+def _round_again(quantizer: Quantizer, weight: Tensor, params: Params) -> Tensor:
+    return quantizer.round(quantizer.rotate(weight), params.scale, params.zero_point)
 
 
 class Applier(Interceptor):
@@ -125,7 +129,7 @@ class Applier(Interceptor):
             return quantizer.pass_over(quantizer.keep_zeros(x), remember(quantizer.can_learn)), None
         if self.plan.task is Task.CALIBRATE:
             x = quantizer.keep_zeros(x)
-            quantizer.calibrate(x)
+            quantizer.calibrate(quantizer.rotate(x))
             return x, None
         needs_range = not (scheme.is_weight or scheme.is_dynamic or quantizer.has_range)
         if self.plan.task is Task.CONVERT and needs_range:
@@ -133,10 +137,12 @@ class Applier(Interceptor):
 
         shared = self._share(site, x)
         x = quantizer.keep_zeros(x)
-        params = self._choose(site, shared, x)
         # FSDP wraps a module's input on its first run alone, so this may differ on a second.
-        may_share = remember(shared.may_share)
-        if shared.result is None or not may_share:
+        is_new = not remember(shared.may_share) or shared.result is None
+        if is_new:
+            x = quantizer.rotate(x)
+        params = self._choose(site, shared, x)
+        if is_new:
             shared.result = quantizer(x, params)
             shared.tape, shared.has_gradients = get_tape(), torch.is_grad_enabled()
         assert shared.result is not None
@@ -152,7 +158,7 @@ class Applier(Interceptor):
             except QDQError as error:
                 raise QDQError(f"the quantizer '{site.name}': {error}") from None
             if params is not None and _is_worth_recomputing(site, operands[index]):
-                again = functools.partial(site.quantizer.round, operands[index], *params[:2])
+                again = functools.partial(_round_again, site.quantizer, operands[index], params)
                 saving = recomputing(quantized[index], again)
         if saving is None:
             return function(*quantized)

@@ -53,10 +53,12 @@ class Plan:
     selects_operators: bool = False
     # The sites that a conversion met, and that had never seen data.
     uncalibrated: list[str] = field(default_factory=list)
+    # Bits that every quantizer's stage has.
+    marks: int = 0
 
     def set_epoch(self, epoch: float) -> None:
         for site in self.sites:
-            site.quantizer.set_stage(self.schedule.get_stage(epoch))
+            site.quantizer.set_stage(self.schedule.get_stage(epoch) | self.marks)
 
     def sync_ranges(self, only_training: bool) -> None:
         """Widen each activation's range to hold those of all ranks, in one collective.

@@ -17,14 +17,11 @@ from qdq._export import set_mode
 from qdq._tracing import trace_to_inspect
 from qdq._training import entries, ops
 from qdq._training.calls import Interceptor, Position, call_with
-from qdq._training.plan import Plan, Quantizers, Schedule, Site
+from qdq._training.layouts import FollowCheckpoint, Layout
+from qdq._training.plan import Plan, Schedule
 from qdq._training.products import FLOAT_PRODUCTS
-from qdq._training.quantizer import Scheme
-from qdq._training.stateless import create_quantizer
+from qdq._training.quantizer import REPLANNED
 from qdq.errors import QDQError, QDQWarning
-
-_CHILD = "qdq"
-_CONTAINERS = torch.nn.Sequential | torch.nn.ModuleList | torch.nn.ModuleDict
 
 
 class _Namer(Interceptor):
@@ -92,30 +89,6 @@ def _decide(
     return namer, *_native.plan_training(graphs, recipe)
 
 
-def _find_holder(caller: torch.nn.Module, name: str) -> torch.nn.Module:
-    """A container would take one more child for one of its items."""
-    for module in caller.modules():
-        if not isinstance(module, _CONTAINERS) and not hasattr(module, _CHILD):
-            return module
-    raise QDQError(f"the module that calls '{name}' cannot hold a child named '{_CHILD}'")
-
-
-def _find_weight(model: torch.nn.Module, name: str | None) -> Tensor | None:
-    for get in (model.get_parameter, model.get_buffer):
-        with contextlib.suppress(AttributeError):
-            return get(name or "")
-    return None
-
-
-def _create_site(model: torch.nn.Module, fields: dict[str, Any]) -> Site:
-    name = f"{fields.pop('call')}.{fields.pop('role')}"
-    device, weight = fields.pop("device"), _find_weight(model, fields.pop("weight", None))
-    quantizer = create_quantizer(Scheme(**fields), torch.device(device))
-    if weight is not None and quantizer.scheme.is_weight:
-        quantizer.suggest(weight)
-    return Site(name, quantizer)
-
-
 def _fill(plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes) -> list[str]:
     """Return the warnings. The model changes only once nothing can fail."""
     namer, text, messages = _decide(plan, model, example, recipe)
@@ -125,24 +98,12 @@ def _fill(plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes)
         return _fill(plan, model, example, recipe)
     if not decided["quantizers"]:
         raise QDQError("the recipe quantizes nothing in this model")
-    calls = [fields["call"] for fields in decided["quantizers"]]
-    holders = [_find_holder(namer.callers[call], call) for call in calls]
-    plan.schedule = Schedule(**decided["schedule"])
-    plan.sites = [_create_site(model, fields) for fields in decided["quantizers"]]
-    for call in namer.callers:
-        numbers = decided["calls"].get(call, [])
-        plan.calls[call] = [None if number is None else plan.sites[number] for number in numbers]
-        for site in filter(None, plan.calls[call]):
-            site.num_readers += 1
-    plan.set_epoch(0)
-
-    for site, holder in zip(plan.sites, holders, strict=True):
-        if not hasattr(holder, _CHILD):
-            holder.add_module(_CHILD, Quantizers(plan))
-        children = getattr(holder, _CHILD)
-        key = "_".join(site.name.split(".")[-2:])
-        children[site.name.replace(".", "_") if key in children else key] = site.quantizer
-        children.train(holder.training)
+    layout = Layout(decided, model, namer.callers)
+    former = "version1" in decided and Layout(decided["version1"], model, namer.callers)
+    plan.schedule, plan.marks = Schedule(**decided["schedule"]), REPLANNED if former else 0
+    layout.create(plan, model)
+    if former:
+        model.register_load_state_dict_pre_hook(FollowCheckpoint(plan, layout, former))  # type: ignore[no-untyped-call]
     for (module, name), start in namer.methods.items():
         entries.install(module, name, plan, start)
     if namer.float_products:

@@ -10,11 +10,14 @@ from torch import Tensor
 
 from qdq._state import KeepsDtypes
 from qdq._training import ops
+from qdq._training.rotation import rotate
 from qdq._training.shapes import get_range_shape
 from qdq.errors import QDQError
 
 # The bits of a quantizer's stage in the schedule.
 STARTED, RANGE_FROZEN, BATCH_NORM_FROZEN = 1, 2, 4
+# A further bit: a checkpoint of version 1 holds other quantizers for this model and recipe.
+REPLANNED = 8
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Scheme:
     # Set if calibration takes the range from a histogram: the method, a percentile, the steps.
     clipping: Sequence[Any] | None = None
     clips_in_training: bool = False
+    # Set if both factors of the product are rotated first: the axis, and the length of a run.
+    rotation: Sequence[int] | None = None
 
 
 class Params(NamedTuple):
@@ -59,6 +64,8 @@ class Quantizer(KeepsDtypes):
     channel. A dynamic quantizer has none of them. A learned one also has the parameter
     `log_gain`: its scale is that of its first range, times `exp(log_gain)`.
     """
+
+    _version = 2
 
     scale: Tensor
     zero_point: Tensor
@@ -140,7 +147,7 @@ class Quantizer(KeepsDtypes):
 
     def suggest(self, weight: Tensor) -> None:
         """Show the parameters of `weight`, without recording its range."""
-        scale, zero_point, _ = self._choose_own(weight)
+        scale, zero_point, _ = self._choose_own(self.rotate(weight))
         self.scale.copy_(scale.reshape(-1))
         self.zero_point.copy_(zero_point.reshape(-1))
 
@@ -201,6 +208,11 @@ class Quantizer(KeepsDtypes):
             self.pruned.logical_or_((weight == 0) & weight.any())
         return weight.masked_fill(self.pruned.clone(), 0)
 
+    def rotate(self, x: Tensor) -> Tensor:
+        """Go to the basis in which `x` is observed and rounded, or back."""
+        result: Tensor = rotate(x, *self.scheme.rotation) if self.scheme.rotation else x
+        return result
+
     def pass_over(self, x: Tensor, learns: bool) -> Tensor:
         """Return `x`. DDP waits for a gradient of every parameter, so `log_gain` gets zeros."""
         if learns and torch.is_grad_enabled():
@@ -210,10 +222,17 @@ class Quantizer(KeepsDtypes):
     def forward(
         self, x: Tensor, params: Params | None = None, rows: Tensor | None = None
     ) -> Tensor:
-        """Fake-quantize `x`: the whole tensor, or the given `rows` of a table."""
-        if params is None and not self.is_started:
-            return self.pass_over(x, self.can_learn())
-        scale, zero_point, learns = params or self.choose(x)._replace(learns=self.can_learn())
+        """Fake-quantize `x`: the whole tensor, or the given `rows` of a table.
+
+        With `params`, `x` is rotated already, and stays so.
+        """
+        if params is None:
+            if not self.is_started:
+                return self.pass_over(x, self.can_learn())
+            x = self.rotate(x)
+            params = self.choose(x)._replace(learns=self.can_learn())
+            return self.rotate(self.forward(x, params, rows))
+        scale, zero_point, learns = params
         if learns and torch.is_grad_enabled():
             log_gain = self.log_gain.float().reshape(self._shape)
             # Exactly 1, but with the derivative of the gain.
@@ -234,7 +253,8 @@ class Quantizer(KeepsDtypes):
         scheme = self.scheme
         symmetry = "symmetric" if scheme.symmetric else "asymmetric"
         blocks = "tensor" if scheme.axes is None else "row" if scheme.is_dynamic else "channel"
-        return f"{scheme.format}, {symmetry}, per {blocks}"
+        rotation = f", rotated by {scheme.rotation[1]}" if scheme.rotation else ""
+        return f"{scheme.format}, {symmetry}, per {blocks}{rotation}"
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *args)

@@ -64,6 +64,7 @@ struct InsertFakeQuantPass
   using Base::Base;
   void runOnOperation() override;
 
+  const Recipe *givenRecipe = nullptr;
   raw_ostream *planStream = &llvm::outs();
 };
 } // namespace
@@ -315,9 +316,14 @@ static std::string describeSchemes(ArrayRef<Layer> layers) {
 }
 
 void InsertFakeQuantPass::runOnOperation() {
-  FailureOr<Recipe> loaded = loadRecipe(&getContext(), recipe);
+  FailureOr<Recipe> loaded =
+      givenRecipe ? Recipe(*givenRecipe) : loadRecipe(&getContext(), recipe);
   if (failed(loaded))
     return signalPassFailure();
+  // In that version, a preset left nothing to choose.
+  if (checkpointVersion == 1)
+    loaded->defaults.weights.isOpen = loaded->defaults.activations.isOpen =
+        false;
   FailureOr<std::vector<Layer>> layers = findLayers(getOperation(), *loaded);
   if (failed(layers))
     return signalPassFailure();
@@ -337,17 +343,19 @@ void InsertFakeQuantPass::runOnOperation() {
         StringAttr::get(&getContext(), describeSchemes(*layers)));
   if (!printPlan)
     return;
-  FailureOr<std::string> plan = describeTrainingPlan(*layers, *loaded);
+  FailureOr<std::string> plan =
+      describeTrainingPlan(*layers, *loaded, checkpointVersion);
   if (failed(plan))
     return signalPassFailure();
   *planStream << *plan << "\n";
 }
 
-std::unique_ptr<Pass> qdq::createInsertFakeQuantPass(StringRef recipe,
-                                                     raw_ostream &plan) {
-  auto pass = std::make_unique<InsertFakeQuantPass>(
-      InsertFakeQuantPassOptions{recipe.str(), /*printPlan=*/true,
-                                 /*recordRecipe=*/false, /*preview=*/false});
+std::unique_ptr<Pass>
+qdq::createInsertFakeQuantPass(const Recipe &recipe,
+                               const InsertFakeQuantPassOptions &options,
+                               raw_ostream &plan) {
+  auto pass = std::make_unique<InsertFakeQuantPass>(options);
+  pass->givenRecipe = &recipe;
   pass->planStream = &plan;
   return pass;
 }

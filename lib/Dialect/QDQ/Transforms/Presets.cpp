@@ -13,6 +13,9 @@ static constexpr int64_t kPresetGroupSize = 32;
 /// A layer with less than this share of the weights may be wider at little
 /// cost.
 static constexpr double kSmallShare = 0.02;
+/// A table with less than this share has few rows, whose errors every token
+/// gets.
+static constexpr double kTinyShare = 0.001;
 /// So few terms do not average their errors out.
 static constexpr int64_t kFewTerms = 32;
 
@@ -40,9 +43,9 @@ namespace {
 /// What the layers of one function say of each other.
 struct Census {
   void add(const Layer &layer);
-  bool isSmall(const Site &weight) const {
+  bool isSmall(const Site &weight, double share = kSmallShare) const {
     return static_cast<double>(countElements(weight)) <
-           kSmallShare * static_cast<double>(numWeights);
+           share * static_cast<double>(numWeights);
   }
   /// Whether its errors go into the model's outputs with nothing to damp them.
   bool isHead(const Layer &layer) const;
@@ -182,6 +185,12 @@ static void setTransforms(const Features &features, Rung rung,
       isOpen && rung == Rung::Rotated ? kPresetRotation : 0));
 }
 
+static void leaveInFloat(Layer &layer, StringRef reason) {
+  layer.schemes.weights.format = layer.schemes.activations.format = nullptr;
+  layer.op->setDiscardableAttr(kSkippedAttrName,
+                               StringAttr::get(layer.op->getContext(), reason));
+}
+
 static LogicalResult settle(const Features &features, const Census &census) {
   Layer &layer = *features.layer;
   Scheme &weights = layer.schemes.weights;
@@ -209,13 +218,8 @@ static LogicalResult settle(const Features &features, const Census &census) {
   // Without the mean of the input, the error of so few weights is a bias.
   if (isOpen && !choice && layer.kind == LayerKind::Conv &&
       countTerms(*features.weight) <= kFewTerms &&
-      census.isSmall(*features.weight)) {
-    weights.format = layer.schemes.activations.format = nullptr;
-    layer.op->setDiscardableAttr(
-        kSkippedAttrName,
-        StringAttr::get(layer.op->getContext(),
-                        "without data, its few weights stay in float"));
-  }
+      census.isSmall(*features.weight))
+    leaveInFloat(layer, "without data, its few weights stay in float");
   return success();
 }
 
@@ -244,6 +248,10 @@ LogicalResult qdq::settleSchemes(MutableArrayRef<Layer> layers) {
   Censuses censuses(layers);
   for (Layer &layer : layers) {
     Scheme &weights = layer.schemes.weights;
+    if (const Site *table = findWeight(layer);
+        table && layer.kind == LayerKind::Embedding && weights.isOpen &&
+        censuses[layer].isSmall(*table, kTinyShare))
+      leaveInFloat(layer, "a preset leaves so small a table in float");
     weights.methods.searchesScales = weights.methods.searchesScales.value_or(
         weights.isOpen && weights.format &&
         weights.format.getTraits().codeWidth < 8);

@@ -33,7 +33,7 @@ static json::Value getSharedAxes(FakeQuantOp op) {
     return nullptr;
   json::Array axes;
   for (auto [axis, length] : llvm::enumerate(op.getBlockAttr().asArrayRef()))
-    if (length == kWholeAxis)
+    if (length != 1)
       axes.push_back(static_cast<int64_t>(axis) - op.getType().getRank());
   return axes;
 }
@@ -87,7 +87,8 @@ static LogicalResult verifyLearnable(const Layer &layer, const Scheme &scheme) {
 }
 
 static json::Object describeQuantizer(const Layer &layer, const Site &site,
-                                      StringRef call) {
+                                      StringRef call,
+                                      unsigned checkpointVersion) {
   const Scheme &scheme = layer.getScheme(site);
   FakeQuantOp op = site.quantizer;
   bool isWeight = site.origin.isWeight && op.getType().hasStaticShape();
@@ -104,8 +105,18 @@ static json::Object describeQuantizer(const Layer &layer, const Site &site,
       {"is_learned", scheme.observer == Observer::Learned},
       {"keeps_zeros", isWeight && scheme.keepsZeros},
       {"device", site.origin.device ? site.origin.device.str() : "cpu"}};
-  if (scheme.isStateless())
+  // The groups of a transposed convolution. Scales that are kept follow one
+  // axis.
+  bool hasBlocks = checkpointVersion > 1 &&
+                   scheme.observer != Observer::Learned &&
+                   llvm::any_of(op.getBlock().value_or(ArrayRef<int64_t>()),
+                                [](int64_t length) { return length > 1; });
+  if (scheme.isStateless() || hasBlocks)
     describeStateless(scheme, site, quantizer);
+  if (auto rotation = op.getInput().getDefiningOp<RotateOp>())
+    quantizer["rotation"] = json::Array{
+        static_cast<int64_t>(rotation.getAxis()) - op.getType().getRank(),
+        rotation.getSize()};
   if (ClippingAttr clipping = scheme.clipping) {
     FloatAttr percentile = clipping.getPercentile();
     std::optional<CodeRange> codes = scheme.format.getAffineRange();
@@ -129,6 +140,11 @@ LogicalResult qdq::verifyTrainable(ArrayRef<Layer> layers) {
     if (input.isBF16)
       return emitError(UnknownLoc::get(layer.op->getContext()))
              << "a recipe for training cannot ask for bf16; use autocast";
+    if (input.methods.rotation > 0 &&
+        !(input.format && layer.schemes.weights.format))
+      return emitError(layer.op->getLoc())
+             << "cannot train with a rotation" << describeModule(layer.op)
+             << ": that needs quantized weights and activations";
     for (auto [name, isOn] :
          {std::pair("smoothing", input.smoothing > 0),
           std::pair("equalization", input.methods.equalizes == true),
@@ -145,7 +161,8 @@ LogicalResult qdq::verifyTrainable(ArrayRef<Layer> layers) {
 }
 
 FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
-                                                 const Recipe &recipe) {
+                                                 const Recipe &recipe,
+                                                 unsigned checkpointVersion) {
   json::Array quantizers;
   json::Object calls;
   DenseMap<FakeQuantOp, size_t> numbers;
@@ -172,7 +189,8 @@ FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
       auto [number, isNew] =
           numbers.try_emplace(site.quantizer, quantizers.size());
       if (isNew)
-        quantizers.push_back(describeQuantizer(layer, site, call));
+        quantizers.push_back(
+            describeQuantizer(layer, site, call, checkpointVersion));
       operands.push_back(number->second);
     }
     calls[call.getValue()] = std::move(operands);

@@ -89,7 +89,8 @@ LogicalResult verifyTrainable(ArrayRef<Layer> layers);
 
 /// Describes the inserted quantizers as JSON, for a front end that trains.
 FailureOr<std::string> describeTrainingPlan(ArrayRef<Layer> layers,
-                                            const Recipe &recipe);
+                                            const Recipe &recipe,
+                                            unsigned checkpointVersion);
 
 } // namespace mlir::qdq
 

@@ -12,11 +12,16 @@ namespace mlir::qdq {
 #define GEN_PASS_REGISTRATION
 #include "qdq/Dialect/QDQ/Transforms/Passes.h.inc"
 
-/// The insertion pass, with the plan for training printed to `plan`.
-std::unique_ptr<Pass> createInsertFakeQuantPass(StringRef recipe,
-                                                raw_ostream &plan);
 class DequantizeOp;
 class FakeQuantOp;
+struct Recipe;
+
+/// The insertion pass for a recipe that has been read, and that outlives it. A
+/// plan for training goes to `plan`.
+std::unique_ptr<Pass>
+createInsertFakeQuantPass(const Recipe &recipe,
+                          const InsertFakeQuantPassOptions &options,
+                          raw_ostream &plan = llvm::outs());
 
 /// Replaces `op`, whose format has codes, by its two halves.
 DequantizeOp splitFakeQuant(FakeQuantOp op);
