@@ -42,6 +42,8 @@ config.substitutions += [
         "quant-compile - -o %t.qdq && %tensors write %t.in && "
         "quant-run %t.qdq --input %t.in --output %t.out && %tensors print %t.out",
     ),
+    # Recipes that state each preset's formats, for tests of exact arithmetic.
+    ("%stated", str(root / "Inputs/stated")),
     ("%tensors", f"{config.python} {root / 'Inputs/tensors.py'}"),
     ("%plugin", str(build / "lib/libQDQPlugin.so")),
     ("%cmake", config.cmake),

@@ -86,14 +86,18 @@ LogicalResult Batches::forEach(Reader reader) const {
   return success();
 }
 
-LogicalResult Batches::feed(Probe &probe, const qdqrt::TensorMap &weights,
+LogicalResult Batches::feed(ArrayRef<Probe *> probes,
+                            const qdqrt::TensorMap &weights,
                             const qdqrt::RunOptions &options) const {
   if (empty())
     return emitError(loc) << "the recipe has smoothing or GPTQ, but there is "
                              "no calibration data; pass some batches";
-  if (failed(probe.compile(weights, options)))
-    return failure();
+  for (Probe *probe : probes)
+    if (failed(probe->compile(weights, options)))
+      return failure();
   return forEach([&](const qdqrt::TensorMap &batch, const Twine &name) {
-    return LogicalResult(probe.run(batch, "calibration " + name, options));
+    return success(llvm::all_of(probes, [&](Probe *probe) {
+      return succeeded(probe->run(batch, "calibration " + name, options));
+    }));
   });
 }

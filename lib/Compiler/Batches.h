@@ -28,8 +28,8 @@ public:
       function_ref<LogicalResult(const qdqrt::TensorMap &, const Twine &name)>;
   LogicalResult read(size_t number, Reader reader) const;
   LogicalResult forEach(Reader reader) const;
-  /// Compiles `probe`, and runs it on each.
-  LogicalResult feed(Probe &probe, const qdqrt::TensorMap &weights,
+  /// Compiles the probes, and runs them in turn on each.
+  LogicalResult feed(ArrayRef<Probe *> probes, const qdqrt::TensorMap &weights,
                      const qdqrt::RunOptions &options) const;
 
 private:

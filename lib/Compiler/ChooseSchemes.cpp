@@ -126,9 +126,6 @@ Rung SurveyedAttention::chooseRung() const {
   double sum = 0;
   for (auto [query, key] : llvm::zip(queries.getRMS(), keys.getRMS()))
     sum += std::pow(static_cast<double>(query) * key, 2);
-  if (getenv("SHOW"))
-    llvm::errs() << "attention "
-                 << kProductError * std::abs(scale) * std::sqrt(sum) << "\n";
   return kProductError * std::abs(scale) * std::sqrt(sum) <= kTolerance
              ? Rung::Plain
              : Rung::Wide;
@@ -205,9 +202,6 @@ void Survey::annotate(bool isSynthetic) const {
     auto means = b.getDenseF32ArrayAttr(
         isUnreached ? SmallVector<float>(count) : group.statistics.getMeans());
     Rung chosen = group.ladder.chooseRung();
-    if (getenv("SHOW"))
-      llvm::errs() << stringifyRung(chosen) << " "
-                   << group.members[0].layer->name << "\n";
     for (const Features &features : group.members) {
       SmallVector<Rung> rungs = listRungs(features);
       const Rung *own = llvm::lower_bound(ArrayRef(rungs).drop_back(), chosen);

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -16,7 +17,9 @@ using namespace mlir::qdq;
 static constexpr int64_t kBlockRows = 64;
 static constexpr size_t kPendingRows = 1024;
 /// The share of the mean diagonal that is added to it, to make it definite.
-static constexpr float kDamping = 0.01F;
+static const float kDamping = getenv("DAMP") ? atof(getenv("DAMP")) : 0.01F;
+/// The share of the drift that a layer makes up for.
+static const float kDriftShare = getenv("ALPHA") ? atof(getenv("ALPHA")) : 0.5F;
 
 //===----------------------------------------------------------------------===//
 // Kernels
@@ -116,35 +119,50 @@ static void addMultiple(MutableArrayRef<float> sum, float factor,
     *next++ += factor * term;
 }
 
-void GramMatrix::add(Floats inputs, int64_t axis) {
-  int64_t stride = inputs.getStride(axis);
-  for (const float *plane = inputs.values.begin(); plane != inputs.values.end();
-       plane += stride * sum.rows) {
-    for (int64_t offset = 0; offset < stride; ++offset) {
-      for (int64_t feature = 0; feature < sum.rows; ++feature) {
-        float x = plane[feature * stride + offset];
-        pending.push_back(std::isfinite(x) ? x : 0);
-      }
-      // At a fixed count, so that the sum does not depend on the batches.
-      if (pending.size() == kPendingRows * sum.rows)
-        flush();
+static double sumSquares(ArrayRef<float> values) {
+  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+}
+
+void MomentCollector::add(Floats inputs, ArrayRef<float> exact, int64_t axis) {
+  size_t stride = inputs.getStride(axis), size = sums.gram.rows;
+  bool hasDrift = exact.size() == inputs.values.size();
+  if (hasDrift && sums.drift.values.empty())
+    sums.drift = Matrix(sums.gram.rows, sums.gram.rows);
+  std::vector<float> x(size), drift(size);
+  for (size_t row = 0; row * size < inputs.values.size(); ++row) {
+    for (size_t feature = 0; feature < size; ++feature) {
+      size_t place = (row / stride * size + feature) * stride + row % stride;
+      x[feature] =
+          std::isfinite(inputs.values[place]) ? inputs.values[place] : 0;
+      drift[feature] = hasDrift ? exact[place] - x[feature] : 0;
     }
+    // So far off, it is another token, as when a router has changed its mind.
+    if (!(sumSquares(drift) <= sumSquares(x) / 2))
+      llvm::fill(drift, 0);
+    llvm::append_range(pending, x);
+    llvm::append_range(pendingDrifts, drift);
+    // At a fixed count, so that the sums do not depend on the batches.
+    if (pending.size() == kPendingRows * size)
+      flush();
   }
 }
 
-void GramMatrix::flush() {
-  if (pending.empty())
-    return;
-  qdqrt::Tensor product = kernels.multiply(
-      pending, pending, static_cast<int64_t>(pending.size()) / sum.rows);
-  addMultiple(sum.values, 1, Floats(product).values);
+void MomentCollector::flush() {
+  auto numRows = static_cast<int64_t>(pending.size()) / sums.gram.rows;
+  for (auto [sum, factor] : {std::pair(&sums.gram, &pending),
+                             std::pair(&sums.drift, &pendingDrifts)})
+    if (numRows > 0 && !sum->values.empty())
+      addMultiple(sum->values, 1,
+                  Floats(kernels.multiply(*factor, pending, numRows)).values);
   pending.clear();
+  pendingDrifts.clear();
 }
 
-Matrix GramMatrix::finish() {
+Moments MomentCollector::finish() {
   flush();
   pending.shrink_to_fit();
-  return std::move(sum);
+  pendingDrifts.shrink_to_fit();
+  return std::move(sums);
 }
 
 /// Cholesky's method, in place: afterwards the upper triangle is `R`, where
@@ -178,21 +196,52 @@ static void factorize(Matrix &matrix, float leastPivot,
   }
 }
 
-/// `gram` with its rows and columns in `order`, a mean diagonal of 1, and
-/// damping. The identity, which feeds nothing back, if it has no such mean.
-static Matrix normalize(Matrix gram, ArrayRef<int64_t> order) {
+/// What gives `gram` a mean diagonal of 1. Where nothing does, it is 0, and
+/// nothing is fed back.
+static double findNormalizer(Matrix &gram) {
   double trace = 0;
-  for (int64_t row : order)
+  for (int64_t row = 0; row < gram.rows; ++row)
     trace += gram[row][row];
+  return std::isnormal(trace) ? static_cast<double>(gram.rows) / trace : 0;
+}
+
+/// `gram` times `normalizer`, with its rows and columns in `order`, and
+/// damping.
+static Matrix normalize(Matrix gram, double normalizer,
+                        ArrayRef<int64_t> order) {
   Matrix result(gram.rows, gram.columns);
   for (int64_t row = 0; row < gram.rows; ++row) {
-    if (std::isnormal(trace))
+    if (normalizer > 0)
       for (auto [value, column] : llvm::zip_equal(result[row], order))
-        value = static_cast<float>(gram[order[row]][column] / trace *
-                                   static_cast<double>(gram.rows));
+        value = static_cast<float>(gram[order[row]][column] * normalizer);
     result[row][row] += kDamping;
   }
   return result;
+}
+
+/// Replaces `values` by the `X` for which `transpose(factor) * X` gives them.
+static void substitute(Matrix &values, Matrix &factor,
+                       const FeedbackKernels &kernels) {
+  for (int64_t start = 0; start < values.rows; start += kBlockRows) {
+    int64_t count = std::min(kBlockRows, values.rows - start);
+    MutableArrayRef<float> all = values.values;
+    if (start > 0) {
+      std::vector<float> above;
+      for (int64_t row = 0; row < start; ++row)
+        llvm::append_range(above, factor[row].slice(start, count));
+      addMultiple(
+          all.drop_front(start * values.columns), -1,
+          Floats(kernels.multiply(above, all.take_front(start * values.columns),
+                                  start))
+              .values);
+    }
+    for (int64_t row = start; row < start + count; ++row) {
+      for (int64_t earlier = start; earlier < row; ++earlier)
+        addMultiple(values[row], -factor[earlier][row], values[earlier]);
+      for (float &value : values[row])
+        value /= factor[row][row];
+    }
+  }
 }
 
 //===----------------------------------------------------------------------===//
@@ -202,22 +251,35 @@ static Matrix normalize(Matrix gram, ArrayRef<int64_t> order) {
 /// The layer's error is `|R * E|` for the errors `E` of the rows. Row `k` of
 /// that holds only the errors from `k` on, so going backwards, each can cancel
 /// those after it. That is GPTQ's update, without the inverse of the Gram
-/// matrix.
-void qdq::roundWithFeedback(Matrix &weight, Matrix gram, ParamsOfRow getParams,
+/// matrix. Against the float model's outputs the error is `|R * E + B|`, where
+/// `transpose(R) * B` is `transpose(drift) * weight`, as in GPTAQ.
+void qdq::roundWithFeedback(Matrix &weight, Moments moments,
+                            ParamsOfRow getParams,
                             const FeedbackKernels &kernels) {
+  Matrix &gram = moments.gram;
   // The largest inputs are rounded first, while many rows can make up for them.
   auto order = llvm::to_vector(llvm::seq(weight.rows));
   llvm::sort(order, [&](int64_t lhs, int64_t rhs) {
     return std::pair(gram[lhs][lhs], lhs) < std::pair(gram[rhs][rhs], rhs);
   });
-  Matrix factor = normalize(std::move(gram), order);
+  double normalizer = findNormalizer(gram);
+  Matrix factor = normalize(std::move(gram), normalizer, order);
   factorize(factor, kDamping, kernels);
 
+  // Until it is rounded, a row of `errors` holds what it has to make up for.
   Matrix errors(weight.rows, weight.columns);
+  if (!moments.drift.values.empty() && normalizer > 0) {
+    qdqrt::Tensor missed =
+        kernels.multiply(moments.drift.values, weight.values, weight.rows);
+    for (int64_t row = 0; row < weight.rows; ++row)
+      addMultiple(errors[row], static_cast<float>(kDriftShare * normalizer),
+                  Floats(missed).values.slice(order[row] * weight.columns,
+                                              weight.columns));
+    substitute(errors, factor, kernels);
+  }
   std::vector<float> scales(weight.columns), zeroPoints(weight.columns);
   for (int64_t end = weight.rows; end > 0; end -= kBlockRows) {
     int64_t start = std::max<int64_t>(end - kBlockRows, 0);
-    // Until it is rounded, a row of `errors` holds what it has to make up for.
     if (end < weight.rows) {
       std::vector<float> coupling;
       for (int64_t later = end; later < weight.rows; ++later)
@@ -226,7 +288,9 @@ void qdq::roundWithFeedback(Matrix &weight, Matrix gram, ParamsOfRow getParams,
       qdqrt::Tensor owed = kernels.multiply(
           coupling, ArrayRef(errors.values).drop_front(end * errors.columns),
           weight.rows - end);
-      llvm::copy(Floats(owed).values, errors[start].begin());
+      addMultiple(
+          MutableArrayRef(errors.values).drop_front(start * errors.columns), 1,
+          Floats(owed).values);
     }
     for (int64_t row = end - 1; row >= start; --row) {
       MutableArrayRef<float> error = errors[row], values = weight[order[row]];

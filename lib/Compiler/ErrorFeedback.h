@@ -41,22 +41,30 @@ private:
   qdqrt::RunOptions options;
 };
 
-/// The sum of `x * transpose(x)` over the inputs `x` of a layer.
-class GramMatrix {
-public:
-  GramMatrix(const FeedbackKernels &kernels, int64_t size)
-      : kernels(kernels), sum(size, size) {}
+/// Sums over the inputs `x` of a layer, which in the float model are `x + d`.
+struct Moments {
+  /// Of `x * transpose(x)`.
+  Matrix gram;
+  /// Of `d * transpose(x)`; empty if every `d` is 0.
+  Matrix drift;
+};
 
-  /// Each run of `inputs` along `axis` is one `x`.
-  void add(Floats inputs, int64_t axis);
-  Matrix finish();
+class MomentCollector {
+public:
+  MomentCollector(const FeedbackKernels &kernels, int64_t size)
+      : kernels(kernels), sums{{size, size}, {}} {}
+
+  /// Each run of `inputs` along `axis` is one `x`. `exact` holds the float
+  /// model's inputs, or nothing.
+  void add(Floats inputs, ArrayRef<float> exact, int64_t axis);
+  Moments finish();
 
 private:
   void flush();
 
   const FeedbackKernels &kernels;
-  Matrix sum;
-  std::vector<float> pending;
+  Moments sums;
+  std::vector<float> pending, pendingDrifts;
 };
 
 /// Gives the scales and the zero points of one row of a weight.
@@ -65,8 +73,9 @@ using ParamsOfRow =
                       MutableArrayRef<float> zeroPoints)>;
 
 /// Rounds `weight`, which has a row for each input feature. Each row makes up
-/// for the errors of the rows before it, as far as `gram` says that it can.
-void roundWithFeedback(Matrix &weight, Matrix gram, ParamsOfRow getParams,
+/// for the errors of the rows before it and for the drift of the inputs, as far
+/// as the moments say that it can.
+void roundWithFeedback(Matrix &weight, Moments moments, ParamsOfRow getParams,
                        const FeedbackKernels &kernels);
 
 } // namespace mlir::qdq

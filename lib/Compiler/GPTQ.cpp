@@ -12,6 +12,8 @@
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
+#include <deque>
+
 namespace mlir::qdq {
 #define GEN_PASS_DEF_GPTQPASS
 #include "qdq/Compiler/Passes.h.inc"
@@ -20,8 +22,11 @@ namespace mlir::qdq {
 using namespace mlir;
 using namespace mlir::qdq;
 
-/// One run over the batches serves as many layers as fit in so many bytes.
-static constexpr int64_t kStageBytes = int64_t{512} << 20;
+/// One run over the batches serves a stage of layers, which makes up for the
+/// errors of the stages before. There are about so many, within these sizes.
+static const int64_t kNumStages = getenv("STAGES") ? atoi(getenv("STAGES")) : 8;
+static constexpr int64_t kLeastStageBytes = int64_t{16} << 20,
+                         kMostStageBytes = int64_t{512} << 20;
 
 namespace {
 /// A weight, with its quantizers and its inputs in every variant.
@@ -29,8 +34,8 @@ struct RoundedWeight {
   RankedTensorType getType() { return FakeQuantOp(quantizers[0]).getType(); }
   int64_t getNumFeatures() { return getType().getDimSize(axis); }
   int64_t countBytes() {
-    return 4 *
-           (getNumFeatures() * getNumFeatures() + getType().getNumElements());
+    return 4 * (2 * getNumFeatures() * getNumFeatures() +
+                getType().getNumElements());
   }
 
   llvm::SetVector<FakeQuantOp> quantizers;
@@ -40,7 +45,7 @@ struct RoundedWeight {
   StringAttr name;
 
   /// These are filled while the batches run.
-  std::unique_ptr<GramMatrix> gram;
+  std::unique_ptr<MomentCollector> moments;
   std::vector<float> values, scales, zeroPoints;
 };
 
@@ -48,7 +53,8 @@ class WeightRounder {
 public:
   WeightRounder(ModuleOp module, qdqrt::TensorMap &weights,
                 const qdqrt::RunOptions &options)
-      : module(module), symbols(module), weights(weights), options(options) {}
+      : module(module), symbols(module), weights(weights), options(options),
+        original(cast<ModuleOp>(module->clone(originals))) {}
 
   LogicalResult runStage(MutableArrayRef<RoundedWeight> stage,
                          const Batches &batches);
@@ -62,6 +68,10 @@ private:
   SymbolTable symbols;
   qdqrt::TensorMap &weights;
   const qdqrt::RunOptions &options;
+  /// The module before any weight was replaced, and its values.
+  IRMapping originals;
+  OwningOpRef<ModuleOp> original;
+  bool hasReplaced = false;
   /// By the format, and by whether there is a zero point.
   std::map<std::pair<const void *, bool>, FeedbackKernels> kernels;
 };
@@ -165,7 +175,7 @@ static qdqrt::Tensor solve(RoundedWeight &weight,
         zeroPoints[column] = weight.zeroPoints[offsets.first[row] + offset];
     }
   };
-  roundWithFeedback(matrix, weight.gram->finish(), getParams, kernels);
+  roundWithFeedback(matrix, weight.moments->finish(), getParams, kernels);
   float *values = Floats(result).values.data();
   forEachElement([&](float x, int64_t index) { values[index] = x; });
   return result;
@@ -184,6 +194,7 @@ const FeedbackKernels *WeightRounder::getKernels(FakeQuantOp op) {
 
 /// The parameters stay those of the former weight, on whose grid this one lies.
 void WeightRounder::replace(RoundedWeight &weight, qdqrt::Tensor rounded) {
+  hasReplaced = true;
   FakeQuantOp first = weight.quantizers[0];
   ImplicitLocOpBuilder b(first.getLoc(), first.getContext());
   auto global = GlobalOp::create(
@@ -201,7 +212,21 @@ void WeightRounder::replace(RoundedWeight &weight, qdqrt::Tensor rounded) {
 
 LogicalResult WeightRounder::runStage(MutableArrayRef<RoundedWeight> stage,
                                       const Batches &batches) {
-  Probe probe(module);
+  Probe probe(module), reference(*original);
+  // For each input, what the float model has computed of this batch.
+  std::deque<std::deque<std::vector<float>>> queues;
+  auto collect = [&](Value input, int64_t axis, MomentCollector *moments) {
+    auto *exact = &queues.emplace_back();
+    reference.watch(reference.lookup(originals.lookupOrNull(input)),
+                    [=](Floats x) { exact->push_back(x.values.vec()); });
+    probe.watch(probe.lookup(input), [=](Floats x) {
+      moments->add(
+          x, exact->empty() ? ArrayRef<float>() : ArrayRef(exact->front()),
+          axis);
+      if (!exact->empty())
+        exact->pop_front();
+    });
+  };
   auto record = [&](Value constant, std::vector<float> *values) {
     probe.watch(probe.lookup(constant), [=](Floats x) {
       if (values->empty())
@@ -212,10 +237,10 @@ LogicalResult WeightRounder::runStage(MutableArrayRef<RoundedWeight> stage,
     const FeedbackKernels *own = getKernels(weight.quantizers[0]);
     if (!own)
       return failure();
-    weight.gram = std::make_unique<GramMatrix>(*own, weight.getNumFeatures());
+    weight.moments =
+        std::make_unique<MomentCollector>(*own, weight.getNumFeatures());
     for (auto [input, axis] : weight.inputs)
-      probe.watch(probe.lookup(input), [gram = weight.gram.get(), axis = axis](
-                                           Floats x) { gram->add(x, axis); });
+      collect(input, axis, weight.moments.get());
     for (FakeQuantOp op : weight.quantizers) {
       record(op.getInput(), &weight.values);
       record(op.getScale(), &weight.scales);
@@ -223,10 +248,17 @@ LogicalResult WeightRounder::runStage(MutableArrayRef<RoundedWeight> stage,
     }
   }
   // The weights of earlier stages are rounded even so.
-  probe.dropQuantizers();
-  probe.dropResults();
-  if (failed(batches.feed(probe, weights, options)))
+  SmallVector<Probe *> probes = {&probe};
+  if (hasReplaced)
+    probes.insert(probes.begin(), &reference);
+  for (Probe *each : probes) {
+    each->dropQuantizers();
+    each->dropResults();
+  }
+  if (failed(batches.feed(probes, weights, options)))
     return failure();
+  for (Probe *each : probes)
+    each->unload();
 
   for (RoundedWeight &weight : stage) {
     // No batch reached it, or folding will refuse it by its own name.
@@ -250,11 +282,16 @@ LogicalResult qdq::roundByGPTQ(ModuleOp module, qdqrt::TensorMap &weights,
                                const qdqrt::RunOptions &options) {
   std::vector<RoundedWeight> all = findWeightsToRound(module);
   WeightRounder rounder(module, weights, options);
+  int64_t total = 0;
+  for (RoundedWeight &weight : all)
+    total += weight.countBytes();
+  int64_t stageBytes =
+      std::clamp(total / kNumStages, kLeastStageBytes, kMostStageBytes);
   for (MutableArrayRef<RoundedWeight> rest = all; !rest.empty();) {
     size_t count = 1;
     for (int64_t bytes = rest[0].countBytes();
          count < rest.size() &&
-         (bytes += rest[count].countBytes()) <= kStageBytes;)
+         (bytes += rest[count].countBytes()) <= stageBytes;)
       ++count;
     if (failed(rounder.runStage(rest.take_front(count), batches)))
       return failure();

@@ -8,21 +8,18 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-static double knob(const char *name, double value) {
-  const char *t = getenv(name);
-  return t ? atof(t) : value;
-}
 /// A rung is good enough with this relative error of the layer's result, or
 /// with so many times the error of the best rung that has integer inputs.
-static const double kTolerance = knob("TOL", 0.015),
-                    kMostExcess = knob("EXC", 1.25);
+static constexpr double kTolerance = 0.015, kMostExcess = 1.25;
 /// The same for an exacting model, which has no tolerance.
 static constexpr double kLeastExcess = 1.05;
 /// Past this error, floats are worth their time if they halve it.
-static const double kWideTolerance = knob("WIDE", 0.06);
+static constexpr double kWideTolerance = 0.06;
+/// A grouped convolution has few products, so floats cost it little.
+static constexpr double kGroupedTolerance = 0.01;
 /// A convolution pays far more for a dynamic range, and the next one averages
 /// its errors over a window.
-static const double kConvolutionTolerance = knob("CTOL", 0.045);
+static constexpr double kConvolutionTolerance = 0.045;
 /// Fewer values of each feature say too little of its range.
 static constexpr int64_t kLeastCalibratedValues = 128;
 static constexpr int64_t kSampledOutputs = 32;
@@ -108,8 +105,7 @@ void Ladder::addWeight(const Features &features, Floats weight) {
 SmallVector<float>
 Ladder::chooseFactors(const FeatureStatistics &statistics) const {
   // A feature that was quiet may not stay so, least of all in another picture.
-  static const double kInputFloor = knob("IFLOOR", 0.1),
-                      kChannelFloor = knob("CFLOOR", 1), kWeightFloor = 0.02;
+  constexpr double kInputFloor = 0.1, kChannelFloor = 1, kWeightFloor = 0.02;
   SmallVector<float> factors = normalize(
       statistics.getRMS(), isConvolution ? kChannelFloor : kInputFloor);
   if (isGrouped)
@@ -239,12 +235,8 @@ Rung Ladder::chooseRung() const {
   auto getError = [&](const Candidate &candidate) {
     return std::sqrt(candidate.sumOfErrors / static_cast<double>(numJudged));
   };
-  if (getenv("SHOW")) {
-    for (auto &c : candidates)
-      llvm::errs() << llvm::format("%.4f ", getError(c));
-  }
   double least = *llvm::min_element(llvm::map_to_vector(narrow, getError));
-  if (wide && least > (isGrouped ? knob("GW", 0.01) : kWideTolerance) &&
+  if (wide && least > (isGrouped ? kGroupedTolerance : kWideTolerance) &&
       least > 2 * getError(*wide))
     return Rung::Wide;
   for (const Candidate &candidate : narrow) {

@@ -98,7 +98,8 @@ void Probe::intercept(Value value, std::function<void(Floats)> edit) {
 void Probe::dropQuantizers() {
   copy->walk([](FakeQuantOp op) {
     // The others need no range, and may change their values a lot.
-    if (op.getFormat().getTraits().scaling != Scaling::Range)
+    if (op.getFormat().getTraits().scaling != Scaling::Range &&
+        !op->hasAttr(kGPTQAttrName))
       return;
     op.replaceAllUsesWith(op.getInput());
     op.erase();

@@ -42,7 +42,7 @@ public:
   /// The same, but the model goes on with what `edit` leaves.
   void intercept(Value value, std::function<void(Floats)> edit);
 
-  /// Leaves out the quantizers that need a range.
+  /// Leaves out the quantizers that need a range, or that wait for GPTQ.
   void dropQuantizers();
   /// Leaves out the observers, the results, and all that only those need.
   void dropResults();

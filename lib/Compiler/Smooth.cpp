@@ -233,7 +233,7 @@ LogicalResult qdq::smooth(ModuleOp module, const qdqrt::TensorMap &weights,
   }
   probe.dropQuantizers();
   probe.dropResults();
-  if (failed(batches.feed(probe, weights, options)))
+  if (failed(batches.feed(&probe, weights, options)))
     return failure();
 
   SymbolTable symbols(module);

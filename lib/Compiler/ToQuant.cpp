@@ -148,16 +148,23 @@ static void makeScalesPositive(FakeQuantOp op) {
     return;
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value scales = op.getScale();
-  Sizes sizes = getSizes(b, scales);
+  auto derive = [&](StringRef name, function_ref<Value(Scalar)> compute) {
+    Value result =
+        buildElementwise(b, getSizes(b, scales), scales, [&](ValueRange x) {
+          return compute(Scalar(b, x[0]));
+        });
+    result.getDefiningOp()->setDiscardableAttr(kFoldedAttrName,
+                                               b.getStringAttr(name));
+    return result;
+  };
   op.getZeroPointMutable().assign(
-      buildElementwise(b, sizes, scales, [&](ValueRange x) -> Value {
+      derive("zero_point", [&](Scalar scale) -> Value {
         return arith::ExtSIOp::create(b, b.getI32Type(),
-                                      Scalar(b, x[0]) < Scalar::real(b, 0));
+                                      scale < Scalar::real(b, 0));
       }));
-  op.getScaleMutable().assign(
-      buildElementwise(b, sizes, scales, [&](ValueRange x) -> Value {
-        return math::AbsFOp::create(b, x[0]);
-      }));
+  op.getScaleMutable().assign(derive("scale", [&](Scalar scale) -> Value {
+    return math::AbsFOp::create(b, scale);
+  }));
 }
 
 /// Makes ranges constants, and lets the embedding store codes for the weights.

@@ -65,3 +65,19 @@ func.func @other_format(%x: tensor<3xf32>, %s: tensor<f32>) -> tensor<3xf32> {
   %y = qdq.fake_quant %x, %s format(#qdq.float<e4m3>) : tensor<3xf32>, tensor<f32>
   return %y : tensor<3xf32>
 }
+
+// -----
+
+// The search finds the scales -1 and 2. The first row's codes are then mirrored.
+// CHECK: qdq.global @w.codes : tensor<2x2xi8> = dense<{{\[\[}}7, -4], [-8, 3]]>
+// CHECK-LABEL: func @searched
+// CHECK: !quant.uniform<i8<-8:7>:f32:0, {1.000000e+00:-1,2.000000e+00}>
+// CHECK-NOT: qdq.rotate
+qdq.global @w : tensor<2x2xf32> = dense<[[8.0, -3.0], [-16.0, 6.0]]> : tensor<2x2xf32>
+func.func @searched(%x: tensor<4xf32>) -> (tensor<2x2xf32>, tensor<4xf32>) {
+  %w = qdq.load @w : tensor<2x2xf32>
+  %s = qdq.choose_params %w format(#qdq.int<4>) symmetric search block [1, -1] : tensor<2x2xf32> -> tensor<2x1xf32>
+  %y = qdq.fake_quant %w, %s format(#qdq.int<4>) block [1, -1] : tensor<2x2xf32>, tensor<2x1xf32>
+  %rotated = qdq.rotate %x axis 0 size 4 : tensor<4xf32>
+  return %y, %rotated : tensor<2x2xf32>, tensor<4xf32>
+}

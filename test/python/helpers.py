@@ -27,6 +27,11 @@ class Function(torch.nn.Module):
         return self.function(*self.layers.values(), *args)
 
 
+def stated(preset):
+    """The recipe that leaves the compiler no choice in a preset, for tests of exact arithmetic."""
+    return ROOT / f"test/Inputs/stated/{preset}.toml"
+
+
 def compile_float(function, *example):
     return qdq.quantize(Function(function), example, recipe=None)
 

@@ -1,17 +1,21 @@
 """Files that a release has stored. They never change; a new version adds its own."""
 
+import copy
 import json
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same, tool
+from helpers import assert_same, copy_state, tool
 from safetensors.torch import load_file
 
 import qdq
 
 FROZEN = Path(__file__).parent / "frozen"
 X = torch.linspace(-2, 3, 36).view(3, 12).cos()
+TOKENS = torch.linspace(-2, 3, 160).view(2, 5, 16).cos()
+# What the release that wrote each checkpoint computed with it.
+OUTPUTS = load_file(FROZEN / "outputs.safetensors")
 
 
 def build_model():
@@ -41,10 +45,46 @@ def test_checkpoint():
     torch.testing.assert_close(model(X), predict_by_hand(state))
 
 
+def prepare_for(name):
+    kind, preset = name.split("-")
+    if kind == "encoder":
+        model, x = torch.nn.TransformerEncoderLayer(16, 2, 64, 0.0, batch_first=True), TOKENS
+    else:
+        model, x = torch.nn.Sequential(torch.nn.ConvTranspose1d(4, 6, 3, groups=2)), TOKENS[:, :4]
+    return qdq.prepare(model, x, preset).eval(), x
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_checkpoint_of_version_1_brings_its_quantizers(name):
+    (model, x), state = prepare_for(name), torch.load(FROZEN / f"{name}.pt")
+    qdq.calibrate(model, [x])
+    own_state, own_output = copy_state(model), model(x)
+    # A copy, and a plain dict, which has no version.
+    model = copy.deepcopy(model)
+    model.load_state_dict(dict(state))
+    assert_same(dict(model.state_dict()), dict(state))
+    torch.testing.assert_close(model(x), OUTPUTS[name])
+    torch.testing.assert_close(qdq.convert(model, x)(x), OUTPUTS[name])
+    qdq.set_epoch(model, 1)
+    assert_same(dict(model.state_dict()), dict(state))
+
+    model.load_state_dict(own_state)
+    assert_same(model(x), own_output)
+
+
+def test_pickle():
+    model = torch.load(FROZEN / "encoder-w8a8.pickle", weights_only=False)
+    torch.testing.assert_close(model(TOKENS), OUTPUTS["encoder-w8a8"])
+    qdq.set_epoch(model, 1)
+    fresh, _ = prepare_for("encoder-w8a8")
+    fresh.load_state_dict(model.state_dict())
+    assert_same(fresh(TOKENS), model(TOKENS))
+
+
 def test_checkpoint_of_a_later_version():
     state = torch.load(FROZEN / "checkpoint.pt")
     state._metadata["0.qdq.linear0_input"]["version"] = 7
-    with pytest.raises(qdq.QDQError, match=r"checkpoint version 7, .* up to version 1"):
+    with pytest.raises(qdq.QDQError, match=r"checkpoint version 7, .* up to version 2"):
         build_model().load_state_dict(state)
 
 

@@ -18,16 +18,25 @@ class QDQ_CalibratingPass<string name> : Pass<name, "::mlir::ModuleOp"> {
 def ChooseSchemesPass : QDQ_CalibratingPass<"qdq-choose-schemes"> {
   let summary = "Finds the cheapest scheme that keeps each layer accurate";
   let description = [{
-    Gives a `qdq.choice` to each linear layer and convolution that the recipe leaves
-    to its preset. `qdq-insert-fake-quant`, with the same recipe, then follows it.
+    Gives a `qdq.choice` to each layer that the recipe leaves to its preset.
+    `qdq-insert-fake-quant`, with the same recipe, then follows it.
 
     The float model runs over three batches in four, which give each feature of a
     layer's input its range and its RMS. The other batches show what error each rung
     would have with those, clipping included. A single batch is split by its rows, or
-    for a convolution by its samples. The layer takes the first rung that has an error
-    of 1.5% at most, or that is within a quarter of the best. Layers that share an
-    input or a weight choose together. Without evidence, or with weights of under 8
-    bits, a layer takes the safest rung that has integer inputs.
+    for a convolution by its samples. Layers that share an input or a weight choose together.
+
+    | Layer | Takes the first rung |
+    |---|---|
+    | In general | With an error of 1.5% at most, or within a quarter of the best |
+    | A convolution | The same, but 4.5% will do for a calibrated range |
+    | A linear one, in a model without logits | Within a twentieth of the best |
+    | Without evidence, or with weights of under 8 bits | The safest with integer inputs |
+
+    `wide` is taken if it halves an error of over 6%, or in a grouped convolution of over 1%.
+    No range is calibrated from under 128 values of each feature, nor in a model with
+    depthwise layers. Attention gets `plain`, which is bf16, if that moves its scores by
+    0.015 at most, and otherwise `wide`.
 
     The factors and the means in the choice are those of all batches.
   }];

@@ -82,7 +82,8 @@ void KernelOutliner::add(Operation *op) {
     provide(operand);
   visitUsedValuesDefinedAbove(op->getRegions(),
                               [&](OpOperand *use) { provide(use->get()); });
-  b.clone(*op, clones);
+  // A module's name would keep equal kernels apart.
+  b.clone(*op, clones)->removeDiscardableAttr(kModuleAttrName);
 }
 
 func::FuncOp KernelOutliner::finish(ValueRange results,

@@ -3,8 +3,8 @@
 
 // RUN: quant-compile %s --device cpu %{run}
 // The input's 255 and the weight's last row make every scale 1, so nothing is rounded.
-// RUN: quant-compile %s --device cpu --recipe w8a8 --calibration %t.in %{run}
-// RUN: quant-compile %s --device cpu --recipe w8a8 --calibration %t.in --autocast bf16 %{run}
+// RUN: quant-compile %s --device cpu --recipe %stated/w8a8.toml --calibration %t.in %{run}
+// RUN: quant-compile %s --device cpu --recipe %stated/w8a8.toml --calibration %t.in --autocast bf16 %{run}
 // CHECK: output0 F32[1, 2, 2]: 255 0 12703 0
 
 // In float it is rounded: bf16 has 8 bits, so 12703 becomes 198 * 64.

@@ -328,3 +328,59 @@ func.func @layer_without_a_name(%x: tensor<?x8xf32>, %s: tensor<f32>) {
   %0 = qdq.fake_quant %x, %s format(#qdq.int<8>) {qdq.layer = {bytes = 1}} : tensor<?x8xf32>, tensor<f32>
   return
 }
+
+// -----
+
+func.func @rotate_c1(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{needs a size of 4, 16, 64 or 256, but has 8}}
+  %0 = qdq.rotate %x axis 1 size 8 : tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @rotate_c2(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{static multiple of 16, but has axis 1}}
+  %0 = qdq.rotate %x axis 1 size 16 : tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @rotate_c2_dynamic(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{static multiple of 4, but has axis 0}}
+  %0 = qdq.rotate %x axis 0 size 4 : tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @choose_params_c9(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{can search only for a format with free scales and no zero point}}
+  %s, %z = qdq.choose_params %x format(#qdq.int<4>) search : tensor<?x8xf32> -> tensor<f32>, tensor<i32>
+  return
+}
+
+// -----
+
+func.func @choice_c1(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{as many factors as means, but has 1 and 2}}
+  %0 = qdq.rotate %x axis 1 size 4 {qdq.choice = #qdq.choice<plain, factors [1.0], means [0.0, 0.0]>} : tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @choice_c1_factor(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{finite factors above 0}}
+  %0 = qdq.rotate %x axis 1 size 4 {qdq.choice = #qdq.choice<plain, factors [0.0], means [0.0]>} : tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @choice_of_another_kind(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{'qdq.choice' must be a #qdq.choice}}
+  %0 = qdq.rotate %x axis 1 size 4 {qdq.choice = 1} : tensor<?x8xf32>
+  return
+}

@@ -48,3 +48,12 @@ func.func @regions(%x: tensor<8xf32>) -> tensor<8xf32> {
   }
   return %y : tensor<8xf32>
 }
+
+// CHECK-LABEL: func @methods
+// CHECK: qdq.rotate %arg0 axis 1 size 16 {qdq.choice = #qdq.choice<wide, factors [2.000000e+00], means [-1.000000e+00]>} : tensor<?x32xf32>
+// CHECK: format(#qdq.int<4>) symmetric search block [1, 8]
+func.func @methods(%x: tensor<?x32xf32>) {
+  %y = qdq.rotate %x axis 1 size 16 {qdq.choice = #qdq.choice<wide, factors [2.0], means [-1.0]>} : tensor<?x32xf32>
+  %s = qdq.choose_params %y format(#qdq.int<4>) symmetric search block [1, 8] : tensor<?x32xf32> -> tensor<?x4xf32>
+  return
+}

@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-CALIBRATED = "qdq-insert-fake-quant{recipe=w8a8},qdq-calibrate{batches=batch.safetensors}"
+CALIBRATED = "qdq-insert-fake-quant{recipe=w8a8.toml},qdq-calibrate{batches=batch.safetensors}"
 CONVERTED = f"{CALIBRATED},qdq-convert,qdq-embed-weights"
 ON_GPU = f"qdq-place{{device=cuda}},{CONVERTED}"
 LOAD = [f"--load-{kind}-plugin={sys.argv[1]}" for kind in ("dialect", "pass")]
@@ -22,6 +22,7 @@ def expand(pipeline):
 
 written = [
     "qdq-absorb-broadcasts,qdq-place,qdq-autocast,qdq-insert-fake-quant,qdq-widen-quantized",
+    "qdq-choose-schemes{batches=batch.safetensors},qdq-insert-fake-quant",
     f"{CALIBRATED},qdq-to-quant,qdq-from-quant",
     "qdq-insert-fake-quant{recipe=methods.toml},qdq-smooth{batches=batch.safetensors},"
     "qdq-gptq{batches=batch.safetensors},qdq-label-layers",

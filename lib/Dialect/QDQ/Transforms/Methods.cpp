@@ -50,8 +50,9 @@ static LogicalResult verifyMethodsOfWeights(const Layer &layer) {
     return emitError(layer.op->getLoc())
            << "cannot " << what << describeModule(layer.op) << ": ";
   };
-  if (layer.kind != LayerKind::Matmul &&
-      llvm::any_of(layer.sites, [&](const Site &site) {
+  if (layer.kind == LayerKind::Matmul)
+    return success();
+  if (llvm::any_of(layer.sites, [&](const Site &site) {
         return layer.getScheme(site).isBF16;
       }))
     return refuse("use bf16")

@@ -1,5 +1,5 @@
-// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=w4a16 --qdq-convert | FileCheck %s --check-prefix=INT4
-// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=mxfp4 --qdq-convert | FileCheck %s --check-prefix=MX
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/w4a16.toml --qdq-convert | FileCheck %s --check-prefix=INT4
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/mxfp4.toml --qdq-convert | FileCheck %s --check-prefix=MX
 // RUN: echo 'weights = "fixed<1, 0, 3>"' > %t.toml && echo 'activations = "fixed<0, 2, 6>"' >> %t.toml
 // RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%t.toml --qdq-convert | FileCheck %s --check-prefix=FIXED
 // RUN: echo 'base = "w8a16"' > %t.toml && echo 'weights = "log<4>"' >> %t.toml

@@ -1,7 +1,7 @@
-// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=w8a8 -o %t
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/w8a8.toml -o %t
 // RUN: FileCheck %s < %t
-// RUN: quant-opt %t --qdq-insert-fake-quant=recipe=w8a8 | diff - %t
-// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=w8a8-dynamic | FileCheck %s --check-prefix=DYNAMIC --implicit-check-not=qdq.observe
+// RUN: quant-opt %t --qdq-insert-fake-quant=recipe=%stated/w8a8.toml | diff - %t
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/w8a8-dynamic.toml | FileCheck %s --check-prefix=DYNAMIC --implicit-check-not=qdq.observe
 
 qdq.global @w : tensor<4x8xf32> {qdq.device = #qdq.device<cuda:1>}
 

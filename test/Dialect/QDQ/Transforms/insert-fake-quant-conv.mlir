@@ -1,5 +1,5 @@
-// RUN: quant-opt %s --qdq-insert-fake-quant | FileCheck %s
-// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=w8a8-dynamic | FileCheck %s --check-prefix=DYNAMIC
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/w8a8.toml | FileCheck %s
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/w8a8-dynamic.toml | FileCheck %s --check-prefix=DYNAMIC
 
 // CHECK-LABEL: func @convolution
 // CHECK: %[[W:.*]] = qdq.fake_quant %arg1, %{{.*}} format(#qdq.int<8>) block [1, -1, -1]

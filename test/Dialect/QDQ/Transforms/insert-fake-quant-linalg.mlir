@@ -1,6 +1,6 @@
-// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=w8a8 -o %t
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/w8a8.toml -o %t
 // RUN: FileCheck %s < %t
-// RUN: quant-opt %t --qdq-insert-fake-quant=recipe=w8a8 | diff - %t
+// RUN: quant-opt %t --qdq-insert-fake-quant=recipe=%stated/w8a8.toml | diff - %t
 
 // CHECK-LABEL: func @matmul
 // CHECK-DAG: %[[W:.*]] = qdq.fake_quant %arg1, %{{.*}} format(#qdq.int<8>) block [-1, 1] {qdq.device = #qdq.device<cpu>}

@@ -1,5 +1,5 @@
-// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=w8a8 | FileCheck %s --check-prefixes=CHECK,STATIC
-// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=w8a8-dynamic | FileCheck %s --check-prefixes=CHECK,DYNAMIC
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/w8a8.toml | FileCheck %s --check-prefixes=CHECK,STATIC
+// RUN: quant-opt %s --qdq-insert-fake-quant=recipe=%stated/w8a8-dynamic.toml | FileCheck %s --check-prefixes=CHECK,DYNAMIC
 
 // CHECK-LABEL: func @behind_a_relu
 // CHECK: %[[X:.*]] = aten.call "relu"
