@@ -16,10 +16,13 @@ using namespace mlir::qdq;
 /// Rows are updated one by one within a block, and by one product between them.
 static constexpr int64_t kBlockRows = 64;
 static constexpr size_t kPendingRows = 1024;
-/// The share of the mean diagonal that is added to it, to make it definite.
-static const float kDamping = getenv("DAMP") ? atof(getenv("DAMP")) : 0.01F;
-/// The share of the drift that a layer makes up for.
-static const float kDriftShare = getenv("ALPHA") ? atof(getenv("ALPHA")) : 0.5F;
+/// The share of the mean diagonal that is added to it. The first makes it
+/// definite. The second is for each feature per input: with few inputs,
+/// rounding would fit their accidents.
+static constexpr double kLeastDamping = 0.01, kDampingPerFeature = 0.2;
+/// The share of the drift that a layer makes up for. More fits the data better,
+/// and other inputs worse.
+static constexpr double kDriftShare = 0.25;
 
 //===----------------------------------------------------------------------===//
 // Kernels
@@ -154,6 +157,7 @@ void MomentCollector::flush() {
     if (numRows > 0 && !sum->values.empty())
       addMultiple(sum->values, 1,
                   Floats(kernels.multiply(*factor, pending, numRows)).values);
+  sums.numInputs += numRows;
   pending.clear();
   pendingDrifts.clear();
 }
@@ -207,14 +211,14 @@ static double findNormalizer(Matrix &gram) {
 
 /// `gram` times `normalizer`, with its rows and columns in `order`, and
 /// damping.
-static Matrix normalize(Matrix gram, double normalizer,
+static Matrix normalize(Matrix gram, double normalizer, float damping,
                         ArrayRef<int64_t> order) {
   Matrix result(gram.rows, gram.columns);
   for (int64_t row = 0; row < gram.rows; ++row) {
     if (normalizer > 0)
       for (auto [value, column] : llvm::zip_equal(result[row], order))
         value = static_cast<float>(gram[order[row]][column] * normalizer);
-    result[row][row] += kDamping;
+    result[row][row] += damping;
   }
   return result;
 }
@@ -263,8 +267,12 @@ void qdq::roundWithFeedback(Matrix &weight, Moments moments,
     return std::pair(gram[lhs][lhs], lhs) < std::pair(gram[rhs][rhs], rhs);
   });
   double normalizer = findNormalizer(gram);
-  Matrix factor = normalize(std::move(gram), normalizer, order);
-  factorize(factor, kDamping, kernels);
+  auto damping = static_cast<float>(
+      kLeastDamping +
+      kDampingPerFeature * static_cast<double>(gram.rows) /
+          static_cast<double>(std::max<int64_t>(moments.numInputs, 1)));
+  Matrix factor = normalize(std::move(gram), normalizer, damping, order);
+  factorize(factor, damping, kernels);
 
   // Until it is rounded, a row of `errors` holds what it has to make up for.
   Matrix errors(weight.rows, weight.columns);

@@ -47,6 +47,7 @@ struct Moments {
   Matrix gram;
   /// Of `d * transpose(x)`; empty if every `d` is 0.
   Matrix drift;
+  int64_t numInputs = 0;
 };
 
 class MomentCollector {

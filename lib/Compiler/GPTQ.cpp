@@ -24,7 +24,7 @@ using namespace mlir::qdq;
 
 /// One run over the batches serves a stage of layers, which makes up for the
 /// errors of the stages before. There are about so many, within these sizes.
-static const int64_t kNumStages = getenv("STAGES") ? atoi(getenv("STAGES")) : 8;
+static constexpr int64_t kNumStages = 8;
 static constexpr int64_t kLeastStageBytes = int64_t{16} << 20,
                          kMostStageBytes = int64_t{512} << 20;
 

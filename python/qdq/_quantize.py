@@ -142,9 +142,12 @@ def compile_programs(
         for _ in stage("write text", progress):
             calibration = programs[0].make_up_batches()
     if calibration is not None and compiler.needs_calibration():
-        calls = CallSpec(compiler.call_spec())
+        calls, is_empty = CallSpec(compiler.call_spec()), True
         for tensors in bind_batches(calls, calibration, "calibrate", progress):
             compiler.calibrate(tensors, threads, run_fallback)
+            is_empty = False
+        if is_empty:
+            raise QDQError("there is no calibration data in what was given; None goes without")
 
     for _ in stage("compile", progress):
         artifact = compiler.finish(threads, run_fallback)

@@ -112,7 +112,8 @@ def gptq(weight, inputs, bits, length):
     half = 2 ** (bits - 1)
     scales = in_groups(weight, length, lambda group, top: (top / (half - 0.5)).expand_as(group))
     hessian = inputs.double().T @ inputs.double()
-    hessian += 0.01 * hessian.diag().mean() * torch.eye(len(hessian))
+    damping = 0.01 + 0.2 * inputs.shape[1] / len(inputs)
+    hessian += damping * hessian.diag().mean() * torch.eye(len(hessian))
     weight, inverse = weight.double(), hessian.inverse()
     for column in hessian.diag().argsort(descending=True):
         values, scale = weight[:, column], scales[:, column]

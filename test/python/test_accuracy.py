@@ -3,7 +3,6 @@
 import itertools
 import os
 import pickle
-import threading
 import tomllib
 
 import pytest
@@ -191,8 +190,9 @@ def test_the_command_needs_nothing_but_a_name(options, limit, tmp_path):
     assert find_divergence(actual.logits, model(rows).logits) < limit
 
 
-def test_a_recipe_from_a_pipe_is_read_once(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    threading.Thread(target=(tmp_path / "pipe").write_text, args=['weights = "int5"']).start()
-    x = torch.randn(8, 24)
-    assert "#qdq.int<5>" in qdq.quantize(mlp(), x, tmp_path / "pipe", [x]).mlir()
+def test_a_recipe_from_a_pipe_is_read_once():
+    x, (reader, writer) = torch.randn(8, 24), os.pipe()
+    os.write(writer, b'weights = "int5"')
+    os.close(writer)
+    assert "#qdq.int<5>" in qdq.quantize(mlp(), x, f"/dev/fd/{reader}", [x]).mlir()
+    os.close(reader)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import Function, mlp
+from helpers import Function, mlp, stated
 from torch import nn
 
 import qdq
@@ -56,10 +56,13 @@ def test_quantized_under_autocast(dtype, recipe):
     assert '"0.weight.scale" : tensor<70x1xf32>' in fast.mlir()
 
 
-def test_nothing_is_rounded_between_quantized_layers():
+@pytest.mark.parametrize("is_stated", [False, True])
+def test_nothing_is_rounded_between_quantized_layers(is_stated):
+    """A preset gets no data here, since it would see other activations under autocast."""
     model, x = mlp(), torch.randn(40, 24)
-    plain = qdq.quantize(model, x, "w8a8", [x])
-    mixed = qdq.quantize(model, x, "w8a8", [x], autocast=torch.bfloat16)
+    options = (stated("w8a8"), [x]) if is_stated else ()
+    plain = qdq.quantize(model, x, *options)
+    mixed = qdq.quantize(model, x, *options, autocast=torch.bfloat16)
     assert torch.equal(mixed(x), plain(x).bfloat16())
 
 

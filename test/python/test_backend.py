@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from helpers import Attention, Function, assert_same, mlp
+from helpers import Attention, Function, assert_same, mlp, stated
 
 import qdq
 
@@ -87,8 +87,8 @@ def test_backward_is_refused():
 
 def test_refusals():
     x = torch.randn(4, 24)
-    with pytest.raises(qdq.QDQError, match="'w8a8' needs calibration"):
-        compiled(mlp(), "w8a8")(x)
+    with pytest.raises(qdq.QDQError, match="w8a8.toml' needs calibration"):
+        compiled(mlp(), str(stated("w8a8")))(x)
     with pytest.raises(qdq.QDQError, match="in place"):
         compiled(Function(lambda fc, x: fc(x.mul_(2)), fc=mlp()))(x)
     with pytest.raises(Exception, match="has no option 'recipes'"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from helpers import Function, compile_float, mlp
+from helpers import Function, compile_float, mlp, stated
 
 import qdq
 
@@ -142,7 +142,7 @@ def test_a_path_that_calibration_missed_is_dropped():
     model = Function(lambda long, short, x: long(x) if x.size(0) > 1 else short(x), **layers)
     x = torch.randn(5, 4)
     with pytest.warns(qdq.QDQWarning, match="which calibration never did"):
-        fast = qdq.quantize(model, x, "w8a8", [x])
+        fast = qdq.quantize(model, x, stated("w8a8"), [x])
     with refuses("is too short"):
         fast(x[:1])
 
@@ -157,12 +157,12 @@ def test_many_threads_share_one_model(classifier):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "there is no calibration data"),
+        ({"recipe": stated("w8a8")}, "there is no calibration data"),
         ({"calibration": []}, "there is no calibration data"),
         ({"calibration": torch.ones(2, 24)}, "must be an iterable of batches"),
         ({"calibration": [torch.ones(2, 24), torch.ones(2, 3)]}, "calibration batch 1: input"),
         ({"calibration": [(torch.ones(2, 24), torch.ones(2))]}, "but got 2 arguments"),
-        ({"calibration": [torch.full((2, 24), torch.nan)]}, "no finite value"),
+        ({"recipe": stated("w8a8"), "calibration": [torch.full((2, 24), torch.nan)]}, "no finite value"),
         ({"recipe": "w9a9"}, "nf4, fp8, mxfp4) nor a readable file"),
         ({"device": "mps"}, "no back end for the device 'mps'"),
         ({"autocast": torch.float32}, "autocast must be torch.bfloat16, torch.float16 or None"),

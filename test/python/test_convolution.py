@@ -108,7 +108,8 @@ def simulate(layer, x, bits, is_dynamic):
         return torch.fake_quantize_per_channel_affine(x, scale, zero, axis, lo, hi)
 
     wide = copy.deepcopy(layer).double()
-    wide.weight.copy_(round_along(layer.weight, int(layer.transposed), -(2 ** (bits - 1))))
+    for group in wide.weight.chunk(layer.groups):
+        group.copy_(round_along(group.float(), int(layer.transposed), -(2 ** (bits - 1))))
     return wide(round_along(x, 0 if is_dynamic else None, 0).double()).float()
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from helpers import stated
 from torch import nn
 
 import qdq
@@ -30,7 +31,7 @@ def count(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("recipe", "group"), [("w4a16", 128), ("nf4", 64)])
 def test_one_row_reads_a_4_bit_weight_once(count, recipe, group):
     layer, x = nn.Linear(2048, 512).half(), torch.randn(1, 2048).half()
-    fast = qdq.quantize(layer, x, recipe, device="cuda")
+    fast = qdq.quantize(layer, x, stated(recipe), device="cuda")
     (launch,) = (each for each in count(fast, x) if "kernel" in each)
     codes, scales = layer.weight.numel() // 2, layer.weight.numel() // group * 4
     assert codes + scales <= launch["distinct_read_bytes"] <= 1.03 * (codes + scales)
@@ -64,7 +65,7 @@ def test_a_quantizer_reads_its_input_once(count, kind, format, block, length, pa
 def test_a_call_waits_only_for_its_result(count):
     x = torch.randn(40, 16)
     model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 32), nn.LayerNorm(32))
-    events = count(qdq.quantize(model, x, calibration=[x], device="cuda"), x)
+    events = count(qdq.quantize(model, x, stated("w8a8"), [x], device="cuda"), x)
     kinds = [next(iter(each)) for each in events]
     assert kinds[: kinds.index("sync")] == ["copy", *["kernel"] * 4, "copy"]
     assert set(kinds[kinds.index("sync") :]) == {"sync"}

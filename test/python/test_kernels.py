@@ -8,7 +8,7 @@ import pytest
 import references
 import torch
 import torch.nn.functional as F
-from helpers import Function, assert_same, compile_float, tool
+from helpers import Function, assert_same, compile_float, tool, stated
 from torch import nn
 
 import qdq
@@ -186,7 +186,7 @@ def test_the_one_token_that_is_read_has_the_same_bits():
 
 def test_groups_of_nibbles_are_summed_as_integers(monkeypatch):
     layer, x = nn.Linear(328, 150, bias=False), torch.randn(31, 328) + 1
-    fast = qdq.quantize(layer, x, "w4a8")
+    fast = qdq.quantize(layer, x, stated("w4a8"))
     low, high = x.amin(1).clamp(max=0), x.amax(1).clamp(min=0)
     scale = (high - low) / 255
     rounded = torch.fake_quantize_per_channel_affine(
@@ -254,5 +254,6 @@ def test_dynamic_int8_is_generated_code_as_it_is_returned(tmp_path):
     x = torch.randn(128, 768)
     fast = qdq.quantize(model, x, "w8a8-dynamic")
     assert fast.fallbacks == [] and fast.mlir().count("arith.muli") >= 2
-    assert [kind for kind, _ in list_kernels(fast, tmp_path)] == ["rows", "contraction"] * 2
+    # The first equalizes the input, which has no producer to do that.
+    assert [kind for kind, _ in list_kernels(fast, tmp_path)] == ["elementwise", *["rows", "contraction"] * 2]
     torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.02)

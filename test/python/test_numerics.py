@@ -7,7 +7,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Function, mlp, run_artifact, tool
+from helpers import Function, mlp, run_artifact, tool, stated
 from safetensors.torch import load_file
 from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
 
@@ -47,7 +47,7 @@ def test_linear_is_bit_exact(seed):
     layer = torch.nn.Linear(depth, columns)
     batches = [torch.randn(2, length, depth) + 0.5 for length in (7, 12, 3)]
     seen = torch.cat([batch.flatten() for batch in batches]) if seed % 2 else None
-    fast = qdq.quantize(layer, batches[0], "w8a8" if seed % 2 else "w8a8-dynamic", batches)
+    fast = qdq.quantize(layer, batches[0], stated("w8a8") if seed % 2 else stated("w8a8-dynamic"), batches)
     for shape in [(1, 1), (5, 9), (2, 150), (1, chance.randrange(2, 14))]:
         x = torch.randn(*shape, depth) * 2
         assert torch.equal(fast(x), reference_linear(layer, x, seen))
@@ -55,7 +55,7 @@ def test_linear_is_bit_exact(seed):
 
 def test_both_attention_products_are_quantized():
     q, k, v = torch.randn(3, 2, 3, 21, 10)
-    fast = qdq.quantize(Function(F.scaled_dot_product_attention), (q, k, v), "w8a8", [(q, k, v)])
+    fast = qdq.quantize(Function(F.scaled_dot_product_attention), (q, k, v), stated("w8a8"), [(q, k, v)])
 
     def product(a, b, seen_a):
         (a, step_a), (b, step_b) = activation_steps(a, seen_a), activation_steps(b, b)
@@ -72,7 +72,7 @@ def test_both_attention_products_are_quantized():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_sixteen_bit_models_are_quantized_in_f32(dtype):
     layer, x = torch.nn.Linear(40, 9).to(dtype), torch.randn(6, 40).to(dtype)
-    result = qdq.quantize(layer, x, "w8a8-dynamic")(x)
+    result = qdq.quantize(layer, x, stated("w8a8-dynamic"))(x)
     expected = reference_linear(layer.float(), x.float()).to(dtype)
     torch.testing.assert_close(result, expected, rtol=0, atol=2 * torch.finfo(dtype).eps)
 
@@ -89,14 +89,14 @@ def test_full_range_does_not_saturate(isa, monkeypatch):
     layer.weight[0], layer.weight[1] = 127.5, -127.5
     x = torch.full((1, 64), 255.0)
     monkeypatch.setenv("QDQ_CPU", isa)
-    fast = qdq.quantize(layer, x, "w8a8", [x])
+    fast = qdq.quantize(layer, x, stated("w8a8"), [x])
     assert fast(x).tolist() == [[64 * 255 * 127, 64 * 255 * -128]]
 
 
 def test_zero_and_tiny_rows_keep_a_finite_scale(tmp_path):
     layer = torch.nn.Linear(64, 32, bias=False)
     layer.weight[0], layer.weight[1] = 0, 1e-6
-    qdq.quantize(layer, torch.randn(2, 64), "w8a8-dynamic").save(tmp_path / "a")
+    qdq.quantize(layer, torch.randn(2, 64), stated("w8a8-dynamic")).save(tmp_path / "a")
     weights = load_file(tmp_path / "a/weights.safetensors")
     scale, codes = weights["weight.scale"], weights["weight.codes"]
     assert scale.isfinite().all() and (scale > 0).all()
@@ -189,7 +189,8 @@ def test_tied_weights(tmp_path):
     ids = torch.randint(100, (2, 5))
     qdq.quantize(model, ids, "w8a8-dynamic").save(tmp_path / "both")
     stored = load_file(tmp_path / "both/weights.safetensors").values()
-    assert sorted(each.nbytes for each in stored) == [400, 1600]
+    # The factors, the scales and the codes.
+    assert sorted(each.nbytes for each in stored) == [64, 400, 1600]
 
     (tmp_path / "recipe.toml").write_text('[[rule]]\nmodule = "layers.head"\nskip = true\n')
     codes, scale = weight_codes(embed.weight)

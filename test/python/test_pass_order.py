@@ -6,7 +6,7 @@ import random
 import re
 
 import pytest
-from helpers import tool
+from helpers import tool, stated
 
 SHAPE = "1x4x4x"
 DEVICES = ["cpu", "cpu", "cuda:0", "cuda:0", "cuda:1", "meta", None, None]
@@ -143,7 +143,7 @@ def get_sites(text):
 
 @pytest.mark.parametrize(
     ("place", "dtype", "recipe"),
-    [("", "bf16", "w8a8"), ("", "f16", "w8a8-dynamic"), ("=device=cuda:1", "f16", "w8a8")],
+    [("", "bf16", "w8a8"), ("", "f16", "w8a8-dynamic"), ("=device=cuda:1", "f16", "w8a8"), ("", "bf16", stated("w8a8"))],
 )
 def test_any_order_verifies_and_is_final(place, dtype, recipe, tmp_path):
     source = "\n// -----\n".join(Graph(f"{dtype}{place}{n}").build() for n in range(NUM_GRAPHS))
@@ -163,7 +163,7 @@ def test_any_order_verifies_and_is_final(place, dtype, recipe, tmp_path):
 
 def test_autocast_and_insertion_choose_the_same_sites(tmp_path):
     source = "\n// -----\n".join(Graph(seed).build() for seed in range(NUM_GRAPHS))
-    passes = ["--qdq-autocast=dtype=bf16", "--qdq-insert-fake-quant=recipe=w8a8"]
+    passes = ["--qdq-autocast=dtype=bf16", f"--qdq-insert-fake-quant=recipe={stated('w8a8')}"]
     first, second = (get_sites(run(source, tmp_path, *order)) for order in (passes, passes[::-1]))
     assert all(first)
     assert first == second

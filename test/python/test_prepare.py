@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from helpers import Attention, Function, assert_same, copy_state, get_gradients, mlp, train
+from helpers import Attention, Function, assert_same, copy_state, get_gradients, mlp, relative_error, train, stated
 from torch import nn
 
 import qdq
@@ -37,7 +37,7 @@ def assert_converts(model, x, **options):
 
 def test_a_step_is_that_of_quantizers_placed_by_hand():
     plain, x = Attention(), torch.randn(3, 5, 8)
-    model = qdq.prepare(copy.deepcopy(plain), x)
+    model = qdq.prepare(copy.deepcopy(plain), x, stated("w8a8"))
     model(x).square().sum().backward()
     sites = qdq.quantizers(model)
     assert len(sites) == 10
@@ -59,7 +59,7 @@ def test_a_step_is_that_of_quantizers_placed_by_hand():
 
 def test_a_shared_input_is_observed_once():
     x = torch.randn(3, 5, 8)
-    model = train(qdq.prepare(Attention(), x), [x, x * 3])
+    model = train(qdq.prepare(Attention(), x, stated("w8a8")), [x, x * 3])
     torch.testing.assert_close(qdq.quantizers(model)["q.linear0.input"].max[0], x.max() * 1.02)
 
 
@@ -79,15 +79,32 @@ def test_a_reader_without_gradients_takes_none_from_the_next():
 @pytest.mark.parametrize("preset", ["w8a8", "w8a8-dynamic"])
 def test_calibrating_and_converting_is_quantizing(preset):
     plain, batches = Attention(16).eval(), list(torch.randn(3, 4, 9, 16))
-    model = qdq.prepare(copy.deepcopy(plain), batches[0], preset)
+    model = qdq.prepare(copy.deepcopy(plain), batches[0], stated(preset))
     qdq.calibrate(model, batches)
     fast, direct = (
         assert_converts(model, batches[0]),
-        qdq.quantize(plain, batches[0], preset, batches),
+        qdq.quantize(plain, batches[0], stated(preset), batches),
     )
     x = torch.randn(5, 3, 16)
     torch.testing.assert_close(fast(x), direct(x))
     assert "qdq.dequantize" not in fast.mlir()
+
+
+@pytest.mark.parametrize("preset", ["w8a8", "w8a8-dynamic", "w4a8"])
+def test_a_preset_trains_attention_s_layers_rotated(preset):
+    plain, x = Attention(64), torch.randn(4, 9, 64)
+    x[..., 5] *= 20
+    model = qdq.prepare(copy.deepcopy(plain), x, preset)
+    for each in (model, plain):
+        each(x).square().sum().backward()
+    limit = 0.25 if preset == "w4a8" else 0.02
+    assert 0 < relative_error(model(x).detach(), plain(x).detach()) < limit
+    assert relative_error(model.v.weight.grad, plain.v.weight.grad) < limit
+    # Called on its own, a quantizer rotates back.
+    rounded = qdq.quantizers(model)["v.linear0.weight"](plain.v.weight)
+    assert 0 < relative_error(rounded.detach(), plain.v.weight.detach()) < limit
+    fast = assert_converts(model, x)
+    assert "qdq.rotate" in fast.mlir() and fast.fallbacks == []
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -183,7 +200,7 @@ def test_multihead_attention(need_weights):
     model = Function(lambda layer, x: layer(x, x, x, need_weights=need_weights)[0], layer=layer)
     expected = model(x)
     train(qdq.prepare(model, x), [x], torch.optim.SGD(model.parameters(), 0))
-    assert len(qdq.quantizers(model)) == 8
+    assert len(qdq.quantizers(model)) == 4
     # Without gradients, PyTorch would take its fused path.
     with torch.no_grad():
         assert 0 < (model.eval()(x) - expected).abs().max() < 0.03
@@ -204,7 +221,7 @@ def test_attention_follows_pytorch(mask):
         return F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], enable_gqa=True, **options)
 
     x = torch.randn(2, 4, 5, 8)
-    assert 0 < (qdq.prepare(Function(attend), x)(x) - attend(x)).abs().max() < 0.06
+    assert 0 < (qdq.prepare(Function(attend), x, stated("w8a8"))(x) - attend(x)).abs().max() < 0.06
 
 
 @pytest.mark.parametrize(
@@ -230,7 +247,7 @@ def test_a_language_model_stays_itself(config, tmp_path):
     assert qdq.prepare(model, ids) is model
     assert (type(model), inspect.signature(model.forward)) == (kind, signature)
     assert [key for key in model.state_dict() if ".qdq." not in key] == keys
-    assert sum(name.endswith(("lhs", "rhs")) for name in qdq.quantizers(model)) == 4
+    assert not any(name.endswith(("lhs", "rhs")) for name in qdq.quantizers(model))
     model(ids, labels=ids).loss.backward()
 
     state = copy_state(model.eval())
@@ -279,7 +296,7 @@ class Branches(nn.Module):
 
 def test_calls_that_were_not_foreseen():
     x = torch.randn(8, 8)
-    model = qdq.prepare(Branches(), x)
+    model = qdq.prepare(Branches(), x, stated("w8a8"))
     assert "in_training.linear0.weight" in qdq.quantizers(model)
     with pytest.warns(qdq.QDQWarning, match="call 'rare.linear0', so it stays in float"):
         model(x, rare=True)
@@ -297,7 +314,7 @@ def test_calls_that_were_not_foreseen():
 )
 def test_products_out_of_reach_are_named(product, message):
     with pytest.warns(qdq.QDQWarning, match=message):
-        qdq.prepare(Function(lambda fc, x: product(fc(x)), fc=nn.Linear(4, 4)), torch.ones(4, 4))
+        qdq.prepare(Function(lambda fc, x: product(fc(x)), fc=nn.Linear(4, 4)), torch.ones(4, 4), stated("w8a8"))
 
 
 def test_a_container_gets_no_new_item():
@@ -306,7 +323,7 @@ def test_a_container_gets_no_new_item():
             return super().forward(x @ x)
 
     x = torch.randn(4, 4)
-    model = train(qdq.prepare(Squared(nn.Linear(4, 4)), x), [x])
+    model = train(qdq.prepare(Squared(nn.Linear(4, 4)), x, stated("w8a8")), [x])
     assert len(model) == 1
     assert all(each.has_range for each in qdq.quantizers(model).values())
 
@@ -334,12 +351,13 @@ def test_a_prepared_model_under_torch_compile():
     assert_converts(compiled, x)
 
 
-def test_bert_compiles_as_one_graph():
+@pytest.mark.parametrize("preset", ["w8a8", stated("w8a8")], ids=["chosen", "stated"])
+def test_bert_compiles_as_one_graph(preset):
     config = transformers.DistilBertConfig(dim=24, hidden_dim=8, vocab_size=50, n_layers=1)
     ids = torch.randint(50, (2, 6))
-    model = qdq.prepare(transformers.DistilBertModel(config), ids)
+    model = qdq.prepare(transformers.DistilBertModel(config), ids, preset)
     torch.compile(model, fullgraph=True, backend="aot_eager")(ids)[0].sum().backward()
-    assert all(each.has_range for each in qdq.quantizers(model.eval()).values())
+    assert all(each.has_range or each.scheme.is_dynamic for each in qdq.quantizers(model.eval()).values())
     assert model.embeddings.word_embeddings.weight.grad[ids].any()
 
 

@@ -6,7 +6,7 @@ import bitsandbytes.functional as bnb
 import pytest
 import references
 import torch
-from helpers import Function, assert_same, mlp, train
+from helpers import Function, assert_same, mlp, train, stated
 from safetensors.torch import load_file
 from torch import nn
 
@@ -49,7 +49,7 @@ def test_a_tied_table_is_stored_once_at_its_true_width(preset, tmp_path, monkeyp
     head.weight = table.weight
     model = Function(lambda table, head, ids, x: (table(ids), head(x)), table=table, head=head)
     ids, expected = torch.arange(70), round_weight(table.weight)
-    fast = qdq.quantize(model, (ids, torch.ones(2, 291)), preset)
+    fast = qdq.quantize(model, (ids, torch.ones(2, 291)), stated(preset))
     assert get_stored_bytes(fast, tmp_path) == 70 * (-(-291 * bits // 8) + scale_bytes)
     assert_same(fast(ids, torch.eye(291)), (expected, expected.T))
 
@@ -65,7 +65,7 @@ def test_a_tied_table_is_stored_once_at_its_true_width(preset, tmp_path, monkeyp
 
 def test_a_row_of_one_group_is_decoded_where_it_is_read():
     layer, x = nn.Linear(9, 3, bias=False), torch.eye(9)
-    fast, expected = qdq.quantize(layer, x, "mxfp4"), references.mx(layer.weight, "mxfp4").T
+    fast, expected = qdq.quantize(layer, x, stated("mxfp4")), references.mx(layer.weight, stated("mxfp4")).T
     assert_same((fast(x), fast(x[:1])), (expected, expected[:1]))
 
 
@@ -73,7 +73,7 @@ def test_a_group_size_that_does_not_divide_the_width():
     layer = nn.Linear(288, 288, bias=False)
     layer.weight[:, 128:256] /= 10
     layer.weight[:, 256:] /= 100
-    fast, x = qdq.quantize(layer, torch.ones(2, 288), "w4a16"), torch.eye(288)
+    fast, x = qdq.quantize(layer, torch.ones(2, 288), stated("w4a16")), torch.eye(288)
     errors = (copy.deepcopy(fast)(x).T - layer.weight).abs()
     for group, error in zip(layer.weight.split(128, 1), errors.split(128, 1), strict=True):
         assert (error <= group.abs().amax(1, keepdim=True) / 15 * 1.0001).all()
@@ -108,7 +108,7 @@ def test_every_width_is_packed_along_the_sum_of_either_layout(recipe, tmp_path):
 
 def test_a_convolution_groups_whole_windows(tmp_path):
     conv, x = nn.Conv2d(32, 3, 3, bias=False), torch.randn(2, 32, 5, 5)
-    fast = qdq.quantize(conv, x, "w4a16")
+    fast = qdq.quantize(conv, x, stated("w4a16"))
     rounded = references.integers(conv.weight.flatten(1), 4, 14 * 9).view(3, 32, 3, 3)
     torch.testing.assert_close(fast(x), nn.functional.conv2d(x, rounded))
     assert get_stored_bytes(fast, tmp_path) == 3 * (32 * 9 // 2 + 3 * 4)
@@ -143,7 +143,7 @@ def test_w4a8_needs_no_calibration():
     zero_point = (-x.amin(1) / scale).round().int()
     rounded = torch.fake_quantize_per_channel_affine(x, scale, zero_point, 0, 0, 255)
     expected = rounded @ references.integers(layer.weight, 4, 128).T
-    torch.testing.assert_close(qdq.quantize(layer, x, "w4a8")(x), expected)
+    torch.testing.assert_close(qdq.quantize(layer, x, stated("w4a8"))(x), expected)
 
 
 def test_groups_have_no_scale_to_learn(recipe):

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import references
 import torch
-from helpers import Attention, Function, assert_same, mlp, relative_error, train
+from helpers import Attention, Function, assert_same, mlp, relative_error, train, stated
 from safetensors.torch import save_file
 from torch import nn
 
@@ -40,7 +40,7 @@ def test_each_figure_is_that_of_the_same_model_in_pytorch():
     hidden, y = model[:2](seen), model(x)
     early = run(first, x, seen)
     late, both = run(last, model[:2](x), hidden), run(last, early.relu(), hidden)
-    found = qdq.report(model, qdq.quantize(model, x, "w8a8", [seen]), iter(x.split(20)))
+    found = qdq.report(model, qdq.quantize(model, x, stated("w8a8"), [seen]), iter(x.split(20)))
     own = relative_error(early, first(x))
     expected = [
         (own, own, relative_error(model[1:](early), y)),
@@ -59,7 +59,7 @@ def test_each_figure_is_that_of_the_same_model_in_pytorch():
 
 def test_the_layer_with_outliers_ranks_first_and_its_name_stays_text(tmp_path):
     model, x = build_outlier_model(ODD_NAME), torch.randn(64, 32)
-    qdq.quantize(model, x, "w8a8", [x]).save(tmp_path / "model")
+    qdq.quantize(model, x, stated("w8a8"), [x]).save(tmp_path / "model")
     found = qdq.report(model, qdq.load(tmp_path / "model"), [torch.randn(64, 32) / 2])
     assert found.ranked[0].module == ODD_NAME
     assert found.ranked[0].effect > 5 * found.ranked[1].effect
@@ -80,7 +80,7 @@ def test_a_report_on_attention_convolutions_and_a_gpu(recipe):
     layers = {"conv": nn.Conv1d(3, 6, 3), "first": Attention(), "second": Attention()}
     model = Function(lambda conv, first, second, x: second(first(conv(x))), **layers)
     x = torch.randn(4, 3, 10)
-    path = recipe('[[rule]]\nmodule = "layers.second"\nskip = true')
+    path = recipe('activations = "uint8"\n[[rule]]\nmodule = "layers.second"\nskip = true')
     fast = qdq.quantize(model, x, path, [x], device="cuda")
     found = qdq.report(model, fast, [x])
     assert found.error == pytest.approx(relative_error(fast(x), model(x)), rel=1e-3)
@@ -88,7 +88,7 @@ def test_a_report_on_attention_convolutions_and_a_gpu(recipe):
     assert all(each.effect > 0 and each.clipped < 0.05 for each in found.ranked)
     assert {each.device for each in found.layers} == {"cuda:0"}
     skipped = [each for each in found.layers if each.status == "skipped"]
-    assert {each.note for each in skipped} == {"line 1 of the recipe skips it"}
+    assert {each.note for each in skipped} == {"line 2 of the recipe skips it"}
     assert len(skipped) == 5 and all(each.alone < 1e-6 < each.accumulated for each in skipped)
 
 
@@ -126,7 +126,7 @@ def test_a_dry_run_says_what_is_quantized_skipped_or_refused(recipe):
     text = 'weights.rounding = "gptq"\n[[rule]]\nmodule = "layers.skipped"\nskip = true'
     found = qdq.dry_run(model, torch.ones(2, 8), recipe(text))
     notes = {each.module[7:]: (each.status, each.note) for each in found.layers}
-    assert notes["kept"] == ("quantized", "calibration: min-max, gptq")
+    assert notes["kept"] == ("quantized", "calibration: gptq")
     assert notes["skipped"] == ("skipped", "line 2 of the recipe skips it")
     assert notes["broken"] == (
         "refused",
@@ -139,7 +139,7 @@ def test_a_dry_run_says_what_is_quantized_skipped_or_refused(recipe):
 
 def test_a_budget_widens_the_layer_with_outliers_and_no_other(tmp_path):
     model, (seen, x) = build_outlier_model(ODD_NAME), torch.randn(2, 64, 32)
-    found = qdq.meet_budget(model, x, "w8a8", iter([seen, x]), limit=0.04, batches=[x])
+    found = qdq.meet_budget(model, x, stated("w8a8"), iter([seen, x]), limit=0.04, batches=[x])
     assert found.widened == {f"{ODD_NAME}.linear0": "float"}
     assert found.value == pytest.approx(relative_error(found.model(x), model(x)), rel=1e-3)
     assert found.value < 0.04
@@ -176,10 +176,12 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
         return capsys.readouterr().out
 
     assert "Layers: 6 quantized" in run("quantize model.pt2 --dry-run")
-    run("quantize model.pt2 --calibration x.safetensors -o model.qdq")
+    (tmp_path / "static.toml").write_text(stated("w8a8").read_text())
+    options = "--recipe static.toml --calibration x.safetensors"
+    assert "on the calibration data: error " in run(f"quantize model.pt2 {options} -o model.qdq")
     table = run("report model.pt2 model.qdq --inputs x.safetensors --html page.html")
     assert table.splitlines()[1].startswith("bad.linear0")
     assert "<td>bad.linear0</td>" in (tmp_path / "page.html").read_text()
-    run("budget model.pt2 --calibration x.safetensors --limit 0.04 -o found.toml")
+    run(f"budget model.pt2 {options} --limit 0.04 -o found.toml")
     rules = tomllib.loads((tmp_path / "found.toml").read_text())["rule"]
     assert rules == [{"pattern": "bad", "op": "linear", "skip": True}]

@@ -7,7 +7,7 @@ import pytest
 import references
 import torch
 import transformers
-from helpers import Function, assert_same, mlp, relative_error
+from helpers import Function, assert_same, mlp, relative_error, stated
 from torch import nn
 
 import qdq
@@ -57,7 +57,7 @@ def test_factors_fold_into_a_norm_that_nothing_else_reads(norm, is_shared, recip
     for parameter in model.layers.norm.parameters():
         parameter.copy_(draw_outliers(32))
     model.layers.layer.weight[:, ::8] /= 40
-    plain, smoothed = (qdq.quantize(model, x, each, [x]) for each in ("w8a8", recipe(SMOOTH)))
+    plain, smoothed = (qdq.quantize(model, x, each, [x]) for each in (stated("w8a8"), recipe(SMOOTH)))
     (before, _), (after, other), (expected, own) = plain(x), smoothed(x), model(x)
     assert relative_error(after, expected) < relative_error(before, expected) / 3
     torch.testing.assert_close(other, own, rtol=1e-4, atol=1e-4)
@@ -84,7 +84,8 @@ def test_gptq_is_the_algorithm_of_the_paper(bits, length, recipe):
 )
 def test_gptq_serves_other_formats(text, recipe):
     model, x = mlp(64), draw_correlated(600, 64)
-    before, after = (qdq.quantize(model, x, recipe(each), [x])(x) for each in (text, text + GPTQ))
+    texts = text + 'weights.rounding = "nearest"', text + GPTQ
+    before, after = (qdq.quantize(model, x, recipe(each), [x])(x) for each in texts)
     assert relative_error(after, model(x)) < 0.7 * relative_error(before, model(x))
 
 
@@ -98,10 +99,23 @@ def test_both_in_16_bits(dtype, autocast, recipe):
     expected, model, x = model(x), model.to(dtype), x.to(dtype)
     before, after = (
         qdq.quantize(model, x, each, [x], autocast=autocast)(x)
-        for each in ("w8a8", recipe(SMOOTH + GPTQ))
+        for each in (stated("w8a8"), recipe(SMOOTH + GPTQ))
     )
     assert after.dtype == (autocast or dtype)
     assert relative_error(after, expected) < relative_error(before, expected) / 2
+
+
+def test_a_later_stage_aims_at_the_float_model(recipe):
+    """The first layer is a stage of its own, and least squares says what would undo its error."""
+    model = nn.Sequential(nn.Linear(1500, 16, bias=False), nn.Linear(16, 8, bias=False))
+    x = torch.randn(4000, 1500)
+    rule = '[[rule]]\nmodule = "0"\nweights = "int3"'
+    fast = qdq.quantize(model, x, recipe(f'base = "w8a16"\nweights.format = "int8"\n{GPTQ}{rule}'), [x])
+    first = qdq.quantize(model[:1], x, recipe(f'base = "w8a16"\nweights.format = "int3"\n{GPTQ}'), [x])
+    hidden = first(x)
+    blind, best = model[1](hidden), hidden @ torch.linalg.lstsq(hidden, model(x)).solution
+    share = ((fast(x) - blind) * (best - blind)).sum() / (best - blind).square().sum()
+    assert share == pytest.approx(0.25, abs=0.05)
 
 
 def test_neither_the_batches_nor_the_device_change_the_result(recipe):

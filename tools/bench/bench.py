@@ -15,6 +15,7 @@ import methods
 import models
 import passes
 import portability
+import quality
 import scaling
 import sentences
 import torch
@@ -106,9 +107,8 @@ _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "distilbert": [cost.report_sentences, sentences.report_speed, sentences.report_accuracy],
     "speed": [sentences.report_speed],
     "accuracy": [sentences.report_accuracy],
-    "perplexity": [methods.report_perplexity],
+    "quality": [quality.report],
     "labels": [methods.report_labels],
-    "images": [methods.report_images],
     "autocast": [sentences.report_autocast],
     "passes": [report_passes],
     "training": [report_training],
@@ -123,9 +123,8 @@ _NOT_BY_DEFAULT = (
     "speed",
     "autocast",
     "passes",
-    "perplexity",
+    "quality",
     "labels",
-    "images",
 )
 
 

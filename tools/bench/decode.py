@@ -61,7 +61,8 @@ def _time_turn(engine: Engine, folder: Path) -> float:
 
 def _measure_error(engine: Engine, folder: Path) -> float:
     actual = _load(engine, folder)(_get_input())
-    return engines.compare([actual], torch.load(folder / "expected.pt")).relative_rms
+    expected = torch.load(folder / "expected.pt")
+    return float((actual - expected).norm() / expected.norm())
 
 
 def report(options: Options) -> None:

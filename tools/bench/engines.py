@@ -60,11 +60,11 @@ class Error(NamedTuple):
     """Of logits, against those of a reference."""
 
     rms: float
-    relative_rms: float
+    kl: float
     same_top: float
 
     def format(self) -> list[str]:
-        return [f"{self.relative_rms:.2%}", f"{self.same_top:.1%}"]
+        return [f"{self.kl:.2g}", f"{self.same_top:.1%}"]
 
 
 EAGER = Engine("eager", "f32")
@@ -89,7 +89,9 @@ def compare(actual: Iterable[Tensor], expected: Tensor) -> Error:
     logits = torch.cat([each.to(torch.float32, copy=True) for each in actual])
     rms = (logits - expected).square().mean().sqrt().item()
     same_top = (logits.argmax(-1) == expected.argmax(-1)).double().mean().item()
-    return Error(rms, rms / expected.square().mean().sqrt().item(), same_top)
+    logs = expected.log_softmax(-1)
+    kl = (logs.exp() * (logs - logits.log_softmax(-1))).sum(-1).mean().item()
+    return Error(rms, kl, same_top)
 
 
 def _prepare_here(engine: Engine, model: Model, cache: Path, folder: Path) -> None:
@@ -144,7 +146,7 @@ def predict(engine: Engine, model: Model, cache: Path, size: int) -> Iterable[Te
 
 def measure_error(engine: Engine, model: Model, cache: Path, size: int) -> Error:
     """The batch size matters to an engine that takes one range for a whole batch."""
-    path = engine.get_folder(model, cache) / f"error-{engine.setup}-{size}.json"
+    path = engine.get_folder(model, cache) / f"figures-{engine.setup}-{size}.json"
     if not path.exists():
         expected = workload.load_data(model, cache).expected
         path.write_text(json.dumps(compare(predict(engine, model, cache, size), expected)))

@@ -14,7 +14,7 @@ from workload import LENGTH, SMOLLM
 
 _NEW_TOKENS = 64
 _ENGINES = (
-    *(Engine("qdq", recipe) for recipe in ("w4a16", "w4a8", "nf4", "w8a8-dynamic")),
+    *(Engine("qdq", recipe) for recipe in ("w4a16", "w4a8", "nf4", "w8a8")),
     *(Engine("llama.cpp", kind) for kind in ("Q4_0-pure", "Q4_0", "Q8_0")),
 )
 
@@ -60,7 +60,7 @@ def report(options: Options) -> None:
         rows.append([engine.title, f"{engines.count_weight_bytes(folder) / 1e6:.0f} MB"])
         rows[-1] += [f"{LENGTH / statistics.median(prompt):.0f}", f"{_NEW_TOKENS / steps:.0f}"]
         rows[-1] += errors[engine].format()
-    columns = ["Weights", "Prompt tokens/s", "New tokens/s", "Error", "Same top-1"]
+    columns = ["Weights", "Prompt tokens/s", "New tokens/s", "KL", "Same top-1"]
     harness.print_table([SMOLLM.name, *columns], rows)
     print(f"\nA prompt has {LENGTH} tokens. {_NEW_TOKENS} more are timed after the first new one.")
-    print("Error is that of the logits of held-out text, read as a prompt.")
+    print("KL is from the float model, on held-out text, read as a prompt.")

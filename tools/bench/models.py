@@ -18,7 +18,6 @@ from workload import BATCH_SIZES, Model
 
 _ENGINES = (
     STATIC,
-    DYNAMIC,
     Engine("ort", "dynamic", may_saturate=True),
     Engine("ort", "static", may_saturate=True),
     Engine("openvino", "static", may_saturate=True),
@@ -54,10 +53,8 @@ class _Case(NamedTuple):
         wanted = filter(is_wanted, self.results)
         return min(wanted, key=lambda e: statistics.median(self.results[e].times), default=None)
 
-    def find_match(self, peer: Engine) -> Engine | None:
-        """Return QDQ's fastest recipe whose error is no worse than that peer's."""
-        limit = self.results[peer].error.rms
-        return self.find_fastest(lambda e: _is_ours(e) and self.results[e].error.rms <= limit)
+    def find_most_accurate(self, is_wanted: Callable[[Engine], bool]) -> Engine:
+        return min(filter(is_wanted, self.results), key=lambda each: self.results[each].error.kl)
 
     def get_speedup(self, engine: Engine, peer: Engine) -> float:
         return get_ratio(self.results[peer].times, self.results[engine].times)
@@ -98,50 +95,47 @@ def _print_model(cases: list[_Case], saturates: bool) -> None:
             times, error = case.results[engine]
             rows[-1] += [format_ms(times), f"{get_ratio(case.least_times, times):.0%}"]
             rows[-1] += error.format()
-    columns = [(f"Batch {case.size}", "Of peak", "Error", "Same top-1") for case in cases]
+    columns = [(f"Batch {case.size}", "Of peak", "KL", "Same top-1") for case in cases]
     print_table([cases[0].model.name, "Sums", *(text for each in columns for text in each)], rows)
 
 
 def _print_summary(cases: list[_Case], title: str, is_peer: Callable[[Engine], bool]) -> None:
-    rows, speedups, matched = [], [], []
+    rows, speedups = [], []
     for case in cases:
-        ours, peer = case.find_fastest(_is_ours), case.find_fastest(is_peer)
-        if not ours or not peer:
+        fastest = case.find_fastest(is_peer)
+        if STATIC not in case.results or not fastest:
             return
-        speedups.append(case.get_speedup(ours, peer))
-        times = case.results[ours].times
-        rows.append([case.title, peer.title, format_ms(case.results[peer].times), ours.setup])
-        rows[-1] += [format_ms(times), f"{get_ratio(case.least_times, times):.0%}"]
-        rows[-1].append(f"{speedups[-1]:.2f}x")
-        if match := case.find_match(peer):
-            matched.append(case.get_speedup(match, peer))
-        rows[-1] += [match.setup, f"{matched[-1]:.2f}x"] if match else ["none", ""]
-    mean = f"{statistics.geometric_mean(speedups):.2f}x"
-    matched_mean = f"{statistics.geometric_mean(matched):.2f}x" if all(r[-1] for r in rows) else ""
-    rows.append(["Geometric mean", "", "", "", "", "", mean, "", matched_mean])
-    ours_columns = ["QDQ's fastest", "Time", "Of peak", "Ratio", "With no more error", "Ratio"]
-    print_table(["Case", title, "Time", *ours_columns], rows)
+        peers = fastest, case.find_most_accurate(is_peer)
+        speedups.append([case.get_speedup(STATIC, peer) for peer in peers])
+        times, error = case.results[STATIC]
+        rows.append([case.title, format_ms(times), f"{error.kl:.2g}"])
+        for peer, speedup in zip(peers, speedups[-1], strict=True):
+            rows[-1] += [peer.title, f"{case.results[peer].error.kl:.2g}", f"{speedup:.2f}x"]
+    means = [f"{statistics.geometric_mean(each):.2f}x" for each in zip(*speedups, strict=True)]
+    rows.append(["Geometric mean", "", "", "", "", means[0], "", "", means[1]])
+    columns = [title, "KL", "Ratio", "Most accurate", "KL", "Ratio"]
+    print_table(["Case", STATIC.title, "KL", *columns], rows)
 
 
 def _draw(cases: list[_Case], path: Path) -> None:
     groups = []
     for case in cases:
         peer = case.find_fastest(lambda each: not _is_ours(each))
-        ours = peer and (case.find_match(peer) or case.find_fastest(_is_ours))
-        if not peer or not ours:
+        if not peer or STATIC not in case.results:
             raise SystemExit("the chart needs QDQ and a peer in every case")
-        speeds = {"QDQ": case.get_speedup(ours, peer)}
+        speeds = {"QDQ": case.get_speedup(STATIC, peer)}
         for engine in (each for each in case.results if not _is_ours(each)):
             name = engine.title.split()[0]
             speeds[name] = max(speeds.get(name, 0), case.get_speedup(engine, peer))
-        groups.append(chart.Group(case.model.name, case.size, speeds, not case.find_match(peer)))
+        is_less_accurate = case.results[STATIC].error.kl > case.results[peer].error.kl
+        groups.append(chart.Group(case.model.name, case.size, speeds, is_less_accurate))
     chart.draw(groups, path)
 
 
 def report(options: Options) -> None:
     saturates = harness.run_apart(engines.peers_saturate)
-    known = _ENGINES + _EXACT_MODES
-    by_default = [each for each in known if saturates or each in _ENGINES]
+    known = (*_ENGINES, *_EXACT_MODES, DYNAMIC)
+    by_default = _ENGINES + _EXACT_MODES if saturates else _ENGINES
     named = [each for each in known if each.name in options.engines]
     chosen = dict.fromkeys(engines.choose(by_default, options.engines) + named)
     if unknown := set(options.engines) - {text for e in known for text in (e.name, e.library)}:
@@ -160,7 +154,7 @@ def report(options: Options) -> None:
     _print_summary(cases, "Fastest peer", lambda each: not _is_ours(each))
     if saturates:
         _print_summary(cases, "Fastest exact peer", lambda e: not (_is_ours(e) or e.may_saturate))
-    print("\nError is the RMS of the logits' error over the RMS of the float model's logits.")
+    print("\nKL is the mean divergence of the logits from the float model's.")
     print("A ratio is how many times as fast as that peer QDQ is: the median over the rounds.")
     if options.chart:
         _draw(cases, options.chart)

@@ -182,3 +182,23 @@ def classify_images(model: Model, unseen: Sequence[str]) -> Task:
         [{name: x} for x in seen.split(1)],
         lambda other: _select(_compare(module, other, batches), "error", "same top"),
     )
+
+
+def _on_photographs(model: Model) -> Callable[[], Task]:
+    return lambda: classify_images(model, list_unseen_photographs())
+
+
+def _from_timm(name: str) -> Callable[[], Task]:
+    return _on_photographs(Model(name, f"timm/{name}.ra_in1k", "", 0))
+
+
+OTHER_TASKS: dict[str, Callable[[], Task]] = {
+    "DistilBERT": lambda: label_sentences(workload.read_other_topics()),
+    "all-MiniLM-L6-v2": lambda: search_texts(workload.read_other_topics()),
+    "flan-t5-small": lambda: translate(workload.read_other_topics()),
+    "whisper-tiny": transcribe,
+    "ResNet-50": _on_photographs(workload.RESNET),
+    "ViT-B/16": _on_photographs(workload.VIT),
+    "EfficientNet-B0": _from_timm("efficientnet_b0"),
+    "MobileNetV3": _from_timm("mobilenetv3_large_100"),
+}

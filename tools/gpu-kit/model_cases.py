@@ -17,7 +17,9 @@ _ROWS = (1, 5, 31, 67)
 # The last call's rows, stacked so often, are enough for each of the larger tiles.
 _LARGE = (31, 93)
 _ROUNDING = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
-_ASYMMETRIC = 'base = "w8a8"\n[weights]\nsymmetric = false\n'
+# One calibrated range for each activation, also in attention.
+_STATIC = 'weights = "int8"\nactivations = "uint8"\n'
+_ASYMMETRIC = 'weights.symmetric = false\nactivations = "uint8"\n'
 
 
 class Function(nn.Module):
@@ -94,6 +96,7 @@ def list_model_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
     case = functools.partial
     yield "linear-w8a8-odd", case(_linear, "w8a8", 37, 19)
     yield "linear-w8a8-large", case(_linear, "w8a8", 272, 260, copies=_LARGE)
+    yield "linear-w8a8-static", case(_linear, _STATIC, 37, 19)
     yield "linear-w8a8-asymmetric", case(_linear, _ASYMMETRIC, 130, 70)
     yield "linear-w8a8-dynamic", case(_linear, "w8a8-dynamic", 100, 34)
     yield "linear-w8a8-bf16", case(_linear, "w8a8", 96, 41, autocast=bf16)
@@ -116,9 +119,10 @@ def list_model_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
         options = {"tolerance": _ROUNDING[dtype], "copies": copies}
         yield name, case(_linear, recipe, depth, columns, dtype, **options)
     yield "conv-w8a8", case(_convolution, "w8a8", stride=2, padding=1)
-    yield "conv-w8a8-grouped", case(_convolution, "w8a8", groups=2, dilation=2)
+    yield "conv-w8a8-grouped", case(_convolution, _STATIC, groups=2, dilation=2)
     yield "conv-w4a16", case(_convolution, "w4a16", _ROUNDING[f32], padding=1)
-    yield "attention-w8a8", case(_attention, "w8a8", 0)
+    yield "attention-w8a8", case(_attention, "w8a8", _ROUNDING[bf16])
+    yield "attention-int8", case(_attention, _STATIC, 0)
     yield "attention-f16", case(_attention, None, _ROUNDING[f16], f16)
     yield "reductions", case(_rows, _reduce, f32)
     yield "functions-f32", case(_rows, _call_functions, f32, 1e-6)

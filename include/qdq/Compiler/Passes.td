@@ -81,8 +81,12 @@ def GPTQPass : QDQ_CalibratingPass<"qdq-gptq"> {
     the largest to the smallest, and each makes up for the errors of those before it.
     The scales stay those of plain rounding. The result is a new global `NAME.gptq`.
 
-    One run over the batches serves as many layers as fit in 512 MiB, with their Gram
-    matrices. The next run has their rounded weights.
+    The Gram matrix is damped by its mean diagonal times 0.01, plus 0.2 for each feature
+    per input.
+
+    The layers go in about eight stages, of 16 to 512 MiB with their matrices. Each stage
+    runs the batches with the rounded weights of those before, and through the float
+    model too. It makes up for a quarter of the difference, as in GPTAQ.
   }];
 }
 

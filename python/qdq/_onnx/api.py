@@ -12,6 +12,7 @@ from qdq._files import drafting
 from qdq._tensors import StrPath, encode_path
 from qdq._tracing import copy_example, trace
 from qdq._training.api import converting
+from qdq._training.plan import Task
 from qdq.errors import QDQError
 
 
@@ -32,7 +33,7 @@ def export_onnx(model: torch.nn.Module, example_inputs: Batch, path: StrPath) ->
 
     example = copy_example(split_batch(example_inputs, "example_inputs"))
     with (
-        converting(model),
+        converting(model, Task.EXPORT_ONNX),
         set_mode(model, training=False),
         hugging_face.attend_alike_at_all_lengths(),
     ):

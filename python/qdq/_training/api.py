@@ -151,14 +151,14 @@ def set_epoch(model: torch.nn.Module, epoch: float) -> None:
 
 
 @contextlib.contextmanager
-def converting(model: torch.nn.Module) -> Iterator[None]:
+def converting(model: torch.nn.Module, task: Task = Task.CONVERT) -> Iterator[None]:
     """For a trace of a prepared model. It ends in an error if a range was missing."""
     plans = _get_plans(model)
     if internals.is_sharded(model):
         raise QDQError("the model is sharded; load its full state dict into a prepared copy")
     for quantizer in quantizers(model).values():
         quantizer.notice_range()
-    with _doing(Task.CONVERT, plans):
+    with _doing(task, plans):
         yield
     if names := list({name: None for plan in plans for name in plan.uncalibrated}):
         raise QDQError(

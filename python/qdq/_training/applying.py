@@ -97,6 +97,9 @@ class Applier(Interceptor):
         return []
 
     def skips_attention(self) -> bool:
+        # torch.onnx takes the fused operator at one rank alone.
+        if self.plan.task is Task.EXPORT_ONNX:
+            return False
         for ahead in (0, 1):
             for site in self.plan.calls.get(self.position.peek("matmul", ahead), ()):
                 if site is not None and (self._is_on(site) or list(site.quantizer.parameters())):
@@ -132,7 +135,7 @@ class Applier(Interceptor):
             quantizer.calibrate(quantizer.rotate(x))
             return x, None
         needs_range = not (scheme.is_weight or scheme.is_dynamic or quantizer.has_range)
-        if self.plan.task is Task.CONVERT and needs_range:
+        if self.plan.task is not Task.USE and needs_range:
             self.plan.uncalibrated.append(site.name)
 
         shared = self._share(site, x)

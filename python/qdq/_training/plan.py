@@ -15,6 +15,7 @@ class Task(enum.Enum):
     USE = enum.auto()
     CALIBRATE = enum.auto()
     CONVERT = enum.auto()
+    EXPORT_ONNX = enum.auto()
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,14 @@ static Value buildVectorConstant(ImplicitLocOpBuilder &b,
   return op;
 }
 
+static Value buildRotation(ImplicitLocOpBuilder &b, Value tensor, int64_t axis,
+                           int64_t size, DeviceAttr device) {
+  auto op = RotateOp::create(b, tensor, axis, size);
+  if (device)
+    op->setDiscardableAttr(kDeviceAttrName, device);
+  return op;
+}
+
 static Value buildScaled(ImplicitLocOpBuilder &b, Value tensor,
                          IndexedTensor factors) {
   return buildIndexed(
@@ -263,10 +271,10 @@ Value Preconditioner::apply(Value value, const Basis &basis, bool isWeight,
     result = buildScaled(b, result,
                          {buildMove(b, factors, basis.device, device), map});
   if (basis.rotation > 0)
-    result = RotateOp::create(b, result,
-                              isWeight ? features.weightAxis.value_or(0)
-                                       : features.inputAxis,
-                              basis.rotation);
+    result = buildRotation(b, result,
+                           isWeight ? features.weightAxis.value_or(0)
+                                    : features.inputAxis,
+                           basis.rotation, device);
   return result;
 }
 
@@ -296,7 +304,7 @@ Value Preconditioner::correctBias(ImplicitLocOpBuilder &b, const Basis &basis) {
                         {buildMove(b, basis.inverses, basis.device, device),
                          b.getMultiDimIdentityMap(1)});
   if (basis.rotation > 0)
-    means = RotateOp::create(b, means, 0, basis.rotation);
+    means = buildRotation(b, means, 0, basis.rotation, device);
 
   FakeQuantOp rounded = features.weight->quantizer;
   AffineMap all = b.getMultiDimIdentityMap(rounded.getType().getRank());
@@ -370,7 +378,8 @@ void Preconditioner::finish(const Layer &layer) {
     int64_t axis = getTensorType(result).getRank() - 1;
     last = buildImplicitCast(b, result, b.getF32Type());
     if (basis.rotation > 0)
-      last = RotateOp::create(b, last, axis, basis.rotation);
+      last = buildRotation(b, last, axis, basis.rotation,
+                           origins.lookup(result).device);
     if (basis.factors)
       last = buildScaled(b, last,
                          {buildMove(b, basis.inverses, basis.device,
