@@ -144,7 +144,8 @@ void defineTraining(nb::module_ &module) {
       .value("PACK_4BIT", QdqKernelPack4Bit)
       .value("UNPACK_4BIT", QdqKernelUnpack4Bit)
       .value("COMPRESS_SCALES", QdqKernelCompressScales)
-      .value("EXPAND_SCALES", QdqKernelExpandScales);
+      .value("EXPAND_SCALES", QdqKernelExpandScales)
+      .value("ROTATE", QdqKernelRotate);
 
   nb::class_<Kernel>(module, "Kernel")
       .def(nb::init<const KernelSpec &, int>())

@@ -74,6 +74,7 @@ typedef enum QdqKernelKind {
   QdqKernelUnpack4Bit,
   QdqKernelCompressScales,
   QdqKernelExpandScales,
+  QdqKernelRotate,
 } QdqKernelKind;
 
 typedef struct QdqKernelOptions {

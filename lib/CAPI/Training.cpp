@@ -17,8 +17,7 @@ using namespace mlir::qdq;
 using qdqrt::catchError;
 namespace json = llvm::json;
 
-static_assert(QdqKernelExpandScales ==
-              static_cast<int>(TrainingKernelKind::ExpandScales));
+static_assert(QdqKernelRotate == static_cast<int>(TrainingKernelKind::Rotate));
 
 struct QdqKernel {
   std::unique_ptr<qdqrt::Model> model;

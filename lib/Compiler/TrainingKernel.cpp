@@ -23,7 +23,8 @@ static constexpr int64_t kMostBitsInHalf = 15;
 bool qdq::needsFormat(Kind kind) {
   return !llvm::is_contained({Kind::MaskGradient, Kind::FindRange,
                               Kind::Entropy, Kind::EntropyGradient,
-                              Kind::CompressScales, Kind::ExpandScales},
+                              Kind::CompressScales, Kind::ExpandScales,
+                              Kind::Rotate},
                              kind);
 }
 
@@ -59,6 +60,9 @@ static bool takesBlock(Kind kind, ArrayRef<int64_t> block) {
   case Kind::CompressScales:
   case Kind::ExpandScales:
     return block.size() == 1 && block[0] > 0;
+  case Kind::Rotate:
+    return !block.empty() && block.size() <= 2 &&
+           RotateOp::isValidSize(block[0]);
   case Kind::RoundBlocks:
   case Kind::RoundBlocksGradient:
     longest = std::numeric_limits<int32_t>::max();
@@ -109,6 +113,8 @@ static SmallVector<Value> buildResults(KernelBody body, Kind kind) {
     return body.buildCompressScales();
   case Kind::ExpandScales:
     return {body.buildExpandScales()};
+  case Kind::Rotate:
+    return {body.buildRotation()};
   }
   llvm_unreachable("unknown kind of kernel");
 }

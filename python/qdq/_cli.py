@@ -78,7 +78,10 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     command.set_defaults(run=_run_budget)
     command.add_argument(
-        "--limit", type=float, required=True, help="the KL divergence of logits, or else the relative RMS error, such as 0.02"
+        "--limit",
+        type=float,
+        required=True,
+        help="the KL divergence of logits, or else the relative RMS error, such as 0.02",
     )
     command.add_argument(
         "--inputs", type=Path, metavar="PATH", help="where to measure; by default --calibration"

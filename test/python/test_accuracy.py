@@ -6,6 +6,7 @@ import pickle
 import tomllib
 
 import pytest
+import tokenizers
 import torch
 import transformers
 from helpers import Function, assert_same, mlp, relative_error
@@ -61,7 +62,9 @@ def test_a_later_token_changes_no_bit(preset, has_data):
 @pytest.mark.parametrize("preset", ["w8a8", "w4a8"])
 def test_padding_changes_no_bit(preset):
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
-    model = transformers.BertModel(transformers.BertConfig(50, num_hidden_layers=1, **sizes)).eval()
+    model = transformers.BertModel(
+        transformers.BertConfig(vocab_size=50, num_hidden_layers=1, **sizes)
+    ).eval()
     ids = torch.randint(50, (2, 70))
 
     def pad(length):
@@ -174,7 +177,7 @@ def test_a_language_model_s_quality_and_recipe(preset, recipe, tmp_path):
 
 @pytest.mark.parametrize("preset", ["w8a8", "w4a8"])
 def test_the_gpu_computes_the_same(preset):
-    model, x = mlp(64, 128), torch.randn(40, 64)
+    model, x = mlp(64, 128), torch.randn(40, 64) ** 3
     on_cpu, on_gpu = (qdq.quantize(model, x, preset, [x], device) for device in ("cpu", "cuda"))
     assert "qdq.rotate" in on_gpu.mlir()
     assert relative_error(on_gpu(x), on_cpu(x)) < 1e-5
@@ -185,6 +188,9 @@ def test_the_gpu_computes_the_same(preset):
 def test_the_command_needs_nothing_but_a_name(options, limit, tmp_path):
     model, rows = make_llama(), torch.randint(96, (4, 24))
     model.save_pretrained(tmp_path / "llama")
+    words = tokenizers.models.WordLevel({f"w{number}": number for number in range(96)}, "w0")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words))
+    tokenizer.save_pretrained(tmp_path / "llama")
     assert main(["quantize", str(tmp_path / "llama"), "-o", str(tmp_path / "x.qdq"), *options]) == 0
     actual = qdq.load(tmp_path / "x.qdq")(input_ids=rows, attention_mask=torch.ones_like(rows))
     assert find_divergence(actual.logits, model(rows).logits) < limit

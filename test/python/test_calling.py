@@ -162,7 +162,10 @@ def test_many_threads_share_one_model(classifier):
         ({"calibration": torch.ones(2, 24)}, "must be an iterable of batches"),
         ({"calibration": [torch.ones(2, 24), torch.ones(2, 3)]}, "calibration batch 1: input"),
         ({"calibration": [(torch.ones(2, 24), torch.ones(2))]}, "but got 2 arguments"),
-        ({"recipe": stated("w8a8"), "calibration": [torch.full((2, 24), torch.nan)]}, "no finite value"),
+        (
+            {"recipe": stated("w8a8"), "calibration": [torch.full((2, 24), torch.nan)]},
+            "no finite value",
+        ),
         ({"recipe": "w9a9"}, "nf4, fp8, mxfp4) nor a readable file"),
         ({"device": "mps"}, "no back end for the device 'mps'"),
         ({"autocast": torch.float32}, "autocast must be torch.bfloat16, torch.float16 or None"),

@@ -66,7 +66,9 @@ def test_a_tensor_made_in_forward_follows_the_move():
 
 def test_packed_weights_are_the_same_on_both_devices(recipe, tmp_path):
     layer, identity = nn.Linear(256, 64, bias=False), torch.eye(256)
-    fast = qdq.quantize(layer, identity, recipe('base = "w4a16"\n[weights]\nformat = "int4"\ngroup_size = 32'))
+    fast = qdq.quantize(
+        layer, identity, recipe('base = "w4a16"\n[weights]\nformat = "int4"\ngroup_size = 32')
+    )
     groups = layer.weight.view(64, 8, 32)
     scales = groups.abs().amax(-1, keepdim=True) / 7.5
     expected = ((groups * (1 / scales)).round().clamp(-8, 7) * scales).view(64, 256).T

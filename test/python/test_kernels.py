@@ -8,7 +8,7 @@ import pytest
 import references
 import torch
 import torch.nn.functional as F
-from helpers import Function, assert_same, compile_float, tool, stated
+from helpers import Function, assert_same, compile_float, stated, tool
 from torch import nn
 
 import qdq
@@ -255,5 +255,8 @@ def test_dynamic_int8_is_generated_code_as_it_is_returned(tmp_path):
     fast = qdq.quantize(model, x, "w8a8-dynamic")
     assert fast.fallbacks == [] and fast.mlir().count("arith.muli") >= 2
     # The first equalizes the input, which has no producer to do that.
-    assert [kind for kind, _ in list_kernels(fast, tmp_path)] == ["elementwise", *["rows", "contraction"] * 2]
+    assert [kind for kind, _ in list_kernels(fast, tmp_path)] == [
+        "elementwise",
+        *["rows", "contraction"] * 2,
+    ]
     torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.02)

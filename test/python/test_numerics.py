@@ -7,7 +7,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Function, mlp, run_artifact, tool, stated
+from helpers import Function, mlp, run_artifact, stated, tool
 from safetensors.torch import load_file
 from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
 
@@ -47,7 +47,9 @@ def test_linear_is_bit_exact(seed):
     layer = torch.nn.Linear(depth, columns)
     batches = [torch.randn(2, length, depth) + 0.5 for length in (7, 12, 3)]
     seen = torch.cat([batch.flatten() for batch in batches]) if seed % 2 else None
-    fast = qdq.quantize(layer, batches[0], stated("w8a8") if seed % 2 else stated("w8a8-dynamic"), batches)
+    fast = qdq.quantize(
+        layer, batches[0], stated("w8a8") if seed % 2 else stated("w8a8-dynamic"), batches
+    )
     for shape in [(1, 1), (5, 9), (2, 150), (1, chance.randrange(2, 14))]:
         x = torch.randn(*shape, depth) * 2
         assert torch.equal(fast(x), reference_linear(layer, x, seen))
@@ -55,7 +57,9 @@ def test_linear_is_bit_exact(seed):
 
 def test_both_attention_products_are_quantized():
     q, k, v = torch.randn(3, 2, 3, 21, 10)
-    fast = qdq.quantize(Function(F.scaled_dot_product_attention), (q, k, v), stated("w8a8"), [(q, k, v)])
+    fast = qdq.quantize(
+        Function(F.scaled_dot_product_attention), (q, k, v), stated("w8a8"), [(q, k, v)]
+    )
 
     def product(a, b, seen_a):
         (a, step_a), (b, step_b) = activation_steps(a, seen_a), activation_steps(b, b)

@@ -6,7 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from helpers import Attention, Function, mlp, train, stated
+from helpers import Attention, Function, mlp, stated, train
 
 import qdq
 
@@ -64,7 +64,11 @@ def test_linear_layers_run_as_int8(shape, tmp_path):
 @pytest.mark.parametrize("is_stated", [False, True])
 def test_attention_and_embedding(is_stated, tmp_path):
     ids = torch.randint(30, (2, 5))
-    model = prepare(torch.nn.Sequential(torch.nn.Embedding(30, 8), Attention()), ids, stated("w8a8") if is_stated else "w8a8")
+    model = prepare(
+        torch.nn.Sequential(torch.nn.Embedding(30, 8), Attention()),
+        ids,
+        stated("w8a8") if is_stated else "w8a8",
+    )
     exported = Exported(model, ids, tmp_path)
     if is_stated:
         assert exported.count_integer_products() == 6

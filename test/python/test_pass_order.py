@@ -6,7 +6,7 @@ import random
 import re
 
 import pytest
-from helpers import tool, stated
+from helpers import stated, tool
 
 SHAPE = "1x4x4x"
 DEVICES = ["cpu", "cpu", "cuda:0", "cuda:0", "cuda:1", "meta", None, None]
@@ -143,7 +143,12 @@ def get_sites(text):
 
 @pytest.mark.parametrize(
     ("place", "dtype", "recipe"),
-    [("", "bf16", "w8a8"), ("", "f16", "w8a8-dynamic"), ("=device=cuda:1", "f16", "w8a8"), ("", "bf16", stated("w8a8"))],
+    [
+        ("", "bf16", "w8a8"),
+        ("", "f16", "w8a8-dynamic"),
+        ("=device=cuda:1", "f16", "w8a8"),
+        ("", "bf16", stated("w8a8")),
+    ],
 )
 def test_any_order_verifies_and_is_final(place, dtype, recipe, tmp_path):
     source = "\n// -----\n".join(Graph(f"{dtype}{place}{n}").build() for n in range(NUM_GRAPHS))

@@ -6,7 +6,7 @@ import bitsandbytes.functional as bnb
 import pytest
 import references
 import torch
-from helpers import Function, assert_same, mlp, train, stated
+from helpers import Function, assert_same, mlp, stated, train
 from safetensors.torch import load_file
 from torch import nn
 
@@ -65,7 +65,7 @@ def test_a_tied_table_is_stored_once_at_its_true_width(preset, tmp_path, monkeyp
 
 def test_a_row_of_one_group_is_decoded_where_it_is_read():
     layer, x = nn.Linear(9, 3, bias=False), torch.eye(9)
-    fast, expected = qdq.quantize(layer, x, stated("mxfp4")), references.mx(layer.weight, stated("mxfp4")).T
+    fast, expected = qdq.quantize(layer, x, stated("mxfp4")), references.mx(layer.weight, "mxfp4").T
     assert_same((fast(x), fast(x[:1])), (expected, expected[:1]))
 
 

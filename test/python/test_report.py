@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import references
 import torch
-from helpers import Attention, Function, assert_same, mlp, relative_error, train, stated
+from helpers import Attention, Function, assert_same, mlp, relative_error, stated, train
 from safetensors.torch import save_file
 from torch import nn
 

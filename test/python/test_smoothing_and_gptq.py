@@ -57,7 +57,9 @@ def test_factors_fold_into_a_norm_that_nothing_else_reads(norm, is_shared, recip
     for parameter in model.layers.norm.parameters():
         parameter.copy_(draw_outliers(32))
     model.layers.layer.weight[:, ::8] /= 40
-    plain, smoothed = (qdq.quantize(model, x, each, [x]) for each in (stated("w8a8"), recipe(SMOOTH)))
+    plain, smoothed = (
+        qdq.quantize(model, x, each, [x]) for each in (stated("w8a8"), recipe(SMOOTH))
+    )
     (before, _), (after, other), (expected, own) = plain(x), smoothed(x), model(x)
     assert relative_error(after, expected) < relative_error(before, expected) / 3
     torch.testing.assert_close(other, own, rtol=1e-4, atol=1e-4)
@@ -110,8 +112,12 @@ def test_a_later_stage_aims_at_the_float_model(recipe):
     model = nn.Sequential(nn.Linear(1500, 16, bias=False), nn.Linear(16, 8, bias=False))
     x = torch.randn(4000, 1500)
     rule = '[[rule]]\nmodule = "0"\nweights = "int3"'
-    fast = qdq.quantize(model, x, recipe(f'base = "w8a16"\nweights.format = "int8"\n{GPTQ}{rule}'), [x])
-    first = qdq.quantize(model[:1], x, recipe(f'base = "w8a16"\nweights.format = "int3"\n{GPTQ}'), [x])
+    fast = qdq.quantize(
+        model, x, recipe(f'base = "w8a16"\nweights.format = "int8"\n{GPTQ}{rule}'), [x]
+    )
+    first = qdq.quantize(
+        model[:1], x, recipe(f'base = "w8a16"\nweights.format = "int3"\n{GPTQ}'), [x]
+    )
     hidden = first(x)
     blind, best = model[1](hidden), hidden @ torch.linalg.lstsq(hidden, model(x)).solution
     share = ((fast(x) - blind) * (best - blind)).sum() / (best - blind).square().sum()

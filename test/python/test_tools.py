@@ -48,7 +48,9 @@ def test_every_route_gives_the_same_output(project, tmp_path, monkeypatch):
     tool("quant-import", "model.pt2", "-o", "model.mlir")
     torch.testing.assert_close(load_file("model.safetensors"), model.state_dict(), rtol=0, atol=0)
     insert = "--qdq-insert-fake-quant=recipe=w8a8"
-    tool("quant-opt", "model.mlir", "--qdq-choose-schemes=batches=batches", insert, "-o", "fake.mlir")
+    tool(
+        "quant-opt", "model.mlir", "--qdq-choose-schemes=batches=batches", insert, "-o", "fake.mlir"
+    )
     tool(
         "quant-opt",
         "fake.mlir",

@@ -240,3 +240,17 @@ def test_cache_is_reused_and_mended(tmp_path, monkeypatch):
     monkeypatch.setenv("QDQ_CACHE_DIR", str(entry / "no-folder"))
     assert len(run()) == 2
     kernels._get_kernel.cache_clear()
+
+
+@pytest.mark.parametrize(("axis", "size"), [(-1, 64), (-1, 4), (1, 16)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_rotation_is_a_product_with_a_hadamard_matrix(axis, size, dtype):
+    matrix = torch.ones(1, 1)
+    while len(matrix) < size:
+        matrix = torch.kron(matrix, 0.5 - torch.eye(4))
+    x = torch.randn(3, 128, 32, dtype=dtype).mT.requires_grad_()
+    runs = x.movedim(axis, -1).unflatten(-1, (-1, size))
+    expected = (runs.float() @ matrix).flatten(-2).movedim(-1, axis).to(dtype)
+    torch.testing.assert_close(ops.rotate(x, axis, size), expected)
+    with torch.enable_grad():
+        torch.library.opcheck(ops.rotate, (x, axis, size))

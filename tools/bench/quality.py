@@ -44,7 +44,8 @@ def _find_float_share(task: Task, fast: qdq.QuantizedModel) -> float:
     with FlopCounterMode(display=False, custom_mapping={attention: _count_attention}) as counter:
         task.model(**task.calibration[0])
     by_module = {
-        name.partition(".")[2]: sum(each.values()) for name, each in counter.get_flop_counts().items()
+        name.partition(".")[2]: sum(each.values())
+        for name, each in counter.get_flop_counts().items()
     }
     modules = {
         layer.rpartition(".")[0]
@@ -61,7 +62,9 @@ def _format(figures: Mapping[str, float]) -> list[str]:
 
 def _measure(task: Task, preset: str, has_data: bool) -> tuple[dict[str, float], list[str]]:
     start = time.perf_counter()
-    fast = qdq.quantize(task.model, task.calibration[0], preset, task.calibration if has_data else None)
+    fast = qdq.quantize(
+        task.model, task.calibration[0], preset, task.calibration if has_data else None
+    )
     seconds = time.perf_counter() - start
     with tempfile.TemporaryDirectory() as folder:
         fast.save(Path(folder, "model.qdq"))

@@ -102,7 +102,9 @@ def search_texts(unseen: Sequence[str]) -> Task:
     model = Model("minilm", "sentence-transformers/all-MiniLM-L6-v2", "", 0)
     module = workload.import_transformers().AutoModel.from_pretrained(model.hub_name).eval()
     seen = _name_tokens(workload.pad_sentences(model, workload.split_corpus()[0]))
-    parts = [_name_tokens(workload.pad_sentences(model, x)) for x in (unseen[:100], unseen[100:500])]
+    parts = [
+        _name_tokens(workload.pad_sentences(model, x)) for x in (unseen[:100], unseen[100:500])
+    ]
 
     def find_best(forward: Forward) -> Tensor:
         def embed(batch: Inputs) -> Tensor:

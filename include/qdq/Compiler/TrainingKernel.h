@@ -54,6 +54,10 @@ enum class TrainingKernelKind : uint8_t {
   CompressScales,
   /// bytes, absmax, the table, an offset -> a row of f32
   ExpandScales,
+  /// `rows x size` or `rows x size x columns` -> rotated along `size`. `block`
+  /// has
+  /// that size, and a 1 for any columns.
+  Rotate,
 };
 
 struct TrainingKernelSpec {

@@ -22,6 +22,7 @@ public:
   SmallVector<Value> buildRange();
   SmallVector<Value> buildObserver();
   Value buildRoundBlocks();
+  Value buildRotation();
   // Widths.cpp
   Value buildRoundToWidths();
   SmallVector<Value> buildWidthsGradient();

@@ -133,3 +133,10 @@ Value KernelBody::buildRoundBlocks() {
   return FakeQuantOp::create(b, x.getType(), x, params.getScale(),
                              params.getZeroPoint(), spec.format, block);
 }
+
+Value KernelBody::buildRotation() {
+  SmallVector<int64_t> shape(spec.block.size() + 1, ShapedType::kDynamic);
+  shape[1] = spec.block[0];
+  Value x = buildFloatCast(b, take(spec.type, shape), f32);
+  return buildFloatCast(b, RotateOp::create(b, x, 1, shape[1]), spec.type);
+}

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from qdq import _native
 from qdq._formats import describe
+from qdq._operators.rotation import rotate
 from qdq._training import ops
-from qdq._training.rotation import get_hadamard
 
 # By the name of the format.
 CODE_TYPES = {
@@ -81,7 +81,7 @@ def build_rotation(x: Any, axis: int, size: int) -> Any:
     order[axis], order[-1] = order[-1], order[axis]
     swapped = op.Transpose(op.Cast(x, to=ir.DataType.FLOAT), perm=order)
     runs = op.Reshape(swapped, _constant(torch.tensor([-1, size]), ir.DataType.INT64))
-    rotated = op.MatMul(runs, _constant(get_hadamard(size, torch.device("cpu"))))
+    rotated = op.MatMul(runs, _constant(rotate(torch.eye(size, device="cpu"), 0, size)))
     rotated = op.Reshape(rotated, op.Shape(swapped), allowzero=1)
     return op.Cast(op.Transpose(rotated, perm=order), to=x.dtype)
 

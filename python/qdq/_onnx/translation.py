@@ -133,7 +133,10 @@ def translate(program: ExportedProgram) -> torch.onnx.ONNXProgram:
                 program,
                 opset_version=_OPSET,
                 output_names=[f"output{index}" for index in range(count)],
-                custom_translation_table={torch.ops.qdq.name_call.default: build, torch.ops.qdq.rotate.default: quantizers.build_rotation,},
+                custom_translation_table={
+                    torch.ops.qdq.name_call.default: build,
+                    torch.ops.qdq.rotate.default: quantizers.build_rotation,
+                },
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -151,7 +151,9 @@ class _Search:
                 widths[target] = "8 bits"
 
 
-def _measure_outputs(reference: QuantizedModel, batches: Sequence[Batch], logits: Sequence[int]) -> Metric:
+def _measure_outputs(
+    reference: QuantizedModel, batches: Sequence[Batch], logits: Sequence[int]
+) -> Metric:
     def run(model: QuantizedModel) -> Iterable[torch.Tensor]:
         for inputs in bind_batches(model._calls, batches, "measure", progress=False):
             outputs = model._loaded.run(inputs)
@@ -209,7 +211,12 @@ def search_programs(
             bar.update()
             return QuantizedModel(compile_programs(programs, calibration, settings))
 
-        search = _Search(base, limit, build, metric or _measure_outputs(build(None), batches, first._artifact.logits))
+        search = _Search(
+            base,
+            limit,
+            build,
+            metric or _measure_outputs(build(None), batches, first._artifact.logits),
+        )
         if not search.passes({}, first):
             ranked = _rank_targets(
                 compare_programs(programs, first._artifact.native, batches, quiet)

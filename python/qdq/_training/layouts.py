@@ -46,7 +46,10 @@ class Layout:
     """What the insertion pass decided. It names modules by their paths, and so can be copied."""
 
     def __init__(
-        self, decided: dict[str, Any], model: torch.nn.Module, callers: Mapping[str, torch.nn.Module]
+        self,
+        decided: dict[str, Any],
+        model: torch.nn.Module,
+        callers: Mapping[str, torch.nn.Module],
     ) -> None:
         paths = {module: path for path, module in model.named_modules()}
         self._calls = {call: decided["calls"].get(call, []) for call in callers}
@@ -73,7 +76,9 @@ class Layout:
             quantizer = known.get(place.name)
             if quantizer is None or quantizer.scheme != place.scheme:
                 # The model may have moved since it was planned.
-                near = next(model.get_submodule(place.holder).buffers(), plan.sites[0].quantizer.stage)
+                near = next(
+                    model.get_submodule(place.holder).buffers(), plan.sites[0].quantizer.stage
+                )
                 quantizer = create_quantizer(place.scheme, near.device)
             sites.append(Site(place.name, quantizer))
         for module in list(model.modules()):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, NoReturn, Self
 import torch
 from torch import Tensor
 
+from qdq._operators.rotation import rotate
 from qdq._state import KeepsDtypes
 from qdq._training import ops
-from qdq._training.rotation import rotate
 from qdq._training.shapes import get_range_shape
 from qdq.errors import QDQError
 

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -29,9 +30,18 @@ static AffineMap getAxisMap(Value tensor, int64_t axis) {
                         getAffineDimExpr(axis, tensor.getContext()));
 }
 
+/// Right after the definition and only once, as `qdq-place` would have it.
 static Value buildMove(ImplicitLocOpBuilder &b, Value tensor, DeviceAttr from,
                        DeviceAttr to) {
-  return from && to && from != to ? TransferOp::create(b, tensor, to) : tensor;
+  if (!from || !to || from == to)
+    return tensor;
+  for (Operation *user : tensor.getUsers())
+    if (auto known = dyn_cast<TransferOp>(user);
+        known && known.getTarget() == to)
+      return known;
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointAfterValue(tensor);
+  return TransferOp::create(b, tensor, to);
 }
 
 static Value markFolded(Value constant, const Twine &name) {
@@ -60,10 +70,17 @@ static Value buildRotation(ImplicitLocOpBuilder &b, Value tensor, int64_t axis,
 
 static Value buildScaled(ImplicitLocOpBuilder &b, Value tensor,
                          IndexedTensor factors) {
-  return buildIndexed(
+  Value result = buildIndexed(
       b, getSizes(b, tensor),
       {{tensor, b.getMultiDimIdentityMap(factors.map.getNumDims())}, factors},
       [&](ValueRange x) { return arith::MulFOp::create(b, x[0], x[1]); });
+  // Where `qdq-place` would move it, so that the order of the passes is free.
+  Operation *empty =
+      result.getDefiningOp()->getOperands().back().getDefiningOp();
+  while (empty->getNumOperands() == 0 &&
+         isa<LoopLikeOpInterface>(empty->getParentOp()))
+    empty->moveBefore(empty->getParentOp());
+  return result;
 }
 
 static Value buildImplicitCast(ImplicitLocOpBuilder &b, Value tensor,
