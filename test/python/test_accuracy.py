@@ -1,4 +1,4 @@
-"""Plain presets on inputs that one calibrated range would ruin. The reference is the float model."""
+"""Plain presets beside the float model, on inputs that one calibrated range would ruin."""
 
 import itertools
 import os
@@ -138,9 +138,8 @@ def test_methods_change_nothing_but_the_rounding(seed, recipe):
     torch.manual_seed(seed)
     features, size = 4 ** (seed + 1) * int(torch.randint(1, 4, ())), 4 ** (seed + 1)
     model, x = mlp(features, 48), torch.randn(2, 7, features) * torch.rand(features)
-    path = recipe(
-        f'weights = "float"\nactivations = {{ format = "float", equalize = true, rotation = {size} }}'
-    )
+    methods = f'format = "float", equalize = true, rotation = {size}'
+    path = recipe(f'weights = "float"\nactivations = {{ {methods} }}')
     fast = qdq.quantize(model, x, path, [x] if seed % 2 else None)
     assert f"size {size} " in fast.mlir()
     torch.testing.assert_close(fast(x), model(x))

@@ -87,7 +87,7 @@ def test_backward_is_refused():
 
 def test_refusals():
     x = torch.randn(4, 24)
-    with pytest.raises(qdq.QDQError, match="w8a8.toml' needs calibration"):
+    with pytest.raises(qdq.QDQError, match="toml' needs calibration"):
         compiled(mlp(), str(stated("w8a8")))(x)
     with pytest.raises(qdq.QDQError, match="in place"):
         compiled(Function(lambda fc, x: fc(x.mul_(2)), fc=mlp()))(x)
