@@ -5,6 +5,7 @@
 #include "Quality.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Dialect/QDQ/Transforms/Presets.h"
 #include "qdq/Recipe/Recipe.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
@@ -44,14 +45,13 @@ bool Job::usesData() const {
 }
 
 bool Job::wantsSyntheticData() const {
-  bool isEqualized = false, hasNarrowCodes = false;
+  bool isEqualized = false, hasCoarseCodes = false;
   preview.module.get().walk([&](Operation *op) {
     auto quantizer = dyn_cast<FakeQuantOp>(op);
-    hasNarrowCodes |=
-        quantizer && quantizer.getFormat().getTraits().codeWidth < 8;
+    hasCoarseCodes |= quantizer && isCoarse(quantizer.getFormat());
     isEqualized |= op->hasAttr(kFoldedAttrName);
   });
-  return recipe && isEqualized && hasNarrowCodes;
+  return recipe && isEqualized && hasCoarseCodes;
 }
 
 LogicalResult Job::addBatch(const qdqrt::TensorMap &batch, const Twine &name) {

@@ -32,7 +32,7 @@ def make_up_batches(
             for name, value in example.items()
         }
 
-    return [fill(ids) for ids in _write_text(model, autocast).split(1)]
+    return [fill(ids) for ids in torch.split(_write_text(model, autocast), 1)]
 
 
 @torch.no_grad()
@@ -42,7 +42,8 @@ def _write_text(model: Any, autocast: torch.dtype | None) -> Tensor:
     length = min(_LENGTH, getattr(config, "max_position_embeddings", None) or _LENGTH)
     tokens = torch.randint(config.vocab_size, (_NUM_ROWS, 1), generator=random)
     # Some tokenizers start each row with it, and others never do.
-    if (first := getattr(config, "bos_token_id", None)) in range(config.vocab_size):
+    first = getattr(config, "bos_token_id", None)
+    if isinstance(first, int) and 0 <= first < config.vocab_size:
         tokens[::2] = first
     cache = None
     while tokens.size(1) < length:

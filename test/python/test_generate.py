@@ -175,8 +175,7 @@ def test_other_architectures(kind, changes):
 
 @pytest.mark.parametrize("recipe", ["w8a8", "w4a8", "nf4"])
 def test_the_cache_does_not_change_quantized_logits(recipe):
-    # In a later layer, a dynamic scale of the values would depend on later tokens.
-    fast = qdq.quantize(make_model("llama", num_hidden_layers=1), PROMPT, recipe, [PROMPT])
+    fast = qdq.quantize(make_model("llama", num_hidden_layers=2), PROMPT, recipe, [PROMPT])
     result = fast.generate(ONE, max_new_tokens=6, min_new_tokens=6, **DETAILS)
     for length, logits in enumerate(result.logits, start=6):
         ids = result.sequences[:, :length]

@@ -60,6 +60,7 @@ def convolutions():
     )
 
 
+STATED = Path(__file__).resolve().parents[1] / "Inputs/stated"
 MODELS = {
     "mlp": lambda: (nn.Sequential(nn.Linear(32, 48), nn.GELU(), nn.Linear(48, 8)), (3, 5, 32)),
     "batched": lambda: (Batched(), (3, 5, 32)),
@@ -115,7 +116,7 @@ def assert_rounds_alike(actual, model, x, recipe):
     assert (actual - expected).norm() < 0.1 * (model(x) - expected).norm()
 
 
-@pytest.mark.parametrize("recipe", ["w8a8", "w8a16"])
+@pytest.mark.parametrize("recipe", [STATED / "w8a8.toml", STATED / "w8a16.toml"], ids=["w8a8", "w8a16"])
 def test_compiles(case, recipe):
     model, x = case
     options = ["--recipe", recipe, "--calibration", "batch.safetensors"]
@@ -129,8 +130,18 @@ def test_compiles(case, recipe):
 
 def test_iree(case):
     model, x = case
-    passes = ["insert-fake-quant=recipe=w8a8", "calibrate=batches=batch.safetensors", "convert"]
+    recipe = STATED / "w8a8.toml"
+    passes = [f"insert-fake-quant=recipe={recipe}", "calibrate=batches=batch.safetensors", "convert"]
     passes += ["embed-weights", "lower-to-linalg"]
     text = run_tool("quant-opt", "model.mlir", *(f"--qdq-{each}" for each in passes))
     assert "arith.muli" in text
-    assert_rounds_alike(run_iree(text, x), model, x, "w8a8")
+    assert_rounds_alike(run_iree(text, x), model, x, recipe)
+
+
+def test_iree_with_a_preset(case):
+    model, x = case
+    passes = ["choose-schemes=batches=batch.safetensors", "insert-fake-quant"]
+    passes += ["calibrate=batches=batch.safetensors", "convert", "embed-weights", "lower-to-linalg"]
+    text = run_tool("quant-opt", "model.mlir", *(f"--qdq-{each}" for each in passes))
+    assert "arith.muli" in text
+    assert (run_iree(text, x) - model(x)).norm() < 0.03 * model(x).norm()

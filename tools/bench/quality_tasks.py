@@ -178,10 +178,10 @@ def classify_images(model: Model, unseen: Sequence[str]) -> Task:
     else:
         module, name = model.load(), "pixel_values"
     seen = workload.crop_photographs(model, 8, workload.list_photographs(is_held_out=False))
-    batches = [{name: x} for x in workload.crop_photographs(model, 32, unseen).split(8)]
+    batches = [{name: x} for x in torch.split(workload.crop_photographs(model, 32, unseen), 8)]
     return Task(
         module,
-        [{name: x} for x in seen.split(1)],
+        [{name: x} for x in torch.split(seen, 1)],
         lambda other: _select(_compare(module, other, batches), "error", "same top"),
     )
 

@@ -120,12 +120,18 @@ static bool takesMethods(const LayerSchemes &schemes) {
   return schemes.weights.isOpen && schemes.activations.isOpen;
 }
 
+/// An 8-bit float errs by a share of each weight, which no change of basis lowers.
+static bool errsByShare(const LayerSchemes &schemes) {
+  return isa_and_present<FloatFormatAttr>(schemes.weights.format) && !schemes.activations.format;
+}
+
 SmallVector<Rung> qdq::listRungs(const Features &features) {
   const LayerSchemes &schemes = features.layer->schemes;
   const Scheme &input = schemes.activations;
-  bool mayEqualize = input.methods.equalizes.value_or(takesMethods(schemes));
+  bool gains = takesMethods(schemes) && !errsByShare(schemes);
+  bool mayEqualize = input.methods.equalizes.value_or(gains);
   bool mayRotate = features.fitRotation(input.methods.rotation.value_or(
-                       takesMethods(schemes) ? kPresetRotation : 0)) > 0;
+                       gains ? kPresetRotation : 0)) > 0;
   bool hasOpenRange = input.format && input.isOpen;
   SmallVector<Rung> rungs;
   // The survey knows the ranges of features, but not of their mixtures.
@@ -152,7 +158,6 @@ static bool isPooled(const Features &features) {
 /// The rung that is safe for this kind of layer, whatever its input.
 static Rung chooseRungByKind(const Features &features, const Census &census) {
   const Layer &layer = *features.layer;
-  FormatAttr format = layer.schemes.weights.format;
   if (layer.kind == LayerKind::Conv)
     return census.isSmall(*features.weight) &&
                    (features.isDepthwise || isPooled(features))
@@ -160,9 +165,7 @@ static Rung chooseRungByKind(const Features &features, const Census &census) {
                : Rung::Plain;
   if (layer.schemes.activations.format || census.isHead(layer))
     return Rung::Rotated;
-  // The error of a small float does not depend on its scale.
-  return isa_and_present<FloatFormatAttr>(format) ? Rung::Plain
-                                                  : Rung::Equalized;
+  return errsByShare(layer.schemes) ? Rung::Plain : Rung::Equalized;
 }
 
 static void setRange(Scheme &input, Rung rung) {

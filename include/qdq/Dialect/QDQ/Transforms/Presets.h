@@ -14,7 +14,7 @@ inline constexpr int64_t kPresetRotation = 64;
 /// Whether the format is so coarse that its own error outweighs all others.
 inline bool isCoarse(FormatAttr format) {
   return format &&
-         !(isa<IntFormatAttr>(format) && format.getTraits().codeWidth == 8);
+         (!isa<IntFormatAttr>(format) || format.getTraits().codeWidth != 8);
 }
 
 inline bool isEqualized(Rung rung) {
