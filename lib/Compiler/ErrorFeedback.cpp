@@ -20,6 +20,10 @@ static constexpr size_t kPendingRows = 1024;
 /// definite. The second is for each feature per input: with few inputs,
 /// rounding would fit their accidents.
 static constexpr double kLeastDamping = 0.01, kDampingPerFeature = 0.2;
+/// Each diagonal element grows by this share of itself too. Features go
+/// together differently in text on another topic, however much data there is on
+/// this one.
+static constexpr float kShrinkage = 0.2;
 /// The share of the drift that a layer makes up for. More fits the data better,
 /// and other inputs worse.
 static constexpr double kDriftShare = 0.25;
@@ -218,7 +222,7 @@ static Matrix normalize(Matrix gram, double normalizer, float damping,
     if (normalizer > 0)
       for (auto [value, column] : llvm::zip_equal(result[row], order))
         value = static_cast<float>(gram[order[row]][column] * normalizer);
-    result[row][row] += damping;
+    result[row][row] += kShrinkage * result[row][row] + damping;
   }
   return result;
 }

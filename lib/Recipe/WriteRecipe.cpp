@@ -18,14 +18,14 @@ class Entries {
 public:
   template <typename T>
   void add(StringRef key, T value) {
-    entries.push_back(key.str() + " = " + write(value));
+    entries.push_back(key.str() + " = " + write(std::move(value)));
   }
   std::string str() const { return "{ " + llvm::join(entries, ", ") + " }"; }
 
   template <typename T>
   static std::string write(T value) {
     std::ostringstream text;
-    text << toml::toml_formatter(toml::value(value),
+    text << toml::toml_formatter(toml::value(std::move(value)),
                                  toml::format_flags::allow_unicode_strings);
     return text.str();
   }

@@ -113,7 +113,7 @@ def gptq(weight, inputs, bits, length):
     scales = in_groups(weight, length, lambda group, top: (top / (half - 0.5)).expand_as(group))
     hessian = inputs.double().T @ inputs.double()
     damping = 0.01 + 0.2 * inputs.shape[1] / len(inputs)
-    hessian += damping * hessian.diag().mean() * torch.eye(len(hessian))
+    hessian += torch.diag(0.2 * hessian.diag() + damping * hessian.diag().mean())
     weight, inverse = weight.double(), hessian.inverse()
     for column in hessian.diag().argsort(descending=True):
         values, scale = weight[:, column], scales[:, column]

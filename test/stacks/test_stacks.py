@@ -116,7 +116,9 @@ def assert_rounds_alike(actual, model, x, recipe):
     assert (actual - expected).norm() < 0.1 * (model(x) - expected).norm()
 
 
-@pytest.mark.parametrize("recipe", [STATED / "w8a8.toml", STATED / "w8a16.toml"], ids=["w8a8", "w8a16"])
+@pytest.mark.parametrize(
+    "recipe", [STATED / "w8a8.toml", STATED / "w8a16.toml"], ids=["w8a8", "w8a16"]
+)
 def test_compiles(case, recipe):
     model, x = case
     options = ["--recipe", recipe, "--calibration", "batch.safetensors"]
@@ -131,7 +133,11 @@ def test_compiles(case, recipe):
 def test_iree(case):
     model, x = case
     recipe = STATED / "w8a8.toml"
-    passes = [f"insert-fake-quant=recipe={recipe}", "calibrate=batches=batch.safetensors", "convert"]
+    passes = [
+        f"insert-fake-quant=recipe={recipe}",
+        "calibrate=batches=batch.safetensors",
+        "convert",
+    ]
     passes += ["embed-weights", "lower-to-linalg"]
     text = run_tool("quant-opt", "model.mlir", *(f"--qdq-{each}" for each in passes))
     assert "arith.muli" in text

@@ -82,7 +82,8 @@ def GPTQPass : QDQ_CalibratingPass<"qdq-gptq"> {
     The scales stay those of plain rounding. The result is a new global `NAME.gptq`.
 
     The Gram matrix is damped by its mean diagonal times 0.01, plus 0.2 for each feature
-    per input.
+    per input. Its diagonal also grows by a fifth, so that the rounding suits inputs
+    unlike the data.
 
     The layers go in about eight stages, of 16 to 512 MiB with their matrices. Each stage
     runs the batches with the rounded weights of those before, and through the float

@@ -120,9 +120,12 @@ static bool takesMethods(const LayerSchemes &schemes) {
   return schemes.weights.isOpen && schemes.activations.isOpen;
 }
 
-/// An 8-bit float errs by a share of each weight, which no change of basis lowers.
+/// An 8-bit float errs by a share of each weight, which no change of basis
+/// lowers.
 static bool errsByShare(const LayerSchemes &schemes) {
-  return isa_and_present<FloatFormatAttr>(schemes.weights.format) && !schemes.activations.format;
+  FormatAttr format = schemes.weights.format;
+  return isa_and_present<FloatFormatAttr>(format) &&
+         format.getTraits().codeWidth >= 8 && !schemes.activations.format;
 }
 
 SmallVector<Rung> qdq::listRungs(const Features &features) {
