@@ -121,7 +121,8 @@ def test_a_later_stage_aims_at_the_float_model(recipe):
     hidden = first(x)
     blind, best = model[1](hidden), hidden @ torch.linalg.lstsq(hidden, model(x)).solution
     share = ((fast(x) - blind) * (best - blind)).sum() / (best - blind).square().sum()
-    assert share == pytest.approx(0.25, abs=0.05)
+    # A quarter of it is made up for, through a Gram matrix whose diagonal has grown by a fifth.
+    assert share == pytest.approx(0.25 / 1.2, abs=0.05)
 
 
 def test_neither_the_batches_nor_the_device_change_the_result(recipe):

@@ -57,6 +57,12 @@ def _learn_widths(x: Tensor, rounding: str, overflow: str) -> Tensor:
     return result
 
 
+def _rotate(x: Tensor, axis: int, size: int) -> Tensor:
+    repeats = [size if each == axis else 1 for each in range(x.dim())]
+    result: Tensor = torch.ops.qdq.rotate(x.repeat(repeats), axis, size)
+    return result
+
+
 def _list_jobs() -> Iterator[tuple[Callable[[Tensor], Tensor], torch.dtype, bool]]:
     """Each with its dtype, and whether it needs finite values."""
     f32, job = torch.float32, functools.partial
@@ -78,6 +84,8 @@ def _list_jobs() -> Iterator[tuple[Callable[[Tensor], Tensor], torch.dtype, bool
     yield job(_look_up, make=lambda: qdq.nn.LFQ(dim=4)), f32, True
     yield job(_pack, quant_type="nf4", nested=True), torch.bfloat16, True
     yield job(_pack, quant_type="fp4", nested=False), f32, True
+    yield job(_rotate, axis=1, size=64), f32, True
+    yield job(_rotate, axis=0, size=16), f32, True
 
 
 def _as_stated(tensor: Tensor, stated: dict[str, Any], shape: Sequence[int] | None) -> Tensor:
