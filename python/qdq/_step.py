@@ -37,17 +37,23 @@ class _Layer(cache_utils.DynamicLayer):  # type: ignore[misc]
         return self.length
 
 
+def name_cache(model: torch.nn.Module) -> str:
+    """Newer releases of transformers renamed the parameter."""
+    parameters = inspect.signature(model.forward).parameters
+    for name in ("cache", "past_key_values"):
+        if name in parameters:
+            return name
+    raise QDQError("the model takes no KV cache")
+
+
 def _call(
     model: torch.nn.Module, ids: Tensor, positions: Tensor, mask: Tensor, cache: object
 ) -> Tensor:
     """Return the logits of the last token."""
     parameters = inspect.signature(model.forward).parameters
-    cache_name = next((name for name in ("cache", "past_key_values") if name in parameters), None)
-    if cache_name is None:
-        raise QDQError("the model takes no KV cache")
     optional = {"position_ids": positions, "logits_to_keep": 1}
     arguments = {name: value for name, value in optional.items() if name in parameters}
-    arguments |= {cache_name: cache, "use_cache": True, "return_dict": True}
+    arguments |= {name_cache(model): cache, "use_cache": True, "return_dict": True}
     logits: Tensor = model(input_ids=ids, attention_mask=mask, **arguments).logits
     # A reshape costs no copy.
     is_single = isinstance(logits.size(1), int) and logits.size(1) == 1

@@ -38,6 +38,10 @@ def make_up_batches(
 @torch.no_grad()
 def _write_text(model: Any, autocast: torch.dtype | None) -> Tensor:
     """Sample rows of token ids from a model in eval mode. PyTorch's seed plays no part."""
+    import transformers
+
+    from qdq._step import name_cache
+
     config, random = model.config.get_text_config(decoder=True), torch.Generator().manual_seed(0)
     length = min(_LENGTH, getattr(config, "max_position_embeddings", None) or _LENGTH)
     tokens = torch.randint(config.vocab_size, (_NUM_ROWS, 1), generator=random)
@@ -45,11 +49,11 @@ def _write_text(model: Any, autocast: torch.dtype | None) -> Tensor:
     first = getattr(config, "bos_token_id", None)
     if isinstance(first, int) and 0 <= first < config.vocab_size:
         tokens[::2] = first
-    cache = None
+    options = {name_cache(model): transformers.DynamicCache(), "use_cache": True}
     while tokens.size(1) < length:
         with torch.autocast(model.device.type, autocast, enabled=autocast is not None):
-            output = model(tokens[:, -1:].to(model.device), past_key_values=cache, use_cache=True)
-        cache, shares = output.past_key_values, output.logits[:, -1].float().softmax(-1).cpu()
+            output = model(tokens[:, -1:].to(model.device), **options, return_dict=True)
+        shares = output.logits[:, -1].float().softmax(-1).cpu()
         # A broken weight is for the compiler to name.
         shares = shares.nan_to_num(1)[:, : config.vocab_size]
         tokens = torch.cat([tokens, shares.multinomial(1, generator=random)], 1)

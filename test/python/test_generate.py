@@ -11,6 +11,7 @@ import transformers
 from helpers import compile_float, run_artifact
 
 import qdq
+from qdq._synthetic import make_up_batches
 
 SIZES = {
     "vocab_size": 150,
@@ -171,6 +172,20 @@ def test_other_architectures(kind, changes):
     fast = qdq.quantize(model, PROMPT, recipe=None)
     expected, actual = (m.generate(**PROMPT, max_new_tokens=6, **DETAILS) for m in (model, fast))
     torch.testing.assert_close(actual.logits, expected.logits, atol=1e-3, rtol=0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("kind", "changes"), [("llama", {}), ("gpt2", {}), ("mistral", {"sliding_window": 4})]
+)
+def test_calibration_text_is_sampled_from_the_model(kind, changes):
+    """A sample's surprise is the entropy, on average. One that lost its context has more."""
+    model = make_model(kind, **changes)
+    rows = torch.cat([each["input_ids"] for each in make_up_batches(model, PROMPT, None)])
+    logits = model(rows, use_cache=False).logits
+    next_tokens = torch.distributions.Categorical(logits=logits[:, :-1])
+    surprise = -next_tokens.log_prob(rows[:, 1:]).mean()
+    assert float(surprise) == pytest.approx(float(next_tokens.entropy().mean()), abs=0.15)
 
 
 @pytest.mark.parametrize("recipe", ["w8a8", "w4a8", "nf4"])
