@@ -44,16 +44,18 @@ struct SurveyedAttention {
 /// that judge them.
 class Survey {
 public:
-  Survey(Probe &probe, MutableArrayRef<Layer> layers, bool hasLogits);
+  Survey(Probe &probe, MutableArrayRef<Layer> layers, bool hasLogits,
+         bool isSynthetic);
 
   LogicalResult run(const Batches &batches, const qdqrt::RunOptions &options);
-  void annotate(bool isSynthetic) const;
+  void annotate() const;
 
 private:
   void watch(SurveyedGroup &group);
   void watchAttention(const Layer &layer);
 
   Probe &probe;
+  bool isSynthetic;
   std::deque<SurveyedGroup> groups;
   /// By the name of the layer.
   llvm::StringMap<SurveyedAttention> attentions;
@@ -65,8 +67,9 @@ private:
 };
 } // namespace
 
-Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers, bool hasLogits)
-    : probe(probe) {
+Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers, bool hasLogits,
+               bool isSynthetic)
+    : probe(probe), isSynthetic(isSynthetic) {
   auto needsData = [](const Features &features) {
     const auto &[weights, input, biases] = features.layer->schemes;
     return (weights.isOpen && input.isOpen) || (input.isOpen && input.format) ||
@@ -75,10 +78,11 @@ Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers, bool hasLogits)
   };
   std::vector<FeatureGroup> all = groupByFeatures(layers);
   Ladder::Demands demands;
-  // The channels of a separable network swing from picture to picture, far
-  // beyond any calibration.
-  demands.mayCalibrate = llvm::none_of(
+  bool isSeparable = llvm::any_of(
       all, [](const FeatureGroup &group) { return group[0].isDepthwise; });
+  // The channels of a separable network swing from picture to picture, far
+  // beyond any calibration. A model's own text says as little of other text.
+  demands.mayCalibrate = !isSeparable && !isSynthetic;
   // A head averages errors out, but features reach the user with all of them.
   demands.isExacting = !hasLogits;
   for (FeatureGroup &group : all) {
@@ -182,7 +186,7 @@ LogicalResult Survey::run(const Batches &batches,
   return feedAll();
 }
 
-void Survey::annotate(bool isSynthetic) const {
+void Survey::annotate() const {
   for (const auto &[name, attention] : attentions) {
     Builder b(attention.ops[0]);
     DenseF32ArrayAttr none = b.getDenseF32ArrayAttr({});
@@ -222,11 +226,11 @@ std::unique_ptr<Probe> qdq::chooseSchemes(ModuleOp module, const Recipe &recipe,
     return nullptr;
   chooseWeightFormats(*layers);
   auto probe = std::make_unique<Probe>(module);
-  Survey survey(*probe, *layers, !findLogits(module).empty());
+  Survey survey(*probe, *layers, !findLogits(module).empty(), isSynthetic);
   if (failed(probe->compile(weights, options)) ||
       failed(survey.run(batches, options)))
     return nullptr;
-  survey.annotate(isSynthetic);
+  survey.annotate();
   probe->unload();
   probe->silence();
   return probe;

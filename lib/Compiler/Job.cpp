@@ -5,7 +5,6 @@
 #include "Quality.h"
 #include "qdq/Compiler/Calibrator.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Dialect/QDQ/Transforms/Presets.h"
 #include "qdq/Recipe/Recipe.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
@@ -45,13 +44,11 @@ bool Job::usesData() const {
 }
 
 bool Job::wantsSyntheticData() const {
-  bool isEqualized = false, hasCoarseCodes = false;
-  preview.module.get().walk([&](Operation *op) {
-    auto quantizer = dyn_cast<FakeQuantOp>(op);
-    hasCoarseCodes |= quantizer && isCoarse(quantizer.getFormat());
-    isEqualized |= op->hasAttr(kFoldedAttrName);
+  WalkResult search = preview.module.get().walk([](Operation *op) {
+    return op->hasAttr(kFoldedAttrName) ? WalkResult::interrupt()
+                                        : WalkResult::advance();
   });
-  return recipe && isEqualized && hasCoarseCodes;
+  return recipe && search.wasInterrupted();
 }
 
 LogicalResult Job::addBatch(const qdqrt::TensorMap &batch, const Twine &name) {

@@ -15,8 +15,8 @@ static constexpr double kTolerance = 0.015, kMostExcess = 1.25;
 static constexpr double kLeastExcess = 1.05;
 /// Past this error, floats are worth their time if they halve it.
 static constexpr double kWideTolerance = 0.06;
-/// A grouped convolution has few products, so floats cost it little.
-static constexpr double kGroupedTolerance = 0.01;
+/// A grouped or pooled convolution has few products, so floats cost it little.
+static constexpr double kLightTolerance = 0.01;
 /// A convolution pays far more for a dynamic range, and the next one averages
 /// its errors over a window.
 static constexpr double kConvolutionTolerance = 0.045;
@@ -58,6 +58,7 @@ Ladder::Ladder(const FeatureGroup &group, Demands demands)
   isConvolution = first.layer->kind == LayerKind::Conv;
   isExacting = demands.isExacting && !isConvolution;
   isGrouped = !first.weightAxis;
+  isLight = isGrouped || (isConvolution && isPooled(first));
   hasCoarseWeights = schemes.weights.isOpen && isCoarse(schemes.weights.format);
   roundsInput = schemes.activations.format != nullptr;
   rotation = first.fitRotation(
@@ -236,7 +237,7 @@ Rung Ladder::chooseRung() const {
     return std::sqrt(candidate.sumOfErrors / static_cast<double>(numJudged));
   };
   double least = *llvm::min_element(llvm::map_to_vector(narrow, getError));
-  if (wide && least > (isGrouped ? kGroupedTolerance : kWideTolerance) &&
+  if (wide && least > (isLight ? kLightTolerance : kWideTolerance) &&
       least > 2 * getError(*wide))
     return Rung::Wide;
   for (const Candidate &candidate : narrow) {

@@ -60,7 +60,8 @@ private:
   double findRotatedNoise(const Candidate &candidate, const Slab &slab) const;
 
   std::vector<Candidate> candidates;
-  bool isConvolution, isGrouped, hasCoarseWeights, roundsInput, isExacting;
+  bool isConvolution, isGrouped, isLight, hasCoarseWeights, roundsInput,
+      isExacting;
   int64_t rotation;
   /// Each weight adds a mean of 1 to them.
   SmallVector<float> columns;

@@ -257,11 +257,15 @@ def export_model(
         programs.append(Program(_dump(graph), _get_tensors(each), has_exact_ranges=True))
     named = name_arguments(signature["parameters"]["positional"], *example) if steps else {}
     if steps and synthetic.can_make_up_batches(model, named):
+        count = len(_get_shapes(example))
+        shape = synthetic.choose_shape(
+            model, named, lambda x: any(internals.accepts(t.program, [x] * count) for t in traces)
+        )
 
         @functools.cache
         def make_up_batches() -> list[dict[str, Any]]:
             with set_mode(model, training=False):
-                return synthetic.make_up_batches(model, named, autocast)
+                return synthetic.make_up_batches(model, named, shape, autocast)
 
         programs[0] = programs[0]._replace(make_up_batches=make_up_batches)
     return _make_dense(programs + steps)

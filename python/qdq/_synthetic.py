@@ -1,6 +1,6 @@
 """Calibration text that a language model writes for itself."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -17,13 +17,24 @@ def can_make_up_batches(model: torch.nn.Module, example: Mapping[str, Any]) -> b
     tensors = {name for name, value in example.items() if internals.get_tensors(value)}
     return (
         tensors - {"attention_mask"} == {"input_ids"}
-        and all(example[name].dim() == 2 for name in tensors)
+        and all(example[name].dim() == 2 and example[name].numel() for name in tensors)
         and sum(each.numel() for each in model.parameters()) <= _MOST_PARAMETERS
     )
 
 
+def choose_shape(
+    model: torch.nn.Module, example: Mapping[str, Any], is_accepted: Callable[[torch.Size], bool]
+) -> torch.Size:
+    """Of a batch. A model that branches on its sizes may take only those of the example."""
+    rows = (torch.Size([count, _get_length(model)]) for count in (1, 2))
+    return next(filter(is_accepted, rows), example["input_ids"].shape)
+
+
 def make_up_batches(
-    model: torch.nn.Module, example: Mapping[str, Any], autocast: torch.dtype | None
+    model: torch.nn.Module,
+    example: Mapping[str, Any],
+    shape: torch.Size,
+    autocast: torch.dtype | None,
 ) -> list[dict[str, Any]]:
     def fill(ids: Tensor) -> dict[str, Any]:
         rows = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
@@ -32,7 +43,15 @@ def make_up_batches(
             for name, value in example.items()
         }
 
-    return [fill(ids) for ids in torch.split(_write_text(model, autocast), 1)]
+    tokens = _write_text(model, autocast).flatten()
+    count = max(len(tokens) // shape.numel(), 1)
+    places = torch.arange(count * shape.numel()).view(count, *shape) % len(tokens)
+    return [fill(ids) for ids in tokens[places]]
+
+
+def _get_length(model: Any) -> int:
+    config = model.config.get_text_config(decoder=True)
+    return min(_LENGTH, getattr(config, "max_position_embeddings", None) or _LENGTH)
 
 
 @torch.no_grad()
@@ -43,14 +62,13 @@ def _write_text(model: Any, autocast: torch.dtype | None) -> Tensor:
     from qdq._step import name_cache
 
     config, random = model.config.get_text_config(decoder=True), torch.Generator().manual_seed(0)
-    length = min(_LENGTH, getattr(config, "max_position_embeddings", None) or _LENGTH)
     tokens = torch.randint(config.vocab_size, (_NUM_ROWS, 1), generator=random)
     # Some tokenizers start each row with it, and others never do.
     first = getattr(config, "bos_token_id", None)
     if isinstance(first, int) and 0 <= first < config.vocab_size:
         tokens[::2] = first
     options = {name_cache(model): transformers.DynamicCache(), "use_cache": True}
-    while tokens.size(1) < length:
+    for _ in range(_get_length(model) - 1):
         with torch.autocast(model.device.type, autocast, enabled=autocast is not None):
             output = model(tokens[:, -1:].to(model.device), **options, return_dict=True)
         shares = output.logits[:, -1].float().softmax(-1).cpu()

@@ -120,6 +120,43 @@ def test_a_depthwise_layer_with_unlike_channels():
     assert relative_error(qdq.quantize(model, x, calibration=seen)(x), model(x)) < 0.03
 
 
+def test_a_few_weights_beside_a_float_input_are_exact(recipe):
+    model = Function(
+        lambda few, many, x: (few(x), many(-x)),
+        few=nn.Conv2d(8, 8, 3, groups=8),
+        many=nn.Conv2d(8, 64, 3),
+    )
+    x = torch.randn(4, 8, 12, 12)
+    fast = qdq.quantize(model, x, "w8a16", [x])
+    torch.testing.assert_close(fast(x)[0], model(x)[0])
+    assert_same(qdq.quantize(model, x, recipe(fast.recipe), [x])(x), fast(x))
+
+
+def test_without_data_a_model_may_take_only_short_rows():
+    class Short(transformers.LlamaForCausalLM):
+        def forward(self, input_ids, attention_mask=None, cache=None, **options):
+            if cache is None and input_ids.size(1) > 30:
+                raise ValueError("too long")
+            return super().forward(input_ids, attention_mask, cache=cache, **options)
+
+    model, rows = make_llama(), torch.randint(96, (4, 24))
+    model.__class__ = Short
+    fast = qdq.quantize(model, rows)
+    assert "bias_correction = true" in fast.recipe
+    assert find_divergence(fast(rows).logits, model(rows).logits) < 0.002
+
+
+def test_without_data_a_head_bears_an_offset_in_its_input():
+    """As in GPT-2, it multiplies the rounding errors of the table, but moves no probability."""
+    config = transformers.GPT2Config(
+        vocab_size=96, n_embd=64, n_layer=1, n_head=2, n_positions=32, initializer_range=0.1,
+        bos_token_id=0, eos_token_id=0,
+    )  # fmt: skip
+    model, rows = transformers.GPT2LMHeadModel(config).eval(), torch.randint(96, (4, 24))
+    model.transformer.ln_f.bias[5], model.lm_head.weight[:, 5] = 400, 0.1
+    assert find_divergence(qdq.quantize(model, rows)(rows).logits, model(rows).logits) < 0.005
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_works_without_data_and_gains_by_it(preset):
     """Two features are large, which only data can show."""

@@ -181,7 +181,8 @@ def test_other_architectures(kind, changes):
 def test_calibration_text_is_sampled_from_the_model(kind, changes):
     """A sample's surprise is the entropy, on average. One that lost its context has more."""
     model = make_model(kind, **changes)
-    rows = torch.cat([each["input_ids"] for each in make_up_batches(model, PROMPT, None)])
+    batches = make_up_batches(model, PROMPT, torch.Size([2, 128]), None)
+    rows = torch.cat([each["input_ids"] for each in batches])
     logits = model(rows, use_cache=False).logits
     next_tokens = torch.distributions.Categorical(logits=logits[:, :-1])
     surprise = -next_tokens.log_prob(rows[:, 1:]).mean()

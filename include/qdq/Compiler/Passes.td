@@ -33,10 +33,10 @@ def ChooseSchemesPass : QDQ_CalibratingPass<"qdq-choose-schemes"> {
     | A linear one, in a model without logits | Within a twentieth of the best |
     | Without evidence, or with weights of under 8 bits | The safest with integer inputs |
 
-    `wide` is taken if it halves an error of over 6%, or in a grouped convolution of over 1%.
-    No range is calibrated from under 128 values of each feature, nor in a model with
-    depthwise layers. Attention gets `plain`, which is bf16, if that moves its scores by
-    0.015 at most, and otherwise `wide`.
+    `wide` is taken if it halves an error of over 6%, or of over 1% in a convolution that
+    is grouped or reads one pixel. No range is calibrated from under 128 values of each
+    feature, nor in a model with depthwise layers. Attention gets `plain`, which is bf16,
+    if that moves its scores by 0.015 at most, and otherwise `wide`.
 
     The factors and the means in the choice are those of all batches.
   }];

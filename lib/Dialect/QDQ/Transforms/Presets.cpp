@@ -151,8 +151,7 @@ SmallVector<Rung> qdq::listRungs(const Features &features) {
   return rungs;
 }
 
-/// Whether the convolution reads one pixel of each sample.
-static bool isPooled(const Features &features) {
+bool qdq::isPooled(const Features &features) {
   ArrayRef<int64_t> shape = getTensorType(features.input->source).getShape();
   return llvm::count_if(shape.drop_front(),
                         [](int64_t size) { return size != 1; }) <= 1;
@@ -208,11 +207,21 @@ static LogicalResult settle(const Features &features, const Census &census) {
            << choice.getFactors().size() << " factors, but the layer has "
            << features.count << " features";
   Rung rung = choice ? choice.getRung() : chooseRungByKind(features, census);
-  // Without data, balancing does a convolution more harm than good.
-  setTransforms(features, rung, choice || layer.kind == LayerKind::Linear);
   setRange(layer.schemes.activations, rung);
-
   bool isOpen = takesMethods(layer.schemes);
+  // Rounding so few weights saves nothing beside a float input. And without
+  // the mean of the input, their error is a bias.
+  if (isOpen && layer.kind == LayerKind::Conv &&
+      (!choice || !layer.schemes.activations.format) &&
+      countTerms(*features.weight) <= kFewTerms &&
+      census.isSmall(*features.weight))
+    leaveInFloat(layer, choice
+                            ? "its few weights stay in float, as its input does"
+                            : "without data, its few weights stay in float");
+  // Without data, balancing does a convolution more harm than good.
+  setTransforms(features, rung,
+                layer.kind == LayerKind::Linear || (choice && weights.format));
+
   methods.usesGPTQ = methods.usesGPTQ.value_or(
       isOpen && choice && !choice.getIsSynthetic() &&
       layer.kind == LayerKind::Linear && isCoarse(weights.format));
@@ -220,12 +229,6 @@ static LogicalResult settle(const Features &features, const Census &census) {
   methods.correctsBias =
       weights.format && features.takesBias &&
       methods.correctsBias.value_or(isOpen && choice && !*methods.usesGPTQ);
-
-  // Without the mean of the input, the error of so few weights is a bias.
-  if (isOpen && !choice && layer.kind == LayerKind::Conv &&
-      countTerms(*features.weight) <= kFewTerms &&
-      census.isSmall(*features.weight))
-    leaveInFloat(layer, "without data, its few weights stay in float");
   return success();
 }
 

@@ -17,6 +17,9 @@ inline bool isCoarse(FormatAttr format) {
          (!isa<IntFormatAttr>(format) || format.getTraits().codeWidth != 8);
 }
 
+/// Whether the convolution reads one pixel of each sample.
+bool isPooled(const Features &features);
+
 inline bool isEqualized(Rung rung) {
   return rung != Rung::Calibrated && rung != Rung::Plain;
 }
