@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._model import QuantizedModel
 from qdq._quantize import CompileOptions, compile_model
 from qdq._tensors import StrPath, name_autocast

@@ -9,7 +9,7 @@ import torch
 
 from qdq._fallback import decode
 from qdq._tensors import dense
-from qdq._torch_internals import TreeSpec, load_tree
+from qdq._torch import TreeSpec, load_tree
 from qdq.errors import QDQError
 
 Batch = torch.Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any]

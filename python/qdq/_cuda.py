@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from qdq._tensors import DTYPES
-from qdq._torch_internals import get_raw_stream
+from qdq._torch import get_raw_stream
 from qdq.errors import QDQError
 
 # The runtime's number for the CPU. A GPU has its ordinal.

@@ -1,7 +1,7 @@
 """Traces PyTorch's decomposition in the place of an operator that has no lowering.
 
 That happens inside the one export, which so records the module paths and the guards of the
-parts. It takes private APIs of PyTorch, as `_torch_internals` does.
+parts. It takes private APIs of PyTorch, as `_torch` does.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import torch
 import torch.utils._pytree as pytree
 
 from qdq import _native
-from qdq._torch_internals import get_tensors, map_tensors
+from qdq._torch import get_tensors, map_tensors
 
 _Function = Callable[..., Any]
 

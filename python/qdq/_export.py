@@ -15,7 +15,7 @@ import torch
 from qdq import _hugging_face as hugging_face
 from qdq import _native
 from qdq import _synthetic as synthetic
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._calling import Arguments, name_arguments
 from qdq._fork import run_beside
 from qdq._tensors import dense, name_autocast

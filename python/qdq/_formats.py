@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from qdq import _native
 from qdq._tensors import encode_text
-from qdq._torch_internals import constant_when_compiled
+from qdq._torch import constant_when_compiled
 
 
 class Format(NamedTuple):

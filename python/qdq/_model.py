@@ -13,7 +13,7 @@ from qdq._calling import CallSpec, PlainCallSpec
 from qdq._fallback import run_fallback
 from qdq._quality import Quality
 from qdq._tensors import DTYPES, StrPath, encode_path
-from qdq._torch_internals import parse_device
+from qdq._torch import parse_device
 from qdq.errors import QDQError
 
 

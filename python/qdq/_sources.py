@@ -13,7 +13,7 @@ import torch
 from qdq._export import Program
 from qdq._quantize import NamedTensors
 from qdq._tensors import dense
-from qdq._torch_internals import get_dtype
+from qdq._torch import get_dtype
 from qdq.errors import QDQError
 
 # In characters.

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 
 
 def _find_activation(tensors: list[torch.Tensor]) -> torch.Tensor:

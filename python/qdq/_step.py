@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import cache_utils
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._calling import Arguments
 from qdq._tracing import Trace, trace
 from qdq.errors import QDQError

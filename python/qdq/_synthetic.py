@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 
 _NUM_ROWS, _LENGTH = 8, 128
 # A larger model takes long to write and much memory to calibrate, and bears 4 bits better.

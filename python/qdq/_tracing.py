@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.export import ExportedProgram
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._calling import Arguments
 from qdq._decompose import decompose_unlowered
 from qdq._stand_ins import run_on_stand_ins

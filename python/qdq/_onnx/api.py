@@ -5,7 +5,7 @@ import importlib.util
 import torch
 
 from qdq import _hugging_face as hugging_face
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._calling import Batch, split_batch
 from qdq._export import set_mode
 from qdq._files import drafting

@@ -11,7 +11,7 @@ from onnxscript import opset21 as op
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._formats import describe
 from qdq._onnx import quantizers
 from qdq._onnx.rewrites import expose_integer_products

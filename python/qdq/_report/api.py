@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 
 from qdq import _native
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._calling import Batch, CallSpec, require_batches, split_batch
 from qdq._cuda import name_device
 from qdq._export import Program, export_model

@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._calling import Batch, require_batches, split_batch
 from qdq._cuda import name_device
 from qdq._export import export_model, set_mode

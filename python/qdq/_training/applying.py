@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._training.calls import Interceptor, Position, call_with
 from qdq._training.plan import Plan, Site, Task
 from qdq._training.products import Product

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._training.operators import IN_PLACE, OPERATORS
 from qdq._training.plan import Plan
 from qdq._training.products import PRODUCTS, Product, attend

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._training.applying import Applier
 from qdq._training.calls import Position, call_with, get_interceptor
 from qdq._training.plan import Plan

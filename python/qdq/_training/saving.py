@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 from qdq._training import ops
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from qdq import _torch_internals as internals
+from qdq import _torch as internals
 
 T = TypeVar("T")
 

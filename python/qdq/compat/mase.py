@@ -11,7 +11,7 @@ from torch import Tensor
 from qdq import _native
 from qdq._operators.blocks import round_blocks
 from qdq._tensors import encode_text
-from qdq._torch_internals import constant_when_compiled
+from qdq._torch import constant_when_compiled
 from qdq._training.shapes import require_dense
 from qdq.errors import QDQError
 
