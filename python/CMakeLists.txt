@@ -5,6 +5,7 @@ nanobind_add_module(QDQPython NB_SUPPRESS_WARNINGS
   Artifact.cpp Compiler.cpp Hooks.cpp Native.cpp Run.cpp Training.cpp)
 qdq_unify(QDQPython)
 target_link_libraries(QDQPython PRIVATE ${QDQ_COMPILER_FOR_PYTHON})
+target_include_directories(QDQPython SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 # Other extensions may hold another LLVM, so export nothing but the module.
 target_link_options(QDQPython PRIVATE -Wl,--exclude-libs,ALL)
 set_target_properties(QDQPython PROPERTIES OUTPUT_NAME _native)

@@ -10,6 +10,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 static nb::capsule own(QdqOutputs *outputs) {
   return {outputs, [](void *pointer) noexcept {
             qdqOutputsDestroy(static_cast<QdqOutputs *>(pointer));
@@ -152,6 +155,10 @@ struct Decoder {
 NB_MODULE(_native, module) {
   defineCompiler(module, defineArtifact(module));
   defineTraining(module);
+
+  module.def("checksum", [](const Array &array) {
+    return XXH3_64bits(array.data(), array.nbytes());
+  });
 
   nb::class_<Model>(module, "Model")
       .def(nb::init<const Artifact &, bool, int, nb::callable>())

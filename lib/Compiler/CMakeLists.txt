@@ -27,6 +27,7 @@ qdq_library(QDQCompiler
   Registration.cpp
   Session.cpp
   Smooth.cpp
+  SourcePaths.cpp
   ToQuant.cpp
   TrainingKernel.cpp
   LINK QDQCodegenCUDA QDQImport QDQTransforms)

@@ -4,6 +4,7 @@
 #include "Batches.h"
 #include "Executable.h"
 #include "FoldWeights.h"
+#include "SourcePaths.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/Common/Kernels.h"
@@ -244,7 +245,10 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
   module->removeDiscardableAttr(kClassesAttrName);
   std::string bytecode;
   llvm::raw_string_ostream stream(bytecode);
-  if (failed(writeBytecodeToFile(module, stream)))
+  // The diagnostics that are still to come need the whole paths.
+  OwningOpRef<ModuleOp> stored = module.clone();
+  shortenSourcePaths(*stored);
+  if (failed(writeBytecodeToFile(*stored, stream)))
     return failure();
 
   FailureOr<Executable> executable =

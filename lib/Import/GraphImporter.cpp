@@ -91,9 +91,6 @@ Value GraphImporter::recordMutation(aten::CallOp op, StringRef target) {
     emitError() << "'" << target << "' changes '" << load.getGlobal()
                 << "', but a compiled model keeps no state between calls; "
                    "export the model in eval mode";
-  else if (isa<BlockArgument>(base) && !context.onlyChecks)
-    emitWarning(b.getLoc()) << "'" << target << "' changes an input in place; "
-                            << "the compiled model leaves the caller's alone";
 
   // It keeps its dtype, even if autocast should widen another operand.
   if (getFloatType(self) && op.getTarget() != "copy" &&

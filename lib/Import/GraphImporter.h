@@ -41,10 +41,10 @@ public:
 
   /// An `Argument` of the schema.
   aten::NamedArgument readArgument(StringRef name, const JsonView &argument);
+  Value readTensor(StringRef name);
 
 private:
   OpFoldResult readItem(StringRef tag, const JsonView &payload);
-  Value readTensor(StringRef name);
   SmallVector<StringRef> readResultNames(const JsonView &node);
   void addLayout(StringRef tensor,
                  SmallVectorImpl<aten::NamedArgument> &arguments);

@@ -11,6 +11,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Verifier.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -54,7 +55,10 @@ private:
   json::Value importInput(StringRef kind, const JsonView &spec,
                           const InputLeaf &leaf);
   json::Value importOutput(const JsonView &argument);
-  void finishSignature();
+  void returnMutatedInput(BlockArgument input, Value changed);
+  void returnInputsChangedInPlace();
+  DenseSet<Value> findIgnoredInputs(const JsonView &signature);
+  void finishSignature(const DenseSet<Value> &ignored);
 
   const ExportedProgram &source;
   JsonDocument &document;
@@ -72,6 +76,9 @@ private:
   DenseMap<Operation *, Value> loads;
   SmallVector<DictionaryAttr> argumentAttrs, resultAttrs;
   SmallVector<Value> results;
+  llvm::StringMap<BlockArgument> placeholders;
+  /// The names of the inputs whose new values are the last results.
+  json::Array mutated;
 };
 } // namespace
 
@@ -155,12 +162,13 @@ json::Value FunctionImporter::importInput(StringRef kind, const JsonView &spec,
 
   StringRef placeholder = (*tensor)["name"].getString();
   JsonView meta = graph["tensor_values"][placeholder];
-  Value input = function.front().addArgument(
+  BlockArgument input = function.front().addArgument(
       readTensorType(b.getContext(), meta), b.getLoc());
   argumentAttrs.push_back(b.getDictionaryAttr(
       {{kNameAttrName, b.getStringAttr(leaf.name)},
        {kDeviceAttrName, readDevice(b.getContext(), meta["device"])}}));
   nodes.bind(placeholder, input);
+  placeholders[placeholder] = input;
   context.unread.insert(input);
   sizes.addInput(input, leaf.name, leaf.path, meta["sizes"]);
   return json::Object{{"kind", "tensor"}, {"name", leaf.name}};
@@ -188,16 +196,55 @@ json::Value FunctionImporter::importOutput(const JsonView &argument) {
   return json::Object{{"kind", tensor ? "tensor" : "number"}};
 }
 
-/// Gives the function its type, without the inputs that nothing reads.
-void FunctionImporter::finishSignature() {
+/// Tensors are values in the IR, so the caller has to store the change.
+void FunctionImporter::returnMutatedInput(BlockArgument input, Value changed) {
+  DictionaryAttr attrs = argumentAttrs[input.getArgNumber()];
+  mutated.push_back(attrs.getAs<StringAttr>(kNameAttrName).str());
+  results.push_back(changed);
+  resultAttrs.push_back(
+      b.getDictionaryAttr({{kDeviceAttrName, attrs.get(kDeviceAttrName)}}));
+}
+
+/// For a program that PyTorch has not functionalized.
+void FunctionImporter::returnInputsChangedInPlace() {
+  for (BlockArgument input : function.getArguments()) {
+    Value changed = context.aliases.getCurrent(input);
+    if (context.aliases.findMissedMutation(changed) ||
+        changed.getParentBlock() != input.getOwner())
+      document.emitError(input.getLoc())
+          << "an input is changed in place through a view or under autocast; "
+             "save program.run_decompositions({}) instead";
+    else if (changed != input)
+      returnMutatedInput(input, changed);
+  }
+}
+
+/// An input that nothing reads may still have decided a branch, by its sizes or
+/// by being there. Only a front end can find out that it has not.
+DenseSet<Value> FunctionImporter::findIgnoredInputs(const JsonView &signature) {
+  llvm::StringSet<> names;
+  if (std::optional<JsonView> listed = signature.find("ignored_inputs"))
+    for (const JsonView &name : listed->getItems())
+      names.insert(name.getString());
+  DenseSet<Value> ignored;
+  for (auto [input, attrs] : llvm::zip(function.getArguments(), argumentAttrs))
+    if (input.use_empty() &&
+        names.contains(attrs.getAs<StringAttr>(kNameAttrName)))
+      ignored.insert(input);
+  return ignored;
+}
+
+/// Gives the function its type.
+void FunctionImporter::finishSignature(const DenseSet<Value> &ignored) {
   function.setType(b.getFunctionType(function.front().getArgumentTypes(),
                                      ValueRange(results).getTypes()));
   function.setAllArgAttrs(argumentAttrs);
   function.setAllResultAttrs(resultAttrs);
-  BitVector unread(function.getNumArguments());
+  BitVector erased(function.getNumArguments());
   for (BlockArgument argument : function.getArguments())
-    unread[argument.getArgNumber()] = argument.use_empty();
-  (void)function.eraseArguments(unread);
+    erased[argument.getArgNumber()] =
+        ignored.contains(argument) && argument.use_empty();
+  (void)function.eraseArguments(erased);
 }
 
 FailureOr<json::Object> FunctionImporter::run() {
@@ -227,6 +274,7 @@ FailureOr<json::Object> FunctionImporter::run() {
     if (global->getLoc() == function.getLoc())
       global->setLoc(load.getLoc());
 
+  SmallVector<JsonView> mutations;
   for (const JsonView &output :
        graphModule["signature"]["output_specs"].getItems()) {
     auto [kind, spec] = output.getCase();
@@ -235,24 +283,33 @@ FailureOr<json::Object> FunctionImporter::run() {
     else if (context.onlyChecks)
       continue;
     else if (kind == "user_input_mutation")
-      emitWarning(b.getLoc())
-          << "the model changes its input '"
-          << spec["user_input_name"].getString()
-          << "' in place; the compiled model leaves the caller's alone";
+      mutations.push_back(spec);
     else
       document.emitError(b.getLoc())
           << "the model has an output of the kind '" << kind
           << "', but a compiled model keeps no state between calls";
   }
+  for (const JsonView &spec : mutations) {
+    if (auto input = placeholders.lookup(spec["user_input_name"].getString()))
+      returnMutatedInput(input,
+                         nodes.readTensor(spec["arg"]["name"].getString()));
+    else
+      spec.reject("the name of an input");
+  }
+  if (!context.onlyChecks && mutations.empty())
+    returnInputsChangedInPlace();
   if (document.hasFailed())
     return failure();
   func::ReturnOp::create(b, results);
-  sizes.buildGuards(document.getRoot(), source.hasExactRanges);
+  DenseSet<Value> ignored = findIgnoredInputs(signature);
+  sizes.buildGuards(document.getRoot(), source.hasExactRanges, ignored);
   anchor.erase();
-  finishSignature();
+  finishSignature(ignored);
 
   json::Object callSpec{{"inputs", std::move(inputs)},
                         {"outputs", std::move(outputs)}};
+  if (!mutated.empty())
+    callSpec["mutated"] = std::move(mutated);
   for (StringRef key : {"in_spec", "out_spec", "forward_arg_names"})
     callSpec[key] = signature[key].getValue();
   // Not PyTorch's: a front end adds these if it knows the model's own

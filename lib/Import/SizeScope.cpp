@@ -101,7 +101,6 @@ static std::string simplifyGuard(StringRef guard) {
 }
 
 void SizeScope::buildInputGuard(StringRef text) {
-  bool readsUnreadInput = false;
   auto getInputSize = [&](ArrayRef<std::string> path, int64_t axis) -> Value {
     // The second form drops the name that collects keyword arguments.
     Value input = inputs.lookup(llvm::join(path, "_"));
@@ -109,12 +108,11 @@ void SizeScope::buildInputGuard(StringRef text) {
       input = inputs.lookup(llvm::join(path.drop_front(), "_"));
     if (!input || axis < 0 || axis >= getTensorType(input).getRank())
       return nullptr;
-    readsUnreadInput |= unreadInputs.contains(input);
-    return readsUnreadInput ? nullptr : getAxisSize(input, axis);
+    return getAxisSize(input, axis);
   };
   auto getNothing = [](StringRef) { return Value(); };
   Value holds = buildSizeExpr(b, text, {getNothing, getInputSize});
-  if (readsUnreadInput || (holds && matchPattern(holds, m_One())))
+  if (holds && matchPattern(holds, m_One()))
     return;
   if (!holds || !holds.getType().isInteger(1)) {
     document.emitError(b.getLoc()) << "cannot check the guard " << text;
@@ -123,16 +121,13 @@ void SizeScope::buildInputGuard(StringRef text) {
   cf::AssertOp::create(b, holds, "the model needs " + simplifyGuard(text));
 }
 
-void SizeScope::buildGuards(const JsonView &program, bool hasExactRanges) {
-  for (const auto &entry : inputs)
-    if (entry.second.use_empty())
-      unreadInputs.insert(entry.second);
-
+void SizeScope::buildGuards(const JsonView &program, bool hasExactRanges,
+                            const DenseSet<Value> &ignored) {
   JsonView ranges = program["range_constraints"];
-  // The first axis of each expression that is read at all.
+  // The first axis of each expression.
   llvm::StringMap<const InputAxis *> firstAxes;
   for (const InputAxis &axis : dynamicAxes) {
-    if (unreadInputs.contains(axis.input))
+    if (ignored.contains(axis.input))
       continue;
     Value size = getAxisSize(axis.input, axis.axis);
     StringRef symbol = getSymbolName(axis.expression);

@@ -25,9 +25,9 @@ public:
   /// A `SymInt`, `SymFloat` or `SymBool`; null after an error at `user`.
   OpFoldResult get(const JsonView &symbolic, Location user);
 
-  /// Asserts the program's ranges and guards. Call it last: it leaves out the
-  /// inputs that nothing reads.
-  void buildGuards(const JsonView &program, bool hasExactRanges);
+  /// Asserts the program's ranges and guards, for all inputs but the `ignored`.
+  void buildGuards(const JsonView &program, bool hasExactRanges,
+                   const DenseSet<Value> &ignored);
 
 private:
   struct InputAxis {
@@ -50,7 +50,6 @@ private:
   llvm::StringMap<size_t> symbols;
   /// By path, joined with underscores as PyTorch names variadic arguments.
   llvm::StringMap<Value> inputs;
-  DenseSet<Value> unreadInputs;
   llvm::StringMap<Value> expressions;
   DenseMap<std::pair<Value, int64_t>, Value> axisSizes;
 };

@@ -3,12 +3,15 @@
 import json
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 import torch
 
 from qdq import _cuda, _native
 from qdq._fallback import run_fallback
 from qdq._quality import Quality
 from qdq._tensors import StrPath, encode_path
+from qdq.errors import QDQError
 
 
 class Artifact:
@@ -39,6 +42,29 @@ class Artifact:
         if device is None or self.devices == [device]:
             return self
         return Artifact(self.native.move(device, torch.get_num_threads(), run_fallback))
+
+    def read_files(self) -> dict[str, bytes]:
+        return {name: self.native.read_file(name) for name in self.native.file_sizes()}
+
+    def pack(self) -> torch.Tensor:
+        """All files as one tensor of bytes."""
+        files = {name: np.frombuffer(data, np.uint8) for name, data in self.read_files().items()}
+        return torch.frombuffer(bytearray(safetensors.numpy.save(files)), dtype=torch.uint8)
+
+    def unpack_like(self, packed: torch.Tensor) -> "Artifact":
+        """Return the artifact in `packed`, for this one's device.
+
+        Nobody expects a checkpoint to run code, so that is generated anew from the IR.
+        """
+        try:
+            arrays = safetensors.numpy.load(packed.cpu().numpy().tobytes())
+        except (AttributeError, TypeError, safetensors.SafetensorError) as error:
+            raise QDQError(str(error)) from error
+        files = {name: array.tobytes() for name, array in arrays.items()}
+        if files == self.read_files():
+            return self
+        stored = _native.Artifact.create(files)
+        return Artifact(stored.move(self.devices[-1], torch.get_num_threads(), run_fallback))
 
     def write(self, path: StrPath) -> None:
         self.native.write(encode_path(path, "the path"))

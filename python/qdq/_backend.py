@@ -1,7 +1,6 @@
 """The `qdq` backend of `torch.compile`, which PyTorch finds by its entry point."""
 
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -9,11 +8,15 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from qdq import _native
 from qdq import _torch as internals
 from qdq._model import QuantizedModel
 from qdq._quantize import CompileOptions, compile_model
-from qdq._tensors import StrPath, name_autocast
-from qdq.errors import QDQError, QDQWarning
+from qdq._tensors import StrPath, dense, name_autocast
+from qdq.errors import QDQError
+
+# In bytes.
+_LARGEST_ALWAYS_READ = 16384
 
 
 def _add_weight(root: torch.nn.Module, name: str, weight: Tensor) -> None:
@@ -82,25 +85,32 @@ class _WithoutGradient(torch.autograd.Function):
         raise QDQError("the qdq backend is for inference; to train, use qdq.prepare")
 
 
+def _compute_checksum(weight: Tensor) -> int:
+    return _native.checksum(dense(weight, "a weight").cpu())
+
+
+def _get_checksum(weight: Tensor) -> int:
+    """Version counters would not do: fused optimizers and `.data` bypass them."""
+    # Reading a small weight is as quick, and also finds writes through a pointer that was kept.
+    if weight.is_cpu and weight.nbytes <= _LARGEST_ALWAYS_READ:
+        return _compute_checksum(weight)
+    return internals.compute_until_written(_compute_checksum, weight)
+
+
 class _CompiledGraph:
     """Compiles at the first call, since one graph may serve many modules, whose weights change."""
 
     def __init__(self, graph: _Graph, recipe: StrPath | None) -> None:
         self._graph, self._recipe = graph, recipe
         self._lock = threading.Lock()
-        self._models: dict[tuple[Any, ...], tuple[list[Any], QuantizedModel]] = {}
+        self._models: dict[tuple[Any, ...], tuple[list[int], QuantizedModel]] = {}
 
     def _compile(self, arguments: Sequence[Any], autocast: torch.dtype | None) -> QuantizedModel:
         example = tuple(arguments[place] for place in self._graph.tensors)
         options = CompileOptions(self._recipe, None, name_autocast(autocast), progress=False)
         model = _Model(self._graph, arguments)
         try:
-            with warnings.catch_warnings():
-                # The code after the graph would read the input as it was.
-                warnings.filterwarnings("error", ".*input.* in place", QDQWarning)
-                return QuantizedModel(compile_model(model, example, None, options, autocast))
-        except QDQWarning as warning:
-            raise QDQError(f"the qdq backend cannot take this graph: {warning}") from None
+            return QuantizedModel(compile_model(model, example, None, options, autocast))
         except QDQError as error:
             if "there is no calibration data" not in str(error):
                 raise
@@ -114,7 +124,7 @@ class _CompiledGraph:
         kind = weights[0].device.type
         autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
         key = (*map(id, weights), *(arguments[place] for place in self._graph.constants))
-        state = [(each.data_ptr(), internals.get_version(each)) for each in weights]
+        state = list(map(_get_checksum, weights))
         with self._lock:
             known = self._models.get(key)
             if known is None:

@@ -7,7 +7,7 @@ import torch
 from qdq import _native
 from qdq._calling import Batch, split_batch
 from qdq._tensors import name_autocast
-from qdq._tracing import copy_example, require_module, trace_to_inspect
+from qdq._tracing import copy_example, require_module, trace
 
 
 def check(
@@ -32,6 +32,6 @@ def check(
     require_module(model)
     dtype = name_autocast(autocast)
     example = copy_example(split_batch(example_inputs, "example_inputs"))
-    traced = trace_to_inspect(model, example, autocast)
+    traced = trace(model, example, autocast, functional=False)
     faults = _native.check(json.dumps(traced.serialize(model)), dtype)
     return faults + traced.find_other_refusals(faults)

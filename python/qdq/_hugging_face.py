@@ -3,12 +3,15 @@
 import contextlib
 import json
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
+
+from qdq._torch import TRACING
 
 
 def is_causal_lm(model: torch.nn.Module) -> bool:
@@ -52,7 +55,10 @@ def attend_alike_at_all_lengths() -> Iterator[None]:
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        if args or attention_mask is None or any(_is_set(kwargs.get(n)) for n in _EXTRAS):
+        is_plain = not (
+            args or attention_mask is None or any(_is_set(kwargs.get(n)) for n in _EXTRAS)
+        )
+        if not is_plain or threading.get_ident() != thread:
             return sdpa_attention_forward(
                 module, query, key, value, attention_mask, *args, **kwargs
             )
@@ -63,8 +69,8 @@ def attend_alike_at_all_lengths() -> Iterator[None]:
         )
         return mixed.transpose(1, 2).contiguous(), None
 
-    functions = modeling.ALL_ATTENTION_FUNCTIONS
-    with contextlib.ExitStack() as undo:
+    functions, thread = modeling.ALL_ATTENTION_FUNCTIONS, threading.get_ident()
+    with TRACING, contextlib.ExitStack() as undo:
         if functions["sdpa"] is sdpa_attention_forward:
             functions["sdpa"] = attend
             undo.callback(functions.pop, "sdpa", None)

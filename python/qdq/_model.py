@@ -1,6 +1,7 @@
 """A compiled model."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -14,7 +15,9 @@ from qdq._fallback import run_fallback
 from qdq._quality import Quality
 from qdq._tensors import DTYPES, StrPath, encode_path
 from qdq._torch import parse_device
-from qdq.errors import QDQError
+from qdq.errors import QDQError, QDQWarning
+
+_STATE_KEY = "artifact"
 
 
 class _LoadedArtifact:
@@ -58,19 +61,26 @@ class QuantizedModel(torch.nn.Module):
     On a GPU it also takes inputs that are all on the CPU, and then returns its outputs there.
     """
 
+    # Of its part in a state dict, which was empty in version 1.
+    _version = 2
+
     def __init__(self, artifact: _native.Artifact) -> None:
         super().__init__()
+        self._become(artifact)
+        self.eval()
+
+    def _become(self, artifact: _native.Artifact) -> None:
         self._loaded = _LoadedArtifact(Artifact(artifact))
+        vars(self).pop("generation_config", None)
         signature = self._artifact.signature
         self._calls = (
             CallSpec(signature["callSpec"])
             if signature["callSpec"]
             else PlainCallSpec([each["name"] for each in signature["entries"][0]["inputs"]])
         )
-        self.eval()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._calls.wrap(self._loaded.run(self._calls.bind(args, kwargs)))
+        return self._calls.call(self._loaded.run, args, kwargs)
 
     def generate(self, /, *args: Any, **kwargs: Any) -> Any:
         """Continue token ids with a KV cache, as `generate` of a Hugging Face model does."""
@@ -169,8 +179,26 @@ class QuantizedModel(torch.nn.Module):
         return f"{where}, {self.nbytes / 1e6:.1f} MB, {quality}fallbacks={self.fallbacks}"
 
     def __reduce__(self) -> tuple[Callable[..., "QuantizedModel"], tuple[dict[str, bytes]]]:
-        native = self._artifact.native
-        return _unpickle, ({name: native.read_file(name) for name in native.file_sizes()},)
+        return _unpickle, (self._artifact.read_files(),)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        destination[prefix + _STATE_KEY] = self._artifact.pack()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        metadata, _, missing, unexpected, errors = args
+        key = prefix + _STATE_KEY
+        unexpected += [each for each in state_dict if each.startswith(prefix) and each != key]
+        if key in state_dict:
+            try:
+                if (other := self._artifact.unpack_like(state_dict[key])) is not self._artifact:
+                    self._become(other.native)
+            except QDQError as error:
+                errors.append(f"'{key}' holds no compiled model that can be loaded: {error}")
+        elif metadata.get("version") == 1:
+            message = f"the checkpoint has no '{key}', so that compiled model stays as it is"
+            warnings.warn(message, QDQWarning, stacklevel=1)
+        else:
+            missing.append(key)
 
 
 def _unpickle(files: dict[str, bytes]) -> QuantizedModel:

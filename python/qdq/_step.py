@@ -1,6 +1,5 @@
 """Exports the step of text generation: some new tokens, after those in a KV cache."""
 
-import contextlib
 import functools
 import inspect
 import itertools
@@ -12,6 +11,7 @@ from transformers import cache_utils
 
 from qdq import _torch as internals
 from qdq._calling import Arguments
+from qdq._snapshot import preserve
 from qdq._tracing import Trace, trace
 from qdq.errors import QDQError
 
@@ -64,9 +64,7 @@ def find_states(model: Any, autocast: torch.dtype | None) -> list[Tensor]:
     """Return the keys and values of one token. Configurations do not agree on how to size them."""
     cache = cache_utils.Cache(layer_class_to_replicate=lambda: _Layer([], 0))
     zero = torch.zeros(1, 1, dtype=torch.long, device=model.device)
-    with contextlib.ExitStack() as stack, torch.no_grad(), internals.trace_autocast(autocast):
-        for module in model.modules():
-            stack.enter_context(internals.keep_attributes(module))
+    with preserve(model), torch.no_grad(), internals.trace_autocast(autocast):
         try:
             _call(model, zero, zero, zero + 1, cache)
         except Exception as error:

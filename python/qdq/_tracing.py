@@ -1,51 +1,41 @@
 """Traces a model once, also where its devices or dtypes disagree."""
 
 import contextlib
-import logging
-import operator
 import re
-import warnings
-from collections.abc import Container, Iterator
+import traceback
+from collections.abc import Callable, Container, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
+from torch.nn.utils.rnn import PackedSequence
 
 from qdq import _torch as internals
 from qdq._calling import Arguments
-from qdq._decompose import decompose_unlowered
+from qdq._snapshot import Snapshot, preserve
 from qdq._stand_ins import run_on_stand_ins
+from qdq._statelessness import get_python_random_state
 from qdq._tensors import dense
 from qdq.errors import QDQError
 
-# These broadcast too, though they are not tagged as pointwise.
-_STRETCHING = ("expand", "masked_fill", "where", "copy", "broadcast_to")
-
-
-def _split_sums(program: ExportedProgram) -> None:
-    """PyTorch traces `sym_sum`, but can only serialize sums of two sizes."""
-    for module in program.graph_module.modules():
-        graph = module.graph
-        for node in graph.find_nodes(op="call_function", target=torch.sym_sum):
-            terms = node.args[0] if isinstance(node.args[0], list | tuple) else node.args
-            total: Any = 0
-            value = 0
-            for term in terms:
-                value += term.meta["val"] if isinstance(term, torch.fx.Node) else term
-                if isinstance(value, int):
-                    total = value
-                    continue
-                with graph.inserting_before(node):
-                    total = graph.call_function(operator.add, (total, term))
-                total.meta = node.meta | {"val": value}
-            node.target, node.args = operator.add, (total, 0)
+# Pairs of an input's number and one of its axes.
+Frozen = Container[tuple[int, int]]
 
 
 class Trace(NamedTuple):
     program: ExportedProgram
     refusals: list[internals.Refusal]
+    # The names of the model's attributes and globals that the call changed.
+    changed: list[str]
+    # Whether an input with other strides may give another result.
+    depends_on_strides: bool
     # The autocast whose casts PyTorch wrote into the graph, if it did.
     spelled_out: torch.dtype | None = None
+    # The symbols of the sizes for which it is known to hold at 0 too.
+    may_be_zero: frozenset[str] = frozenset()
+    # The arguments that it does the same without.
+    ignored: Sequence[str] = ()
 
     def find_other_refusals(self, faults: list[str]) -> list[str]:
         """Describe those that are none of the compiler's `faults`, as for a custom operator."""
@@ -59,15 +49,20 @@ class Trace(NamedTuple):
 
     def serialize(self, model: torch.nn.Module) -> Any:
         try:
-            _split_sums(self.program)
             graph = internals.serialize(self.program)
         except Exception as error:
             raise QDQError(f"PyTorch cannot serialize the exported model: {error}") from error
+        signature = get_signature(graph)
         # A recipe may name a module that the graph does not pass through.
         modules = model.named_modules(remove_duplicate=False)
-        get_signature(graph)["classes"] = {path: type(each).__name__ for path, each in modules}
+        signature["classes"] = {path: type(each).__name__ for path, each in modules}
+        signature["ignored_inputs"] = list(self.ignored)
         if self.spelled_out is not None:
-            get_signature(graph)["autocast_dtype"] = internals.get_scalar_type(self.spelled_out)
+            signature["autocast_dtype"] = internals.get_scalar_type(self.spelled_out)
+        # PyTorch reasons as if every size were positive, but states no guard for that.
+        for symbol, limits in graph["range_constraints"].items():
+            if symbol not in self.may_be_zero:
+                limits["min_val"] = max(limits["min_val"] or 0, 1)
         return graph
 
 
@@ -75,122 +70,178 @@ def get_signature(graph: Any) -> Any:
     return graph["graph_module"]["module_call_graph"][0]["signature"]
 
 
+def _is_offloading(hook: Any) -> bool:
+    return getattr(hook, "offload", None) is True or any(
+        map(_is_offloading, getattr(hook, "hooks", ()))
+    )
+
+
 def require_module(model: object) -> None:
     if not isinstance(model, torch.nn.Module):
         raise QDQError(f"the model must be a torch.nn.Module, but is {type(model).__name__}")
 
 
+def _require_weights(model: torch.nn.Module) -> None:
+    for path, module in model.named_modules():
+        name = f"module '{path}'" if path else "the model"
+        if _is_offloading(vars(module).get("_hf_hook")):
+            raise QDQError(
+                f"accelerate has offloaded the weights of {name}; load the model without "
+                "offloading, or call accelerate.hooks.remove_hook_from_submodules(model)"
+            )
+        if any(
+            map(torch.nn.parameter.is_lazy, [*module.parameters(False), *module.buffers(False)])
+        ):
+            raise QDQError(f"{name} is lazy and has no weights yet; call the model once")
+
+
 def copy_example(example: Arguments) -> Arguments:
     """Export would take a tensor that is passed twice for one input."""
     copy: Arguments = internals.map_tensors(
-        lambda tensor: dense(tensor, "an example input").clone(), example
+        lambda tensor: dense(tensor, "an example input").clone(),
+        internals.pack_dataclasses(example),
     )
     return copy
 
 
 @contextlib.contextmanager
-def silence_logs() -> Iterator[None]:
-    """PyTorch logs the errors that it raises, also those that are recovered from."""
-    with contextlib.ExitStack() as undo:
-        undo.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.ERROR)
-        yield
-
-
-@contextlib.contextmanager
-def _exportable(model: torch.nn.Module) -> Iterator[None]:
-    with contextlib.ExitStack() as undo:
+def _tracing(model: torch.nn.Module, autocast: torch.dtype | None) -> Iterator[Snapshot]:
+    with (
+        preserve(model) as snapshot,
+        internals.silence_logs(),
+        # The snapshot finds these, and more.
+        internals.ignore_warning("The tensor attribute.* assigned during export"),
+        internals.trace_autocast(autocast),
+        torch.no_grad(),
+    ):
         for module in model.modules():
-            undo.enter_context(internals.keep_attributes(module))
             # A Hugging Face model's KV cache cannot be exported.
             config = getattr(module, "config", None)
             if config is not None and getattr(config, "use_cache", None) is True:
-                undo.callback(setattr, config, "use_cache", True)
                 config.use_cache = False
-        with silence_logs(), torch.no_grad(), warnings.catch_warnings():
-            # A recurrent layer lists its weights anew in each trace.
-            warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
-            yield
+        yield snapshot
 
 
-def _broadcasts_a_symbol(program: ExportedProgram) -> bool:
-    """Whether an operator stretches a dynamic size of 1, which generated code never does."""
-    for node in program.graph.nodes:
-        name, result = getattr(node.target, "__name__", ""), node.meta.get("val")
-        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-        if isinstance(result, torch.Tensor) and (is_pointwise or name.startswith(_STRETCHING)):
-            for tensor in internals.get_tensors([n.meta.get("val") for n in node.all_input_nodes]):
-                for size, stretched in zip(tensor.shape[::-1], result.shape[::-1], strict=False):
-                    if isinstance(size, torch.SymInt) and _hint(size) == 1 != _hint(stretched):
-                        return True
-    return False
+def _call_with_dataclasses(call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    args, kwargs = internals.unpack_dataclasses((args, kwargs))
+    return internals.pack_dataclasses(call(*args, **kwargs))
 
 
-def _hint(size: Any) -> Any:
-    """The size in the example, without the guard that reading it would add."""
-    return size.node.hint if isinstance(size, torch.SymInt) else size
+def infer_result(model: torch.nn.Module, example: Arguments, autocast: torch.dtype | None) -> Any:
+    """Return the model's result without its values, or None if it does not take the example."""
+    with _tracing(model, autocast), contextlib.suppress(Exception):
+        internals.wrap_call(model, _call_with_dataclasses)
+        return internals.run_without_values(model, *example)
+    return None
+
+
+def _explain(error: Exception, *, has_packed_sequence: bool) -> str | None:
+    """PyTorch's own words for these are about its fake tensors."""
+    if has_packed_sequence:
+        cause = "the sizes of a packed sequence depend on the values of its lengths; pass it padded"
+    elif internals.depends_on_values(error):
+        cause = "a branch, size or number depends on the values in a tensor"
+    else:
+        return None
+    libraries = tuple(f"{Path(each).parent}/" for each in (torch.__file__, __file__))
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if not each.filename.startswith(libraries)]
+    return f"{own[-1].filename}:{own[-1].lineno}: {cause}: {own[-1].line}" if own else cause
 
 
 def _export(
-    model: torch.nn.Module, example: Arguments, frozen: Container[tuple[int, int]], decomposes: bool
-) -> tuple[ExportedProgram, list[internals.Refusal]]:
-    """An input's axis of size 1 may grow, unless the model broadcasts it, as it does a mask's."""
+    model: torch.nn.Module,
+    example: Arguments,
+    autocast: torch.dtype | None,
+    frozen: Frozen,
+    *,
+    functional: bool,
+    keeps_strides: bool = False,
+) -> Trace:
+    from qdq._torch.shortcuts import take_shortcuts
 
-    def attempt(
-        fixed: Container[tuple[int, int]],
-    ) -> tuple[ExportedProgram, list[internals.Refusal]]:
+    layouts, changed = internals.LayoutObserver(), []
+
+    def observe(call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        # Export takes back some of the changes before it returns.
+        before, generators = snapshot.read(), get_python_random_state()
+        try:
+            with layouts:
+                result = _call_with_dataclasses(call, args, kwargs)
+        except Exception as error:
+            is_packed = any(isinstance(each, PackedSequence) for each in (*args, *kwargs.values()))
+            if cause := _explain(error, has_packed_sequence=is_packed or layouts.packs_sequences):
+                raise QDQError(cause) from error
+            raise
+        changed.extend(name for each in snapshot.find_changes(before) for name in each.names)
+        if generators != get_python_random_state():
+            changed.append("the state of random or numpy.random")
+        return result
+
+    with _tracing(model, autocast) as snapshot:
+        internals.wrap_call(model, observe)
         with (
             internals.recover_calls(run_on_stand_ins) as refusals,
-            decompose_unlowered() if decomposes else contextlib.nullcontext(),
+            internals.decompose_unlowered() if functional else contextlib.nullcontext(),
+            take_shortcuts(layouts, keeps_strides=keeps_strides),
         ):
-            return internals.export(model, *example, fixed), refusals
+            program = internals.export(model, *example, frozen)
+    if layouts.swaps_memory and functional:
+        raise QDQError("it assigns to a tensor's .data, which a trace does not record")
+    mutates = internals.mutates(program, counts_temporaries=False)
+    depends_on_strides = layouts.reads_strides or (layouts.may_copy and mutates)
+    if depends_on_strides and functional and not keeps_strides:
+        return _export(model, example, autocast, frozen, functional=True, keeps_strides=True)
+    return Trace(program, refusals, changed, depends_on_strides)
 
+
+def _export_unstretched(
+    export: Callable[[Frozen], Trace], example: Arguments, frozen: Frozen
+) -> Trace:
+    """An input's axis of size 1 may grow, unless the model broadcasts it, as it does a mask's."""
     sizes = {
         (number, axis): size
         for number, tensor in enumerate(internals.get_tensors(example))
         for axis, size in enumerate(tensor.shape)
     }
     if all(size != 1 or axis in frozen for axis, size in sizes.items()):
-        return attempt(frozen)
+        return export(frozen)
     try:
-        program, refusals = attempt(frozen)
-        if not _broadcasts_a_symbol(program):
-            return program, refusals
+        traced = export(frozen)
+        if not internals.broadcasts_a_symbol(traced.program):
+            return traced
     except RuntimeError as error:
         if not re.search("must match the|broadcast", str(error)):
             raise
-    return attempt({axis for axis, size in sizes.items() if size == 1 or axis in frozen})
+    return export({axis for axis, size in sizes.items() if size == 1 or axis in frozen})
 
 
 def trace(
     model: torch.nn.Module,
     example: Arguments,
     autocast: torch.dtype | None,
-    frozen: Container[tuple[int, int]] = (),
+    frozen: Frozen = (),
     *,
     functional: bool,
 ) -> Trace:
-    """Export with each size dynamic but the `frozen` (input, axis).
+    """Export with each size dynamic but the `frozen` (input, axis). The model stays as it is.
 
     With `functional`, PyTorch decomposes what has no lowering, and rewrites what works in
     place. It cannot where tensors disagree, and then the importer's simpler rewriting has to do.
     """
-    with _exportable(model), internals.trace_autocast(autocast):
-        try:
-            program, refusals = _export(model, example, frozen, decomposes=functional)
-            # That takes as long as the export, and the importer can rewrite temporaries.
-            mutates = internals.mutates(program, counts_temporaries=autocast is not None)
-            if functional and not refusals and mutates:
-                return Trace(internals.functionalize(program), refusals, autocast)
-        except Exception as error:
-            raise QDQError(f"torch.export cannot export the model: {error}") from error
-    return Trace(program, refusals)
 
+    def export(axes: Frozen) -> Trace:
+        return _export(model, example, autocast, axes, functional=functional)
 
-def trace_to_inspect(
-    model: torch.nn.Module, example: Arguments, autocast: torch.dtype | None
-) -> Trace:
-    """Trace a graph that will not be compiled, so the model may keep state."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
-        return trace(model, example, autocast, functional=False)
+    _require_weights(model)
+    try:
+        traced = _export_unstretched(export, example, frozen)
+        # That takes as long as the export, and the importer can rewrite temporaries.
+        mutates = internals.mutates(traced.program, counts_temporaries=autocast is not None)
+        if functional and not traced.refusals and mutates:
+            with internals.silence_logs(), internals.trace_autocast(autocast), torch.no_grad():
+                program = internals.functionalize(traced.program)
+            return traced._replace(program=program, spelled_out=autocast)
+    except Exception as error:
+        raise QDQError(f"torch.export cannot export the model: {error}") from error
+    return traced

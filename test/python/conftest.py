@@ -3,6 +3,10 @@ import torch
 from helpers import SIMULATOR
 
 
+def pytest_addoption(parser):
+    parser.addoption("--random-modules", type=int, default=24, help="for test_differential.py")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -38,5 +42,5 @@ def recipe(tmp_path):
 
 @pytest.fixture
 def one_export(monkeypatch):
-    """Spares the further programs for sizes of 1, each of which is compiled too."""
-    monkeypatch.setattr("qdq._export._MAX_EXTRA_EXPORTS", 0)
+    """Spares the further programs for sizes of 0 and 1, each of which is compiled too."""
+    monkeypatch.setattr("qdq._variants._MAX_EXTRA_EXPORTS", 0)

@@ -54,6 +54,46 @@ def test_weights_change_and_modules_share_a_graph():
     assert_same(compiled(second)(x), qdq.quantize(second, x, "w8a8-dynamic")(x))
 
 
+def step_fused(model):
+    for each in model.parameters():
+        each.grad = torch.randn_like(each)
+    torch.optim.AdamW(model.parameters(), lr=0.1, fused=True).step()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        step_fused,
+        lambda model: model.weight.data[3, 5].add_(9),
+        lambda model: model.weight.detach().numpy().fill(1),
+        lambda model: setattr(model.weight, "data", model.weight.flip(0)),
+    ],
+)
+def test_weights_change_unannounced(change):
+    model, calls = torch.nn.Linear(128, 128), (torch.randn(4, 128), torch.randn(128))
+    fast = compiled(model)
+    for x in calls:
+        fast(x)
+    change(model)
+    # Each call has a graph of its own, and both have to notice.
+    for x in calls:
+        assert_same(fast(x), qdq.quantize(model, x, "w8a8-dynamic")(x))
+
+
+def test_weights_change_through_an_older_array():
+    model, x = torch.nn.Linear(128, 128), torch.randn(4, 128)
+    array, fast = model.weight.detach().numpy(), compiled(model)
+    fast(x)
+    array[3, 5] = 9
+    assert_same(fast(x), qdq.quantize(model, x, "w8a8-dynamic")(x))
+
+
+def test_an_input_changes_in_place():
+    x = torch.ones(4, 24)
+    compiled(Function(lambda fc, x: fc(x.mul_(2)), fc=mlp()))(x)
+    assert x.eq(2).all()
+
+
 def test_rules_name_the_modules(recipe):
     path = recipe('base = "w4a16"\n[[rule]]\nmodule = "k"\nweights = "float"\n')
     model, x = Attention().eval(), torch.randn(2, 5, 8)
@@ -89,7 +129,5 @@ def test_refusals():
     x = torch.randn(4, 24)
     with pytest.raises(qdq.QDQError, match="toml' needs calibration"):
         compiled(mlp(), str(stated("w8a8")))(x)
-    with pytest.raises(qdq.QDQError, match="in place"):
-        compiled(Function(lambda fc, x: fc(x.mul_(2)), fc=mlp()))(x)
     with pytest.raises(Exception, match="has no option 'recipes'"):
         torch.compile(mlp(), backend="qdq", options={"recipes": "fp8"})(x)

@@ -102,7 +102,7 @@ def test_memory_does_not_grow_with_the_data(recipe):
                 if number in (32, 512):
                     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
-        qdq._export._MAX_EXTRA_EXPORTS = 0
+        qdq._variants._MAX_EXTRA_EXPORTS = 0
         model = torch.nn.Sequential(*(torch.nn.Linear(768, 768) for _ in range(4)))
         qdq.quantize(model, torch.ones(8, 128, 768), sys.argv[1], batches())
     """

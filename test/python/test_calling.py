@@ -192,10 +192,6 @@ def test_bad_models():
 
 def test_state_and_data_dependent_branches():
     x = torch.ones(3)
-    with pytest.warns(qdq.QDQWarning, match="leaves the caller's alone"):
-        fast = compile_float(lambda x: x.add_(1) * 2, x)
-    assert fast(x).tolist() == [4, 4, 4] and x.tolist() == [1, 1, 1]
-
     counter = torch.nn.Module()
     counter.register_buffer("calls", torch.zeros(1))
     with refuses("keeps no state between calls"):

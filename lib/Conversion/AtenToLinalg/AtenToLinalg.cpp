@@ -130,7 +130,23 @@ static LogicalResult lowerByTable(CallOp op) {
   return success();
 }
 
+/// Results without elements need no code, and a slice of nothing is not valid.
+static void lowerEmptyResults(CallOp op) {
+  auto isEmpty = [](Value result) {
+    return llvm::is_contained(getTensorType(result).getShape(), 0);
+  };
+  if (op.getNumResults() == 0 || !llvm::all_of(op.getResults(), isEmpty))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  for (OpResult result : op.getResults()) {
+    Lowering l(b, op, result.getResultNumber());
+    result.replaceAllUsesWith(buildEmpty(b, l.sizes, l.type));
+  }
+  op.erase();
+}
+
 void qdq::lowerAtenToLinalg(ModuleOp module) {
+  module.walk(lowerEmptyResults);
   // A dead call must not turn into a fallback, which nothing removes.
   eraseDeadOps(module);
   // Each step leaves simpler calls for the next.

@@ -166,8 +166,8 @@ static LoweringFn join(bool addsAxis) {
       auto part = dyn_cast_if_present<Value>(item);
       if (!part || !isa<RankedTensorType>(part.getType()))
         return nullptr;
-      // `cat` skips a tensor of shape [0], whatever the rank of the others.
-      if (!addsAxis && getTensorType(part).getShape() == ArrayRef<int64_t>{0})
+      // An empty part adds nothing, and one of shape [0] may have another rank.
+      if (!addsAxis && llvm::is_contained(getTensorType(part).getShape(), 0))
         continue;
       Sizes sizes = getSizes(b, part);
       if (sizes.size() + addsAxis != l.sizes.size())

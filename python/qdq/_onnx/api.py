@@ -7,8 +7,8 @@ import torch
 from qdq import _hugging_face as hugging_face
 from qdq import _torch as internals
 from qdq._calling import Batch, split_batch
-from qdq._export import set_mode
 from qdq._files import drafting
+from qdq._snapshot import set_mode
 from qdq._tensors import StrPath, encode_path
 from qdq._tracing import copy_example, trace
 from qdq._training.api import converting

@@ -15,7 +15,6 @@ from qdq import _torch as internals
 from qdq._formats import describe
 from qdq._onnx import quantizers
 from qdq._onnx.rewrites import expose_integer_products
-from qdq._tracing import silence_logs
 from qdq.errors import QDQError
 
 _OPSET = 21
@@ -127,7 +126,7 @@ def translate(program: ExportedProgram) -> torch.onnx.ONNXProgram:
 
     count = len(program.graph_signature.user_outputs)
     try:
-        with internals.size_oblivious(), silence_logs(), warnings.catch_warnings():
+        with internals.size_oblivious(), internals.silence_logs(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
             translated = torch.onnx.export(
                 program,

@@ -13,10 +13,11 @@ from torch import Tensor
 from qdq import _torch as internals
 from qdq._calling import Batch, require_batches, split_batch
 from qdq._cuda import name_device
-from qdq._export import export_model, set_mode
+from qdq._export import export_model
 from qdq._formats import describe
 from qdq._model import QuantizedModel
 from qdq._quantize import CompileOptions, compile_programs
+from qdq._snapshot import set_mode
 from qdq._tensors import StrPath, encode_path, name_autocast
 from qdq._tracing import copy_example, require_module
 from qdq._training.plan import Plan, Site, Task, find_plans

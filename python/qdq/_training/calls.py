@@ -108,7 +108,7 @@ class Interceptor(TorchFunctionMode, abc.ABC):
         if func is functional.scaled_dot_product_attention and not self.skips_attention():
             return attend(lambda f, *operands: self.call("matmul", f, operands), *args, **kwargs)
         if func is functional.multi_head_attention_forward:
-            return self._look_inside(func, types, args, kwargs)
+            return self._look_inside(func, args, kwargs)
         return self.call_other(func, args, kwargs)
 
     def _call_operator(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -123,6 +123,6 @@ class Interceptor(TorchFunctionMode, abc.ABC):
 
     # Dynamo cannot skip one level of `__torch_function__`.
     @internals.break_graph
-    def _look_inside(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def _look_inside(self, func: Any, args: Any, kwargs: Any) -> Any:
         with self:
-            return torch.overrides.redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+            return internals.without_dispatch(func)(*args, **kwargs)

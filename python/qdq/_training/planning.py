@@ -13,8 +13,8 @@ from torch import Tensor
 
 from qdq import _native
 from qdq._calling import Arguments
-from qdq._export import set_mode
-from qdq._tracing import trace_to_inspect
+from qdq._snapshot import set_mode
+from qdq._tracing import trace
 from qdq._training import entries, ops
 from qdq._training.calls import Interceptor, Position, call_with
 from qdq._training.layouts import FollowCheckpoint, Layout
@@ -70,7 +70,7 @@ class _Namer(Interceptor):
         vars(model)["forward"] = intercept
         try:
             with set_mode(model, training):
-                return json.dumps(trace_to_inspect(model, example, None).serialize(model))
+                return json.dumps(trace(model, example, None, functional=False).serialize(model))
         finally:
             vars(model)["forward"] = inner
 

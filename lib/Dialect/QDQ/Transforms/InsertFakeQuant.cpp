@@ -72,8 +72,7 @@ struct InsertFakeQuantPass
 /// A variant of a function arrives at the same names, and so shares the
 /// calibrated ranges.
 std::string Inserter::getLayerName(const Layer &layer) {
-  std::string name =
-      namer.name(layer.op, layer.modulePath, stringifyLayerKind(layer.kind));
+  std::string name = namer.name(layer);
   StringAttr function = getMainFunctionName(layer.op);
   return function ? function.str() + "." + name : name;
 }

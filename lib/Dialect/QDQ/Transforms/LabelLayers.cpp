@@ -152,7 +152,8 @@ void Labeler::label(Operation *op, StringRef kind, StringRef path,
     if (origin.weightName)
       set("weight", origin.weightName);
   }
-  set("name", namer.name(op, path, kind));
+  auto weight = cast_if_present<StringAttr>(entries.get("weight"));
+  set("name", namer.name(op, path, kind, weight));
   set("module", path);
   set("kind", kind);
   set("weights", llvm::join(weights, ", "));

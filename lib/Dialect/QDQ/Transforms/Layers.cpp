@@ -111,10 +111,27 @@ StringAttr qdq::getMainFunctionName(Operation *op) {
 }
 
 std::string LayerNamer::name(Operation *op, StringRef modulePath,
-                             StringRef kind) {
+                             StringRef kind, StringAttr weight) {
   std::string name = nameLayerKind(modulePath, kind);
-  return name + std::to_string(
-                    counts[op->getParentOfType<FunctionOpInterface>()][name]++);
+  SmallVector<StringAttr> &known = weights[getMainFunctionName(op)][name];
+  DenseSet<size_t> &own =
+      taken[op->getParentOfType<FunctionOpInterface>()][name];
+  size_t number = 0;
+  while (number < known.size() &&
+         (known[number] != weight || own.contains(number)))
+    ++number;
+  if (number == known.size())
+    known.push_back(weight);
+  own.insert(number);
+  return name + std::to_string(number);
+}
+
+std::string LayerNamer::name(const Layer &layer) {
+  const Site *weight = llvm::find_if(
+      layer.sites, [](const Site &site) { return site.origin.isWeight; });
+  return name(layer.op, layer.modulePath, stringifyLayerKind(layer.kind),
+              weight == layer.sites.end() ? nullptr
+                                          : weight->origin.weightName);
 }
 
 /// Notes the rule that leaves all of `layer` in float, if one does.
@@ -221,8 +238,7 @@ FailureOr<std::vector<Layer>> qdq::findLayers(ModuleOp module,
   OriginAnalysis origins(module);
   module.walk([&](Operation *op) {
     if (std::optional<Layer> layer = findLayer(op, origins)) {
-      layer->name =
-          namer.name(op, layer->modulePath, stringifyLayerKind(layer->kind));
+      layer->name = namer.name(*layer);
       layer->schemes = getSchemes(layer->kind, layer->modulePath, layer->name);
       layers.push_back(std::move(*layer));
     }

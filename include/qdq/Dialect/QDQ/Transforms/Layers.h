@@ -65,14 +65,18 @@ std::optional<Layer> findLayer(Operation *op, const OriginAnalysis &origins);
 StringAttr getMainFunctionName(Operation *op);
 
 /// Names layers by their modules and their positions there. A variant of a
-/// function arrives at the same names.
+/// function arrives at the same name for the same weight, whatever it skips.
 class LayerNamer {
 public:
-  std::string name(Operation *op, StringRef modulePath, StringRef kind);
+  std::string name(Operation *op, StringRef modulePath, StringRef kind,
+                   StringAttr weight = {});
+  std::string name(const Layer &layer);
 
 private:
-  /// How many layers of each function took a name.
-  DenseMap<Operation *, llvm::StringMap<unsigned>> counts;
+  /// For each main function and name, the weight that each number stands for.
+  DenseMap<StringAttr, llvm::StringMap<SmallVector<StringAttr>>> weights;
+  /// For each function and name, the numbers that its layers have taken.
+  DenseMap<Operation *, llvm::StringMap<DenseSet<size_t>>> taken;
 };
 
 /// Lists the ops that `rules` select. Fails if one that has to matches nothing.

@@ -1,20 +1,20 @@
 """Traces PyTorch's decomposition in the place of an operator that has no lowering.
 
 That happens inside the one export, which so records the module paths and the guards of the
-parts. It takes private APIs of PyTorch, as `_torch` does.
+parts.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.utils._pytree as pytree
 
 from qdq import _native
-from qdq._torch import get_tensors, map_tensors
+from qdq._torch.exporting import intercept_operators
+from qdq._torch.trees import get_tensors, map_tensors
 
 _Function = Callable[..., Any]
 
@@ -74,17 +74,24 @@ def _is_autocast(operator: Any, device: torch.device) -> bool:
 class _Decomposer:
     """Stands before the function that records each call in the graph."""
 
-    def __init__(self, record: _Function) -> None:
-        self._record = record
+    def __init__(self) -> None:
         self._open: list[Any] = []
         self._is_trying = False
 
-    def __call__(self, mode: Any, operator: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
+    def __call__(
+        self,
+        record: _Function,
+        mode: Any,
+        operator: Any,
+        pre_dispatch: bool,
+        args: Any,
+        kwargs: Any,
+    ) -> Any:
         if not _is_compiled(operator) and (self._open or self._try(mode, operator, args, kwargs)):
             return self._trace_parts(mode, operator, args, kwargs)
         if self._is_trying:
             return operator(*args, **kwargs)
-        return self._record(mode, operator, pre_dispatch, args, kwargs)
+        return record(mode, operator, pre_dispatch, args, kwargs)
 
     def _try(self, mode: Any, operator: Any, args: Any, kwargs: Any) -> bool:
         """Run the decomposition off the record. One fallback is better than several for parts."""
@@ -125,10 +132,6 @@ class _Decomposer:
             self._open.pop()
 
 
-@contextlib.contextmanager
-def decompose_unlowered() -> Iterator[None]:
+def decompose_unlowered() -> contextlib.AbstractContextManager[None]:
     """While tracing, replace each operator that has no lowering, if all its parts have one."""
-    from torch.fx.experimental import proxy_tensor
-
-    with mock.patch.object(proxy_tensor, "proxy_call", _Decomposer(proxy_tensor.proxy_call)):
-        yield
+    return intercept_operators(_Decomposer())

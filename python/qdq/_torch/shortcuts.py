@@ -1,35 +1,26 @@
-"""Spares `torch.export` the work whose results QDQ does not need, through private APIs.
-
-No patch changes a graph's operators or sizes, and all are undone at the end of the export.
-"""
+"""Spares `torch.export` the work whose results QDQ does not need. No result depends on them."""
 
 import contextlib
-import dataclasses
-import enum
-import functools
-import inspect
-import json
-import math
-import threading
+import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterator
-from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import sympy  # type: ignore[import-untyped]
 import torch
-from torch._export.serde import serialize as serde
 from torch._subclasses.fake_impls import fast_detach
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.sym_node import SymNode
+from torch.utils._traceback import CapturedTraceback
+
+from qdq._torch.exporting import intercept_operators
+from qdq._torch.layouts import LayoutObserver
+from qdq._torch.patching import intercept
 
 aten = torch.ops.aten
 
-# These ask whether a size is 1 only to choose strides, which compiled code lacks. Each such
-# guard would cost one more export. Where strides decide what a change in place reaches,
-# functionalization asks again.
+# These ask whether a size is 1 only to choose strides. Each such guard would cost an export.
 _CHOOSE_STRIDES = {aten.contiguous, aten.linear, aten.matmul, aten.reshape, aten.view}
 
 # The frequent operators whose one result has sizes that follow from those of the operands.
@@ -41,12 +32,16 @@ _REMEMBERED = {
 }
 
 
-def _summarize_stack() -> traceback.StackSummary:
-    """The frames of `forward` methods. PyTorch would read every frame's source first."""
+def _summarize_stack(original: Callable[..., Any], captured: Any) -> Any:
+    """For a node, the frames of `forward` methods. PyTorch would read every frame's source."""
+    # Past the frames of the patch. A frame that refers to itself would keep tensors alive.
+    caller = sys._getframe(2)
+    if caller.f_code.co_name != "create_node":
+        return original(captured)
     return traceback.StackSummary.from_list(
         [
             traceback.FrameSummary(frame.f_code.co_filename, line, "forward", line="")
-            for frame, line in traceback.walk_stack(inspect.currentframe())
+            for frame, line in traceback.walk_stack(caller)
             if frame.f_code.co_name == "forward"
         ][::-1]
     )
@@ -67,10 +62,11 @@ def _describe(value: object, is_viewed: bool = False) -> Hashable:
     raise TypeError
 
 
-class _Inference(threading.local):
+class _Inference:
     """Stands between the tracer and the inference of each operator's result."""
 
-    def __init__(self) -> None:
+    def __init__(self, layouts: LayoutObserver) -> None:
+        self.layouts = layouts
         self.operator: Any = None
         self.is_about_to_infer = False
         self.results: dict[Hashable, FakeTensor] = {}
@@ -84,18 +80,23 @@ class _Inference(threading.local):
         finally:
             self.operator, self.is_about_to_infer = outer, False
 
-    def make_contiguous(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """The method looks at the strides before it calls the operator."""
-        with mock.patch.object(self, "operator", aten.contiguous.default):
-            return original(*args, **kwargs)
-
     def guard(self, original: Callable[..., Any], node: Any, *place: Any) -> Any:
-        if self.operator is not None and self.operator.overloadpacket in _CHOOSE_STRIDES:
-            if isinstance(node.expr, sympy.Eq) and node.hint is False:
-                return False
-            if isinstance(node.expr, sympy.Ne) and node.hint is True:
-                return True
+        """Answer that a size is not 1 without a guard, where only strides follow from that."""
+        question = node.expr
+        if (
+            isinstance(question, sympy.Eq | sympy.Ne)
+            and question.rhs == 1
+            and node.hint is isinstance(question, sympy.Ne)
+            and self._chooses_strides()
+        ):
+            return node.hint
         return original(node, *place)
+
+    def _chooses_strides(self) -> bool:
+        if self.operator is None:
+            # The method looks at the strides before it calls the operator.
+            return self.layouts.function is torch.Tensor.contiguous
+        return self.operator.overloadpacket in _CHOOSE_STRIDES
 
     def infer(
         self, original: Callable[..., Any], operator: Any, /, *args: Any, **kwargs: Any
@@ -131,61 +132,18 @@ def _recompile_when_called(original: Callable[..., Any], module: Any) -> Any:
     return None
 
 
-def _intercept(owner: object, name: str, handler: Callable[..., Any]) -> Any:
-    """Send calls to `handler`, with the original function before their arguments."""
-    original = getattr(owner, name)
-    return mock.patch.object(owner, name, lambda *a, **k: handler(original, *a, **k))
-
-
 @contextlib.contextmanager
-def while_tracing() -> Iterator[None]:
-    inference = _Inference()
-    stacks = SimpleNamespace(extract=lambda: SimpleNamespace(summary=_summarize_stack))
+def take_shortcuts(layouts: LayoutObserver, *, keeps_strides: bool) -> Iterator[None]:
+    """Without `keeps_strides`, those in the graph may not be PyTorch's where a size is 1."""
+    inference = _Inference(layouts)
     with (
-        _intercept(proxy_tensor, "proxy_call", inference.record),
-        _intercept(torch.Tensor, "contiguous", inference.make_contiguous),
-        _intercept(SymNode, "guard_bool", inference.guard),
-        _intercept(torch._ops.OpOverload, "__call__", inference.infer),
-        _intercept(torch.fx.GraphModule, "recompile", _recompile_when_called),
-        mock.patch.object(torch.fx.proxy, "CapturedTraceback", stacks),
-        mock.patch.object(proxy_tensor, "_extract_tensor_metadata", lambda _: None),
+        intercept_operators(inference.record),
+        contextlib.nullcontext()
+        if keeps_strides
+        else intercept(SymNode, "guard_bool", inference.guard, ["self", "file", "line"]),
+        intercept(torch._ops.OpOverload, "__call__", inference.infer, ["self", "args", "kwargs"]),
+        intercept(torch.fx.GraphModule, "recompile", _recompile_when_called, ["self"]),
+        intercept(CapturedTraceback, "summary", _summarize_stack, ["self"]),
+        intercept(proxy_tensor, "_extract_tensor_metadata", lambda *args, **kwargs: None),
     ):
         yield
-
-
-def _to_json(value: Any) -> Any:
-    """What PyTorch's encoder gives for its schema, in a fifth of the time."""
-    kind = type(value)
-    if kind is str or kind is int or kind is bool or value is None:
-        return value
-    if kind is list or kind is tuple:
-        return [_to_json(each) for each in value]
-    if issubclass(kind, dict):
-        return {key: _to_json(each) for key, each in value.items()}
-    if issubclass(kind, float):
-        return value if math.isfinite(value) else json.dumps(value)
-    if issubclass(kind, enum.Enum):
-        return value.value
-    if not dataclasses.is_dataclass(kind):
-        return json.loads(serde._to_json_bytes(value))
-    fields = vars(value)
-    if tag := fields.get("_type"):
-        return {str(tag): _to_json(fields[tag])}
-    return {name: _to_json(fields[name]) for name in kind.__dataclass_fields__}
-
-
-def serialize(program: torch.export.ExportedProgram) -> Any:
-    show = functools.cache(serde._print_sympy)
-
-    def show_size(size: Any) -> Any:
-        return show(size if isinstance(size, sympy.Basic) else size.node.expr)
-
-    with (
-        # The weights go another way.
-        mock.patch.object(serde, "serialize_torch_artifact", return_value=b""),
-        mock.patch.object(serde, "_print_sympy", show_size),
-        # PyTorch drops the result of the one, and did the other when it exported.
-        mock.patch.object(serde, "canonicalize", lambda *_: None),
-        mock.patch.object(program, "validate", lambda: None),
-    ):
-        return _to_json(serde.ExportedProgramSerializer().serialize(program).exported_program)

@@ -1,0 +1,44 @@
+"""Finds out whether a model's result depends on strides, which compiled tensors lack."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_READ_STRIDES = {Tensor.as_strided, torch.as_strided, Tensor.stride, Tensor.storage_offset}
+
+# Strides decide whether these give a view or a copy, which shows in a change in place.
+_MAY_COPY = {
+    *(Tensor.contiguous, Tensor.is_contiguous, Tensor.reshape_as),
+    *(
+        getattr(owner, name)
+        for owner in (torch, Tensor)
+        for name in ("flatten", "ravel", "reshape")
+    ),
+}
+
+
+class LayoutObserver(TorchFunctionMode):
+    """Sees the calls of the model's own code, and not those that PyTorch makes for them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # What the model is calling.
+        self.function: Any = None
+        self.reads_strides = False
+        self.may_copy = False
+        # Export records nothing for `tensor.data = other`.
+        self.swaps_memory = False
+        self.packs_sequences = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.reads_strides |= func in _READ_STRIDES
+        self.may_copy |= func in _MAY_COPY
+        self.swaps_memory |= func == Tensor.data.__set__  # type: ignore[attr-defined]
+        self.packs_sequences |= func is torch._pack_padded_sequence
+        self.function = func
+        try:
+            return func(*args, **(kwargs or {}))
+        finally:
+            self.function = None

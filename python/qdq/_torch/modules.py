@@ -1,0 +1,55 @@
+"""What modules, wrappers and devices do not show in public."""
+
+import re
+from typing import Any
+
+import torch
+
+
+def share_members(module: torch.nn.Module, source: torch.nn.Module) -> None:
+    """Give `module` the very tables of children and tensors that `source` has."""
+    for name in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
+        vars(module)[name] = vars(source)[name]
+
+
+def is_batch_norm(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+
+
+def is_sharded(model: torch.nn.Module) -> bool:
+    return any(hasattr(module, "_get_fsdp_state") for module in model.modules())
+
+
+def unwrap(model: torch.nn.Module) -> torch.nn.Module:
+    """Return the module inside the wrappers for parallelism and of `torch.compile`."""
+    if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return unwrap(model.module)
+    inner = model._modules.get("_orig_mod")
+    return model if inner is None else unwrap(inner)
+
+
+def get_raw_stream(ordinal: int) -> int:
+    """The current `CUstream`. The public way takes several microseconds."""
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+    return torch._C._cuda_getCurrentRawStream(ordinal)
+
+
+def parse_device(*args: Any, **kwargs: Any) -> torch.device | None:
+    """The device among the arguments of `Module.to`."""
+    device: torch.device | None = torch._C._nn._parse_to(*args, **kwargs)[0]
+    return device
+
+
+def name_graph_weights(module: torch.fx.GraphModule) -> dict[int, str]:
+    """Name the parameters and buffers among the arguments of a graph that Dynamo captured."""
+    names: dict[int, str] = {}
+    for place, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        example, source = node.meta["example_value"], getattr(node, "_dynamo_source", None)
+        members = re.findall(
+            r"\._(modules|parameters|buffers)\['(.*?)'\]", getattr(source, "name", "")
+        )
+        is_member = bool(members) and members[-1][0] != "modules"
+        if isinstance(example, torch.nn.Parameter) or (is_member and torch.is_tensor(example)):
+            name = ".".join(part for _, part in members)
+            names[place] = name if is_member and name not in names.values() else node.name
+    return names

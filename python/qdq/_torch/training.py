@@ -1,0 +1,76 @@
+"""Autograd, checkpointing and Dynamo, as training meets them."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def break_graph(function: Function) -> Function:
+    """`torch.compiler.disable`, without the seconds that it takes to import."""
+    return cast(Function, torch._compile._disable_dynamo(function))
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the seconds that it takes to import."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def never_compile_alone(function: Function) -> Function:
+    """Let `torch.compile` inline `function`, but not compile it for each eager call."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def get_version(tensor: torch.Tensor) -> int | None:
+    """Return how often `tensor` was changed in place, where PyTorch counts that."""
+    return None if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def may_hook_saved_tensors() -> bool:
+    """Whether autograd records, and no hooks are set that inner ones would displace."""
+    autograd: Any = torch._C._autograd
+    return bool(
+        torch.is_grad_enabled()
+        and autograd._saved_tensors_hooks_is_enabled()
+        and autograd._top_saved_tensors_default_hooks(True) is None
+    )
+
+
+@functools.cache
+def without_dispatch(function: Function) -> Function:
+    """A function of `torch.nn.functional`, without its first step of calling function modes."""
+    scope = function.__globals__ | {"has_torch_function": lambda _: False}
+    return cast(Function, types.FunctionType(function.__code__, scope, None, function.__defaults__))
+
+
+def wrap_checkpointed_functions(wrap: Callable[[Any], Any]) -> None:
+    """From now on, `torch.utils.checkpoint` runs `wrap(function)`. It has no hook for that.
+
+    Programs import `checkpoint` by name, so this replaces what that calls.
+    """
+    from torch.utils import checkpoint
+
+    module: Any = checkpoint
+    has_impl = hasattr(module, "_checkpoint_impl")
+    original = module._checkpoint_impl if has_impl else module.checkpoint.__wrapped__
+
+    def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(wrap(function), *args, **kwargs)
+
+    if has_impl:
+        module._checkpoint_impl = call
+    else:
+        # Before PyTorch 2.14, its decorator looks here for what to call.
+        vars(original)["__dynamo_disable"] = break_graph(call)
