@@ -91,6 +91,11 @@ class CallSpec:
         stated = spec.get("parameters", {})
         self._positional: list[str] = stated.get("positional", spec["forward_arg_names"])
         self._defaults: dict[str, Any] = stated.get("defaults", {})
+        self._defaults |= {
+            n: float(x) for n, x in self._defaults.items() if n in stated.get("floats", ())
+        }
+        # An artifact that lists no floats has 2 for a default of 2.0.
+        self._knows_floats = "floats" in stated
         # For a language model: its settings, or the reason why it cannot generate.
         self.generation: dict[str, Any] | None = stated.get("generation")
         self._keywords: list[str] = stated.get("keywords", [])
@@ -170,7 +175,10 @@ class CallSpec:
         for name, value in values.items():
             if name in self._parameters:
                 continue
-            if not _equals(value, self._defaults.get(name, _NO_DEFAULT)):
+            default = self._defaults.get(name, _NO_DEFAULT)
+            if not self._knows_floats and type(default) is int and isinstance(value, float):
+                default = float(default)
+            if not _equals(value, default):
                 raise QDQError(
                     f"the model was compiled without the argument '{name}'; "
                     f"it takes {_quote(self._parameters)}"

@@ -43,6 +43,8 @@ def _describe_parameters(model: torch.nn.Module, given_by_position: list[str]) -
     return {
         "positional": given_by_position + positional[len(given_by_position) :],
         "keywords": [p.name for p in parameters if p.kind == p.KEYWORD_ONLY],
+        # JSON has one kind of number.
+        "floats": [p.name for p in parameters if isinstance(p.default, float)],
         "defaults": {
             p.name: p.default
             for p in parameters

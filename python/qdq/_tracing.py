@@ -173,6 +173,8 @@ def _export(
             if cause := _explain(error, has_packed_sequence=is_packed or layouts.packs_sequences):
                 raise QDQError(cause) from error
             raise
+        if layouts.swaps_memory and functional:
+            raise QDQError("it assigns to a tensor's .data, which a trace does not record")
         changed.extend(name for each in snapshot.find_changes(before) for name in each.names)
         if generators != get_python_random_state():
             changed.append("the state of random or numpy.random")
@@ -186,8 +188,6 @@ def _export(
             take_shortcuts(layouts, keeps_strides=keeps_strides),
         ):
             program = internals.export(model, *example, frozen)
-    if layouts.swaps_memory and functional:
-        raise QDQError("it assigns to a tensor's .data, which a trace does not record")
     mutates = internals.mutates(program, counts_temporaries=False)
     depends_on_strides = layouts.reads_strides or (layouts.may_copy and mutates)
     if depends_on_strides and functional and not keeps_strides:

@@ -69,8 +69,11 @@ def test_the_presence_and_dtype_of_an_input_that_is_never_read():
 
 def test_arguments_that_are_no_tensors():
     x = torch.arange(3)
-    fast = qdq.quantize(module(lambda _, x, gain, rest=None: x * gain), (x, 2, []), None)
-    assert_same(fast(x, 2, []), x * 2)
+    model = module(lambda _, x, gain, rest=None, shift=1.0: x * gain + shift)
+    fast = qdq.quantize(model, (x, 2, []), None)
+    assert_same(fast(x, 2, [], shift=1.0), x * 2 + 1.0)
+    with refuses("compiled without the argument 'shift'"):
+        fast(x, 2, [], shift=1)
     with refuses("compiled for gain=2, but got 2.0"):
         fast(x, 2.0, [])
     with refuses("the argument 'rest' differs"):

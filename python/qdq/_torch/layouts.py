@@ -33,6 +33,9 @@ class LayoutObserver(TorchFunctionMode):
         self.packs_sequences = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # As inside `torch.cond`, which allows no side effects.
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **(kwargs or {}))
         self.reads_strides |= func in _READ_STRIDES
         self.may_copy |= func in _MAY_COPY
         self.swaps_memory |= func == Tensor.data.__set__  # type: ignore[attr-defined]
