@@ -36,7 +36,8 @@ QdqError *qdqModelCreateWithHooks(const QdqArtifact *artifact,
                                   const QdqCudaHooks *hooks, QdqModel **model);
 
 /// As `qdqModelRun`, with the device of each input. The outputs stay on their
-/// devices, and are ready in the order of the streams.
+/// devices, and are ready in the order of the streams. An input on the host has
+/// been read when this returns, even from pinned memory.
 QdqError *qdqModelRunOnDevices(const QdqModel *model, const QdqTensor *inputs,
                                const int *devices, size_t numInputs,
                                const QdqRunOptions *options,

@@ -50,6 +50,7 @@ static Driver load() {
   bind(driver.releaseInStream, "cuMemFreeAsync");
   bind(driver.allocatePinned, "cuMemHostAlloc");
   bind(driver.releasePinned, "cuMemFreeHost");
+  bind(driver.getPointerAttribute, "cuPointerGetAttribute");
   bind(driver.upload, "cuMemcpyHtoDAsync_v2");
   bind(driver.download, "cuMemcpyDtoHAsync_v2");
   bind(driver.copy, "cuMemcpyDtoDAsync_v2");

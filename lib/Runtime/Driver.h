@@ -45,6 +45,7 @@ struct Driver {
   int (*releaseInStream)(void *memory, Handle stream);
   int (*allocatePinned)(void **memory, size_t size, unsigned flags);
   int (*releasePinned)(void *memory);
+  int (*getPointerAttribute)(void *value, int attribute, const void *pointer);
   int (*upload)(void *to, const void *from, size_t size, Handle stream);
   int (*download)(void *to, const void *from, size_t size, Handle stream);
   int (*copy)(void *to, const void *from, size_t size, Handle stream);

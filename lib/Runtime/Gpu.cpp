@@ -10,6 +10,8 @@ using namespace qdqrt;
 
 // From the driver's enumerations.
 static constexpr int kMajorVersion = 75, kMinorVersion = 76;
+static constexpr int kMemoryPoolsSupported = 115;
+static constexpr int kMemoryType = 2;
 static constexpr int kErrorLog = 5, kErrorLogSize = 6;
 static constexpr int kMaxDynamicSharedBytes = 8;
 static constexpr unsigned kPortableAndMapped = 3;
@@ -32,6 +34,8 @@ Gpu::Gpu(int device, int arch, std::string_view ptx, std::string_view hopperPtx)
     fail("the model needs a GPU of compute capability ", arch / 10, ".",
          arch % 10, " or later, but ", nameDevice(device), " has ", major, ".",
          minor);
+  driver.check(driver.getAttribute(&poolSupport, kMemoryPoolsSupported, device),
+               "start", device);
   // It stays retained, since tensors may outlast the model.
   driver.check(driver.retainContext(&context, device), "start", device);
   module = load(ptx);
@@ -84,6 +88,13 @@ Bytes Gpu::allocate(size_t size) const {
 
 Bytes Gpu::allocate(size_t size, Handle stream) const {
   void *memory = nullptr;
+  if (!hasPools()) {
+    call(describeAllocation(size), &Driver::allocate, &memory, size);
+    return Bytes::adopt(memory, size, getDeleter([stream](void *used) {
+                          Driver::get().waitForStream(stream);
+                          Driver::get().release(used);
+                        }));
+  }
   call(describeAllocation(size), &Driver::allocateInStream, &memory, size,
        stream);
   return Bytes::adopt(memory, size, getDeleter([stream](void *used) {
@@ -96,6 +107,13 @@ Bytes Gpu::allocatePinned(size_t size) const {
   call("pin memory", &Driver::allocatePinned, &memory, size,
        kPortableAndMapped);
   return Bytes::adopt(memory, size, getDeleter(driver.releasePinned));
+}
+
+bool Gpu::isPageable(const void *memory) const {
+  ContextScope scope(context);
+  unsigned type = 0;
+  return driver.getPointerAttribute(&type, kMemoryType, memory) != 0 ||
+         type == 0;
 }
 
 std::shared_ptr<void> Gpu::createEvent() const {

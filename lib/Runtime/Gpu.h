@@ -33,12 +33,17 @@ public:
 
   /// Memory for any stream.
   Bytes allocate(size_t size) const;
-  /// Memory that is taken and given back in the order of `stream`.
+  /// Memory that is taken and given back in the order of `stream`. Without
+  /// pools, giving it back waits for the stream.
   Bytes allocate(size_t size, Handle stream) const;
   /// Host memory that every GPU can write.
   Bytes allocatePinned(size_t size) const;
   std::shared_ptr<void> createEvent() const;
 
+  /// Whether host memory is neither pinned nor managed.
+  bool isPageable(const void *memory) const;
+  /// Many virtual GPUs have no memory pools.
+  bool hasPools() const { return poolSupport != 0; }
   bool hasHopperKernels() const { return hopperModule != nullptr; }
   Handle getContext() const { return context; }
 
@@ -57,6 +62,7 @@ private:
 
   const Driver &driver = Driver::get();
   int device;
+  int poolSupport = 0;
   Handle context = nullptr;
   std::shared_ptr<void> module, hopperModule;
   std::mutex mutex;

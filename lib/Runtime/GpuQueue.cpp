@@ -39,6 +39,9 @@ Bytes GpuQueue::allocateForModel(int device, size_t size) {
 Bytes GpuQueue::allocate(int device, size_t size) {
   // An empty tensor has an address too.
   size_t least = std::max<size_t>(size, 1);
+  if (!hooks.allocate && !gpus.at(device).hasPools() && isCapturing(device))
+    fail("a CUDA graph cannot capture this call, since ", nameDevice(device),
+         " has no memory pools; give the model an allocator");
   Bytes memory = hooks.allocate
                      ? hooks.allocate(device, least)
                      : gpus.at(device).allocate(least, getStream(device));
@@ -78,10 +81,14 @@ void GpuQueue::copy(void *to, int toDevice, const void *from, int fromDevice,
     fail("a CUDA graph cannot capture this call, since it moves tensors "
          "between cpu and ",
          nameDevice(device));
-  // The driver is done with pageable memory when it returns.
-  if (fromDevice == kHost)
-    return gpu.call("receive a tensor", &Driver::upload, to, from, size,
-                    stream);
+  if (fromDevice == kHost) {
+    gpu.call("receive a tensor", &Driver::upload, to, from, size, stream);
+    // The driver has read pageable memory by now, but reads any other later,
+    // when its owner may have reused it.
+    if (!gpu.isPageable(from))
+      gpu.call("receive a tensor", &Driver::waitForStream, stream);
+    return;
+  }
   gpu.call("read a tensor", &Driver::download, to, from, size, stream);
   gpu.call("run the model", &Driver::waitForStream, stream);
   finishChecks();

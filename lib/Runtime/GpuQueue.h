@@ -17,7 +17,7 @@ struct FaultChannel {
 };
 
 /// Queues copies and kernels on the caller's streams. It waits only for what
-/// the host has to read.
+/// the host has to read, or may overwrite.
 class GpuQueue {
 public:
   GpuQueue(std::map<int, Gpu> &gpus, const CudaHooks &hooks,

@@ -16,6 +16,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 using namespace cudasim;
 
@@ -61,6 +62,13 @@ struct Function {
   Kernel *kernel;
 };
 
+/// A copy from pinned memory that the host has not waited for. A GPU may read
+/// the memory at any time until then.
+struct Upload {
+  const void *source;
+  std::string bytes;
+};
+
 Handle nextHandle = 0x1000;
 
 template <typename T>
@@ -86,6 +94,7 @@ struct Driver {
   Table<Stream> streams;
   Table<Event> events;
   Table<std::shared_ptr<Graph>> graphs, executables;
+  std::vector<Upload> uploads;
 };
 } // namespace
 
@@ -124,9 +133,16 @@ static void log(const std::string &members) {
   }
 }
 
-static void logSync(const char *name) {
+/// For each call that makes the host wait for a device.
+static void synchronize(const char *name) {
   log(R"("sync": ")" + std::string(name) + '"');
+  for (const auto &[source, bytes] : std::exchange(driver.uploads, {}))
+    if (std::memcmp(source, bytes.data(), bytes.size()) != 0)
+      fail(IllegalState, "pinned memory at %p changed while a copy read it",
+           source);
 }
+
+static bool hasPools() { return getSetting("QDQ_SIM_POOLS", 1) != 0; }
 
 static int checkDevice(int device) {
   if (device < 0 || device >= driver.devices)
@@ -282,6 +298,7 @@ Status cuGetErrorName(int status, const char **name) {
       {IllegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS"},
       {MisalignedAddress, "CUDA_ERROR_MISALIGNED_ADDRESS"},
       {LaunchFailed, "CUDA_ERROR_LAUNCH_FAILED"},
+      {NotSupported, "CUDA_ERROR_NOT_SUPPORTED"},
       {CaptureUnsupported, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"},
       {CaptureInvalidated, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"},
       {CaptureIsolation, "CUDA_ERROR_STREAM_CAPTURE_ISOLATION"},
@@ -315,7 +332,13 @@ Status cuDeviceGetName(char *name, int size, int device) {
 }
 
 Status cuDeviceGetAttribute(int *value, int attribute, int device) {
-  enum { Multiprocessors = 16, Major = 75, Minor = 76, MaxSharedBytes = 97 };
+  enum {
+    Multiprocessors = 16,
+    Major = 75,
+    Minor = 76,
+    MaxSharedBytes = 97,
+    MemoryPools = 115
+  };
   return call([&] {
     checkDevice(device);
     if (attribute == Multiprocessors)
@@ -326,6 +349,8 @@ Status cuDeviceGetAttribute(int *value, int attribute, int device) {
       *value = driver.architecture % 10;
     else if (attribute == MaxSharedBytes)
       *value = getMaxSharedBytes(driver.architecture);
+    else if (attribute == MemoryPools)
+      *value = hasPools();
     else
       fail(InvalidValue, "device attribute %d is not simulated", attribute);
   });
@@ -349,7 +374,7 @@ Status cuCtxSynchronize() {
     for (auto &[handle, stream] : driver.streams)
       if (stream.getCapture() && stream.device == device)
         invalidate(*stream.graph, "cuCtxSynchronize");
-    logSync("cuCtxSynchronize");
+    synchronize("cuCtxSynchronize");
   });
 }
 
@@ -446,12 +471,14 @@ Status cuMemFree_v2(uint64_t address) {
       return;
     checkUnsafeCall("cuMemFree_v2");
     release(address, false);
-    logSync("cuMemFree_v2");
+    synchronize("cuMemFree_v2");
   });
 }
 
 Status cuMemAllocAsync(uint64_t *address, size_t size, Handle handle) {
   return call([&] {
+    if (!hasPools())
+      fail(NotSupported, "the device has no memory pools");
     Stream stream = getStream(handle);
     *address = size ? allocate(stream.device, size).address : 0;
     if (Graph *graph = stream.getCapture())
@@ -488,8 +515,20 @@ Status cuMemFreeHost(void *pointer) {
     if (!pointer)
       return;
     checkUnsafeCall("cuMemFreeHost");
+    synchronize("cuMemFreeHost");
     release(reinterpret_cast<uint64_t>(pointer), true);
-    logSync("cuMemFreeHost");
+  });
+}
+
+/// Only for the host's pointers.
+Status cuPointerGetAttribute(void *value, int attribute, const void *pointer) {
+  enum { MemoryType = 2, HostMemory = 1 };
+  return call([&] {
+    if (attribute != MemoryType)
+      fail(InvalidValue, "pointer attribute %d is not simulated", attribute);
+    if (!checkHostRange(pointer, 1))
+      fail(InvalidValue, "the driver does not know the memory at %p", pointer);
+    *static_cast<unsigned *>(value) = HostMemory;
   });
 }
 
@@ -498,6 +537,8 @@ Status cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size,
   return call([&] {
     Stream stream = getStream(handle);
     copy("HtoD", {stream.device, to}, {kPinned, 0, from}, size, stream);
+    if (size && !stream.getCapture() && checkHostRange(from, size))
+      driver.uploads.push_back({from, {static_cast<const char *>(from), size}});
   });
 }
 
@@ -508,7 +549,7 @@ Status cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size,
     copy("DtoH", {kPinned, 0, to}, {stream.device, from}, size, stream);
     // The driver returns from a copy to pageable memory only when it is done.
     if (size && !stream.getCapture() && !checkHostRange(to, size))
-      logSync("cuMemcpyDtoHAsync_v2");
+      synchronize("cuMemcpyDtoHAsync_v2");
   });
 }
 
@@ -550,7 +591,7 @@ Status cuStreamSynchronize(Handle stream) {
     if (Graph *graph = getStream(stream).getCapture())
       invalidate(*graph, "cuStreamSynchronize");
     checkUnsafeCall("cuStreamSynchronize");
-    logSync("cuStreamSynchronize");
+    synchronize("cuStreamSynchronize");
   });
 }
 
@@ -591,7 +632,7 @@ Status cuEventSynchronize(Handle event) {
     if (Graph *graph = driver.events.get(event).getCapture())
       invalidate(*graph, "cuEventSynchronize", CapturedEvent);
     checkUnsafeCall("cuEventSynchronize");
-    logSync("cuEventSynchronize");
+    synchronize("cuEventSynchronize");
   });
 }
 

@@ -25,6 +25,7 @@ enum Status {
   IllegalAddress = 700,
   MisalignedAddress = 716,
   LaunchFailed = 719,
+  NotSupported = 801,
   CaptureUnsupported = 900,
   CaptureInvalidated = 901,
   CaptureIsolation = 905,
