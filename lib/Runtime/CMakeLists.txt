@@ -5,6 +5,7 @@ add_library(QDQRuntime STATIC
   Decoder.cpp
   Driver.cpp
   Files.cpp
+  Fork.cpp
   Gpu.cpp
   GpuQueue.cpp
   InstructionSet.cpp

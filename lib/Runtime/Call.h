@@ -3,6 +3,7 @@
 #ifndef QDQ_LIB_RUNTIME_CALL_H
 #define QDQ_LIB_RUNTIME_CALL_H
 
+#include "Fork.h"
 #include "GpuQueue.h"
 #include "Library.h"
 #include "Memory.h"
@@ -49,7 +50,7 @@ struct ModelState {
   SlabAllocator slabs;
   OutputRecycler outputMemory;
 
-  std::mutex mutex;
+  std::mutex &mutex = getForkSafeMutex();
   std::vector<Workspace> idleWorkspaces;
 };
 

@@ -3,9 +3,8 @@
 #ifndef QDQ_LIB_RUNTIME_MEMORY_H
 #define QDQ_LIB_RUNTIME_MEMORY_H
 
+#include "Fork.h"
 #include "qdq/Runtime/Files.h"
-
-#include <mutex>
 
 namespace qdqrt {
 
@@ -30,7 +29,7 @@ public:
 private:
   /// Outputs may outlast the model.
   struct Shelf {
-    std::mutex mutex;
+    std::mutex &mutex = getForkSafeMutex();
     std::map<std::pair<size_t, int>, Bytes> idle;
   };
   std::shared_ptr<Shelf> shelf = std::make_shared<Shelf>();

@@ -1,6 +1,7 @@
 //===- Team.cpp - The threads of one call ---------------------------------===//
 
 #include "Team.h"
+#include "Fork.h"
 
 #include <chrono>
 #include <climits>
@@ -113,6 +114,15 @@ void Team::help() {
   }
 }
 
+void Team::gather() {
+  // A team inside another gets new threads, and not those that libgomp keeps.
+  isNested = mayHaveLostWorkers();
+  if (isNested)
+    GOMP_parallel_start([](void *) {}, nullptr, 1);
+  GOMP_parallel_start([](void *team) { static_cast<Team *>(team)->help(); },
+                      this, numThreads);
+}
+
 void Team::run(Job newJob, void *newData) {
   job = newJob;
   data = newData;
@@ -120,8 +130,7 @@ void Team::run(Job newJob, void *newData) {
   if (std::exchange(isGathered, true))
     wake(Helper);
   else
-    GOMP_parallel_start([](void *team) { static_cast<Team *>(team)->help(); },
-                        this, numThreads);
+    gather();
   attempt(0);
   if (hasHelpers(state.fetch_sub(kIsOpen)))
     waitUntil(Leader, [](uint32_t now) { return !hasHelpers(now); });
@@ -137,5 +146,7 @@ void Team::disband() {
   state = kIsDisbanding;
   wake(Helper);
   GOMP_parallel_end();
+  if (isNested)
+    GOMP_parallel_end();
   state = 0;
 }

@@ -34,6 +34,7 @@ public:
 private:
   enum Role : uint8_t { Leader, Helper };
 
+  void gather();
   void help();
   void attempt(int thread);
   /// Returns the first state that `isReady` accepts.
@@ -49,7 +50,7 @@ private:
   std::atomic<bool> hasFailed{false};
   std::exception_ptr failure;
   int numThreads;
-  bool isGathered = false;
+  bool isGathered = false, isNested = false;
 };
 
 } // namespace qdqrt
