@@ -92,8 +92,7 @@ typedef struct QdqKernelOptions {
 
 typedef struct QdqKernel QdqKernel;
 
-QdqError *qdqKernelCreate(const QdqKernelOptions *options, QdqKernel **kernel);
-/// The same for tensors that are all on `device`. `hooks` may be null.
+/// For tensors that are all on `device`. `hooks` may be null.
 QdqError *qdqKernelCreateOnDevice(const QdqKernelOptions *options, int device,
                                   const QdqCudaHooks *hooks,
                                   QdqKernel **kernel);

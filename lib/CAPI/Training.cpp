@@ -137,10 +137,6 @@ QdqError *qdqMaseQuantizerDescribe(const char *name, const char *parameters,
   });
 }
 
-QdqError *qdqKernelCreate(const QdqKernelOptions *options, QdqKernel **kernel) {
-  return qdqKernelCreateOnDevice(options, QdqHost, nullptr, kernel);
-}
-
 static OwningOpRef<ModuleOp>
 buildKernel(Reporter &reporter, const QdqKernelOptions &options, int device) {
   Type type = getElementType(reporter.session.getContext(),
