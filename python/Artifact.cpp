@@ -1,6 +1,7 @@
-//===- Artifact.cpp - An artifact's files, for Python ---------------------===//
+//===- Artifact.cpp - Artifacts and other files, for Python ---------------===//
 
 #include "Native.h"
+#include "qdq-c/Draft.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
@@ -61,7 +62,35 @@ static std::string printIR(const Artifact &artifact) {
   return text;
 }
 
+namespace {
+struct Draft {
+  explicit Draft(const nb::bytes &target) {
+    QdqDraft *draft = nullptr;
+    const char *text = target.c_str();
+    check(withoutGIL([&] { return qdqDraftCreate(text, &draft); }));
+    handle.reset(draft);
+    path = nb::bytes(qdqDraftGetPath(draft));
+  }
+
+  void commit() const {
+    if (!handle)
+      throw nb::value_error("the draft is closed");
+    check(withoutGIL([&] { return qdqDraftCommit(handle.get()); }));
+  }
+
+  void close() { handle.reset(); }
+
+  Owned<QdqDraft> handle{nullptr, qdqDraftDestroy};
+  nb::bytes path;
+};
+} // namespace
+
 nb::class_<Artifact> defineArtifact(nb::module_ &module) {
+  nb::class_<Draft>(module, "Draft")
+      .def(nb::init<const nb::bytes &>())
+      .def_ro("path", &Draft::path)
+      .def("commit", &Draft::commit)
+      .def("close", &Draft::close);
   return nb::class_<Artifact>(module, "Artifact")
       .def_static("read", readFolder)
       .def_static("create", create)

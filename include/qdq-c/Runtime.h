@@ -71,7 +71,8 @@ QdqError *qdqArtifactRead(const char *folder, QdqArtifact **artifact);
 /// Copies the files.
 QdqError *qdqArtifactCreate(const QdqFile *files, size_t numFiles,
                             QdqArtifact **artifact);
-/// Replaces the artifact at `folder`, if any, in one step.
+/// Replaces the artifact at `folder`, if any, in one step. Nothing else in
+/// the folder changes, and a read meanwhile gives the old artifact or the new.
 QdqError *qdqArtifactWrite(const QdqArtifact *artifact, const char *folder);
 size_t qdqArtifactGetNumFiles(const QdqArtifact *artifact);
 QdqFile qdqArtifactGetFile(const QdqArtifact *artifact, size_t index);

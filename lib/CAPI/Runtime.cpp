@@ -2,7 +2,9 @@
 
 #include "Wrap.h"
 #include "qdq-c/Decoder.h"
+#include "qdq-c/Draft.h"
 #include "qdq/Runtime/Decoder.h"
+#include "qdq/Runtime/Draft.h"
 #include "qdq/Runtime/Error.h"
 
 using namespace qdqrt;
@@ -16,6 +18,11 @@ struct QdqModel {
 
 struct QdqDecoder {
   Decoder decoder;
+};
+
+struct QdqDraft {
+  Draft draft;
+  std::string path = draft.getPath();
 };
 
 struct QdqOutputs {
@@ -120,6 +127,20 @@ QdqFile qdqArtifactGetFile(const QdqArtifact *artifact, size_t index) {
 }
 
 void qdqArtifactDestroy(QdqArtifact *artifact) { delete artifact; }
+
+QdqError *qdqDraftCreate(const char *path, QdqDraft **draft) {
+  return catchError([&] { *draft = new QdqDraft{Draft(path)}; });
+}
+
+const char *qdqDraftGetPath(const QdqDraft *draft) {
+  return draft->path.c_str();
+}
+
+QdqError *qdqDraftCommit(const QdqDraft *draft) {
+  return catchError([&] { draft->draft.commit(); });
+}
+
+void qdqDraftDestroy(QdqDraft *draft) { delete draft; }
 
 QdqError *qdqModelCreate(const QdqArtifact *artifact,
                          const QdqRunOptions *options, QdqModel **model) {

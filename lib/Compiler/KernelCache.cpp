@@ -9,6 +9,7 @@
 #include "Executable.h"
 #include "qdq/Compiler/Compiler.h"
 #include "qdq/Compiler/TrainingKernel.h"
+#include "qdq/Runtime/Error.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -66,11 +67,12 @@ static std::optional<qdqrt::Bytes> readEntry(StringRef path) {
   return qdqrt::Bytes::copy(library);
 }
 
-static void writeEntry(StringRef path, StringRef library) {
-  llvm::consumeError(llvm::writeToOutput(path, [&](raw_ostream &stream) {
-    stream << library << hash(library);
-    return llvm::Error::success();
-  }));
+static void writeEntry(const std::string &path, StringRef library) {
+  try {
+    qdqrt::replaceFile(path, (library + hash(library)).str());
+  } catch (const qdqrt::Error &) { // NOLINT(bugprone-empty-catch)
+    // The next process compiles it again.
+  }
 }
 
 std::unique_ptr<qdqrt::Model> qdq::loadKernel(OwningOpRef<ModuleOp> module,

@@ -140,34 +140,18 @@ Artifact Artifact::parse(FileMap files, const std::string &path) {
     if (sum != getChecksum(artifact.getFile(name).view()))
       fail("cannot load '", path, "': ", name,
            " is damaged: its checksum differs");
+  for (const auto &[name, contents] : artifact.files)
+    if (fs::path(name).filename() != name)
+      fail("cannot load '", path, "': the file '", name,
+           "' is outside the folder");
   artifact.signature = std::move(manifest.signature);
   return artifact;
 }
 
-Artifact Artifact::read(const std::string &folder) {
-  fs::path root(folder);
-  std::error_code ignored;
-  if (!fs::exists(root, ignored))
-    fail("cannot load '", folder, "': it does not exist");
-  if (!fs::exists(root / kManifestFile, ignored))
-    fail("cannot load '", folder, "': it is not a QDQ artifact, which is a ",
-         "folder with a ", kManifestFile);
-  FileMap files = {
-      {kManifestFile, readFile(root / kManifestFile, kHeaderLimits.numBytes)}};
-  Manifest manifest = parseManifest(files[kManifestFile], folder);
-  for (const auto &[name, sum] : manifest.checksums)
-    files[name] = readFile(root / name);
-  return parse(std::move(files), folder);
-}
-
-void Artifact::write(const std::string &folder) const {
-  fs::path root(folder);
-  std::error_code ignored;
-  bool isFree =
-      !fs::exists(root, ignored) ||
-      (fs::is_directory(root, ignored) && fs::is_empty(root, ignored));
-  if (!isFree && !fs::exists(root / kBytecodeFile, ignored))
-    fail("cannot write '", folder,
-         "': it exists, and is not a QDQ artifact or an empty folder");
-  replaceFolder(folder, files);
+std::set<std::string> Artifact::listFiles(const Bytes &manifest,
+                                          const std::string &path) {
+  std::set<std::string> names;
+  for (const auto &[name, sum] : parseManifest(manifest, path).checksums)
+    names.insert(name);
+  return names;
 }

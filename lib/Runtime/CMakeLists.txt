@@ -1,8 +1,10 @@
 # The runtime includes and links nothing of LLVM or LibTorch.
 add_library(QDQRuntime STATIC
   Artifact.cpp
+  ArtifactFolder.cpp
   Call.cpp
   Decoder.cpp
+  Draft.cpp
   Driver.cpp
   Files.cpp
   Fork.cpp
@@ -13,6 +15,7 @@ add_library(QDQRuntime STATIC
   Library.cpp
   Memory.cpp
   Model.cpp
+  Posix.cpp
   Safetensors.cpp
   Team.cpp
   Tensor.cpp)

@@ -148,6 +148,9 @@ def test_two_processes_share_the_kernel_cache(tmp_path, monkeypatch):
             assert qdq.fake_quant(x, f"int{bits}", scale=torch.tensor(0.5)).equal(expected)
     """
     monkeypatch.setenv("QDQ_CACHE_DIR", str(tmp_path))
+    # As a killed process leaves it.
+    (tmp_path / ".qdq-draft-7").mkdir()
+    (tmp_path / ".qdq-draft-7.lock").touch()
     processes = [run_python(code, stdin=subprocess.PIPE) for _ in range(2)]
     for process in processes:
         process.stdout.readline()

@@ -5,6 +5,8 @@
 
 #include "qdq/Runtime/Tensor.h"
 
+#include <set>
+
 namespace qdqrt {
 
 inline constexpr char kManifestFile[] = "manifest.json";
@@ -69,12 +71,17 @@ public:
   static Artifact create(Signature signature, FileMap files);
   /// Checks the manifest and every checksum; `path` is for messages.
   static Artifact parse(FileMap files, const std::string &path);
+  /// During a save, gives the old artifact or the new one.
   static Artifact read(const std::string &folder);
+  /// The other files that a manifest names; `path` is for messages.
+  static std::set<std::string> listFiles(const Bytes &manifest,
+                                         const std::string &path);
 
   /// Adds a file that the runtime does not read, and its checksum.
   void addFile(const std::string &name, std::string_view contents);
 
-  /// Replaces the artifact at `folder`, if any, in one step.
+  /// Replaces the artifact at `folder`, if any, in one step. Nothing else in
+  /// the folder changes.
   void write(const std::string &folder) const;
 
   const Signature &getSignature() const { return signature; }

@@ -50,9 +50,6 @@ void writeAll(int descriptor, std::string_view contents,
 /// Replaces a file in one step, so that a failure leaves the old one whole.
 void replaceFile(const std::string &path, std::string_view contents);
 
-/// The same for a folder. Entries of other names in the old folder are kept.
-void replaceFolder(const std::string &path, const FileMap &files);
-
 } // namespace qdqrt
 
 #endif // QDQ_RUNTIME_FILES_H
