@@ -12,6 +12,7 @@
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Recipe/Recipe.h"
+#include "qdq/Runtime/Error.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -28,8 +29,25 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
+/// The artifact whose IR is at `path`, if there is one and it is whole.
+static std::optional<qdqrt::Artifact> findArtifact(StringRef path) try {
+  if (!path.consume_back(qdqrt::kBytecodeFile) ||
+      !(path.empty() || path.ends_with('/')))
+    return std::nullopt;
+  return qdqrt::Artifact::read(path.str() + ".");
+} catch (const qdqrt::Error &) {
+  return std::nullopt;
+}
+
 FailureOr<Program> qdq::readProgram(MLIRContext *context, StringRef path,
                                     StringRef weightsPath) {
+  // Read apart, the IR and the weights might come from two saves.
+  if (auto artifact = weightsPath.empty() ? findArtifact(path) : std::nullopt) {
+    FailureOr<Program> program = readProgram(context, *artifact);
+    if (succeeded(program))
+      program->extractConstants();
+    return program;
+  }
   Location loc = UnknownLoc::get(context);
   auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
   if (!file)

@@ -4,6 +4,7 @@
 #include "ReadPt2.h"
 #include "qdq/Compiler/Session.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Runtime/Draft.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "llvm/Support/CommandLine.h"
@@ -46,9 +47,12 @@ static LogicalResult run(const std::string &input, const std::string &output,
   }
   DeferredInterrupt deferred;
   return callRuntime(unknown, [&] {
-    qdqrt::replaceFile(weights.str().str(),
-                       qdqrt::serializeSafetensors(program->weights).view());
-    qdqrt::replaceFile(output, text);
+    // Neither replaces its old file until both are written.
+    qdqrt::Draft weightsDraft(weights.str().str()), textDraft(output);
+    weightsDraft.write(qdqrt::serializeSafetensors(program->weights).view());
+    textDraft.write(text);
+    weightsDraft.commit();
+    textDraft.commit();
   });
 }
 
