@@ -141,6 +141,9 @@ static bool isInterrupted() {
 void defineCompiler(nb::module_ &module, nb::class_<Artifact> artifact) {
   qdqSetInterruptCheck(isInterrupted);
   module.def("check", findFaults, nb::arg(), nb::arg().none());
+  module.def("is_preset", [](const nb::bytes &recipe) {
+    return qdqIsPreset(recipe.c_str());
+  });
   artifact.def("move", moveArtifact);
 
   nb::class_<Compiler>(module, "Compiler")

@@ -30,6 +30,9 @@ typedef struct QdqExportedProgram {
   bool hasExactRanges;
 } QdqExportedProgram;
 
+/// Whether `recipe` names a preset. If so, it is never taken for a path.
+bool qdqIsPreset(const char *recipe);
+
 /// Imports a model and inserts its quantizers. Programs after the first are the
 /// same model for other sizes. `recipe` is a preset or a path; null leaves the
 /// model in float. `warn` may be null.

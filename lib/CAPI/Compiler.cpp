@@ -9,6 +9,7 @@
 #include "qdq/Compiler/Report.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/Importer.h"
+#include "qdq/Recipe/Recipe.h"
 #include "qdq/Runtime/Error.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -44,6 +45,11 @@ void QdqCompiler::start(Program program, const QdqCompilerOptions &options) {
   FailureOr<Job> created = Job::create(std::move(program), recipe);
   check(created);
   job = std::make_unique<Job>(std::move(*created));
+}
+
+bool qdqIsPreset(const char *recipe) {
+  return llvm::is_contained(llvm::split(listPresets(), ", "),
+                            StringRef(recipe).lower());
 }
 
 QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,

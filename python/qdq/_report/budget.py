@@ -1,8 +1,10 @@
 """Finds the few layers that have to stay wider."""
 
+import contextlib
 import json
 import math
 import numbers
+import os
 import re
 import tempfile
 import tomllib
@@ -15,10 +17,11 @@ from typing import NamedTuple
 import torch
 from tqdm.auto import tqdm
 
+from qdq import _native
 from qdq._calling import Batch, require_batches, split_batch
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
-from qdq._files import write_text
+from qdq._files import encode_recipe, write_text
 from qdq._model import QuantizedModel
 from qdq._quantize import CompileOptions, bind_batches, compile_programs, require_unprepared
 from qdq._report.api import Report, compare_programs
@@ -30,6 +33,8 @@ Metric = Callable[[QuantizedModel], float]
 
 # Each costs a compilation or two, so of more layers none is looked at on its own.
 _MOST_REVISITED = 8
+# More than the compiler takes.
+_MOST_RECIPE_BYTES = 8 << 20
 _FLOAT_TYPES = ("", "f32", "bf16", "f16")
 
 
@@ -84,20 +89,38 @@ def _rank_targets(report: Report) -> list[_Target]:
     return [_Target(tuple(each)) for each in ranked]
 
 
-def _read_base(recipe: StrPath) -> str:
-    """The compiler has accepted `recipe` already."""
-    if not Path(recipe).is_file():
-        return f"base = {_quote(str(recipe))}\n"
-    if Path(recipe).suffix.lower() not in (".md", ".yaml", ".yml"):
-        text = Path(recipe).read_text(encoding="utf-8-sig").rstrip() + "\n"
-        try:
-            if "passes" not in tomllib.loads(text + "[[rule]]"):
-                return text
-        except tomllib.TOMLDecodeError as error:
-            raise QDQError(f"cannot add a [[rule]] to '{recipe}': {error}") from None
-    raise QDQError(
-        f"a budget adds rules to a preset or to QDQ's own TOML, but '{recipe}' is neither"
-    )
+class _Start:
+    """The recipe that a search starts from, which is read once: a file may change, or be a pipe."""
+
+    def __init__(self, recipe: StrPath, folder: Path) -> None:
+        encoded = encode_recipe(recipe)
+        self._name, self._data = os.fsdecode(encoded), b""
+        self._is_preset = _native.is_preset(encoded)
+        self.source: StrPath = self._name
+        if self._is_preset:
+            return
+        # The compiler says what is wrong with a file that is missing or too long.
+        path = Path(self._name)
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            self._data = file.read(_MOST_RECIPE_BYTES)
+            if not path.is_file():
+                self.source = folder / path.name
+                self.source.write_bytes(self._data)
+
+    def as_toml(self) -> str:
+        """The compiler has accepted `source` by now."""
+        if self._is_preset:
+            return f"base = {_quote(self._name)}\n"
+        if Path(self._name).suffix.lower() not in (".md", ".yaml", ".yml"):
+            text = self._data.decode("utf-8-sig").replace("\r\n", "\n").rstrip() + "\n"
+            try:
+                if "passes" not in tomllib.loads(text + "[[rule]]"):
+                    return text
+            except tomllib.TOMLDecodeError as error:
+                raise QDQError(f"cannot add a [[rule]] to '{self._name}': {error}") from None
+        raise QDQError(
+            f"a budget adds rules to a preset or to QDQ's own TOML, but '{self._name}' is neither"
+        )
 
 
 class _Search:
@@ -195,8 +218,11 @@ def search_programs(
     if options.recipe is None:
         raise QDQError("a budget needs a recipe to start from")
     quiet = options._replace(progress=False)
-    first = QuantizedModel(compile_programs(programs, calibration, quiet, depth=3))
-    base = _read_base(options.recipe)
+    with tempfile.TemporaryDirectory() as folder:
+        start = _Start(options.recipe, Path(folder))
+        settings = quiet._replace(recipe=start.source)
+        first = QuantizedModel(compile_programs(programs, calibration, settings, depth=3))
+    base = start.as_toml()
     with (
         tempfile.TemporaryDirectory() as folder,
         tqdm(desc="search", unit="recipe", disable=not options.progress) as bar,
