@@ -12,8 +12,9 @@ from qdq._calling import Batch, CallSpec, PlainCallSpec, require_batches, split_
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
 from qdq._fallback import run_fallback
+from qdq._files import encode_recipe
 from qdq._model import QuantizedModel
-from qdq._tensors import StrPath, encode_path, name_autocast, to_cpu
+from qdq._tensors import StrPath, name_autocast, to_cpu
 from qdq._tracing import require_module
 from qdq._training.plan import find_plans
 from qdq.errors import QDQError, QDQWarning
@@ -113,7 +114,7 @@ def create_compiler(
     programs: Sequence[Program], options: CompileOptions
 ) -> tuple[_native.Compiler, list[str]]:
     """Also return a warning if the steps of generation had to be left out."""
-    recipe = None if options.recipe is None else encode_path(options.recipe, "the recipe")
+    recipe = None if options.recipe is None else encode_recipe(options.recipe)
     calls = [each[:3] for each in programs if not each.is_step]
     steps = [each[:3] for each in programs if each.is_step]
     settings = (recipe, options.device, options.autocast)

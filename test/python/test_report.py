@@ -2,7 +2,9 @@
 
 import copy
 import html.parser
+import os
 import tomllib
+from pathlib import Path
 
 import pytest
 import references
@@ -163,6 +165,24 @@ def test_a_budget_takes_a_metric_and_prefers_8_bits(recipe):
     assert search(100).widened == {}
     with pytest.raises(qdq.QDQError, match="no recipe meets the limit of -1: with every layer"):
         search(-1)
+
+
+@pytest.mark.parametrize(
+    ("given", "bits"), [("W8A16", 8), ("./W8A16", 4), (Path("./W8A16"), 4), ("a pipe", 4)]
+)
+def test_a_budget_keeps_the_recipe_that_it_measured(given, bits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = 'base = "w4a16"\nweights = "int4"\n'
+    Path("W8A16").write_text(text)
+    reader, writer = os.pipe()
+    with os.fdopen(writer, "w") as pipe:
+        pipe.write(text)
+    model, x = nn.Linear(128, 8), torch.randn(4, 128)
+    with os.fdopen(reader):
+        given = f"/dev/fd/{reader}" if given == "a pipe" else given
+        found = qdq.meet_budget(model, x, given, limit=1, batches=[x], metric=lambda _: 0)
+    assert f'"int{bits}"' in found.model.recipe
+    assert found.recipe == (text if bits == 4 else 'base = "W8A16"\n')
 
 
 def test_the_commands(tmp_path, monkeypatch, capsys):

@@ -14,10 +14,11 @@ from qdq import _torch as internals
 from qdq._calling import Batch, require_batches, split_batch
 from qdq._cuda import name_device
 from qdq._export import export_model, set_mode
+from qdq._files import encode_recipe
 from qdq._formats import describe
 from qdq._model import QuantizedModel
 from qdq._quantize import CompileOptions, compile_programs
-from qdq._tensors import StrPath, encode_path, name_autocast
+from qdq._tensors import StrPath, name_autocast
 from qdq._tracing import copy_example, require_module
 from qdq._training.plan import Plan, Site, Task, find_plans
 from qdq._training.planning import attach_plan
@@ -70,7 +71,7 @@ def prepare(
     if internals.unwrap(model) is not model or internals.is_sharded(model):
         raise QDQError(f"prepare the model before it is wrapped in {type(model).__name__}")
     example = copy_example(split_batch(example_inputs, "example_inputs"))
-    attach_plan(Plan(sync_ranges), model, example, encode_path(recipe, "the recipe"))
+    attach_plan(Plan(sync_ranges), model, example, encode_recipe(recipe))
     return model
 
 
