@@ -51,6 +51,15 @@ static nb::bytes readFile(const Artifact &artifact, const std::string &name) {
   return nb::bytes(file.data, file.size);
 }
 
+static Artifact copyWithFile(const Artifact &artifact, const std::string &name,
+                             const nb::bytes &contents) {
+  QdqArtifact *copy = nullptr;
+  check(qdqArtifactCopyWithFile(
+      artifact.handle.get(), {name.c_str(), contents.c_str(), contents.size()},
+      &copy));
+  return Artifact(copy);
+}
+
 static std::string printIR(const Artifact &artifact) {
   std::string text;
   check(qdqArtifactPrintIR(
@@ -97,5 +106,6 @@ nb::class_<Artifact> defineArtifact(nb::module_ &module) {
       .def("write", writeFolder)
       .def("file_sizes", getFileSizes)
       .def("read_file", readFile)
+      .def("with_file", copyWithFile)
       .def("print_ir", printIR);
 }

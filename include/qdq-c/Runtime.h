@@ -74,6 +74,9 @@ QdqError *qdqArtifactCreate(const QdqFile *files, size_t numFiles,
 /// Replaces the artifact at `folder`, if any, in one step. Nothing else in
 /// the folder changes, and a read meanwhile gives the old artifact or the new.
 QdqError *qdqArtifactWrite(const QdqArtifact *artifact, const char *folder);
+/// A copy with one more file, or another of that name, for a front end.
+QdqError *qdqArtifactCopyWithFile(const QdqArtifact *artifact, QdqFile file,
+                                  QdqArtifact **copy);
 size_t qdqArtifactGetNumFiles(const QdqArtifact *artifact);
 QdqFile qdqArtifactGetFile(const QdqArtifact *artifact, size_t index);
 void qdqArtifactDestroy(QdqArtifact *artifact);

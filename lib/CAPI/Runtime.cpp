@@ -116,6 +116,15 @@ QdqError *qdqArtifactWrite(const QdqArtifact *artifact, const char *folder) {
   return catchError([&] { artifact->artifact.write(folder); });
 }
 
+QdqError *qdqArtifactCopyWithFile(const QdqArtifact *artifact, QdqFile file,
+                                  QdqArtifact **copy) {
+  return catchError([&] {
+    Artifact changed = artifact->artifact;
+    changed.addFile(file.name, {file.data, file.size});
+    *copy = new QdqArtifact{std::move(changed)};
+  });
+}
+
 size_t qdqArtifactGetNumFiles(const QdqArtifact *artifact) {
   return artifact->artifact.getFiles().size();
 }

@@ -308,7 +308,7 @@ FailureOr<qdqrt::Artifact> qdq::moveArtifact(MLIRContext *context,
     arch = cuda::kOldestArch;
   FailureOr<qdqrt::Artifact> moved =
       compile(std::move(*program), {options, std::nullopt, arch});
-  for (const char *name : {kRecipeFile, kQualityFile})
+  for (const char *name : {kRecipeFile, kQualityFile, qdqrt::kGenerationFile})
     if (succeeded(moved) && artifact.getFiles().count(name) > 0)
       moved->addFile(name, artifact.getFile(name).view());
   return moved;

@@ -82,6 +82,8 @@ Artifact Artifact::create(Signature signature, FileMap files) {
 }
 
 void Artifact::addFile(const std::string &name, std::string_view contents) {
+  if (name == kManifestFile || fs::path(name).filename() != name)
+    fail("an artifact cannot take a file named '", name, "'");
   Json manifest = parseJson(getFile(kManifestFile).view(), kManifestFile);
   manifest.erase("checksum");
   manifest["files"][name] = getChecksum(contents);

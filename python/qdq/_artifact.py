@@ -31,6 +31,16 @@ class Artifact:
         # The numbers of those outputs.
         self.logits: list[int] = measured.get("logits", [])
 
+    @property
+    def generation_defaults(self) -> dict[str, Any] | None:
+        """None unless they were changed after compiling."""
+        defaults: dict[str, Any] | None = json.loads(self._read_text("generation.json") or "null")
+        return defaults
+
+    def set_generation_defaults(self, text: str) -> None:
+        self.native = self.native.with_file("generation.json", text.encode())
+        self.nbytes = sum(self.native.file_sizes().values())
+
     def _read_text(self, name: str) -> str | None:
         return self.native.read_file(name).decode() if name in self.native.file_sizes() else None
 

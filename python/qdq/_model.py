@@ -87,8 +87,12 @@ class QuantizedModel(torch.nn.Module):
 
     @functools.cached_property
     def generation_config(self) -> Any:
-        """The defaults of `generate`, or None if it cannot. Changes are not saved."""
-        stored = (self._calls.generation or {}).get("generation_config")
+        """The defaults of `generate`, or None if it cannot."""
+        return self._read_generation_config()
+
+    def _read_generation_config(self) -> Any:
+        compiled = (self._calls.generation or {}).get("generation_config")
+        stored = self._loaded.artifact.generation_defaults or compiled
         if stored is None:
             return None
         try:
@@ -99,6 +103,10 @@ class QuantizedModel(torch.nn.Module):
 
     @property
     def _artifact(self) -> Artifact:
+        """Brought up to date with `generation_config`, which is changed in place."""
+        config = vars(self).get("generation_config")
+        if config is not None and config != self._read_generation_config():
+            self._loaded.artifact.set_generation_defaults(config.to_json_string())
         return self._loaded.artifact
 
     @property

@@ -135,14 +135,20 @@ def test_copies_generate_without_the_model(tmp_path):
         assert torch.equal(each.generate(ONE), model.generate(ONE))
     each.generation_config.max_new_tokens = 2
     assert each.generate(ONE).shape == (1, 8)
+    assert fast.nbytes == sum(file.stat().st_size for file in (tmp_path / "model").iterdir())
+    each.save(tmp_path / "model")
+    for other in (qdq.load(tmp_path / "model"), copy.copy(each)):
+        assert other.generate(ONE).shape == (1, 8)
 
 
-def test_a_model_on_a_gpu_generates():
+def test_a_model_on_a_gpu_generates(tmp_path):
     model, fast = get_llama()
-    moved = copy.copy(fast).to("cuda")
+    changed = copy.copy(fast)
+    changed.generation_config.max_new_tokens = 3
+    changed.save(tmp_path)
+    moved = qdq.load(tmp_path, "cuda")
     assert moved.devices == [torch.device("cuda:0")]
-    options = {"max_new_tokens": 3}
-    assert torch.equal(moved.generate(**PROMPT, **options), model.generate(**PROMPT, **options))
+    assert torch.equal(moved.generate(**PROMPT), model.generate(**PROMPT, max_new_tokens=3))
 
 
 def test_quant_run_reaches_the_step(tmp_path):
