@@ -1,6 +1,7 @@
-//===- Artifact.cpp - An artifact's files, for Python ---------------------===//
+//===- Artifact.cpp - Artifacts and other files, for Python ---------------===//
 
 #include "Native.h"
+#include "qdq-c/Draft.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
@@ -50,6 +51,15 @@ static nb::bytes readFile(const Artifact &artifact, const std::string &name) {
   return nb::bytes(file.data, file.size);
 }
 
+static Artifact copyWithFile(const Artifact &artifact, const std::string &name,
+                             const nb::bytes &contents) {
+  QdqArtifact *copy = nullptr;
+  check(qdqArtifactCopyWithFile(
+      artifact.handle.get(), {name.c_str(), contents.c_str(), contents.size()},
+      &copy));
+  return Artifact(copy);
+}
+
 static std::string printIR(const Artifact &artifact) {
   std::string text;
   check(qdqArtifactPrintIR(
@@ -61,12 +71,41 @@ static std::string printIR(const Artifact &artifact) {
   return text;
 }
 
+namespace {
+struct Draft {
+  explicit Draft(const nb::bytes &target) {
+    QdqDraft *draft = nullptr;
+    const char *text = target.c_str();
+    check(withoutGIL([&] { return qdqDraftCreate(text, &draft); }));
+    handle.reset(draft);
+    path = nb::bytes(qdqDraftGetPath(draft));
+  }
+
+  void commit() const {
+    if (!handle)
+      throw nb::value_error("the draft is closed");
+    check(withoutGIL([&] { return qdqDraftCommit(handle.get()); }));
+  }
+
+  void close() { handle.reset(); }
+
+  Owned<QdqDraft> handle{nullptr, qdqDraftDestroy};
+  nb::bytes path;
+};
+} // namespace
+
 nb::class_<Artifact> defineArtifact(nb::module_ &module) {
+  nb::class_<Draft>(module, "Draft")
+      .def(nb::init<const nb::bytes &>())
+      .def_ro("path", &Draft::path)
+      .def("commit", &Draft::commit)
+      .def("close", &Draft::close);
   return nb::class_<Artifact>(module, "Artifact")
       .def_static("read", readFolder)
       .def_static("create", create)
       .def("write", writeFolder)
       .def("file_sizes", getFileSizes)
       .def("read_file", readFile)
+      .def("with_file", copyWithFile)
       .def("print_ir", printIR);
 }

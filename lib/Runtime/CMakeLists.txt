@@ -1,10 +1,13 @@
 # The runtime includes and links nothing of LLVM or LibTorch.
 add_library(QDQRuntime STATIC
   Artifact.cpp
+  ArtifactFolder.cpp
   Call.cpp
   Decoder.cpp
+  Draft.cpp
   Driver.cpp
   Files.cpp
+  Fork.cpp
   Gpu.cpp
   GpuQueue.cpp
   InstructionSet.cpp
@@ -12,6 +15,7 @@ add_library(QDQRuntime STATIC
   Library.cpp
   Memory.cpp
   Model.cpp
+  Posix.cpp
   Safetensors.cpp
   Team.cpp
   Tensor.cpp)

@@ -5,11 +5,15 @@
 
 #include "qdq/Runtime/Tensor.h"
 
+#include <set>
+
 namespace qdqrt {
 
 inline constexpr char kManifestFile[] = "manifest.json";
 inline constexpr char kWeightsFile[] = "weights.safetensors";
 inline constexpr char kBytecodeFile[] = "model.mlirbc";
+/// A front end's defaults for generation, if they were changed after compiling.
+inline constexpr char kGenerationFile[] = "generation.json";
 
 struct NamedType {
   std::string name;
@@ -69,12 +73,17 @@ public:
   static Artifact create(Signature signature, FileMap files);
   /// Checks the manifest and every checksum; `path` is for messages.
   static Artifact parse(FileMap files, const std::string &path);
+  /// During a save, gives the old artifact or the new one.
   static Artifact read(const std::string &folder);
+  /// The other files that a manifest names; `path` is for messages.
+  static std::set<std::string> listFiles(const Bytes &manifest,
+                                         const std::string &path);
 
   /// Adds a file that the runtime does not read, and its checksum.
   void addFile(const std::string &name, std::string_view contents);
 
-  /// Replaces the artifact at `folder`, if any, in one step.
+  /// Replaces the artifact at `folder`, if any, in one step. Nothing else in
+  /// the folder changes.
   void write(const std::string &folder) const;
 
   const Signature &getSignature() const { return signature; }
