@@ -1,12 +1,15 @@
 """ONNX Runtime runs what export_onnx writes, and agrees with the prepared model."""
 
 import collections
+import copy
 
+import accelerate
 import onnx
 import onnxruntime
 import pytest
 import torch
 from helpers import Attention, Function, mlp, stated, train
+from torch import nn
 
 import qdq
 
@@ -22,16 +25,27 @@ class Exported:
         qdq.export_onnx(model, example, path)
         onnx.checker.check_model(path, full_check=True)
         self.graph = onnx.load(path).graph
+        self.session = onnxruntime.InferenceSession(path)
+        # A second session, only to list the kernels.
         options = onnxruntime.SessionOptions()
         options.optimized_model_filepath = str(folder / "optimized.onnx")
         options.log_severity_level = 3
-        # Without VNNI, its default kernels saturate.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        # Or else it rounds the activations of a layer with quantized weights alone.
-        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-        self.session = onnxruntime.InferenceSession(path, options)
+        onnxruntime.InferenceSession(path, options)
         nodes = onnx.load(options.optimized_model_filepath).graph.node
         self.kernels = collections.Counter(node.op_type for node in nodes)
+        self.check_decoders()
+
+    def check_decoders(self):
+        """What makes the file safe on other machines than this one."""
+        stored = {each.name: onnx.numpy_helper.to_array(each) for each in self.graph.initializer}
+        code_types = {}
+        for node in self.graph.node:
+            if node.op_type == "DequantizeLinear":
+                assert (stored[node.input[1]] > 0).all()
+                code_types[node.output[0]] = stored[node.input[2]].dtype.name
+            elif node.op_type in ("Conv", "Gemm", "MatMul") and node.input[0] in code_types:
+                # Without VNNI, products with signed bytes saturate.
+                assert "int8" not in [code_types[each] for each in node.input[:2]]
 
     def __call__(self, x):
         feed = {self.session.get_inputs()[0].name: x.numpy()}
@@ -56,7 +70,7 @@ def test_linear_layers_run_as_int8(shape, tmp_path):
     assert not exported.kernels.keys() & {"Gemm", "MatMul", "FusedGemm", "FusedMatMul"}
     assert [each.name for each in exported.graph.input] == ["input"]
     matrices = [each.data_type for each in exported.graph.initializer if len(each.dims) == 2]
-    assert matrices == [onnx.TensorProto.INT8] * 2
+    assert matrices == [onnx.TensorProto.UINT8] * 2
     for rows in 1, 6, 9:
         assert_agrees(exported, model, torch.randn(rows, *shape[1:]))
 
@@ -77,7 +91,7 @@ def test_attention_and_embedding(is_stated, tmp_path):
 
 @pytest.mark.trains
 def test_convolutions_with_batch_norm_run_as_int8(tmp_path):
-    nn, x = torch.nn, torch.randn(8, 3, 10, 10)
+    x = torch.randn(8, 3, 10, 10)
     model = nn.Sequential(
         *(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()),
         *(nn.Conv2d(8, 8, 3, groups=2, bias=False), nn.BatchNorm2d(8), nn.ReLU()),
@@ -107,6 +121,84 @@ def test_groups_of_a_convolution_in_f16(tmp_path):
     x = torch.randn(2, 40, 5, 5).half()
     model = prepare(torch.nn.Conv2d(40, 4, 3).half(), x, "w4a16")
     assert_agrees(Exported(model, x, tmp_path), model, x)
+
+
+def write_formats(recipe, weights, activations):
+    return recipe(f'base = "w8a8"\nweights = {weights}\nactivations = {activations}')
+
+
+@pytest.mark.parametrize(
+    ("weights", "activations", "integer_products"),
+    [
+        ('"int8"', '{ format = "int8", symmetric = true }', 1),
+        ('"int8"', '"uint4"', 1),
+        ('"fp8_e4m3"', '"fp8_e4m3"', 0),
+        ('{ format = "int8", group_size = 16 }', '"uint8"', 0),
+        ('"float"', '"uint8"', 0),
+    ],
+)
+def test_no_pattern_is_misread(weights, activations, integer_products, recipe, tmp_path):
+    """A runtime drops activation functions before quantizers, and moves those across pools."""
+    x = torch.randn(4, 3, 12, 12)
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 20, 3, bias=False), nn.ReLU()),
+        *(nn.Conv2d(20, 8, 1, bias=False), nn.ReLU6()),
+        *(nn.Conv2d(8, 8, 1, bias=False), nn.MaxPool2d(2)),
+        *(nn.Conv2d(8, 4, 1, bias=False), nn.Flatten(), nn.Linear(100, 9)),
+    )
+    exported = Exported(prepare(model, x, write_formats(recipe, weights, activations)), x, tmp_path)
+    assert exported.count_integer_products() == integer_products
+    assert_agrees(exported, model, 2 * x)
+
+
+def test_a_bias_that_no_integer_sum_holds(tmp_path):
+    x = torch.randn(4, 3, 6, 6) / 100
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 1))
+    model[0].weight[0], model[0].bias[0] = 0, 1
+    assert_agrees(Exported(prepare(model, x, stated("w8a8")), x, tmp_path), model, x)
+
+
+@pytest.mark.parametrize(("preset", "channels"), [("w4a16", 1), ("w8a16", 3)])
+def test_batch_norm_with_a_negative_weight(preset, channels, tmp_path):
+    x = torch.randn(2, 4, 12, 12)
+    model = nn.Sequential(nn.Conv2d(4, channels, 9), nn.BatchNorm2d(channels))
+    model[1].weight[0] = -2
+    assert_agrees(Exported(prepare(model, x, preset), x, tmp_path), model, x, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("order", ["after", "before", "unwrapped"])
+def test_accelerate_in_bf16(order, tmp_path, request):
+    request.addfinalizer(lambda: accelerate.state.AcceleratorState._reset_state(True))
+    accelerator = accelerate.Accelerator(mixed_precision="bf16", cpu=True)
+    x, model = torch.randn(6, 24), mlp()
+    plain = prepare(copy.deepcopy(model), x)
+    if order == "before":
+        model = prepare(accelerator.prepare(model), x)
+    else:
+        model = accelerator.prepare(prepare(model, x))
+    if order == "unwrapped":
+        model = accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+    plain.load_state_dict(model.state_dict())
+    before = model(x)
+    exported = Exported(model, {"input": x}, tmp_path)
+    assert [each.name for each in exported.graph.input] == ["input"]
+    assert_agrees(exported, plain, x)
+    assert model(x).equal(before)
+
+
+def test_quantizers_in_a_region_and_inputs_in_kwargs(tmp_path):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(24, 5)
+
+        def forward(self, **kwargs):
+            with torch.autocast("cpu", enabled=False):
+                return self.fc(kwargs["x"])
+
+    example = {"x": torch.randn(6, 24)}
+    model = prepare(Model(), example)
+    assert_agrees(Exported(model, example, tmp_path), lambda x: model(x=x), example["x"])
 
 
 @pytest.mark.parametrize("format", ["nf4", "mxfp4", "int3"])

@@ -1,6 +1,8 @@
 """Writes a prepared model as ONNX."""
 
+import contextlib
 import importlib.util
+from collections.abc import Iterator
 
 import torch
 
@@ -12,8 +14,28 @@ from qdq._files import drafting
 from qdq._tensors import StrPath, encode_path
 from qdq._tracing import copy_example, trace
 from qdq._training.api import converting
+from qdq._training.entries import BoundMethod, Method
 from qdq._training.plan import Task
 from qdq.errors import QDQError
+
+
+@contextlib.contextmanager
+def _without_accelerate(model: torch.nn.Module) -> Iterator[None]:
+    """Its wrapper of `forward` holds the autocast of training, and hides the inputs' names."""
+    with contextlib.ExitStack() as undo:
+
+        def replace(owner: object, name: str, value: object) -> None:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        for module in model.modules():
+            forward, original = module.forward, vars(module).get("_original_forward")
+            if original is not None and isinstance(forward, BoundMethod):
+                # It came before `prepare`.
+                replace(forward.__func__, "replaced", original)
+            elif isinstance(method := getattr(original or forward, "__func__", None), Method):
+                replace(module, "forward", BoundMethod(method, module))
+        yield
 
 
 def export_onnx(model: torch.nn.Module, example_inputs: Batch, path: StrPath) -> None:
@@ -35,6 +57,7 @@ def export_onnx(model: torch.nn.Module, example_inputs: Batch, path: StrPath) ->
     with (
         converting(model, Task.EXPORT_ONNX),
         set_mode(model, training=False),
+        _without_accelerate(model),
         hugging_face.attend_alike_at_all_lengths(),
     ):
         traced = trace(internals.unwrap(model), example, None, functional=False)

@@ -86,19 +86,22 @@ def build_rotation(x: Any, axis: int, size: int) -> Any:
     return op.Cast(op.Transpose(rotated, perm=order), to=x.dtype)
 
 
-def _build_pair(x: Any, scale: Any, zero_point: Any) -> Any:
-    return op.DequantizeLinear(op.QuantizeLinear(x, scale, zero_point), scale, zero_point)
-
-
 def build_static(x: Any, scale: Tensor, zero_point: Tensor, format: str) -> Any:
-    params = _constant(scale.reshape(())), _constant(zero_point.reshape(()), CODE_TYPES[format])
-    return _build_pair(x, *params)
+    """Integer codes of any sign and width travel as uint8, which every runtime's kernels take."""
+    scale, zero_point, kind = scale.reshape(()), zero_point.reshape(()), CODE_TYPES[format]
+    if describe(format).is_integer:
+        first, last = _native.code_range(format.encode())
+        if last - first < 255:
+            x = op.Clip(x, *(_constant((code - zero_point) * scale) for code in (first, last)))
+        zero_point, kind = zero_point - first, ir.DataType.UINT8
+    params = _constant(scale), _constant(zero_point, kind)
+    return op.DequantizeLinear(op.QuantizeLinear(x, *params), *params)
 
 
 def build_dynamic(x: Any, axes: Sequence[int] | None, format: str, symmetric: bool) -> Any:
     """Chooses integer parameters along `axes`, as DynamicQuantizeLinear does for all of `x`."""
     first, last = _native.code_range(format.encode())
-    zero, kind = _constant(0), CODE_TYPES[format]
+    zero, bounds = _constant(0), (_constant(first), _constant(last))
     along = None if axes is None else _constant(torch.tensor(axes), ir.DataType.INT64)
     low = op.Min(op.ReduceMin(x, along, keepdims=int(axes is not None)), zero)
     high = op.Max(op.ReduceMax(x, along, keepdims=int(axes is not None)), zero)
@@ -109,9 +112,7 @@ def build_dynamic(x: Any, axes: Sequence[int] | None, format: str, symmetric: bo
         offset = _constant(math.ceil((first + last) / 2))
     else:
         offset = op.Sub(_constant(first), op.Round(op.Div(low, scale)))
-        offset = op.Clip(offset, _constant(first), _constant(last))
-    if axes is None:
-        return _build_pair(x, scale, op.Cast(offset, to=kind))
-    # QuantizeLinear has no parameters for each row, so it only saturates.
-    codes = op.Add(op.Round(op.Mul(x, op.Reciprocal(scale))), offset)
-    return op.Mul(op.Sub(_build_pair(codes, _constant(1), _constant(0, kind)), offset), scale)
+        offset = op.Clip(offset, *bounds)
+    # QuantizeLinear has no parameters for each row.
+    codes = op.Clip(op.Add(op.Round(op.Mul(x, op.Reciprocal(scale))), offset), *bounds)
+    return op.Mul(op.Sub(codes, offset), scale)

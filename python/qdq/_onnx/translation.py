@@ -101,15 +101,26 @@ def _plan(node: Any, constants: _Constants) -> _Builder:
     return lambda x: quantizers.build_dynamic(x, axes, format, symmetric)
 
 
+def _is_quantizer(node: Node) -> bool:
+    helpers = torch.ops.qdq.choose_params.default, torch.ops.qdq.rotate.default
+    return getattr(node.target, "namespace", None) == "qdq" and node.target not in helpers
+
+
+def _inline_regions(program: ExportedProgram) -> ExportedProgram:
+    """Code under `autocast` or `no_grad` is traced as a graph of its own."""
+    _, *regions = program.graph_module.modules()
+    if not any(_is_quantizer(node) for region in regions for node in region.graph.nodes):
+        return program
+    try:
+        return internals.functionalize(program)
+    except Exception as error:
+        raise QDQError(f"torch.export cannot inline a region of the model: {error}") from error
+
+
 def _mark_quantizers(program: ExportedProgram) -> dict[str, _Builder]:
     """Leave a named marker in the place of each, since a translation sees no values."""
     constants = _Constants(program)
-    builders = {
-        node: _plan(node, constants)
-        for node in program.graph.nodes
-        if getattr(node.target, "namespace", None) == "qdq"
-        and node.target not in (torch.ops.qdq.choose_params.default, torch.ops.qdq.rotate.default)
-    }
+    builders = {node: _plan(node, constants) for node in program.graph.nodes if _is_quantizer(node)}
     for node in builders:
         node.target, node.args = torch.ops.qdq.name_call.default, (node.args[0], node.name)
     program.graph.eliminate_dead_code()
@@ -118,6 +129,9 @@ def _mark_quantizers(program: ExportedProgram) -> dict[str, _Builder]:
 
 
 def translate(program: ExportedProgram) -> torch.onnx.ONNXProgram:
+    # With an example, PyTorch writes guards, which fail for a `forward` that takes `**kwargs`.
+    program.example_inputs = None
+    program = _inline_regions(program)
     builders = _mark_quantizers(program)
 
     def build(x: Any, name: str) -> Any:
