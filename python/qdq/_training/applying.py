@@ -153,7 +153,8 @@ class Applier(Interceptor):
 
     def call(self, family: str, function: Callable[..., Tensor], operands: Sequence[Any]) -> Tensor:
         quantized, saving = list(operands), None
-        for index, site in enumerate(self._take_sites(family)):
+        sites = self._take_sites(family)
+        for index, site in enumerate(sites[: len(operands)]):
             if site is None:
                 continue
             try:
@@ -164,9 +165,14 @@ class Applier(Interceptor):
                 again = functools.partial(_round_again, site.quantizer, operands[index], params)
                 saving = recomputing(quantized[index], again)
         if saving is None:
-            return function(*quantized)
-        with saving:
-            return function(*quantized)
+            result = function(*quantized)
+        else:
+            with saving:
+                result = function(*quantized)
+        # A site beyond the operands is that of the result.
+        for site in filter(None, sites[len(operands) :]):
+            result, _ = self._quantize(site, result)
+        return result
 
     def call_other(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         is_relu_in_place = (
