@@ -71,7 +71,7 @@ Survey::Survey(Probe &probe, MutableArrayRef<Layer> layers, bool hasLogits,
                bool isSynthetic)
     : probe(probe), isSynthetic(isSynthetic) {
   auto needsData = [](const Features &features) {
-    const auto &[weights, input, biases] = features.layer->schemes;
+    const auto &[weights, input, biases, outputs] = features.layer->schemes;
     return (weights.isOpen && input.isOpen) || (input.isOpen && input.format) ||
            input.methods.equalizes == true ||
            weights.methods.correctsBias == true;

@@ -1,6 +1,7 @@
 qdq_library(QDQRecipe
   Arithmetic.cpp
   MaseConfig.cpp
+  MaseOperators.cpp
   MaseQuantizers.cpp
   Recipe.cpp
   SparseMLRecipe.cpp

@@ -1,6 +1,7 @@
 //===- MaseConfig.cpp - MASE's TOML configs as recipes --------------------===//
 
 #include "MaseConfig.h"
+#include "MaseOperators.h"
 #include "qdq/Recipe/Mase.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -29,15 +30,6 @@ static std::wregex compilePattern(StringRef text) {
                      refersBack ? std::regex::ECMAScript
                                 : std::regex_constants::__polynomial);
 }
-
-static constexpr StringLiteral kMaseOperators[] = {
-    "add",        "batch_norm2d", "bmm",
-    "conv1d",     "conv2d",       "convtranspose2d",
-    "gelu",       "group_norm",   "instance_norm2d",
-    "layer_norm", "linear",       "matmul",
-    "mul",        "relu",         "rms_norm",
-    "selu",       "softplus",     "sub",
-    "tanh"};
 
 static bool isNA(StringRef text) {
   return text.trim().equals_insensitive("NA");
@@ -74,20 +66,25 @@ private:
   }
   LogicalResult readOperand(const toml::table &config, StringRef name,
                             StringRef prefix, Scheme &scheme);
-  LogicalResult readSchemes(const toml::table &config, LayerSchemes &schemes);
-  LogicalResult readSelector(StringRef selector, OperatorRule &rule);
+  FailureOr<bool> readFlag(const toml::table &config, StringRef key);
+  LogicalResult readOperands(const toml::table &config, StringRef op,
+                             MaseNodeConfig &result);
+  FailureOr<MaseNodeConfig> readNodeConfig(const toml::table &config,
+                                           StringRef op);
+  LogicalResult readSelector(StringRef selector, bool quantizes,
+                             OperatorRule &rule);
   LogicalResult addRules(StringRef selector, const toml::node &node);
 
   MLIRContext *context;
   StringRef path;
   std::string by;
-  Recipe recipe;
+  Recipe recipe, version1;
   /// Of the config that is being read.
   SmallVector<std::string> unusedKeys;
 };
 } // namespace
 
-/// An operand without any parameter stays in float.
+/// An operand without any parameter, or whose width is "NA", stays in float.
 LogicalResult MaseReader::readOperand(const toml::table &config, StringRef name,
                                       StringRef prefix, Scheme &scheme) {
   json::Object params;
@@ -96,10 +93,16 @@ LogicalResult MaseReader::readOperand(const toml::table &config, StringRef name,
       params[rest == "max" ? "maximum" : rest.str()] = toParameter(value);
       llvm::erase(unusedKeys, key.str());
     }
-  if (params.empty())
+  if (llvm::all_of(params, [](auto &each) { return each.second == nullptr; }))
     return success();
-  if (name == "binary" || name == "ternary")
+  if (name == "binary" || name == "ternary") {
+    // These have no effect in MASE either.
     params.erase("width");
+    params.erase("frac_width");
+  } else if (json::Value *width = params.get("width");
+             width && width->getAsNull()) {
+    return success();
+  }
   if (name == "block_fp")
     params.try_emplace("skip_first_dim", prefix == "data_in_");
   FailureOr<Scheme> read = getMaseScheme(name, params, locate(config), prefix);
@@ -112,36 +115,85 @@ LogicalResult MaseReader::readOperand(const toml::table &config, StringRef name,
   return success();
 }
 
-LogicalResult MaseReader::readSchemes(const toml::table &config,
-                                      LayerSchemes &schemes) {
+FailureOr<bool> MaseReader::readFlag(const toml::table &config, StringRef key) {
+  llvm::erase(unusedKeys, key);
+  const toml::node *node = config.get(key);
+  json::Value value = node ? toParameter(*node) : nullptr;
+  if (!value.getAsNull() && !getMaseFlag(value))
+    return emitError(locate(config)) << "'" << key << "' must be true or false";
+  return getMaseFlag(value).value_or(false);
+}
+
+LogicalResult MaseReader::readOperands(const toml::table &config, StringRef op,
+                                       MaseNodeConfig &result) {
+  StringRef name = result.quantizer;
+  LayerSchemes &schemes = result.stated;
+  // A setting that QDQ lacks does no harm where MASE never reads it.
+  auto readUnlessPassed = [&](StringRef prefix, Scheme &scheme) {
+    if (!roundsOnlyWeights(op, name))
+      return readOperand(config, name, prefix, scheme);
+    ScopedDiagnosticHandler silencer(context, [](Diagnostic &) {});
+    (void)readOperand(config, name, prefix, scheme);
+    return success();
+  };
+  if (failed(readUnlessPassed("data_in_", schemes.activations)) ||
+      failed(readOperand(config, name, "weight_", schemes.weights)) ||
+      failed(readUnlessPassed("bias_", schemes.biases)))
+    return failure();
+  if (name == "binary")
+    llvm::erase(unusedKeys, "binary_training");
+  if (name == "integer" || name == "integer_floor") {
+    FailureOr<bool> floors = readFlag(config, "floor");
+    if (failed(floors) ||
+        failed(readOperand(config, name, "data_out_", schemes.outputs)))
+      return failure();
+    result.floors = *floors;
+  }
+
+  auto fixed = dyn_cast_if_present<FixedFormatAttr>(schemes.activations.format);
+  if (!fixed)
+    return success();
+  result.unsignedInput = FixedFormatAttr::getChecked(
+      [&] { return emitError(locate(config)); }, context, 0,
+      fixed.getIntegerBits() + fixed.getSignBits(), fixed.getFractionBits(),
+      fixed.getRound(), fixed.getOverflow(), true);
+  return success(result.unsignedInput != nullptr);
+}
+
+static bool isOperandKey(StringRef key) {
+  return key.starts_with("data_in_") || key.starts_with("weight_") ||
+         key.starts_with("bias_");
+}
+
+/// `op` is empty if the table may serve any operator.
+FailureOr<MaseNodeConfig> MaseReader::readNodeConfig(const toml::table &config,
+                                                     StringRef op) {
   std::optional<std::string> stated = config["name"].value_exact<std::string>();
   if (!stated)
     return emitError(locate(config),
                      "a config needs the 'name' of a quantizer, "
                      "or \"NA\" for none");
-  json::Value bypass =
-      config.contains("bypass") ? toParameter(*config.get("bypass")) : nullptr;
-  if (!bypass.getAsNull() && !bypass.getAsBoolean())
-    return emitError(locate(config), "'bypass' must be true or false");
-  if (isNA(*stated) || bypass == true)
-    return success();
+  unusedKeys.clear();
+  bool hasOperand = false;
+  for (const auto &[key, value] : config) {
+    hasOperand |= isOperandKey(key.str());
+    if (json::Value parameter = toParameter(value);
+        key != "name" && parameter != false && !parameter.getAsNull())
+      unusedKeys.emplace_back(key.str());
+  }
+  FailureOr<bool> bypass = readFlag(config, "bypass");
+  if (failed(bypass))
+    return failure();
+  MaseNodeConfig result;
+  if (isNA(*stated) || *bypass)
+    return result;
+
   std::string name = StringRef(*stated).trim().lower();
   if (name == "mxint")
     return emitError(locate(config))
            << "mxint is no name in a MASE config; a recipe of QDQ's own has it "
            << "as the format block<int, element_bits, scale_bits>";
-
-  unusedKeys.clear();
-  for (const auto &[key, value] : config)
-    if (json::Value parameter = toParameter(value);
-        key != "name" && parameter != false && !parameter.getAsNull())
-      unusedKeys.emplace_back(key.str());
-  if (failed(readOperand(config, name, "data_in_", schemes.activations)) ||
-      failed(readOperand(config, name, "weight_", schemes.weights)) ||
-      failed(readOperand(config, name, "bias_", schemes.biases)))
-    return failure();
-  if (!schemes.activations.format && !schemes.weights.format &&
-      !schemes.biases.format) {
+  if (!hasOperand) {
     // An unknown name is the better message.
     json::Object none;
     if (succeeded(getMaseScheme(name, none, locate(config), "data_in_")))
@@ -149,24 +201,31 @@ LogicalResult MaseReader::readSchemes(const toml::table &config,
                                 "data_in_, weight_ or bias_");
     return failure();
   }
+  result.quantizer = name == "fixed" ? "integer" : name;
+  if (failed(readOperands(config, op, result)))
+    return failure();
   llvm::sort(unusedKeys);
   if (!unusedKeys.empty())
     emitWarning(locate(config)) << "QDQ does not apply these keys to " << name
                                 << ": " << llvm::join(unusedKeys, ", ");
-  return success();
+  return result;
 }
 
-LogicalResult MaseReader::readSelector(StringRef selector, OperatorRule &rule) {
-  const LayerSchemes &schemes = rule.schemes;
-  bool quantizes = schemes.activations.format || schemes.weights.format ||
-                   schemes.biases.format;
+LogicalResult MaseReader::readSelector(StringRef selector, bool quantizes,
+                                       OperatorRule &rule) {
   if (selector == "default") {
     rule.matches = [](StringRef, StringRef) { return true; };
   } else if (by == "type") {
-    if (quantizes && !llvm::is_contained(kMaseOperators, selector.lower()))
-      return emitError(rule.loc)
-             << "QDQ lacks the MASE op '" << selector << "'; it has "
-             << llvm::join(ArrayRef(kMaseOperators), ", ");
+    if (quantizes &&
+        !llvm::is_contained(getMaseOperators(), selector.lower())) {
+      // MASE's own configs keep tables for nodes, such as `blocks_1`.
+      if (selector.empty() || !llvm::isDigit(selector.back()))
+        return emitError(rule.loc)
+               << "QDQ lacks the MASE op '" << selector << "'; it has "
+               << llvm::join(getMaseOperators(), ", ");
+      emitWarning(rule.loc) << "the table for the node '" << selector
+                            << "' has no effect unless 'by' is \"name\"";
+    }
     rule.matches = [wanted = selector.lower()](StringRef op, StringRef) {
       return op == wanted;
     };
@@ -200,28 +259,25 @@ LogicalResult MaseReader::addRules(StringRef selector, const toml::node &node) {
            << "'" << selector << "' needs the table [passes.quantize."
            << selector
            << ".config]; a node's name has '_' in the place of each '.'";
-  OperatorRule rule{locate(*config), nullptr, {}};
-  if (failed(readSchemes(*config, rule.schemes)) ||
-      failed(readSelector(selector, rule)))
+  FailureOr<MaseNodeConfig> read =
+      readNodeConfig(*config, by == "type" ? selector.lower() : "");
+  if (failed(read))
+    return failure();
+  const LayerSchemes &stated = read->stated;
+  bool quantizes = stated.activations.format || stated.weights.format ||
+                   stated.biases.format || stated.outputs.format;
+  OperatorRule rule{locate(*config), nullptr, nullptr};
+  if (failed(readSelector(selector, quantizes, rule)))
     return failure();
 
-  // MASE's integer ReLU takes its input as unsigned.
-  OperatorRule ofRelu = rule;
-  FormatAttr &input = ofRelu.schemes.activations.format;
-  if (auto fixed = dyn_cast_if_present<FixedFormatAttr>(input)) {
-    input = FixedFormatAttr::getChecked(
-        [&] { return emitError(rule.loc); }, context, 0,
-        fixed.getIntegerBits() + fixed.getSignBits(), fixed.getFractionBits(),
-        fixed.getRound(), fixed.getOverflow(), true);
-    if (!input)
-      return failure();
-    ofRelu.matches = [matches = rule.matches](StringRef op, StringRef node) {
-      return op == "relu" && matches(op, node);
-    };
-    ofRelu.needsMatch = false;
-    recipe.operatorRules.push_back(std::move(ofRelu));
-  }
-  recipe.operatorRules.push_back(std::move(rule));
+  rule.getSchemes = [config = *read](StringRef op, bool isModule) {
+    return config.getSchemes(op, isModule);
+  };
+  recipe.operatorRules.push_back(rule);
+  rule.getSchemes = [config = *read](StringRef op, bool) {
+    return config.getVersion1Schemes(op);
+  };
+  version1.operatorRules.push_back(std::move(rule));
   return success();
 }
 
@@ -249,6 +305,7 @@ FailureOr<Recipe> MaseReader::read(const toml::table &config) {
   for (auto [selector, node] : selectors)
     if (failed(addRules(selector, *node)))
       return failure();
+  recipe.version1 = std::make_shared<Recipe>(std::move(version1));
   return std::move(recipe);
 }
 

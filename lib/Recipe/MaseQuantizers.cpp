@@ -41,6 +41,13 @@ private:
 };
 } // namespace
 
+std::optional<bool> qdq::getMaseFlag(const json::Value &value) {
+  std::optional<int64_t> number = value.getAsInteger();
+  if (number == 0 || number == 1)
+    return number == 1;
+  return value.getAsBoolean();
+}
+
 void MaseParams::refuse(StringRef key, const Twine &reason) {
   if (!std::exchange(hasFailed, true))
     emitError(loc) << "'" << prefix << key << "' " << reason;
@@ -71,9 +78,9 @@ int MaseParams::takeInteger(StringRef key, std::optional<int> byDefault) {
 
 bool MaseParams::takeFlag(StringRef key, bool byDefault) {
   json::Value value = take(key);
-  if (!value.getAsNull() && !value.getAsBoolean())
+  if (!value.getAsNull() && !getMaseFlag(value))
     refuse(key, llvm::formatv("must be true or false, but is {0}", value));
-  return value.getAsBoolean().value_or(byDefault);
+  return getMaseFlag(value).value_or(byDefault);
 }
 
 SmallVector<int64_t> MaseParams::takeLengths(StringRef key,
@@ -169,6 +176,7 @@ FailureOr<Scheme> qdq::getMaseScheme(StringRef name, json::Object &params,
   static const std::pair<StringRef, Scheme (*)(MaseParams &)> readers[] = {
       {"binary", readMaseBinary},
       {"block_fp", readMaseBlockFloat},
+      {"fixed", readMaseInteger<Rounding::HalfEven>},
       {"integer", readMaseInteger<Rounding::HalfEven>},
       {"integer_floor", readMaseInteger<Rounding::Floor>},
       {"log", readMaseLog},

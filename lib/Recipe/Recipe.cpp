@@ -46,6 +46,8 @@ Scheme::getBlock(ArrayRef<int64_t> shape, ArrayRef<int64_t> rowBlock) const {
     if (tiles->splitsFirstAxis &&
         shape.size() > (format.getTraits().numMeans > 0))
       block[0] = 1;
+    if (tiles->splitsBatchAxes && shape.size() > 2)
+      std::fill(block.begin(), block.end() - 2, 1);
     return block;
   }
   int64_t room = getGroupSize();

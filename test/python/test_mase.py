@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import references
 import torch
+import torch.nn.functional as F
 from helpers import ROOT, assert_same
 from torch import nn
 
@@ -195,3 +196,127 @@ def test_training_rounds_what_quantizing_does(recipe):
     assert not expected.equal(plain)
     model.train()(x).sum().backward()
     assert all(each.grad is not None for each in model.parameters())
+
+
+def configure_default(name, **keys):
+    """Keys that start with `_` are stated for the input, the weight and the bias."""
+    lines = [
+        f"{part}{key} = {value}\n"
+        for key, value in keys.items()
+        for part in (("data_in", "weight", "bias") if key.startswith("_") else ("",))
+    ]
+    head = f"[passes.quantize]\nby = 'type'\n[passes.quantize.default.config]\nname = '{name}'\n"
+    return head + "".join(lines)
+
+
+class Parts(nn.Module):
+    """Each of its parts reads the input."""
+
+    def __init__(self, *parts):
+        super().__init__()
+        self.parts = parts
+        self.layers = nn.ModuleList(each for each in parts if isinstance(each, nn.Module))
+
+    def forward(self, x):
+        return tuple(part(x) for part in self.parts)
+
+
+def assert_gives(expected, model, x, path):
+    """Both when it is compiled at once, and in training."""
+    for outputs in qdq.quantize(model.eval(), x, path)(x), qdq.prepare(model, x, path)(x):
+        torch.testing.assert_close(outputs, expected)
+
+
+def sign(x):
+    return torch.where(x >= 0, 1.0, -1.0)
+
+
+def ternary(x):
+    return x.sign() * (x.abs() > 0.75 * x.abs().mean(list(range(1, x.dim())), keepdim=True))
+
+
+@pytest.mark.parametrize(
+    ("config", "rounded"),
+    [
+        (configure_default("binary", _width=1, _frac_width=0, _stochastic=0, _bipolar=1), sign),
+        (configure_default("ternary", _width=2, _scaling_factor=0, _mean="'NA'"), ternary),
+    ],
+    ids=["binary", "ternary"],
+)
+def test_what_binary_and_ternary_pass_through(config, rounded, recipe, one_export):
+    linear, conv, norm = nn.Linear(4, 3), nn.Conv2d(2, 3, 3), nn.BatchNorm2d(2).eval()
+    x = torch.randn(3, 2, 4, 4)
+    expected = (
+        F.linear(x, rounded(linear.weight), linear.bias),
+        F.conv2d(x, rounded(conv.weight), conv.bias),
+        norm(x),
+        x.relu(),
+        # Unlike the module, the function rounds.
+        rounded(x).relu(),
+    )
+    assert_gives(expected, Parts(linear, conv, norm, nn.ReLU(), F.relu), x, recipe(config))
+
+
+def test_a_binary_conv1d_reads_the_keys_of_its_input(recipe):
+    conv, x = nn.Conv1d(2, 3, 3), torch.randn(3, 2, 5)
+    path = recipe(configure_default("binary", data_in_bipolar="true", weight_bipolar="false"))
+    expected = F.conv1d(*map(sign, (x, conv.weight, conv.bias)))
+    assert_same(qdq.prepare(conv, x, path)(x), expected)
+
+
+def test_integer_activations_are_unsigned_and_norms_keep_their_weights(recipe, one_export):
+    functions, norm = [F.gelu, torch.tanh, F.selu, F.softplus], nn.LayerNorm(8)
+    nn.init.normal_(norm.weight)
+    x = 3 * torch.randn(5, 8)
+    signed, unsigned = (references.fixed_point(x, k, 3 - k, 2, "RND_CONV") for k in (1, 0))
+    model = Parts(*functions, nn.GELU(), nn.Tanh(), nn.SELU(), nn.Softplus(), norm)
+    expected = *(each(unsigned) for each in functions * 2), norm(signed)
+    assert_gives(expected, model, x, recipe(configure_default("fixed", _width=5, _frac_width=2)))
+
+
+def test_a_linear_layer_rounds_down_and_rounds_its_result(recipe, one_export):
+    model, x = nn.Sequential(nn.Linear(8, 6), nn.Linear(6, 3)), torch.randn(5, 8)
+    keys = {"_width": 8, "_frac_width": 5, "data_out_width": 4, "data_out_frac_width": 2}
+    path, expected = recipe(configure_default("integer", floor=1, **keys)), x
+    for layer in model:
+        operands = (
+            references.fixed_point(t, 1, 2, 5, "TRN") for t in (expected, *layer.parameters())
+        )
+        expected = references.fixed_point(F.linear(*operands), 1, 1, 2, "TRN")
+    assert_gives(expected, model, x, path)
+    assert_same(qdq.convert(model, x)(x), expected)
+
+
+def test_an_operand_of_no_width_stays_in_float(recipe):
+    linear, x = nn.Linear(8, 3), torch.randn(5, 8)
+    keys = {"weight_width": "'NA'", "weight_frac_width": 4, "bias_width": "'NA'"}
+    expected = linear(references.fixed_point(x, 1, 1, 2, "RND_CONV"))
+    path = recipe(configure_default("integer", data_in_width=4, **keys))
+    assert_same(qdq.prepare(linear, x, path)(x), expected)
+
+
+def test_tiles_stay_within_a_matrix(recipe, one_export):
+    conv, x = nn.Conv2d(2, 3, 2, bias=False), torch.randn(3, 2, 4, 4) ** 3
+
+    def rounded(value):
+        """Tiles of all rows by two columns."""
+        tiles = value.unflatten(-1, (-1, 2))
+        step = 2 ** (log2(tiles.abs().amax((2, 4), keepdim=True)).ceil() - 3)
+        return (tiles.sign() * step * (tiles.abs() / step).round().clamp(max=7)).flatten(-2)
+
+    expected = (
+        F.conv2d(rounded(x), rounded(conv.weight)),
+        rounded(x).relu(),
+        rounded(x) @ rounded(x),
+    )
+    path = recipe(configure_default("block_fp", _width=4, _block_size=[2]))
+    assert_gives(expected, Parts(conv, nn.ReLU(), lambda x: x @ x), x, path)
+
+
+def test_a_checkpoint_of_version_1_keeps_its_quantizers(recipe):
+    """There a binary layer had three, as this integer one has."""
+    x, integer = torch.randn(5, 8), recipe(configure("type", "linear"), "integer.toml")
+    state = qdq.prepare(nn.Linear(8, 3), x, integer).state_dict()
+    linear = qdq.prepare(nn.Linear(8, 3), x, recipe(configure_default("binary", _bipolar=1)))
+    linear.load_state_dict(state)
+    assert_same(linear(x), F.linear(*map(sign, (x, state["weight"], state["bias"]))))

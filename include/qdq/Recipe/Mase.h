@@ -9,6 +9,9 @@
 
 namespace mlir::qdq {
 
+/// MASE's files also write a flag as 0 or 1.
+std::optional<bool> getMaseFlag(const llvm::json::Value &value);
+
 /// The scheme of the quantizer `name`. It takes the parameters that it knows
 /// out of `params`, where null stands for None. Errors put `prefix` before a
 /// key.

@@ -47,6 +47,8 @@ struct Tiles {
   /// Along the last axes. The others are whole.
   SmallVector<int64_t> lengths;
   bool splitsFirstAxis = false;
+  /// Whether a tile stays within one matrix of the last two axes.
+  bool splitsBatchAxes = false;
 };
 
 /// What is done to a layer besides rounding. One that is unset is the
@@ -113,6 +115,7 @@ struct LayerSchemes {
   Scheme activations;
   /// Only an `OperatorRule` quantizes these.
   Scheme biases = {};
+  Scheme outputs = {};
 };
 
 /// The fields of a scheme that a recipe sets; the others stay as they were.
@@ -164,7 +167,8 @@ struct OperatorRule {
   Location loc;
   /// Takes the operator, and the name of its node in a `torch.fx` graph.
   std::function<bool(StringRef, StringRef)> matches;
-  LayerSchemes schemes;
+  /// Takes the operator, and whether the node calls PyTorch's module for it.
+  std::function<LayerSchemes(StringRef, bool)> getSchemes;
   /// Whether it is a mistake if it matches nothing.
   bool needsMatch = false;
 };
@@ -191,6 +195,8 @@ struct Recipe {
   /// If there are any, the first that matches an op decides in place of the
   /// above.
   std::vector<OperatorRule> operatorRules = {};
+  /// What the file meant to checkpoints of version 1, if that was different.
+  std::shared_ptr<const Recipe> version1 = nullptr;
 };
 
 /// Such as `fc.linear`; a layer's name is this and its number.

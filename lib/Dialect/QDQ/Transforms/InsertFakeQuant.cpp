@@ -29,6 +29,7 @@ public:
       : module(module), symbols(module), preconditioner(preconditioner) {}
 
   void quantize(Layer &layer);
+  void quantizeOutput(Layer &layer);
   /// Erases the casts and transfers that now have no reader.
   void eraseBypassedOps();
 
@@ -214,6 +215,17 @@ void Inserter::quantize(Layer &layer) {
           .getGroup());
 }
 
+/// Comes last, since the result's readers have their sites on the result.
+void Inserter::quantizeOutput(Layer &layer) {
+  Site &site = *layer.output;
+  SmallVector<OpOperand *> uses(
+      llvm::make_pointer_range(site.source.getUses()));
+  Value quantized = buildQuantizer(layer, site, site.source, nullptr, "");
+  site.quantizer = quantized.getDefiningOp<FakeQuantOp>();
+  for (OpOperand *use : uses)
+    use->set(quantized);
+}
+
 static StringRef getOperatorName(Operation *op) {
   auto role = dyn_cast_if_present<OperatorRole>(op);
   std::optional<Operator> known = role ? role.getOperator() : std::nullopt;
@@ -287,6 +299,9 @@ static void insert(ModuleOp module, MutableArrayRef<Layer> layers) {
       inserter = std::make_unique<Inserter>(owner, preconditioner);
     inserter->quantize(layer);
   }
+  for (Layer &layer : layers)
+    if (layer.output)
+      inserters[layer.op->getParentOfType<ModuleOp>()]->quantizeOutput(layer);
   for (auto &[owner, inserter] : inserters)
     inserter->eraseBypassedOps();
   llvm::for_each(layers, shareCodesWithShortcuts);
@@ -320,6 +335,8 @@ void InsertFakeQuantPass::runOnOperation() {
       givenRecipe ? Recipe(*givenRecipe) : loadRecipe(&getContext(), recipe);
   if (failed(loaded))
     return signalPassFailure();
+  if (checkpointVersion == 1 && loaded->version1)
+    loaded = Recipe(*loaded->version1);
   // In that version, a preset left nothing to choose.
   if (checkpointVersion == 1)
     loaded->defaults.weights.isOpen = loaded->defaults.activations.isOpen =

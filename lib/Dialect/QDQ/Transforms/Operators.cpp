@@ -63,6 +63,14 @@ static SmallVector<Site, 2> getOperatorSites(const Operator &op,
   return sites;
 }
 
+static Site getOutputSite(Value result, const OriginAnalysis &origins) {
+  Site site{nullptr, "output", {}, origins.lookup(result), result};
+  site.part = &LayerSchemes::outputs;
+  // After the input, the weight and the bias.
+  site.place = 3;
+  return site;
+}
+
 FailureOr<std::vector<Layer>> qdq::findOperators(ModuleOp module,
                                                  ArrayRef<OperatorRule> rules,
                                                  const Classes &classes) {
@@ -83,7 +91,8 @@ FailureOr<std::vector<Layer>> qdq::findOperators(ModuleOp module,
     if (!isModule && hidesOperators(moduleClass))
       return;
     std::string &node = nodes.emplace_back(op->name);
-    if (!path.empty() && isModule)
+    isModule &= !path.empty();
+    if (isModule)
       node = nameModuleNode(path);
     else if (unsigned number =
                  counts[role->getParentOfType<FunctionOpInterface>()][node]++)
@@ -94,11 +103,14 @@ FailureOr<std::vector<Layer>> qdq::findOperators(ModuleOp module,
       if (!rule.matches(op->name, node))
         continue;
       matched.set(number);
-      schemes = schemes.value_or(rule.schemes);
+      if (!schemes)
+        schemes = rule.getSchemes(op->name, isModule);
     }
     layers.push_back({role, LayerKind::Operator, path,
                       getOperatorSites(*op, origins),
                       schemes.value_or(LayerSchemes())});
+    if (schemes && schemes->outputs.format && isReal(role->getResult(0)))
+      layers.back().output = getOutputSite(role->getResult(0), origins);
   });
 
   for (auto [number, rule] : llvm::enumerate(rules)) {

@@ -177,7 +177,10 @@ FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
     if (!call || calls.get(call.getValue()))
       continue;
     json::Array operands;
-    for (const Site &site : layer.sites) {
+    SmallVector<Site, 4> sites(layer.sites.begin(), layer.sites.end());
+    if (layer.output)
+      sites.push_back(*layer.output);
+    for (const Site &site : sites) {
       while (operands.size() < site.place.value_or(0))
         operands.push_back(nullptr);
       if (!site.quantizer) {

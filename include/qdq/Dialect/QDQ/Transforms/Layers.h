@@ -41,6 +41,8 @@ struct Layer {
   LayerSchemes schemes = {};
   /// Such as `fc.linear0`.
   std::string name = {};
+  /// For an operator whose result is rounded too. It has no operand.
+  std::optional<Site> output = std::nullopt;
 
   const Scheme &getScheme(const Site &site) const {
     if (site.part)
