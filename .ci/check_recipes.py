@@ -1,8 +1,10 @@
 """Applies the SparseML recipes and MASE configs in the given folder to small models."""
 
+import copy
 import subprocess
 import sys
 import tempfile
+import tomllib
 import warnings
 from pathlib import Path
 
@@ -27,6 +29,14 @@ sites = qdq.quantizers(qdq.prepare(llama, ids, folder / "llama_recipe.yaml"))
 assert "model.layers.31.mlp.up_proj.linear0.weight" in sites
 assert not any("down_proj" in name for name in sites)
 assert not sites["model.embed_tokens.embedding0.weight"].scheme.symmetric
+
+opt_sizes = {"ffn_dim": 8, "word_embed_proj_dim": 8, "num_hidden_layers": 1}
+opt = transformers.OPTForCausalLM(transformers.OPTConfig(**opt_sizes, **sizes))
+with warnings.catch_warnings(record=True) as caught:
+    sites = qdq.quantizers(qdq.prepare(opt, ids, folder / "obcq_example.yaml"))
+assert any("SparseGPTModifier" in str(each.message) for each in caught)
+assert "model.decoder.layers.0.fc1.linear0.weight" in sites
+assert not any(part in name for name in sites for part in ("lm_head", "embed", "matmul"))
 
 # The layers of MASE's jsc-tiny.
 torch.manual_seed(0)
@@ -62,3 +72,26 @@ assert by_type.equal(integer(sums, 7, 3, False))
 hidden = minifloat(integer(norm(x), 6, 4, False), 8, 4, 7)
 sums = hidden @ minifloat(linear.weight, 6, 3, 6).T + minifloat(linear.bias, 8, 4, 7)
 torch.testing.assert_close(by_name, sums.relu())
+
+# MASE's own configs. The model has the nodes that they name.
+MISSING = {"binary_residual", "block_log", "block_minifloat", "logicnets", "lutnet"}
+toy = torch.nn.Sequential()
+toy.seq_blocks = torch.nn.Sequential(
+    *(torch.nn.Linear(16, 8), torch.nn.ReLU(), torch.nn.Linear(8, 8), torch.nn.ReLU()),
+    *(torch.nn.Linear(8, 16), torch.nn.Unflatten(1, (1, 4, 4)), torch.nn.Conv2d(1, 2, 3)),
+)
+outputs = {}
+for path in sorted((folder / "mase").glob("*.toml")):
+    tables = tomllib.loads(path.read_text())["passes"]["quantize"].values()
+    missing = MISSING & {each["config"]["name"] for each in tables if isinstance(each, dict)}
+    try:
+        with warnings.catch_warnings(action="ignore", category=qdq.QDQWarning):
+            outputs[path.stem] = qdq.prepare(copy.deepcopy(toy), x, path)(x)
+    except qdq.QDQError as error:
+        if not any(f'lacks the MASE quantizer "{name}"' in str(error) for name in missing):
+            raise
+assert len(outputs) == 28
+
+for layer in toy.seq_blocks[::2]:
+    layer.weight.data = torch.where(layer.weight >= 0, 1.0, -1.0)
+torch.testing.assert_close(outputs["configs_tests_quantize_binary"], toy(x))

@@ -44,9 +44,10 @@ private:
   void readScheme(const YAML::Node &node, Rule &rule);
   Rule &addRule(const YAML::Node &where, Rule::Needs needs);
   void skipClass(const YAML::Node &where, StringRef name);
+  void skipAttention(ArrayRef<YAML::Node> ignored);
 
   void readSchedule();
-  void readNewFields();
+  void readNewFields(bool isVersion1);
   void readOldFields();
 
   MLIRContext *context;
@@ -62,6 +63,11 @@ private:
 //===----------------------------------------------------------------------===//
 // Modifiers and their fields
 //===----------------------------------------------------------------------===//
+
+/// SparseML writes Python's None in three ways.
+static bool isNone(const YAML::Node &node) {
+  return node.IsNull() || node.Scalar() == "null" || node.Scalar() == "None";
+}
 
 void ModifierReader::addModifier(StringRef name, const YAML::Node &fields,
                                  const YAML::Node &stage) {
@@ -107,7 +113,7 @@ std::optional<YamlEntry> ModifierReader::take(StringRef name) {
     return std::nullopt;
   YamlEntry entry = field->second;
   fields.erase(field);
-  return entry.value.IsNull() ? std::nullopt : std::optional(entry);
+  return isNone(entry.value) ? std::nullopt : std::optional(entry);
 }
 
 bool ModifierReader::takeBool(StringRef name, bool byDefault) {
@@ -128,7 +134,7 @@ std::optional<double> ModifierReader::takeEpoch(StringRef name) {
 }
 
 void ModifierReader::leaveOut(const std::optional<YamlEntry> &entry) {
-  if (!entry || entry->value.IsNull())
+  if (!entry || isNone(entry->value))
     return;
   if (entry->value.IsScalar() || entry->value.size() > 0)
     otherSettings.insert(StringAttr::get(context, entry->getName()));
@@ -161,7 +167,7 @@ SchemeEdit ModifierReader::makeEdit(std::optional<Arguments> arguments) {
 }
 
 SchemeEdit ModifierReader::readArguments(const YamlEntry &side) {
-  if (side.value.IsNull())
+  if (isNone(side.value))
     return makeEdit(std::nullopt);
   Arguments arguments;
   for (const YamlEntry &entry :
@@ -193,6 +199,8 @@ void ModifierReader::readScheme(const YAML::Node &node, Rule &rule) {
   std::string alias = StringRef(node.Scalar()).lower();
   rule.weights = makeEdit(Arguments{8, /*isSymmetric=*/true});
   rule.activations = makeEdit(Arguments{8, alias == "tensorrt"});
+  if (isNone(node))
+    return;
   if (node.IsScalar()) {
     if (!llvm::is_contained({"default", "deepsparse", "tensorrt"}, alias))
       document.fail(node, "unknown scheme '" + node.Scalar() +
@@ -228,37 +236,78 @@ void ModifierReader::skipClass(const YAML::Node &where, StringRef name) {
       StringAttr::get(context, name);
 }
 
+/// SparseML puts modules of these classes around attention's products, so a
+/// recipe names them although no model has them.
+static bool isAttentionInput(StringRef name) {
+  return (name.consume_front("MatMul") || name.consume_front("BMM")) &&
+         (name.consume_front("LeftInput") ||
+          name.consume_front("RightInput")) &&
+         (name == "_QK" || name == "_PV");
+}
+
+static bool isAttentionPart(StringRef name) {
+  return isAttentionInput(name) ||
+         llvm::is_contained({"MatMulOutput_QK", "MatMulOutput_PV",
+                             "BMMOutput_QK", "BMMOutput_PV", "QATMatMul",
+                             "QuantizableMatMul", "QuantizableBatchMatmul",
+                             "QuantizableBatchMatMul"},
+                            name);
+}
+
+/// An integer product needs both of its factors.
+void ModifierReader::skipAttention(ArrayRef<YAML::Node> ignored) {
+  for (const YAML::Node &key : ignored)
+    if (isAttentionInput(key.Scalar()) || key.Scalar() == "QATMatMul")
+      addRule(key, Rule::Needs::Nothing).kind = LayerKind::Matmul;
+}
+
 //===----------------------------------------------------------------------===//
 // The QuantizationModifier
 //===----------------------------------------------------------------------===//
 
 void ModifierReader::readSchedule() {
-  recipe.schedule = {takeEpoch("start_epoch").value_or(0),
+  // Modifiers without a tag belong to SparseML's later interface.
+  bool isTagged = StringRef(modifier->Tag()).starts_with("!");
+  auto spell = [&](StringRef name) {
+    StringRef shorter = name.drop_back(strlen("_epoch"));
+    return !isTagged && fields.contains(shorter) ? shorter : name;
+  };
+  recipe.schedule = {takeEpoch(spell("start_epoch")).value_or(0),
                      takeEpoch("disable_quantization_observer_epoch"),
                      takeEpoch("freeze_bn_stats_epoch")};
-  if (takeEpoch("end_epoch"))
-    document.fail(*modifier, "'end_epoch' must be -1: quantization never ends");
+  if (StringRef end = spell("end_epoch"); takeEpoch(end))
+    document.fail(*modifier,
+                  "'" + end + "' must be -1: quantization never ends");
 }
 
-void ModifierReader::readNewFields() {
+void ModifierReader::readNewFields(bool isVersion1) {
   using Needs = Rule::Needs;
-  Needs needs = takeBool("strict", true) ? Needs::Module : Needs::Nothing;
+  bool isStrict = takeBool("strict", true);
   auto addKeyedRule = [&](const YAML::Node &key) -> Rule & {
-    Rule &rule = addRule(key, needs);
+    Rule &rule = addRule(key, isStrict && !isAttentionPart(key.Scalar())
+                                  ? Needs::Module
+                                  : Needs::Nothing);
     rule.prefix = rule.className = StringAttr::get(context, key.Scalar());
     return rule;
   };
 
-  std::optional<YamlEntry> scheme = take("scheme");
-  readScheme(scheme ? scheme->value : YAML::Node(),
-             addRule(*modifier, Needs::Nothing));
+  std::optional<YamlEntry> stated = take("scheme");
+  YAML::Node scheme = stated ? stated->value : YAML::Node();
+  readScheme(scheme, addRule(*modifier, Needs::Nothing));
+  std::vector<YAML::Node> ignored = takeNames("ignore");
   std::multimap<size_t, Rule> byLength;
   if (std::optional<YamlEntry> overrides = take("scheme_overrides")) {
     for (const YamlEntry &entry :
          document.readEntries(overrides->value, "'scheme_overrides'")) {
+      bool inherits = isNone(entry.value) ||
+                      StringRef(entry.value.Scalar()).lower() == "default";
       Rule &rule = addKeyedRule(entry.key);
-      readScheme(entry.value, rule);
+      readScheme(inherits && !isVersion1 ? scheme : entry.value, rule);
       byLength.emplace(entry.getName().size(), rule);
+      if (isAttentionInput(entry.getName()) && !*rule.activations.format)
+        ignored.push_back(entry.key);
+      else if (!inherits && isAttentionPart(entry.getName()))
+        otherSettings.insert(StringAttr::get(context, entry.getName()));
     }
   }
   // Later rules win: a path over a class, and a longer path over a shorter.
@@ -267,8 +316,12 @@ void ModifierReader::readNewFields() {
     rule.needs = Needs::Nothing;
     recipe.rules.push_back(rule);
   }
-  for (const YAML::Node &key : takeNames("ignore"))
+  for (const YAML::Node &key : ignored)
     addKeyedRule(key);
+  if (!isVersion1)
+    skipAttention(ignored);
+  // QDQ calibrates on the weights that it is given, after any pruning.
+  takeBool("post_oneshot_calibration", false);
 }
 
 void ModifierReader::readOldFields() {
@@ -339,7 +392,16 @@ FailureOr<Recipe> ModifierReader::read() {
     fields.try_emplace(entry.getName(), entry);
   bool isOld = llvm::any_of(fields.keys(), isOldField);
   readSchedule();
-  isOld ? readOldFields() : readNewFields();
+  std::optional<SmallVector<Rule, 0>> version1Rules;
+  if (isOld) {
+    readOldFields();
+  } else {
+    llvm::StringMap<YamlEntry> all = fields;
+    readNewFields(/*isVersion1=*/true);
+    version1Rules = std::exchange(recipe.rules, {});
+    fields = std::move(all);
+    readNewFields(/*isVersion1=*/false);
+  }
   leaveOut(take("num_calibration_steps"));
   // QDQ's kernels fuse what they can, and round nothing in between.
   take("model_fuse_fn_name");
@@ -366,6 +428,11 @@ FailureOr<Recipe> ModifierReader::read() {
   if (!otherSettings.empty())
     emitWarning(loc) << "QDQ does not apply these settings of the modifier: "
                      << join(otherSettings.getArrayRef());
+  if (version1Rules) {
+    auto version1 = std::make_shared<Recipe>(recipe);
+    version1->rules = std::move(*version1Rules);
+    recipe.version1 = std::move(version1);
+  }
   return recipe;
 }
 
