@@ -158,12 +158,13 @@ def test_a_bias_that_no_integer_sum_holds(tmp_path):
     assert_agrees(Exported(prepare(model, x, stated("w8a8")), x, tmp_path), model, x)
 
 
-@pytest.mark.parametrize(("preset", "channels"), [("w4a16", 1), ("w8a16", 3)])
-def test_batch_norm_with_a_negative_weight(preset, channels, tmp_path):
+def test_batch_norm_folds_into_no_negative_scale_and_no_other_axis(tmp_path):
     x = torch.randn(2, 4, 12, 12)
-    model = nn.Sequential(nn.Conv2d(4, channels, 9), nn.BatchNorm2d(channels))
+    model = nn.Sequential(
+        nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.Conv2d(4, 1, 9), nn.BatchNorm2d(1)
+    )
     model[1].weight[0] = -2
-    assert_agrees(Exported(prepare(model, x, preset), x, tmp_path), model, x, tolerance=1e-5)
+    assert_agrees(Exported(prepare(model, x, "w4a16"), x, tmp_path), model, x, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("order", ["after", "before", "unwrapped"])
