@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from qdq._torch.patching import TRACING, intercept
 from qdq._torch.trees import get_tensors, map_tensors
@@ -118,6 +119,17 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     return functional
 
 
+class _CheckLookups(TorchDispatchMode):
+    """No index is in the range of an empty tensor, but fake tensors let that pass."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        is_lookup = func.overloadpacket.__name__ in ("embedding", "gather", "index", "index_select")
+        if is_lookup and result.numel() and not args[0].numel():
+            raise IndexError("an index into an empty tensor")
+        return result
+
+
 def run_without_values(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
     """Call `model` on tensors that only have sizes. Unlike an export, it takes milliseconds."""
     from torch._export.utils import _compiling_state_context
@@ -125,7 +137,7 @@ def run_without_values(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
 
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     args, kwargs = map_tensors(mode.from_tensor, (args, kwargs))
-    with TRACING, mode, _compiling_state_context():
+    with TRACING, mode, _CheckLookups(), _compiling_state_context():
         return model(*args, **kwargs)
 
 

@@ -81,11 +81,12 @@ class _Inference:
             self.operator, self.is_about_to_infer = outer, False
 
     def guard(self, original: Callable[..., Any], node: Any, *place: Any) -> Any:
-        """Answer that a size is not 1 without a guard, where only strides follow from that."""
+        """Answer that two sizes differ without a guard, where only strides follow from that."""
         question = node.expr
         if (
             isinstance(question, sympy.Eq | sympy.Ne)
-            and question.rhs == 1
+            # Whether a size is 0 or -1 decides the shape of a view.
+            and question.rhs not in (0, -1)
             and node.hint is isinstance(question, sympy.Ne)
             and self._chooses_strides()
         ):
