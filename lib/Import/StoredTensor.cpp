@@ -34,17 +34,22 @@ qdqrt::Tensor qdq::readStoredTensor(StringRef name, const JsonView &meta,
       last >= storage.size() / width)
     qdqrt::fail("the tensor '", name.str(), "' lies outside its record");
   SmallVector<int64_t> dense = computeStrides(type.shape);
-  if (llvm::equal(dense, strides))
+  bool isDense = true;
+  for (auto [size, stride, step] : llvm::zip(type.shape, strides, dense))
+    isDense &= size == 1 || stride == step;
+  if (isDense)
     return {type, storage.slice(offset * width, numBytes)};
 
   allowance.spend(numBytes, "the tensor '" + name.str() + "'");
   qdqrt::Tensor tensor = qdqrt::Tensor::allocate(type);
-  for (size_t index : llvm::seq(numBytes / width)) {
-    int64_t source =
-        offset +
-        linearize(delinearize(static_cast<int64_t>(index), dense), strides);
-    std::copy_n(storage.data() + source * width, width,
-                tensor.bytes.data() + index * width);
+  char *target = tensor.bytes.data();
+  int64_t rowSize = type.shape.back(), count = numBytes / width;
+  for (int64_t first = 0; first < count; first += rowSize) {
+    int64_t row = offset + linearize(delinearize(first, dense), strides);
+    for (int64_t column : llvm::seq(rowSize))
+      target =
+          std::copy_n(storage.data() + (row + column * strides.back()) * width,
+                      width, target);
   }
   return tensor;
 }
