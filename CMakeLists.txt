@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(QDQ VERSION 0.1.0 LANGUAGES C CXX)
 
 option(QDQ_ENABLE_TORCH
-  "Build quant-import and the Python package; needs a Python with PyTorch" OFF)
+  "Build the Python package; needs a Python with PyTorch" OFF)
 option(QDQ_WHEEL
   "Link MLIR statically, and install as a Python package; pyproject.toml sets it" OFF)
 option(QDQ_UNITY "Compile each library as one unit" ON)

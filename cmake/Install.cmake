@@ -28,10 +28,7 @@ set(compiler
 qdq_export(Runtime ${runtime})
 qdq_export(Compiler ${compiler})
 
-set(programs quant-compile quant-opt quant-run QDQPlugin)
-if(QDQ_ENABLE_TORCH)
-  list(APPEND programs quant-import)
-endif()
+set(programs quant-compile quant-import quant-opt quant-run QDQPlugin)
 set_property(TARGET ${programs} QDQ-C APPEND PROPERTY INSTALL_RPATH ${LLVM_LIBRARY_DIR})
 install(TARGETS ${programs} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 add_custom_target(qdq-installable DEPENDS ${runtime} ${compiler} ${programs})

@@ -2,7 +2,7 @@ qdq_python_package_dir(nanobind_dir nanobind)
 find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_dir}/cmake NO_DEFAULT_PATH)
 
 nanobind_add_module(QDQPython NB_SUPPRESS_WARNINGS
-  Artifact.cpp Compiler.cpp Hooks.cpp Native.cpp Run.cpp Training.cpp)
+  Artifact.cpp Compiler.cpp Hooks.cpp Native.cpp Pt2.cpp Run.cpp Training.cpp)
 qdq_unify(QDQPython)
 target_link_libraries(QDQPython PRIVATE ${QDQ_COMPILER_FOR_PYTHON})
 # Other extensions may hold another LLVM, so export nothing but the module.

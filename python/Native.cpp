@@ -151,6 +151,7 @@ struct Decoder {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro decides.
 NB_MODULE(_native, module) {
   defineCompiler(module, defineArtifact(module));
+  definePt2(module);
   defineTraining(module);
 
   nb::class_<Model>(module, "Model")

@@ -78,6 +78,7 @@ QdqError *withoutGIL(Call call) {
 
 nb::class_<Artifact> defineArtifact(nb::module_ &module);
 void defineCompiler(nb::module_ &module, nb::class_<Artifact> artifact);
+void definePt2(nb::module_ &module);
 void defineTraining(nb::module_ &module);
 
 #endif // QDQ_PYTHON_NATIVE_H

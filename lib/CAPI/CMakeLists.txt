@@ -4,6 +4,7 @@ target_link_libraries(QDQCAPIRuntime PUBLIC QDQRuntime)
 qdq_library(QDQCAPICompiler
   Compiler.cpp
   Dialect.cpp
+  Pt2.cpp
   Report.cpp
   Training.cpp
   LINK QDQCAPIRuntime QDQCompiler)

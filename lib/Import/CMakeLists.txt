@@ -3,10 +3,14 @@ qdq_library(QDQImport
   ImplicitMoves.cpp
   Importer.cpp
   JsonView.cpp
+  LibTorch.cpp
   Mutation.cpp
+  Pt2Archive.cpp
+  ReadPt2.cpp
   Schema.cpp
   SizeExpr.cpp
   SizeScope.cpp
   StoredTensor.cpp
   TrainingOps.cpp
-  LINK QDQRuntime QDQUtils)
+  ZipDirectory.cpp
+  LINK QDQRuntime QDQUtils ${CMAKE_DL_LIBS})

@@ -1,8 +1,5 @@
 """Reads the models and the calibration data that the command line names."""
 
-import json
-import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,69 +7,23 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from qdq import _native
 from qdq._export import Program
 from qdq._quantize import NamedTensors
-from qdq._tensors import dense
-from qdq._torch import get_dtype
+from qdq._tensors import dense, encode_path
 from qdq.errors import QDQError
 
 # In characters.
 _LONGEST_LINE = 1_000_000
 
 
-def _view(storage: torch.Tensor, meta: dict[str, Any]) -> torch.Tensor:
-    sizes, strides = ([item["as_int"] for item in meta[key]] for key in ("sizes", "strides"))
-    elements = storage.view(get_dtype(meta["dtype"]))
-    return elements.as_strided(sizes, strides, meta["storage_offset"]["as_int"])
-
-
-def _read_archive(archive: zipfile.ZipFile, file_size: int) -> Program:
-    # Compression, and strides of 0, let a small file ask for any amount of memory.
-    left = allowance = 100 * file_size + 256_000_000
-
-    def spend(size: int, what: str) -> None:
-        nonlocal left
-        if (left := left - size) < 0:
-            raise QDQError(
-                f"with {what} it unpacks to more than {allowance} bytes, the limit for a file of "
-                "its size"
-            )
-
-    def read(record: str) -> bytes:
-        spend(archive.getinfo(record).file_size, f"its record '{record}'")
-        return archive.read(record)
-
-    graphs = [Path(name) for name in archive.namelist() if Path(name).match("*/models/*.json")]
-    if len(graphs) != 1:
-        raise QDQError(f"it holds {len(graphs)} exported programs, not one")
-    tensors = {}
-    storages: dict[str, torch.Tensor] = {}
-    for kind in ("weights", "constants"):
-        folder = graphs[0].parent.parent / "data" / kind
-        config = json.loads(read(f"{folder}/{graphs[0].stem}_{kind}_config.json"))
-        for name, payload in config["config"].items():
-            if payload["use_pickle"]:
-                raise QDQError(f"'{name}' is stored as a pickle, which could run code")
-            if payload["tensor_meta"]["device"]["type"] == "meta":
-                continue
-            record = f"{folder}/{payload['path_name']}"
-            if record not in storages:
-                data = bytearray(read(record)) or bytearray(8)
-                storages[record] = torch.frombuffer(data, dtype=torch.uint8)
-            view = _view(storages[record], payload["tensor_meta"])
-            spend(0 if view.is_contiguous() else view.nbytes, f"the tensor '{name}'")
-            tensors[name] = dense(view, f"'{name}'")
-    return Program(read(str(graphs[0])).decode(), tensors, has_exact_ranges=False)
-
-
 def read_pt2(path: Path) -> Program:
-    """Read a .pt2 without `torch.export.load`, which unpickles."""
-    faults = (OSError, EOFError, AttributeError, LookupError, TypeError, ValueError, RuntimeError)
+    """Read a .pt2 as quant-import does; `torch.export.load` would unpickle."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            return _read_archive(archive, path.stat().st_size)
-    except (QDQError, zipfile.BadZipFile, zlib.error, *faults) as error:
-        raise QDQError(f"cannot read '{path}' as a .pt2: {error}") from error
+        graph, tensors = _native.read_pt2(encode_path(path, "the path"))
+    except QDQError as error:
+        raise QDQError(f"{path}: {error}") from None
+    return Program(graph, tensors, has_exact_ranges=False)
 
 
 def load_pretrained(name: str) -> tuple[torch.nn.Module, Any]:

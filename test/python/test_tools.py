@@ -88,7 +88,8 @@ def test_a_profile_names_the_modules_of_each_kernel(tmp_path):
 
 
 def test_the_runner_needs_neither_llvm_nor_python():
-    libraries = subprocess.check_output(["ldd", ROOT / "build/bin/quant-run"], text=True).lower()
+    listing = subprocess.check_output(["ldd", ROOT / "build/bin/quant-run"], text=True).lower()
+    libraries = " ".join(line.split()[0] for line in listing.splitlines())
     assert not any(name in libraries for name in ("llvm", "mlir", "python", "torch"))
 
 
@@ -176,7 +177,8 @@ def test_foreign_and_damaged_archives(project, tmp_path, capsys):
             main(["quantize", str(path), "--recipe", "w8a8-dynamic", "-o", str(tmp_path / "out")])
             == 1
         )
-        assert "qdq: error: " in capsys.readouterr().err
+        error = capsys.readouterr().err
+        assert "qdq: error: " in error and message in error
     assert not list(tmp_path.glob("out*"))
 
 

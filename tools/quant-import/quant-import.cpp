@@ -1,9 +1,9 @@
 //===- quant-import.cpp - From a .pt2 to IR and a weights file ------------===//
 
 #include "../DeferredInterrupt.h"
-#include "ReadPt2.h"
 #include "qdq/Compiler/Session.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Import/ReadPt2.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 #include "llvm/Support/CommandLine.h"

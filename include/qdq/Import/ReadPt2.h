@@ -1,7 +1,7 @@
 //===- ReadPt2.h - The program inside a .pt2 --------------------*- C++ -*-===//
 
-#ifndef QDQ_TOOLS_QUANT_IMPORT_READPT2_H
-#define QDQ_TOOLS_QUANT_IMPORT_READPT2_H
+#ifndef QDQ_IMPORT_READPT2_H
+#define QDQ_IMPORT_READPT2_H
 
 #include "qdq/Import/Importer.h"
 
@@ -13,4 +13,4 @@ FailureOr<ExportedProgram> readPt2(const std::string &path, Location loc);
 
 } // namespace mlir::qdq
 
-#endif // QDQ_TOOLS_QUANT_IMPORT_READPT2_H
+#endif // QDQ_IMPORT_READPT2_H

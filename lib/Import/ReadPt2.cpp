@@ -1,20 +1,22 @@
 //===- ReadPt2.cpp - The program inside a .pt2 ----------------------------===//
 
-#include "ReadPt2.h"
-#include "Archive.h"
+#include "qdq/Import/ReadPt2.h"
+#include "Pt2Archive.h"
 #include "qdq/Import/StoredTensor.h"
 #include "qdq/Runtime/Error.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
-using qdqrt::fail;
 
 /// `kind` is "weights" or "constants".
-static LogicalResult readTensors(Archive &archive, const std::string &model,
-                                 const std::string &kind, Location loc,
-                                 qdqrt::TensorMap &tensors) {
+static LogicalResult readPt2Tensors(Pt2Archive &archive,
+                                    const std::string &model,
+                                    const std::string &kind, Location loc,
+                                    qdqrt::TensorMap &tensors) {
   std::string folder = "data/" + kind + "/";
+  if (archive.hasRecord(folder + model + ".pt"))
+    refuseOlderPt2Layout("2.8");
   std::string record = folder + model + "_" + kind + "_config.json";
   JsonDocument document(archive.read(record).view(), record, loc);
   JsonView config = document.getRoot()["config"];
@@ -22,9 +24,9 @@ static LogicalResult readTensors(Archive &archive, const std::string &model,
     JsonView payload = config[name];
     std::string path = folder + payload["path_name"].getString().str();
     if (payload["use_pickle"].getBool())
-      fail("'", name.str(),
-           "' is stored as a pickle, which could run code; only ",
-           "plain tensors can be imported");
+      qdqrt::fail("'", name.str(),
+                  "' is stored as a pickle, which could run code; only ",
+                  "plain tensors can be imported");
     if (document.hasFailed())
       break;
     if (payload["tensor_meta"]["device"]["type"].getString() == "meta")
@@ -36,17 +38,18 @@ static LogicalResult readTensors(Archive &archive, const std::string &model,
   return failure(document.hasFailed());
 }
 
-static std::string findModel(const Archive &archive) {
+static std::string findPt2Model(const Pt2Archive &archive) {
   std::vector<std::string> models;
   for (const std::string &record : archive.listRecords())
     if (StringRef name = record;
         name.consume_front("models/") && name.consume_back(".json"))
       models.push_back(name.str());
   if (models.empty())
-    fail("it holds no exported program; write it with torch.export.save");
+    qdqrt::fail(
+        "it holds no exported program; write it with torch.export.save");
   if (models.size() > 1)
-    fail("it holds ", models.size(),
-         " programs; save each in a file of its own");
+    qdqrt::fail("it holds ", models.size(),
+                " programs; save each in a file of its own");
   return models.front();
 }
 
@@ -54,13 +57,20 @@ FailureOr<ExportedProgram> qdq::readPt2(const std::string &path, Location loc) {
   ExportedProgram program;
   bool isWellFormed = false;
   LogicalResult read = callRuntime(loc, [&] {
-    Archive archive(path);
-    std::string model = findModel(archive);
-    program.json = archive.read("models/" + model + ".json").view();
-    isWellFormed = succeeded(readTensors(archive, model, "weights", loc,
-                                         program.tensors)) &&
-                   succeeded(readTensors(archive, model, "constants", loc,
-                                         program.tensors));
+    Pt2Archive archive(path);
+    std::string model = findPt2Model(archive);
+    if (archive.hasRecord("byteorder") &&
+        archive.read("byteorder").view() == "big")
+      qdqrt::fail("it was written on a big-endian machine");
+    std::string graph = "models/" + model + ".json";
+    program.json = archive.read(graph).view();
+    if (!llvm::json::isUTF8(program.json) ||
+        StringRef(program.json).contains('\0'))
+      qdqrt::fail("its record '", graph, "' is not UTF-8 text");
+    isWellFormed = succeeded(readPt2Tensors(archive, model, "weights", loc,
+                                            program.tensors)) &&
+                   succeeded(readPt2Tensors(archive, model, "constants", loc,
+                                            program.tensors));
   });
   if (failed(read) || !isWellFormed)
     return failure();
