@@ -103,6 +103,15 @@ def test_a_file_that_was_zipped_again_is_checked(saved, stream, compression, tmp
     assert_refused(path, "its checksum differs", capsys)
 
 
+def test_the_directory_is_found_as_in_a_file_over_4_gib(saved, tmp_path):
+    model, path, _ = saved
+    data = path.read_bytes()
+    # The last record ends in the directory's offset and the length of a comment.
+    assert data[-22:-18] == b"PK\5\6"
+    (large := tmp_path / "large.pt2").write_bytes(data[:-6] + b"\xff" * 4 + data[-2:])
+    assert_holds(large, model, tmp_path)
+
+
 def pickle(value):
     torch.save(value, file := io.BytesIO())
     return file.getvalue()
@@ -162,7 +171,8 @@ def import_with(path, **environment):
 def test_quant_import_uses_the_libtorch_of_this_pytorch(saved):
     log = import_with(saved[1], LD_DEBUG="libs").stderr
     (line,) = [each for each in log.splitlines() if "init: " in each and "libtorch_cpu" in each]
-    assert Path(line.split("init: ")[1]).samefile(Path(torch.__path__[0], "lib/libtorch_cpu.so"))
+    used, own = Path(line.split("init: ")[1]), Path(torch.__path__[0], "lib/libtorch_cpu.so")
+    assert used.samefile(own), "for another PyTorch than that of the build, use ./dev torch"
 
 
 def test_an_unfit_libtorch_is_refused(saved, tmp_path):
