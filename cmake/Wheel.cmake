@@ -35,6 +35,7 @@ add_custom_command(OUTPUT Exports.map Needed.ld
   VERBATIM)
 
 add_library(QDQBundle SHARED ${PROJECT_BINARY_DIR}/Unused.cpp Exports.map
+  tools/wheel/OlderGlibc.cpp
   $<TARGET_OBJECTS:QDQCAPICompiler> $<TARGET_OBJECTS:QDQCAPIRuntime>)
 target_link_libraries(QDQBundle PRIVATE QDQCAPICompiler)
 # Every library of QDQ links this one, so the group comes after them all.
@@ -64,3 +65,5 @@ execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgomp.so.1
   OUTPUT_VARIABLE openmp OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 file(REAL_PATH ${openmp} openmp)
 install(FILES ${openmp} DESTINATION qdq/lib RENAME libgomp.so.1)
+
+include(Notices)

@@ -1,7 +1,12 @@
 qdq_python_package_dir(nanobind_dir nanobind)
 find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_dir}/cmake NO_DEFAULT_PATH)
 
-nanobind_add_module(QDQPython NB_SUPPRESS_WARNINGS
+if(QDQ_WHEEL)
+  # In split mode the extension keeps to the stable ABI, and so one wheel serves every
+  # Python. What depends on the version comes from the package nanobind-backend.
+  set(split_mode BACKEND_MODULE nanobind_backend)
+endif()
+nanobind_add_module(QDQPython NB_SUPPRESS_WARNINGS ${split_mode}
   Artifact.cpp Compiler.cpp Hooks.cpp Native.cpp Pt2.cpp Run.cpp Training.cpp)
 qdq_unify(QDQPython)
 target_link_libraries(QDQPython PRIVATE ${QDQ_COMPILER_FOR_PYTHON})
