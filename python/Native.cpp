@@ -154,6 +154,7 @@ struct Decoder {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro decides.
 NB_MODULE(_native, module) {
   defineCompiler(module, defineArtifact(module));
+  definePt2(module);
   defineTraining(module);
 
   module.def("checksum", [](const Array &array) {

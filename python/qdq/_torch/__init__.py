@@ -37,7 +37,7 @@ from qdq._torch.modules import (
     unwrap,
 )
 from qdq._torch.patching import TRACING, ignore_warning, pause_collections, silence_logs
-from qdq._torch.schema import get_dtype, get_scalar_type, serialize
+from qdq._torch.schema import get_scalar_type, serialize
 from qdq._torch.training import (
     break_graph,
     constant_when_compiled,
@@ -86,7 +86,6 @@ __all__ = [
     "find_unread_inputs",
     "functionalize",
     "get_axes",
-    "get_dtype",
     "get_leaves",
     "get_raw_stream",
     "get_scalar_type",

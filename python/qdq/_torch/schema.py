@@ -15,15 +15,8 @@ from qdq._torch.patching import intercept
 from qdq._torch.trees import name_types
 
 
-def get_dtype(scalar_type: int) -> torch.dtype:
-    """Return the dtype that the export schema numbers so."""
-    from torch._export.serde.serialize import deserialize_scalar_type
-
-    return deserialize_scalar_type(scalar_type)  # type: ignore[arg-type]
-
-
 def get_scalar_type(dtype: torch.dtype) -> int:
-    """The reverse of `get_dtype`."""
+    """Return the number of `dtype` in the schema."""
     from torch._export.serde.serialize import _TORCH_TO_SERIALIZE_DTYPE
 
     return int(_TORCH_TO_SERIALIZE_DTYPE[dtype])
