@@ -160,7 +160,8 @@ def _export(
 ) -> Trace:
     from qdq._torch.shortcuts import take_shortcuts
 
-    layouts, changed = internals.LayoutObserver(), []
+    layouts = internals.LayoutObserver()
+    changed: list[str] = []
 
     def observe(call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         # Export takes back some of the changes before it returns.

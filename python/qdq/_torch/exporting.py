@@ -119,7 +119,7 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     return functional
 
 
-class _CheckLookups(TorchDispatchMode):
+class _CheckLookups(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """No index is in the range of an empty tensor, but fake tensors let that pass."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -137,7 +137,7 @@ def run_without_values(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
 
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     args, kwargs = map_tensors(mode.from_tensor, (args, kwargs))
-    with TRACING, mode, _CheckLookups(), _compiling_state_context():
+    with TRACING, mode, _CheckLookups(), _compiling_state_context():  # type: ignore[no-untyped-call]
         return model(*args, **kwargs)
 
 

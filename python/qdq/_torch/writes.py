@@ -24,7 +24,7 @@ def identify_memory(tensor: Tensor) -> int | None:
 
 class _CopyBeforeWrite(TorchDispatchMode):
     def __init__(self, guarded: Iterable[int]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._guarded = set(guarded)
         self.copies: dict[int | None, tuple[Any, Any]] = {}
 
