@@ -28,12 +28,17 @@ private:
   LaneEmitter getEmitter(const VectorStep &columns);
   void emitElement(const Sweep &sweep, const VectorStep &columns, Index number,
                    Index partial);
+  void emitSegment(const Sweep &sweep, const VectorStep &columns,
+                   const Segment &segment);
+  void emitLongSums(const Sweep &sweep, const VectorStep &columns);
   void emitSweep(const Sweep &sweep, const VectorStep &columns);
 
   HostKernel &k;
   unsigned columnLoop;
   /// Scratch: a vector for each element that is reloaded, and each partial sum.
   DenseMap<Value, Value> caches;
+  /// Scratch: a vector of f64 for each partial sum of a long sum.
+  DenseMap<Value, Value> totals;
 
   SmallVector<Value> point;
   DenseMap<Value, Lanes> columnValues;
@@ -72,6 +77,53 @@ void ColumnKernel::emitElement(const Sweep &sweep, const VectorStep &columns,
   }
 }
 
+void ColumnKernel::emitSegment(const Sweep &sweep, const VectorStep &columns,
+                               const Segment &segment) {
+  Index length = getLaneLoopSize(k);
+  k.forRange(segment.endLine - segment.firstLine, 1, [&](Index line) {
+    Index middle = segment.firstLine + line;
+    k.locate(root, middleLoops, middle, point);
+    k.forRange(segment.end - segment.begin, 1, [&](Index offset) {
+      Index place = segment.begin + offset;
+      point[*laneLoop] = place;
+      emitElement(sweep, columns, middle * length + place,
+                  place % kPartialSums);
+    });
+  });
+}
+
+void ColumnKernel::emitLongSums(const Sweep &sweep, const VectorStep &columns) {
+  Type f64 = k.b.getF64Type();
+  auto forEachPartialSum = [&](function_ref<void(GenericOp, Index)> body) {
+    for (GenericOp sum : llvm::make_filter_range(sweep.reductions, isFloatSum))
+      k.forRange(k.index(kPartialSums * kLanes), kLanes,
+                 [&](Index at) { body(sum, at); });
+  };
+  forEachPartialSum([&](GenericOp sum, Index at) {
+    k.keep(castPartialSums(k.b, buildNoTerms(k, sum), f64),
+           totals[sum.getResult(0)], at);
+  });
+  forEachSegment(k, {}, [&](const Segment &segment, ValueRange) {
+    emitSegment(sweep, columns, segment);
+    forEachPartialSum([&](GenericOp sum, Index at) {
+      Value result = sum.getResult(0);
+      Value partial = k.recall(getLanesType(result), caches[result], at);
+      Value total = k.recall(getVectorType(f64), totals[result], at);
+      k.keep(
+          arith::AddFOp::create(k.b, total, castPartialSums(k.b, partial, f64)),
+          totals[result], at);
+      k.keep(buildNoTerms(k, sum), caches[result], at);
+    });
+    return SmallVector<Value>();
+  });
+  forEachPartialSum([&](GenericOp sum, Index at) {
+    Value result = sum.getResult(0);
+    Value total = k.recall(getVectorType(f64), totals[result], at);
+    k.keep(castPartialSums(k.b, total, getElementTypeOrSelf(result)),
+           caches[result], at);
+  });
+}
+
 void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
   for (GenericOp member : sweep.perRow) {
     LaneEmitter lanes = getEmitter(columns);
@@ -85,15 +137,10 @@ void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
              partial * kLanes);
     });
 
-  Index length = getLaneLoopSize(k);
-  k.forRange(k.countPoints(root, middleLoops), 1, [&](Index middle) {
-    k.locate(root, middleLoops, middle, point);
-    k.forRange(length, 1, [&](Index place) {
-      point[*laneLoop] = place;
-      emitElement(sweep, columns, middle * length + place,
-                  place % kPartialSums);
-    });
-  });
+  if (hasLongSums(k, sweep))
+    emitLongSums(sweep, columns);
+  else
+    emitSegment(sweep, columns, getWholeRow(k));
   point[*laneLoop] = nullptr;
   for (unsigned loop : middleLoops)
     point[loop] = nullptr;
@@ -125,8 +172,12 @@ void ColumnKernel::emit() {
   for (const Sweep &sweep : sweeps) {
     for (Value tensor : sweep.reloaded)
       reserveFor(tensor, numElements);
-    for (GenericOp member : sweep.reductions)
+    for (GenericOp member : sweep.reductions) {
       reserveFor(member.getResult(0), k.index(kPartialSums));
+      if (isFloatSum(member) && hasLongSums(k, sweep))
+        totals[member.getResult(0)] =
+            k.reserve(k.b.getF64Type(), k.index(kPartialSums * kLanes));
+    }
   }
 
   llvm::erase(rowLoops, columnLoop);

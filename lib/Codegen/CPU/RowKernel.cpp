@@ -124,17 +124,22 @@ void RowSweeper::emitSweep(const Sweep &sweep, Index slot, Index begin,
     partial.push_back(buildNoTerms(k, member));
   Index length = getLaneLoopSize(k),
         numMiddles = k.countPoints(root, middleLoops);
-  auto sweepLine = [&](Index middle, ValueRange carried) {
-    k.locate(root, middleLoops, middle, point);
-    Index cacheOffset = (slot * numMiddles + middle) * length.roundUp(kLanes);
-    return k.forEachVector(begin, end, length, carried,
-                           [&](const VectorStep &step, ValueRange soFar) {
-                             return emitStep(sweep, step, cacheOffset, soFar);
-                           });
+  auto sweepSegment = [&](const Segment &segment, ValueRange values) {
+    auto sweepLine = [&](Index middle, ValueRange carried) {
+      k.locate(root, middleLoops, middle, point);
+      Index cacheOffset = (slot * numMiddles + middle) * length.roundUp(kLanes);
+      return k.forEachVector(segment.begin, segment.end, length, carried,
+                             [&](const VectorStep &step, ValueRange soFar) {
+                               return emitStep(sweep, step, cacheOffset, soFar);
+                             });
+    };
+    return middleLoops.empty() ? sweepLine(k.index(0), values)
+                               : k.forRange(segment.firstLine, segment.endLine,
+                                            1, values, sweepLine);
   };
-  partial = middleLoops.empty()
-                ? sweepLine(k.index(0), partial)
-                : k.forRange(k.index(0), numMiddles, 1, partial, sweepLine);
+  partial = hasLongSums(k, sweep)
+                ? sumSegments(k, sweep, partial, sweepSegment)
+                : sweepSegment({k.index(0), numMiddles, begin, end}, partial);
   for (unsigned loop : middleLoops)
     point[loop] = nullptr;
 

@@ -22,6 +22,9 @@ static constexpr int64_t kRowThreads = 128;
 /// A row of up to this many steps is written out, so that it stays in registers
 /// from sweep to sweep.
 static constexpr int64_t kMostUnrolledSteps = 8;
+static_assert(kMostUnrolledSteps * kWarpThreads * kChunkBytes / 2 <=
+                  kSegmentTerms,
+              "such a row has to be one segment");
 /// Variants for rows of up to these lengths, which groups of values often have.
 static constexpr std::pair<StringLiteral, int64_t> kBoundedRows[] = {
     {"short", 32}, {"medium", 128}};
@@ -161,15 +164,21 @@ void RowKernel::emitSweep(const Sweep &sweep) {
     for (int64_t first = 0; first < *mostVectors; first += teamSize)
       partial = emitStep(sweep, k.index(first), partial);
   } else {
-    partial = k.forRange(k.index(0), k.countPoints(plan.root, plan.middleLoops),
-                         1, partial, [&](Index middle, ValueRange carried) {
-                           k.locate(plan.root, plan.middleLoops, middle, point);
-                           return k.forRange(
-                               k.index(0), numVectors, teamSize, carried,
-                               [&](Index first, ValueRange soFar) {
-                                 return emitStep(sweep, first, soFar);
-                               });
-                         });
+    auto sweepSegment = [&](const Segment &segment, ValueRange values) {
+      return k.forRange(segment.firstLine, segment.endLine, 1, values,
+                        [&](Index middle, ValueRange carried) {
+                          k.locate(plan.root, plan.middleLoops, middle, point);
+                          return k.forRange(
+                              segment.begin / k.numLanes,
+                              segment.end / k.numLanes, teamSize, carried,
+                              [&](Index first, ValueRange soFar) {
+                                return emitStep(sweep, first, soFar);
+                              });
+                        });
+    };
+    partial = plan.hasLongSums(k, sweep)
+                  ? plan.sumSegments(k, sweep, partial, sweepSegment)
+                  : sweepSegment(plan.getWholeRow(k), partial);
     for (unsigned loop : plan.middleLoops)
       point[loop] = nullptr;
   }

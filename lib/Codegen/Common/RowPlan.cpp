@@ -64,6 +64,85 @@ void RowPlan::planSweeps(ArrayRef<GenericOp> members) {
   }
 }
 
+Segment RowPlan::getWholeRow(KernelBuilder &k) const {
+  return {k.index(0), k.countPoints(root, middleLoops), k.index(0),
+          getLaneLoopSize(k)};
+}
+
+bool RowPlan::hasLongSums(KernelBuilder &k, const Sweep &sweep) const {
+  if (llvm::none_of(sweep.reductions, isFloatSum))
+    return false;
+  Segment row = getWholeRow(k);
+  std::optional<int64_t> count =
+      (row.endLine * row.end.roundUp(kPartialSums)).getConstant();
+  return !count || *count > kSegmentTerms;
+}
+
+SmallVector<Value> RowPlan::forEachSegment(KernelBuilder &k, ValueRange carried,
+                                           SegmentFn body) const {
+  Segment row = getWholeRow(k);
+  auto cutLines = [&](Index firstLine, Index endLine, ValueRange values) {
+    if (row.end.getConstant().value_or(INT64_MAX) <= kSegmentTerms)
+      return body({firstLine, endLine, row.begin, row.end}, values);
+    return k.forRange(row.begin, row.end, kSegmentTerms, values,
+                      [&](Index begin, ValueRange soFar) {
+                        Index end = row.end.min(begin + kSegmentTerms);
+                        return body({firstLine, endLine, begin, end}, soFar);
+                      });
+  };
+  if (middleLoops.empty())
+    return cutLines(row.firstLine, row.endLine, carried);
+  Index numLines =
+      (k.index(kSegmentTerms) / row.end.max(1).roundUp(kPartialSums)).max(1);
+  return k.forRange(k.index(0), row.endLine.ceilDiv(numLines), 1, carried,
+                    [&](Index number, ValueRange soFar) {
+                      Index first = number * numLines;
+                      return cutLines(first, row.endLine.min(first + numLines),
+                                      soFar);
+                    });
+}
+
+SmallVector<Value> RowPlan::sumSegments(KernelBuilder &k, const Sweep &sweep,
+                                        ValueRange noTerms,
+                                        SegmentFn body) const {
+  SmallVector<size_t> sums;
+  for (auto [number, reduction] : llvm::enumerate(sweep.reductions))
+    if (isFloatSum(reduction))
+      sums.push_back(number);
+  Type f64 = k.b.getF64Type();
+  SmallVector<Value> totals(noTerms);
+  for (size_t sum : sums)
+    totals[sum] = castPartialSums(k.b, totals[sum], f64);
+  totals =
+      forEachSegment(k, totals, [&](const Segment &segment, ValueRange soFar) {
+        SmallVector<Value> partial(soFar);
+        for (size_t sum : sums)
+          partial[sum] = noTerms[sum];
+        partial = body(segment, partial);
+        for (size_t sum : sums)
+          partial[sum] = arith::AddFOp::create(
+              k.b, soFar[sum], castPartialSums(k.b, partial[sum], f64));
+        return partial;
+      });
+  for (size_t sum : sums)
+    totals[sum] =
+        castPartialSums(k.b, totals[sum], getElementTypeOrSelf(noTerms[sum]));
+  return totals;
+}
+
+bool qdq::isFloatSum(GenericOp reduction) {
+  return isa<arith::AddFOp>(matchCombiner(reduction));
+}
+
+Value qdq::castPartialSums(ImplicitLocOpBuilder &b, Value sums,
+                           Type elementType) {
+  Type type = cast<VectorType>(sums.getType()).clone(elementType);
+  if (type == sums.getType())
+    return sums;
+  return elementType.isF64() ? Value(arith::ExtFOp::create(b, type, sums))
+                             : arith::TruncFOp::create(b, type, sums);
+}
+
 Value qdq::getTerm(GenericOp reduction) {
   Operation *combiner = matchCombiner(reduction);
   return combiner->getOperand(combiner->getOperand(0) ==

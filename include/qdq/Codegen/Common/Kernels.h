@@ -29,6 +29,9 @@ inline constexpr int64_t kUnitLoop = -1;
 /// On every target, a float sum along a row deals its terms out to this many
 /// partial sums in turn, and then adds those in a fixed tree.
 inline constexpr int64_t kPartialSums = 16;
+/// After this many terms, each partial sum moves into an f64 total and starts
+/// again, so that the error does not grow with the length of the row.
+inline constexpr int64_t kSegmentTerms = 2048;
 /// A table up to this size is looked up in registers.
 inline constexpr int64_t kMostTableEntries = 16;
 

@@ -22,12 +22,32 @@ struct Sweep {
   llvm::SetVector<Value> reloaded;
 };
 
+/// A part of a row: some points of its middle loops, which are called lines,
+/// and a stretch of each.
+struct Segment {
+  Index firstLine, endLine, begin, end;
+};
+
+/// Gets the values so far, and returns the next ones.
+using SegmentFn = function_ref<SmallVector<Value>(const Segment &, ValueRange)>;
+
 struct RowPlan {
   RowPlan(KernelBuilder &k, ArrayRef<linalg::GenericOp> members);
 
   Index getLaneLoopSize(KernelBuilder &k) const {
     return laneLoop ? k.getLoopSize(root, *laneLoop) : k.index(1);
   }
+
+  Segment getWholeRow(KernelBuilder &k) const;
+  /// Whether `sweep` has a float sum that may take more than one segment.
+  bool hasLongSums(KernelBuilder &k, const Sweep &sweep) const;
+  /// Cuts a row into segments of up to `kSegmentTerms`, alike on every target.
+  SmallVector<Value> forEachSegment(KernelBuilder &k, ValueRange carried,
+                                    SegmentFn body) const;
+  /// Returns the partial results of a sweep with long sums. `body` adds the
+  /// terms of a segment to vectors, which start as `noTerms`.
+  SmallVector<Value> sumSegments(KernelBuilder &k, const Sweep &sweep,
+                                 ValueRange noTerms, SegmentFn body) const;
 
   linalg::GenericOp root;
   /// A row is `middleLoops` by `laneLoop`.
@@ -42,6 +62,9 @@ private:
 
 /// The value in the body of a reduction that is folded into its result.
 Value getTerm(linalg::GenericOp reduction);
+bool isFloatSum(linalg::GenericOp reduction);
+/// Converts a vector of floats between its own type and f64.
+Value castPartialSums(ImplicitLocOpBuilder &b, Value sums, Type elementType);
 /// The term that changes nothing.
 Value buildNeutral(ImplicitLocOpBuilder &b, linalg::GenericOp reduction);
 
