@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -248,6 +249,25 @@ def test_functions_keep_their_digits_and_special_values(dtype, tolerance, device
     assert fast.fallbacks == []
     expected = [each.to(dtype) for each in model(x.double())]
     torch.testing.assert_close(fast(x), expected, rtol=tolerance, atol=1e-37, equal_nan=True)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-7), (torch.float64, 1e-14)])
+def test_the_gpu_reduces_numbers_of_any_size(dtype, tolerance):
+    limits = torch.finfo(dtype)
+    sizes = torch.logspace(14, math.log10(limits.max) - 0.01, 200, dtype=dtype)
+    x = torch.cat([sizes, -sizes, torch.tensor([math.inf, math.nan])])
+    model = Function(lambda x, y: (x.sin(), x.cos(), x.fmod(y) / y))
+    y = torch.tensor([3 * limits.tiny, 0.7], dtype=dtype).repeat(len(x) // 2)
+    with np.errstate(invalid="ignore"):
+        wide, divisors = x.double().numpy(), y.double().numpy()
+        expected = np.sin(wide), np.cos(wide), np.fmod(wide, divisors) / divisors
+    torch.testing.assert_close(
+        qdq.quantize(model, (x, y), None, device="cuda")(x, y),
+        [torch.from_numpy(each).to(dtype) for each in expected],
+        rtol=0,
+        atol=tolerance,
+        equal_nan=True,
+    )
 
 
 def test_the_gpu_gives_the_results_of_the_cpu():

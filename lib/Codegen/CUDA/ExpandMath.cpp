@@ -10,6 +10,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -42,8 +43,8 @@ public:
   Scalar atan2(Scalar y, Scalar x);
   Scalar fmod(Scalar x, Scalar y);
   Scalar pow(Scalar x, Scalar y);
-  /// Of `x` and `quarters` right angles.
-  Scalar sin(Scalar x, int quarters);
+  /// Of `x` and `quarters` right angles. `x` came from a float of `type`.
+  Scalar sin(Scalar x, int quarters, FloatType type);
 
 private:
   Scalar number(double value) {
@@ -60,6 +61,9 @@ private:
   Scalar sum(Scalar x, int count, function_ref<double(int)> coefficient);
   /// `exp(x) - 1` for `x` up to `log(2) / 2` in size.
   Scalar growth(Scalar x);
+  /// An angle as a count of right angles, of which two bits matter, and a rest.
+  SmallVector<Value> reduceSmallAngle(Scalar x);
+  SmallVector<Value> reduceLargeAngle(Scalar x, int greatestExponent);
 
   ImplicitLocOpBuilder &b;
 };
@@ -142,13 +146,24 @@ Scalar Series::atan2(Scalar y, Scalar x) {
       .withSignOf(y);
 }
 
-/// Exact, or NaN where the quotient is beyond that of any two f32.
+/// Exact. Each round takes 52 bits off the quotient.
 Scalar Series::fmod(Scalar x, Scalar y) {
-  // Each takes 52 bits off the quotient.
-  constexpr int kRounds = 6;
-  Scalar rest = x.abs(), divisor = y.abs();
-  for ([[maybe_unused]] int round : llvm::seq(kRounds))
-    rest = fma(-(rest / divisor).roundEven(), divisor, rest);
+  Scalar divisor = y.abs();
+  auto loop = scf::WhileOp::create(
+      b, b.getF64Type(), Value(x.abs()),
+      [&](OpBuilder &, Location, ValueRange rest) {
+        scf::ConditionOp::create(b, Scalar(b, rest[0]).abs() >= divisor, rest);
+      },
+      [&](OpBuilder &, Location, ValueRange carried) {
+        // A multiple of the divisor keeps the quotient finite.
+        Scalar rest(b, carried[0]), multiple = divisor;
+        for ([[maybe_unused]] int lift : llvm::seq(2))
+          multiple = (rest.abs() > multiple * 0x1p1000)
+                         .select(multiple * 0x1p600, multiple);
+        scf::YieldOp::create(
+            b, Value(fma(-(rest / multiple).roundEven(), multiple, rest)));
+      });
+  Scalar rest(b, loop.getResult(0));
   rest = (rest.abs() < divisor)
              .select((rest < 0).select(rest + divisor, rest), kNaN);
   return (x.abs() < divisor).select(x, rest.withSignOf(x));
@@ -170,30 +185,98 @@ Scalar Series::pow(Scalar x, Scalar y) {
   return (y.equals(0) | x.equals(1)).select(1, result);
 }
 
-Scalar Series::sin(Scalar x, int quarters) {
-  // Beyond this, the count of right angles is no longer exact.
-  constexpr double kLimit = 0x1p50;
+SmallVector<Value> Series::reduceSmallAngle(Scalar x) {
   constexpr double kRightAngle[] = {numbers::pi / 2, 6.123233995736766e-17,
                                     -1.4973849048591698e-33};
-  Scalar isInRange = x.abs() < kLimit;
-  Scalar rest = isInRange.select(x, 0);
-  Scalar n = (rest * (2 / numbers::pi)).roundEven();
+  Scalar n = (x * (2 / numbers::pi)).roundEven();
   for (double part : kRightAngle)
-    rest = fma(n, number(-part), rest);
+    x = fma(n, number(-part), x);
+  return {convert(n, b.getI64Type()), x};
+}
+
+/// Payne and Hanek's method: the integer significand times those 128 bits of
+/// 2/pi whose products are neither multiples of 4 nor negligible.
+SmallVector<Value> Series::reduceLargeAngle(Scalar x, int greatestExponent) {
+  // The first word is what lies before the binary point.
+  static constexpr uint64_t kTwoOverPi[] = {0,
+                                            0xA2F9836E4E441529,
+                                            0xFC2757D1F534DDC0,
+                                            0xDB6295993C439041,
+                                            0xFE5163ABDEBBC561,
+                                            0xB7246E3A424DD2E0,
+                                            0x06492EEA09D1921C,
+                                            0xFE1DEB1CB129A73E,
+                                            0xE88235F52EBB4484,
+                                            0xE99C7026B45F7E41,
+                                            0x3991D639835339F4,
+                                            0x9C845F8BBDF9283B,
+                                            0x1FF897FFDE05980F,
+                                            0xEF2F118B5A0A6D1F,
+                                            0x6D367ECF27CB09B7,
+                                            0x4F463F669E5FEA2D,
+                                            0x7527BAC7EBE5F17B,
+                                            0x3D0739F78A5292EA,
+                                            0x6BFB5FB11F8D5D08};
+  // From a number's exponent to the first bit that it needs.
+  constexpr int kLead = 62 - kFractionBits;
+  Type i64 = b.getI64Type();
+  auto shiftRight = [&](Scalar bits, Scalar count) {
+    return Scalar(b, arith::ShRUIOp::create(b, bits, count));
+  };
+  auto word = [&](uint64_t bits) {
+    return Scalar(
+        b, arith::ConstantIntOp::create(b, static_cast<int64_t>(bits), 64));
+  };
+  Scalar bits = bitcast(x.abs(), i64);
+  Scalar first = (bits >> kFractionBits) + (kLead - kExponentBias);
+  SmallVector<Scalar, 3> words(3, word(0));
+  for (int start : llvm::seq((greatestExponent + kLead) / 64 + 1))
+    for (auto [offset, each] : llvm::enumerate(words))
+      each = (first >> 6)
+                 .equals(start)
+                 .select(word(kTwoOverPi[start + offset]), each);
+  Scalar shift = first & 63;
+  auto join = [&](Scalar high, Scalar low) {
+    return high << shift | shiftRight(shiftRight(low, word(1)), 63 - shift);
+  };
+  Scalar significand = (bits & (0x1p52 - 1)) | 0x1p52;
+  Scalar turns = significand * join(words[0], words[1]) +
+                 Scalar(b, arith::MulUIExtendedOp::create(
+                               b, significand, join(words[1], words[2]))
+                               .getHigh());
+  turns = (x < 0).select(0 - turns, turns);
+  Scalar rest = convert(turns << 2, b.getF64Type()) * (numbers::pi * 0x1p-65);
+  return {(turns + 0x1p61) >> 62, (x.abs() < kInfinity).select(rest, kNaN)};
+}
+
+Scalar Series::sin(Scalar x, int quarters, FloatType type) {
+  // Beyond 2^50, a count of right angles in f64 is no longer exact.
+  auto reduced = scf::IfOp::create(
+      b, x.abs() < 0x1p50,
+      [&](OpBuilder &, Location) {
+        scf::YieldOp::create(b, reduceSmallAngle(x));
+      },
+      [&](OpBuilder &, Location) {
+        scf::YieldOp::create(
+            b, reduceLargeAngle(
+                   x, APFloat::semanticsMaxExponent(type.getFloatSemantics())));
+      });
+  Scalar rest(b, reduced.getResult(1));
   Scalar square = -(rest * rest);
   Scalar sine =
       rest * sum(square, 9, [](int i) { return inverseFactorial(2 * i + 1); });
   Scalar cosine =
       sum(square, 10, [](int i) { return inverseFactorial(2 * i); });
-  Scalar quadrant = convert(n, b.getI64Type()) + quarters;
+  Scalar quadrant = Scalar(b, reduced.getResult(0)) + quarters;
   Scalar size = (quadrant & 1).equals(0).select(sine, cosine);
-  return isInRange.select((quadrant & 2).equals(0).select(size, -size), kNaN);
+  return (quadrant & 2).equals(0).select(size, -size);
 }
 
 static Value expandScalar(ImplicitLocOpBuilder &b, Operation *op,
                           ValueRange operands) {
   Scalar x(b, buildCast(b, operands.front(), b.getF64Type()));
   Scalar y(b, buildCast(b, operands.back(), b.getF64Type()));
+  auto type = cast<FloatType>(operands.front().getType());
   Series series(b);
   Value result =
       TypeSwitch<Operation *, Value>(op)
@@ -202,12 +285,12 @@ static Value expandScalar(ImplicitLocOpBuilder &b, Operation *op,
           .Case([&](math::Log2Op) { return series.log2(x); })
           .Case([&](math::Log10Op) { return series.log(x) / numbers::ln10; })
           .Case([&](math::TanhOp) { return series.tanh(x); })
-          .Case([&](math::SinOp) { return series.sin(x, 0); })
-          .Case([&](math::CosOp) { return series.sin(x, 1); })
+          .Case([&](math::SinOp) { return series.sin(x, 0, type); })
+          .Case([&](math::CosOp) { return series.sin(x, 1, type); })
           .Case([&](math::Atan2Op) { return series.atan2(x, y); })
           .Case([&](arith::RemFOp) { return series.fmod(x, y); })
           .Default([&](Operation *) { return series.pow(x, y); });
-  return buildCast(b, result, operands.front().getType());
+  return buildCast(b, result, type);
 }
 
 static void expand(Operation *op) {

@@ -72,7 +72,8 @@ def ExpandMathPass : Pass<"qdq-cuda-expand-math", "::mlir::gpu::GPUModuleOp"> {
     logarithms, `remf` and the f64 functions are computed in f64. A function without an expansion is an error.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"
+    "::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
   ];
 }
 
