@@ -17,6 +17,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Tosa/IR/TosaOps.h"
+#include "mlir/Dialect/Tosa/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
@@ -43,6 +44,8 @@ static WalkResult inlineAutocast(AutocastOp op) {
 
 static OpPassManager getTosaPipeline() {
   OpPassManager pm(ModuleOp::getOperationName());
+  // The lowerings crash on a result that is less static than it could be.
+  pm.addNestedPass<func::FuncOp>(tosa::createTosaInferShapesPass());
   pm.addNestedPass<func::FuncOp>(tosa::createTosaToLinalgNamed());
   pm.addNestedPass<func::FuncOp>(tosa::createTosaToLinalg());
   pm.addPass(createTosaToTensorPass());
@@ -53,6 +56,19 @@ static OpPassManager getTosaPipeline() {
 static bool holdsTosa(ModuleOp module) {
   auto check = [](tosa::TosaOp) { return WalkResult::interrupt(); };
   return module.walk(check).wasInterrupted();
+}
+
+/// Upstream's lowerings of `tosa` take a rank for granted.
+static WalkResult refuseUnranked(tosa::TosaOp op) {
+  for (Value value : llvm::concat<Value>(ValueRange(op->getOperands()),
+                                         ValueRange(op->getResults())))
+    if (isa<UnrankedTensorType>(value.getType()))
+      return emitError(op.getLoc())
+             << "cannot lower '" << op->getName() << "'" << describeModule(op)
+             << ": " << value.getType()
+             << " has no rank; state the shapes, or run tosa-infer-shapes "
+                "first";
+  return WalkResult::advance();
 }
 
 /// Upstream tools could not parse a device, and need no marks on casts.
@@ -91,7 +107,8 @@ struct LowerToLinalgPass : qdq::impl::LowerToLinalgPassBase<LowerToLinalgPass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (module.walk(inlineAutocast).wasInterrupted())
+    if (module.walk(refuseUnranked).wasInterrupted() ||
+        module.walk(inlineAutocast).wasInterrupted())
       return signalPassFailure();
     lowerAtenToLinalg(module);
     walkAndApplyPatterns(module, patterns);

@@ -14,7 +14,13 @@ class ConvolutionReader {
 public:
   ConvolutionReader(linalg::LinalgOp op, linalg::ConvolutionDimensions loops)
       : op(op), loops(std::move(loops)), maps(op.getIndexingMapsArray()),
-        ranges(op.getStaticLoopRanges()) {}
+        ranges(op.getStaticLoopRanges()) {
+    // An input may leave open the channels that the weight states.
+    for (auto [index, size] : llvm::zip_equal(
+             maps[1].getResults(), getTensorType(op->getOperand(1)).getShape()))
+      if (auto loop = dyn_cast<AffineDimExpr>(index))
+        ranges[loop.getPosition()] = size;
+  }
 
   std::optional<Convolution> read() const;
 
