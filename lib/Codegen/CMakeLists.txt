@@ -41,6 +41,7 @@ qdq_library(QDQCodegenCPU
   CPU/Product.cpp
   CPU/ProductStage.cpp
   CPU/RowKernel.cpp
+  CPU/ScatterKernel.cpp
   CPU/SumGroups.cpp
   CPU/WeightLayouts.cpp
   CPU/ServiceTable.cpp
@@ -60,6 +61,7 @@ qdq_library(QDQCodegenCUDA
   CUDA/Pipelines.cpp
   CUDA/PrepareContractions.cpp
   CUDA/RowKernel.cpp
+  CUDA/ScatterKernel.cpp
   CUDA/ThinKernel.cpp
   CUDA/TiledKernel.cpp
   CUDA/WarpKernel.cpp

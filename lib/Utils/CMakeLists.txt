@@ -12,6 +12,7 @@ qdq_library(QDQUtils
   Program.cpp
   Ranges.cpp
   RuntimeTypes.cpp
+  Scatter.cpp
   Sizes.cpp
   Slices.cpp
   LINK QDQAtenDialect QDQRuntime)

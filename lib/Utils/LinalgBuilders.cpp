@@ -114,8 +114,17 @@ Value qdq::buildElementwise(ImplicitLocOpBuilder &b,
                             ArrayRef<OpFoldResult> sizes, ValueRange inputs,
                             ElementFn element) {
   auto broadcast = [&](Value input) {
-    return IndexedTensor{
-        input, getBroadcastMap(input, static_cast<int64_t>(sizes.size()))};
+    int64_t rank = getTensorType(input).getRank();
+    assert(rank <= static_cast<int64_t>(sizes.size()) &&
+           "broadcast to a lower rank");
+    size_t loop = sizes.size() - rank;
+    SmallVector<AffineExpr> axes;
+    for (int64_t axis = 0; axis < rank; ++axis, ++loop)
+      axes.push_back(broadcasts(input, axis, sizes[loop])
+                         ? b.getAffineConstantExpr(0)
+                         : b.getAffineDimExpr(loop));
+    return IndexedTensor{input,
+                         AffineMap::get(sizes.size(), 0, axes, b.getContext())};
   };
   return buildIndexed(b, sizes, llvm::map_to_vector(inputs, broadcast),
                       element);

@@ -3,11 +3,14 @@
 #include "qdq/Utils/Sizes.h"
 #include "qdq/Dialect/Aten/Aten.h"
 #include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Utils/Scatter.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -19,6 +22,8 @@ static Value getShapeSource(OpResult result) {
   if (owner->hasAttr(kDestinationsAttrName))
     return owner->getOperands().take_back(
         owner->getNumResults())[result.getResultNumber()];
+  if (isScatter(owner))
+    return cast<scf::ForOp>(owner).getInitArgs()[0];
   if (isImplicitCast(owner) ||
       isa<arith::ExtFOp, arith::TruncFOp, tensor::BitcastOp>(owner))
     return owner->getOperand(0);
@@ -101,6 +106,44 @@ bool qdq::isSameSize(OpFoldResult lhs, OpFoldResult rhs) {
   tensor::DimOp left = getDim(lhs), right = getDim(rhs);
   return left && right && left.getSource() == right.getSource() &&
          isEqualConstantIntOrValue(left.getIndex(), right.getIndex());
+}
+
+static bool assertsThatItIsOne(Operation *user) {
+  auto comparison = dyn_cast<arith::CmpIOp>(user);
+  return comparison && comparison.getPredicate() == arith::CmpIPredicate::eq &&
+         llvm::any_of(user->getOperands(), isOneInteger) &&
+         llvm::any_of(user->getUsers(), [](Operation *check) {
+           return isa<cf::AssertOp>(check) &&
+                  isa<FunctionOpInterface>(check->getParentOp());
+         });
+}
+
+static bool isAlwaysOne(OpFoldResult size) {
+  auto value = dyn_cast<Value>(size);
+  if (!value || isOneInteger(size))
+    return isOneInteger(size);
+  if (auto product = value.getDefiningOp<arith::MulIOp>();
+      product && llvm::all_of(product->getOperands(), isAlwaysOne))
+    return true;
+  auto dim = value.getDefiningOp<tensor::DimOp>();
+  if (!dim)
+    return llvm::any_of(value.getUsers(), assertsThatItIsOne);
+  return llvm::any_of(dim.getSource().getUsers(), [&](Operation *other) {
+    return isa<tensor::DimOp>(other) && isSameSize(other->getResult(0), size) &&
+           llvm::any_of(other->getUsers(), assertsThatItIsOne);
+  });
+}
+
+bool qdq::broadcasts(Value tensor, int64_t axis, OpFoldResult to) {
+  RankedTensorType type = getTensorType(tensor);
+  if (!type.isDynamicDim(axis))
+    return type.getDimSize(axis) == 1;
+  // What the trace builds is only looked at.
+  Block scratch;
+  ImplicitLocOpBuilder b(tensor.getLoc(), tensor.getContext());
+  b.setInsertionPointToEnd(&scratch);
+  OpFoldResult own = getSize(b, tensor, axis);
+  return !isSameSize(own, to) && isAlwaysOne(own) && !isAlwaysOne(to);
 }
 
 Value qdq::buildIndex(ImplicitLocOpBuilder &b, int64_t value) {

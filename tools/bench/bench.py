@@ -17,6 +17,7 @@ import passes
 import portability
 import quality
 import scaling
+import scatters
 import sentences
 import torch
 import training
@@ -103,6 +104,7 @@ _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "generate": [generation.report],
     "cost": [cost.report],
     "scaling": [scaling.report],
+    "scatters": [scatters.report],
     "portability": [portability.report],
     "distilbert": [cost.report_sentences, sentences.report_speed, sentences.report_accuracy],
     "speed": [sentences.report_speed],

@@ -8,8 +8,8 @@ include "mlir/Pass/PassBase.td"
 def LowerToLinalgPass : Pass<"qdq-lower-to-linalg", "::mlir::ModuleOp"> {
   let summary = "Lowers `qdq`, `aten` and `tosa` to `linalg`";
   let description = [{
-    Leaves `linalg` on tensors, with `arith`, `math`, `tensor`, `cf.assert` and
-    `ml_program` globals. Devices are dropped, and the arithmetic of a format
+    Leaves `linalg` on tensors, with `arith`, `math`, `tensor`, `scf`, `cf.assert`
+    and `ml_program` globals. Devices are dropped, and the arithmetic of a format
     comes from its attribute.
 
     An operator without a lowering becomes a call of a function declaration with

@@ -26,6 +26,11 @@ Sizes getSizes(ImplicitLocOpBuilder &b, Value tensor);
 /// Whether two results of `getSize` are known to be equal.
 bool isSameSize(OpFoldResult lhs, OpFoldResult rhs);
 
+/// Whether an operand's `axis` broadcasts to the size `to`: its own is 1 by its
+/// type, or, unlike `to`, by an assertion at the top of the function. An export
+/// leaves some sizes dynamic that its guards pin to 1.
+bool broadcasts(Value tensor, int64_t axis, OpFoldResult to);
+
 Value buildIndex(ImplicitLocOpBuilder &b, int64_t value);
 Value buildIndex(ImplicitLocOpBuilder &b, OpFoldResult size);
 Value buildProduct(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> sizes);

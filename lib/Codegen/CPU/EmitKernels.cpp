@@ -20,6 +20,8 @@ using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
 static void emitKernel(HostKernel &kernel) {
+  if (kernel.scatter)
+    return emitScatterKernel(kernel, *kernel.scatter);
   linalg::GenericOp first = kernel.members.front();
   SmallVector<ArrayRef<linalg::GenericOp>> stages = kernel.getStages();
   if (stages.size() > 1 && !matchContraction(stages[1].front()))

@@ -70,6 +70,7 @@ void emitAttentionKernel(HostKernel &kernel);
 void emitContractionKernel(HostKernel &kernel);
 void emitPackKernel(HostKernel &kernel);
 void emitRowKernel(HostKernel &kernel);
+void emitScatterKernel(HostKernel &kernel, const ScatterNest &nest);
 /// For reductions across the rows of their input. Fails on any other kernel.
 LogicalResult emitColumnKernel(HostKernel &kernel);
 

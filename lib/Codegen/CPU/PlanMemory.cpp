@@ -65,8 +65,14 @@ private:
 
 /// The tensor whose memory `tensor` shares.
 Value FunctionPlanner::getRoot(Value tensor) {
-  while (auto reshape = tensor.getDefiningOp<tensor::ReshapeOp>())
-    tensor = reshape.getSource();
+  while (Operation *op = tensor.getDefiningOp()) {
+    if (auto reshape = dyn_cast<tensor::ReshapeOp>(op))
+      tensor = reshape.getSource();
+    else if (op->hasAttr(kInPlaceAttrName))
+      tensor = op->getOperands().back();
+    else
+      break;
+  }
   return tensor;
 }
 

@@ -2,6 +2,7 @@
 
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/Common/Kernels.h"
+#include "qdq/Utils/Scatter.h"
 #include "qdq/Utils/Slices.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -42,7 +43,8 @@ private:
 
 /// Whether `op`, which may be null, can be repeated on any device.
 static bool isPortable(Operation *op) {
-  return isa_and_present<linalg::GenericOp, tensor::ReshapeOp>(op);
+  return isa_and_present<linalg::GenericOp, tensor::ReshapeOp>(op) ||
+         isScatter(op);
 }
 
 /// A GPU wins, since the verifier lets only single numbers on the CPU meet it.

@@ -128,14 +128,16 @@ struct EmitKernelsPass : cuda::impl::EmitKernelsPassBase<EmitKernelsPass> {
       modules.hopper.emplace(hopper);
 
     for (auto source : llvm::to_vector(module.getOps<func::FuncOp>())) {
-      linalg::GenericOp root = getFirstMember(source);
+      Operation *root = getFirstMember(source);
       if (!root || !getGPU(root) || !launches.has(source))
         continue;
       auto target = source.cloneWithoutRegions();
       target.getBody().emplaceBlock();
       SmallVector<unsigned> firstEqual = launches.findEqualSizes(source);
       Launcher launcher(source, target, modules, firstEqual);
-      if (std::optional<TiledContraction> loops = matchContraction(root))
+      if (launcher.scatter)
+        emitScatterKernel(launcher, *launcher.scatter);
+      else if (auto loops = matchContraction(launcher.members.front()))
         emitContractionKernel(launcher, *loops);
       else
         emitRowKernel(launcher);

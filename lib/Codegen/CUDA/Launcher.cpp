@@ -125,7 +125,7 @@ void Launcher::add(const Variant &variant,
                    : isOpen;
   if (matchPattern(runs, m_Zero()) || (variant.needsHopper && !modules.hopper))
     return;
-  Value device = cpu::buildDeviceNumber(b, getGPU(members.front()));
+  Value device = cpu::buildDeviceNumber(b, getGPU(getFirstMember(source)));
   if (variant.needsHopper)
     runs = arith::AndIOp::create(
         b, runs,

@@ -51,6 +51,7 @@ private:
 
 /// Add the variants of each kind of kernel.
 void emitRowKernel(Launcher &launcher);
+void emitScatterKernel(Launcher &launcher, const ScatterNest &nest);
 void emitContractionKernel(Launcher &launcher, const TiledContraction &loops);
 
 } // namespace mlir::qdq::cuda

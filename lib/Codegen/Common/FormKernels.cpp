@@ -3,6 +3,7 @@
 #include "Grouping.h"
 #include "qdq/Codegen/Common/Passes.h"
 #include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Utils/Scatter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
@@ -78,10 +79,14 @@ void KernelOutliner::provide(Value value) {
 }
 
 void KernelOutliner::add(Operation *op) {
-  for (Value operand : op->getOperands())
+  // The tensor that a scatter updates is its destination, and so comes last.
+  ValueRange last = op->getOperands().take_back(isScatter(op));
+  for (Value operand : op->getOperands().drop_back(last.size()))
     provide(operand);
   visitUsedValuesDefinedAbove(op->getRegions(),
                               [&](OpOperand *use) { provide(use->get()); });
+  for (Value operand : last)
+    provide(operand);
   // A module's name would keep equal kernels apart.
   b.clone(*op, clones)->removeDiscardableAttr(kModuleAttrName);
 }
@@ -111,6 +116,7 @@ func::FuncOp KernelTable::intern(func::FuncOp kernel, Step::Kind kind) {
   }
   StringRef name = kind == Step::Kind::Contraction ? "contraction"
                    : kind == Step::Kind::Attention ? "attention"
+                   : kind == Step::Kind::Scatter   ? "scatter"
                    : kind == Step::Kind::Rows      ? "rows"
                                                    : "elementwise";
   kernel.setName((name + "_" + Twine(count++)).str());
@@ -133,6 +139,8 @@ static void outline(const Step &step, const Grouping &grouping, Block &block,
     if (llvm::none_of(result.getUses(), isOutside))
       continue;
     results.push_back(result);
+    if (step.kind == Step::Kind::Scatter)
+      continue;
     RankedTensorType type = getTensorType(result);
     destinations.push_back(tensor::EmptyOp::create(
         b, getSizes(b, result), type.getElementType(), type.getEncoding()));
@@ -145,6 +153,8 @@ static void outline(const Step &step, const Grouping &grouping, Block &block,
   b.setInsertionPointToEnd(&block);
   auto call = func::CallOp::create(b, kernel, outliner.getOperands());
   call->setDiscardableAttr(kDestinationsAttrName, b.getUnitAttr());
+  if (step.kind == Step::Kind::Scatter)
+    call->setDiscardableAttr(kInPlaceAttrName, b.getUnitAttr());
   setGPU(call, getGPU(step.ops.front()));
   for (auto [result, replacement] : llvm::zip_equal(results, call.getResults()))
     result.replaceUsesWithIf(replacement, isOutside);
@@ -165,7 +175,7 @@ static void formKernels(Block &block, KernelTable &kernels) {
   }
   marker->erase();
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (isa<linalg::GenericOp>(op) || isOpTriviallyDead(&op))
+    if (isa<linalg::GenericOp>(op) || isScatter(&op) || isOpTriviallyDead(&op))
       op.erase();
 }
 

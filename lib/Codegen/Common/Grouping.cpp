@@ -8,6 +8,7 @@
 #include "Grouping.h"
 #include "Stages.h"
 #include "qdq/Codegen/Common/Reads.h"
+#include "qdq/Utils/Scatter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
@@ -108,10 +109,13 @@ static bool needsBuffer(GenericOp op) {
     return !staysInRegisters(op);
   auto canCompute = [&](OpOperand &use) {
     GenericOp reader = getReader(use);
-    if (!reader || reader == use.getOwner())
-      return reader != nullptr;
-    if (isCopy(op))
+    if (reader == use.getOwner())
+      return true;
+    if (isCopy(op) && isa<tensor::ExtractOp>(use.getOwner()))
       return !transposes(op);
+    // A scatter has few threads, and so computes nothing but copies.
+    if (!reader)
+      return false;
     Read read = getRead(reader, use);
     return op->hasOneUse() && isFullRead(reader, read) &&
            read.getInnermostLoop() == getInnermostLoop(reader);
@@ -132,7 +136,8 @@ void Grouper::findSingleReads() {
     OpOperand &use = *op->use_begin();
     GenericOp reader = getReader(use);
     // A copy is inlined however often it is read.
-    if (isCopy(reader) && !needsBuffer(reader) && !readOnce.contains(reader))
+    if (!reader ||
+        (isCopy(reader) && !needsBuffer(reader) && !readOnce.contains(reader)))
       continue;
     SmallVector<int64_t> lengths = reader.getStaticLoopRanges();
     bool repeats =
@@ -352,7 +357,19 @@ void Grouper::place(GenericOp op) {
     startGroup(op, std::move(sizes));
 }
 
+/// Gives a scatter a tensor of its own to update.
+static void copyInitialValue(scf::ForOp scatter) {
+  ImplicitLocOpBuilder b(scatter.getLoc(), scatter);
+  OpOperand &init = scatter.getInitArgsMutable()[0];
+  init.set(buildElementwise(b, getSizes(b, init.get()), init.get(),
+                            [](ValueRange x) { return x[0]; }));
+  setGPU(init.get().getDefiningOp(), getGPU(scatter));
+}
+
 Grouping Grouper::run() {
+  for (scf::ForOp scatter : block.getOps<scf::ForOp>())
+    if (isScatter(scatter))
+      copyInitialValue(scatter);
   findSingleReads();
   // A load has to keep its place only if this function changes the global.
   DenseSet<Attribute> stored;
@@ -367,6 +384,12 @@ Grouping Grouper::run() {
       size_t step = getLatestInput(&op).first;
       reshapes[step].push_back(&op);
       times[reshape] = {step, true};
+    } else if (isScatter(&op)) {
+      groups.emplace_back().kind = Kind::Scatter;
+      groups.back().ops.push_back(&op);
+      op.setDiscardableAttr(kLoopsAttrName,
+                            DenseI64ArrayAttr::get(op.getContext(), {}));
+      times[op.getResult(0)] = {groups.size() - 1, true};
     } else if (isa<func::CallOp, func::ReturnOp, ml_program::GlobalStoreOp,
                    TransferOp>(op) ||
                (load && stored.contains(load.getGlobal()))) {

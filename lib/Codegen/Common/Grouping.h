@@ -18,6 +18,8 @@ struct Step {
     Single,
     /// Three stages: a contraction, its rows, and their contraction.
     Attention,
+    /// One nest of loops, which updates its operand in place.
+    Scatter,
   };
 
   Kind kind = Kind::Other;

@@ -90,6 +90,14 @@ KernelBuilder::KernelBuilder(func::FuncOp source, Block *entry,
   for (GenericOp op : source.getOps<GenericOp>())
     if (op->hasAttr(kLoopsAttrName))
       members.push_back(op);
+
+  scatter = ScatterNest::match(getFirstMember(source));
+  if (!scatter)
+    return;
+  Value destination = source.getArguments().back();
+  buffers.try_emplace(scatter->getCarried(), buffers.lookup(destination));
+  argumentSizes.try_emplace(scatter->getCarried(),
+                            argumentSizes.lookup(destination));
 }
 
 const RowWindow *KernelBuilder::getWindow(Value tensor) const {
@@ -149,9 +157,9 @@ void KernelBuilder::locate(GenericOp op, ArrayRef<unsigned> loops, Index flat,
   }
 }
 
-GenericOp qdq::getFirstMember(func::FuncOp function) {
-  for (GenericOp op : function.getOps<GenericOp>())
-    if (op->hasAttr(kLoopsAttrName))
-      return op;
+Operation *qdq::getFirstMember(func::FuncOp function) {
+  for (Operation &op : function.getOps())
+    if (op.hasAttr(kLoopsAttrName))
+      return &op;
   return nullptr;
 }

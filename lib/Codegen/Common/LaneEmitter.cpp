@@ -487,6 +487,55 @@ void LaneEmitter::emitIf(Frame &frame, Operation *op) {
         b, condition, yields[0][index], yields[1][index]));
 }
 
+/// If the lanes have bounds of their own, the loop runs as long as the longest
+/// needs, with the others masked.
+void LaneEmitter::emitLoop(Frame &frame, scf::ForOp loop) {
+  Lanes begin = evaluate(frame, loop.getLowerBound());
+  Lanes length =
+      binary<arith::SubIOp>(evaluate(frame, loop.getUpperBound()), begin);
+  bool isShared = length.isUniform() && !isConditional;
+  Value numSteps = length.value;
+  if (!isShared) {
+    Value lengths = toVector(length);
+    numSteps = vector::ReductionOp::create(
+        b, vector::CombiningKind::MAXSI,
+        arith::SelectOp::create(b, getMask(), lengths,
+                                kernel.zero(lengths.getType())));
+  }
+  auto evaluateAll = [&](Frame &scope, ValueRange values) {
+    return llvm::map_to_vector(
+        values, [&](Value value) { return toVector(evaluate(scope, value)); });
+  };
+  SmallVector<Value> results = kernel.forRange(
+      kernel.index(0), kernel.index(numSteps), 1,
+      evaluateAll(frame, loop.getInitArgs()),
+      [&](Index step, ValueRange soFar) {
+        llvm::SaveAndRestore inPlace(outside, OpBuilder::InsertPoint());
+        Value active = mask;
+        if (!isShared)
+          active = arith::AndIOp::create(
+              b, getMask(),
+              arith::CmpIOp::create(b, arith::CmpIPredicate::slt,
+                                    toVector(step), toVector(length)));
+        llvm::SaveAndRestore conditional(isConditional, !isShared);
+        llvm::SaveAndRestore narrowed(mask, active);
+        Frame inner = frame;
+        inner.values[loop.getInductionVar()] =
+            binary<arith::AddIOp>(begin, step);
+        for (auto [argument, value] :
+             llvm::zip_equal(loop.getRegionIterArgs(), soFar))
+          inner.values[argument] = value;
+        emitBlock(inner, *loop.getBody(), nullptr);
+        SmallVector<Value> next = evaluateAll(inner, loop.getYieldedValues());
+        if (!isShared)
+          for (auto [value, former] : llvm::zip_equal(next, soFar))
+            value = arith::SelectOp::create(b, active, value, former);
+        return next;
+      });
+  for (auto [result, lanes] : llvm::zip_equal(loop.getResults(), results))
+    frame.values[result] = lanes;
+}
+
 void LaneEmitter::emitAssert(Frame &frame, Operation *op) {
   auto check = cast<cf::AssertOp>(op);
   Lanes holds = evaluate(frame, check.getArg());
@@ -572,6 +621,11 @@ void LaneEmitter::emitBlock(Frame &frame, Block &block, Operation *skipped) {
     Lanes result;
     if (isa<scf::IfOp>(op))
       emitIf(frame, &op);
+    else if (auto loop = dyn_cast<scf::ForOp>(op))
+      emitLoop(frame, loop);
+    else if (auto write = dyn_cast<tensor::InsertOp>(op))
+      store(write.getDest(), evaluateAll(write.getIndices()),
+            evaluate(frame, write.getScalar()));
     else if (isa<cf::AssertOp>(op))
       emitAssert(frame, &op);
     else if (isa<UnrealizedConversionCastOp>(op))
@@ -619,6 +673,13 @@ void LaneEmitter::define(GenericOp member, Lanes value) {
     kernel.when(storeGuard, write);
   else
     write();
+}
+
+void LaneEmitter::update(const ScatterNest &nest) {
+  Frame frame{nullptr, point, DenseMap<Value, Lanes>()};
+  for (auto [loop, position] : llvm::zip_equal(nest.loops, point))
+    frame.values[scf::ForOp(loop).getInductionVar()] = position;
+  emitBlock(frame, *nest.write->getBlock(), nullptr);
 }
 
 Lanes LaneEmitter::locate(GenericOp member, OpOperand &operand) {

@@ -9,6 +9,7 @@
 #include "qdq/Utils/LinalgBuilders.h"
 #include "qdq/Utils/LinalgPrecision.h"
 #include "qdq/Utils/RuntimeTypes.h"
+#include "qdq/Utils/Scatter.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Affine/Utils.h"
@@ -56,6 +57,26 @@ static bool isSupportedTensor(Type type) {
   return getRuntimeType(type) && !cast<RankedTensorType>(type).getEncoding();
 }
 
+static bool isScalarLoop(Operation *op) {
+  auto loop = dyn_cast<scf::ForOp>(op);
+  return loop && loop.getInductionVar().getType().isIndex() &&
+         isOneInteger(loop.getStep()) && !loop.getUnsignedCmp() &&
+         llvm::all_of(loop.getResultTypes(), isScalar);
+}
+
+/// `write` is the one op of a scatter that changes its tensor.
+static LogicalResult verifyBody(Block &body, Operation *write = nullptr) {
+  WalkResult walk = body.walk([&](Operation *inner) -> WalkResult {
+    if (inner == write || isScalarArithmetic(inner) ||
+        changesSignOfByte(inner) || isScalarLoop(inner) ||
+        isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp,
+            scf::IfOp, scf::YieldOp>(inner))
+      return WalkResult::advance();
+    return refuse(inner, "a kernel cannot hold it");
+  });
+  return failure(walk.wasInterrupted());
+}
+
 static LogicalResult verifyGeneric(GenericOp op) {
   if (!op.hasPureTensorSemantics() || op.getNumResults() != 1)
     return refuse(op, "it needs to have one tensor result");
@@ -70,14 +91,7 @@ static LogicalResult verifyGeneric(GenericOp op) {
       return refuse(op, "it writes only a part of its result");
   if (!op.isAllParallelLoops() && !matchCombiner(op))
     return refuse(op, "it is no sum, product, extreme or bitwise reduction");
-  WalkResult walk = op.getRegion().walk([](Operation *inner) -> WalkResult {
-    if (isScalarArithmetic(inner) || changesSignOfByte(inner) ||
-        isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp,
-            scf::IfOp, scf::YieldOp>(inner))
-      return WalkResult::advance();
-    return refuse(inner, "a kernel cannot hold it");
-  });
-  return failure(walk.wasInterrupted());
+  return verifyBody(*op.getBody());
 }
 
 static LogicalResult verifyTopLevelOp(Operation *op) {
@@ -86,6 +100,8 @@ static LogicalResult verifyTopLevelOp(Operation *op) {
       return refuse(op, "its result has a type that the runtime lacks");
   if (auto generic = dyn_cast<GenericOp>(op))
     return verifyGeneric(generic);
+  if (std::optional<ScatterNest> nest = ScatterNest::match(op))
+    return verifyBody(*nest->loops.back().getBody(), nest->write);
   if (isa<func::CallOp>(op) && !op->hasAttr(kDestinationsAttrName))
     return refuse(op, "the callee is neither inlined nor a fallback");
   if (auto reshape = dyn_cast<tensor::ReshapeOp>(op);
@@ -243,7 +259,8 @@ void qdq::simplifyTensorCode(func::FuncOp function) {
   DenseSet<Value> asserted;
   for (Operation &op :
        llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (isa<GenericOp>(op) ? op.use_empty() : isOpTriviallyDead(&op))
+    if (isa<GenericOp>(op) || isScatter(&op) ? op.use_empty()
+                                             : isOpTriviallyDead(&op))
       op.erase();
   for (auto op : llvm::make_early_inc_range(function.getOps<cf::AssertOp>()))
     if (!asserted.insert(op.getArg()).second)

@@ -42,19 +42,20 @@ static Value lowerCdist(Lowering &l) {
     if (!rows || rows.getType().getRank() < 2 ||
         rows.getType().getRank() > rank || !isa<FloatType>(l.type))
       return nullptr;
-  auto read = [&](TypedValue<RankedTensorType> rows, int64_t rowLoop) {
-    SmallVector<Value> at;
-    int64_t loop = rank - rows.getType().getRank();
-    for (int64_t size : rows.getType().getShape().drop_back(2)) {
-      at.push_back(size == 1 ? l.index(0) : l.position(loop));
-      ++loop;
-    }
+  auto broadcastBatches = [&](Value rows) {
+    Sizes sizes = l.sizes, own = getSizes(l.b, rows);
+    std::copy(own.end() - 2, own.end(), sizes.end() - 2);
+    return l.broadcast(rows, sizes);
+  };
+  Value firsts = broadcastBatches(left), seconds = broadcastBatches(right);
+  auto read = [&](Value rows, int64_t rowLoop) {
+    SmallVector<Value> at = l.positions(rank - 2);
     at.append({l.position(rowLoop), l.position(rank)});
     return l.convert(l.readChecked(rows, at), l.getComputeType());
   };
   return buildNorms(l, getSizes(l.b, left).back(), [&] {
-    Scalar first = read(left, rank - 2);
-    return first - read(right, rank - 1);
+    Scalar first = read(firsts, rank - 2);
+    return first - read(seconds, rank - 1);
   });
 }
 

@@ -112,6 +112,18 @@ Value aten::buildIf(ImplicitLocOpBuilder &b, Value condition,
   return branch.getResult(0);
 }
 
+SmallVector<Value>
+aten::buildLoop(ImplicitLocOpBuilder &b, Value begin, Value end,
+                ValueRange initial,
+                function_ref<SmallVector<Value>(Value, ValueRange)> step) {
+  auto loop = scf::ForOp::create(b, begin, end, buildIndex(b, 1), initial);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(loop.getBody());
+  scf::YieldOp::create(b,
+                       step(loop.getInductionVar(), loop.getRegionIterArgs()));
+  return loop.getResults();
+}
+
 Value aten::buildStepParameter(ImplicitLocOpBuilder &b, int64_t number) {
   auto type = RankedTensorType::get({}, b.getI64Type());
   return arith::ConstantOp::create(b, DenseElementsAttr::get(type, number));

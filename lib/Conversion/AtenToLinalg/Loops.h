@@ -1,7 +1,7 @@
 //===- Loops.h - The loop nests that lowerings are made of ------*- C++ -*-===//
 //
-// A kernel computes each element on its own, and so can neither write where it
-// likes nor carry a value along a loop. These are the forms that are left.
+// A kernel computes each element on its own. Only a scatter, which has a header
+// of its own, writes where it likes.
 //
 //===----------------------------------------------------------------------===//
 
@@ -45,6 +45,12 @@ Value isInRange(ImplicitLocOpBuilder &b, Value index, Value size);
 /// What `build` makes if `condition` holds; if not, it reads nothing.
 Value buildIf(ImplicitLocOpBuilder &b, Value condition,
               function_ref<Value()> build, Value otherwise);
+
+/// Within one element: `step` gets each position from `begin` to `end` and the
+/// values so far, and returns the next ones. It cannot ask for a position.
+SmallVector<Value>
+buildLoop(ImplicitLocOpBuilder &b, Value begin, Value end, ValueRange initial,
+          function_ref<SmallVector<Value>(Value, ValueRange)> step);
 
 /// A number as a 0-d tensor. Steps that differ only in such a number share one
 /// kernel.

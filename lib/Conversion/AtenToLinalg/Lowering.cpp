@@ -146,6 +146,29 @@ Value Lowering::buildPointwise(std::initializer_list<StringRef> names,
   return buildPointwise(arguments, computeType, element);
 }
 
+Value Lowering::broadcast(Value tensor, ArrayRef<OpFoldResult> to) {
+  Sizes own = getSizes(b, tensor);
+  auto first = static_cast<int64_t>(to.size() - own.size());
+  SmallVector<Value> strides;
+  for (auto [size, wanted] : llvm::zip_equal(own, to.drop_front(first))) {
+    if (isSameSize(size, wanted)) {
+      strides.push_back(index(1));
+      continue;
+    }
+    Scalar repeats = index(size).equals(1);
+    require(repeats | index(size).equals(index(wanted)),
+            "the sizes of the operands of " + op.getBaseName() +
+                " do not broadcast");
+    strides.push_back(repeats.select(index(0), 1));
+  }
+  return buildIndexed(b, to, {}, [&](ValueRange) {
+    SmallVector<Value> at;
+    for (auto [axis, stride] : llvm::enumerate(strides))
+      at.push_back(position(first + static_cast<int64_t>(axis)) * wrap(stride));
+    return read(tensor, at);
+  });
+}
+
 Value Lowering::conform(Value tensor) {
   return buildReshape(b, castTensor(b, tensor, type), sizes);
 }

@@ -51,6 +51,9 @@ struct Lowering {
 
   /// Builds the result by the lowering of another operator.
   Value delegate(StringRef target, ArrayRef<NamedArgument> arguments);
+  /// Repeats `tensor` to `to`, also along a dynamic axis that turns out to
+  /// be 1. For the operators whose sizes an export does not check.
+  Value broadcast(Value tensor, ArrayRef<OpFoldResult> to);
   /// Casts and reshapes `tensor` to the stated result.
   Value conform(Value tensor);
   /// The same call's result `index`.

@@ -15,10 +15,9 @@ static constexpr int64_t kScanRadix = 8;
 static constexpr int64_t kLongestScan = int64_t{1} << 33;
 
 /// Combines each element with all before it along `axis`, in one step for each
-/// power of the radix. With `starts`, element `i` goes back only to
-/// `starts[i]`.
+/// power of the radix.
 static Value buildScan(Lowering &l, Value tensor, int64_t axis,
-                       Combiner combiner, Value starts = nullptr) {
+                       Combiner combiner) {
   ImplicitLocOpBuilder &b = l.b;
   RankedTensorType type = getTensorType(tensor);
   Sizes sizes = getSizes(b, tensor);
@@ -30,9 +29,6 @@ static Value buildScan(Lowering &l, Value tensor, int64_t axis,
     tensor = buildElementwise(b, sizes, parameter, [&](ValueRange x) {
       SmallVector<Value> at = l.positions(type.getRank());
       Scalar distance = l.convert(x[0], b.getIndexType());
-      Scalar start = starts
-                         ? l.convert(l.read(starts, at[axis]), b.getIndexType())
-                         : l.index(0);
       Scalar position = l.wrap(at[axis]), length = l.size(tensor, axis);
       Value total = l.read(tensor, at);
       for (int64_t term :
@@ -42,7 +38,7 @@ static Value buildScan(Lowering &l, Value tensor, int64_t axis,
                isNear = back < length;
         at[axis] = position - isNear.select(back, 0);
         Value earlier = buildIf(
-            b, isNear & (l.wrap(at[axis]) >= start),
+            b, isNear & (l.wrap(at[axis]) >= 0),
             [&] { return l.read(tensor, at); },
             buildIdentity(b, combiner, type.getElementType()));
         total = buildCombined(b, combiner, earlier, total);
@@ -69,20 +65,18 @@ static LoweringFn cumulative(Combiner combiner) {
 
 static Value lowerMaskedScatter(Lowering &l) {
   ImplicitLocOpBuilder &b = l.b;
-  auto broadcast = [&](StringRef name, Type type) {
-    return l.buildPointwise({name}, type, [](ValueRange x) { return x[0]; });
-  };
   auto flatten = [&](Value tensor) {
     return buildReshape(
         b, tensor, getAsOpFoldResult(buildProduct(b, getSizes(b, tensor))));
   };
-  Value self = broadcast("self", l.type), source = l.op.getTensor("source");
-  auto mask = l.op.getTensor("mask");
-  if (!self || !source || !mask || mask.getType().getRank() > l.getRank())
+  auto input = l.op.getTensor("self"), mask = l.op.getTensor("mask");
+  Value source = l.op.getTensor("source");
+  if (!input || !source || !mask || input.getType().getRank() > l.getRank() ||
+      mask.getType().getRank() > l.getRank())
     return nullptr;
-  Value marks = flatten(buildElementwise(b, l.sizes, mask, [&](ValueRange x) {
-    return buildCast(b, x[0], b.getI64Type());
-  }));
+  Value self = castTensor(b, l.broadcast(input, l.sizes), l.type);
+  Value marks =
+      flatten(castTensor(b, l.broadcast(mask, l.sizes), b.getI64Type()));
   source = flatten(source);
   Value counts = buildScan(l, marks, 0, Combiner::Sum);
   return l.conform(mapTensors(b, {flatten(self), marks, counts}, [&](auto x) {
@@ -95,7 +89,7 @@ static Value lowerMaskedScatter(Lowering &l) {
   }));
 }
 
-/// Scans the rows of each bag, and reads the last.
+/// Each element goes through the rows of its bag.
 static Results lowerEmbeddingBag(Lowering &l) {
   enum Mode : uint8_t { Sum, Mean, Max };
   ImplicitLocOpBuilder &b = l.b;
@@ -107,54 +101,43 @@ static Results lowerEmbeddingBag(Lowering &l) {
     return {};
   int64_t mode = l.op.getInt("mode").value_or(Sum);
   Combiner combiner = mode == Max ? Combiner::Maximum : Combiner::Sum;
-  Type type = l.getComputeType(), i64 = b.getI64Type();
+  Type type = l.getComputeType();
+  Value weights = l.op.getTensor("per_sample_weights");
+  if (weights && getTensorType(weights).getRank() != 1)
+    return {};
   Scalar numIds = l.size(ids, 0), numOffsets = l.size(offsets, 0);
+  Scalar padding = l.index(l.op.getInt("padding_idx").value_or(-1));
+  l.require(l.index(l.sizes[0]) <= numOffsets,
+            "embedding_bag has fewer offsets than bags");
   auto readOffset = [&](Scalar bag) {
-    return l.checkIndex(buildIf(
-                            b, bag < numOffsets,
-                            [&] { return l.read(offsets, {bag}); }, numIds),
-                        numIds + 1,
+    Scalar offset = l.convert(l.read(offsets, {bag.atMost(numOffsets - 1)}),
+                              b.getIndexType());
+    return l.checkIndex((bag < numOffsets).select(offset, numIds), numIds + 1,
                         "an offset of embedding_bag is out of range");
   };
 
-  Value starts = buildFold(b, getSizes(b, ids), getSizes(b, offsets),
-                           Combiner::Maximum, i64, [&] {
-                             Scalar offset = readOffset(l.position(1));
-                             return (offset <= l.position(0)).select(offset, 0);
-                           });
-  starts =
-      mapTensors(b, starts, [&](auto x) { return l.wrap(x[0]).atLeast(0); });
-  Scalar padding = l.index(l.op.getInt("padding_idx").value_or(-1));
-  Value isUsed = mapTensors(b, ids, [&](ValueRange x) {
-    return l.convert(l.convert(x[0], b.getIndexType()).equals(padding) ^ 1,
-                     i64);
-  });
-  Sizes sizes = {getSize(b, ids, 0), getSize(b, table, 1)};
-  Value rows = buildIndexed(b, sizes, {}, [&](ValueRange) {
-    Value sample = l.position(0);
-    Value id = l.checkIndex(l.read(ids, sample), l.size(table, 0),
-                            "an index of embedding_bag is out of range");
-    Scalar element = l.convert(l.read(table, {id, l.position(1)}), type);
-    if (Value weights = l.op.getTensor("per_sample_weights"))
-      element = element * l.convert(l.readChecked(weights, sample), type);
-    return (l.read(isUsed, sample) > 0)
-        .select(element, l.wrap(buildIdentity(b, combiner, type)));
-  });
-  Value totals = buildScan(l, rows, 0, combiner, starts);
-  Value counts = buildScan(l, isUsed, 0, Combiner::Sum, starts);
-
-  sizes[0] = l.sizes[0];
+  Sizes sizes = {l.sizes[0], getSize(b, table, 1)};
   return {l.conform(buildIndexed(b, sizes, {}, [&](ValueRange) {
-    Scalar begin = readOffset(l.position(0)),
-           end = readOffset(l.position(0) + 1);
+    Scalar bag = l.position(0), column = l.position(1);
+    Scalar begin = readOffset(bag), end = readOffset(bag + 1);
     l.require(begin <= end, "the offsets of embedding_bag decrease");
-    auto readBag = [&] {
-      Value last = end - 1;
-      Scalar count = l.convert(l.read(counts, last), type);
-      Scalar total = l.read(totals, {last, l.position(1)});
-      return (count > 0).select(mode == Mean ? total / count : total, 0);
+    auto addRow = [&](Value sample, ValueRange soFar) -> SmallVector<Value> {
+      Scalar id = l.checkIndex(l.read(ids, sample), l.size(table, 0),
+                               "an index of embedding_bag is out of range");
+      Scalar element = l.convert(l.read(table, {id, column}), type);
+      if (weights)
+        element = element * l.convert(l.readChecked(weights, sample), type);
+      Scalar total = l.wrap(soFar[0]), count = l.wrap(soFar[1]);
+      Scalar isPadding = id.equals(padding);
+      return {isPadding.select(
+                  total, l.wrap(buildCombined(b, combiner, total, element))),
+              isPadding.select(count, count + 1)};
     };
-    return buildIf(b, begin < end, readBag, buildNumber(b, type, 0));
+    SmallVector<Value> results = buildLoop(
+        b, begin, end,
+        {buildIdentity(b, combiner, type), Scalar::integer(b, 0)}, addRow);
+    Scalar total = l.wrap(results[0]), count = l.convert(results[1], type);
+    return (count > 0).select(mode == Mean ? total / count : total, 0);
   }))};
 }
 

@@ -2,6 +2,7 @@
 
 #include "Loops.h"
 #include "Lowering.h"
+#include "qdq/Utils/Scatter.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -10,29 +11,22 @@ using namespace mlir::qdq;
 using namespace mlir::qdq::aten;
 
 namespace {
-/// A kernel cannot write where it likes, so each element of the result looks
-/// through all the updates that might land on it.
+/// One update for each point of some loops.
 struct Updates {
-  /// Those of the result, but 1 along the axes that `lands` does not ask for.
-  Sizes sizes;
-  OpFoldResult count;
-  /// Whether an update lands on the element that is being built, and its value.
-  function_ref<Value(Value)> lands, read;
+  Sizes lengths;
+  /// Where the update at a point lands, and its value.
+  function_ref<SmallVector<Value>(ValueRange)> locate;
+  function_ref<Value(ValueRange)> read;
 };
 } // namespace
 
 /// Of several updates for one element, the last holds.
 static Value overwrite(Lowering &l, Value self, const Updates &updates) {
-  ImplicitLocOpBuilder &b = l.b;
-  Value lasts = buildFold(
-      b, updates.sizes, updates.count, Combiner::Maximum, b.getI64Type(), [&] {
-        Scalar update = l.position(getTensorType(self).getRank());
-        return l.wrap(updates.lands(update)).select(update, -1);
-      });
-  return l.conform(mapTensors(b, {self, lasts}, [&](ValueRange x) {
-    Scalar last = l.convert(x[1], b.getIndexType());
-    return buildIf(b, last >= 0, [&] { return updates.read(last); }, x[0]);
-  }));
+  return l.conform(buildScatter(l.b, castTensor(l.b, self, l.type),
+                                updates.lengths, updates.locate,
+                                [&](ValueRange point, Value) -> Value {
+                                  return l.convert(updates.read(point), l.type);
+                                }));
 }
 
 /// `reduction` is one of PyTorch's names for it.
@@ -45,36 +39,41 @@ static Value accumulate(Lowering &l, Value self, const Updates &updates,
                           .Case("amin", Combiner::Minimum)
                           .Default(Combiner::Sum);
   Type type = l.getComputeType();
-  int64_t loop = getTensorType(self).getRank();
-  Value totals =
-      buildFold(b, getSizes(b, self), updates.count, combiner, type, [&] {
-        Value update = l.position(loop);
-        return buildIf(
-            b, updates.lands(update), [&] { return updates.read(update); },
-            buildIdentity(b, combiner, type));
-      });
+  auto apply = [&](Value init, function_ref<Value(ValueRange, Value)> update) {
+    return buildScatter(b, init, updates.lengths, updates.locate, update);
+  };
+  Value totals = castTensor(b, self, type);
   bool includesSelf = l.op.getBool("include_self").value_or(true);
-  if (includesSelf)
-    totals = mapTensors(b, {totals, self}, [&](ValueRange x) {
-      return buildCombined(b, combiner, buildCast(b, x[1], type), x[0]);
+  if (!includesSelf)
+    totals = apply(totals, [&](ValueRange, Value) {
+      return buildIdentity(b, combiner, type);
     });
-  if (includesSelf && reduction != "mean")
+  totals = apply(totals, [&](ValueRange point, Value total) {
+    return buildCombined(b, combiner, total,
+                         l.convert(updates.read(point), type));
+  });
+  if (reduction != "mean")
     return l.conform(totals);
 
-  Value counts =
-      buildFold(b, updates.sizes, updates.count, Combiner::Sum, b.getI64Type(),
-                [&] { return updates.lands(l.position(loop)); });
-  return l.conform(mapTensors(b, {totals, counts, self}, [&](ValueRange x) {
-    Value total = x[0];
-    if (reduction == "mean")
-      total = buildArith<arith::FloorDivSIOp, arith::DivFOp>(
-          b, total, l.convert((l.wrap(x[1]) + includesSelf).atLeast(1), type));
-    return (l.wrap(x[1]) > 0).select(l.wrap(total), l.convert(x[2], type));
+  Value counts = apply(
+      buildFilled(b, getSizes(b, self),
+                  buildNumber(b, b.getI64Type(), includesSelf)),
+      [&](ValueRange, Value count) -> Value { return l.wrap(count) + 1; });
+  return l.conform(mapTensors(b, {totals, counts}, [&](ValueRange x) {
+    return buildArith<arith::FloorDivSIOp, arith::DivFOp>(
+        b, x[0], l.convert(l.wrap(x[1]).atLeast(1), type));
   }));
 }
 
+static Value scatter(Lowering &l, Value self, const Updates &updates) {
+  bool adds = l.op.getBaseName().ends_with("_add") ||
+              l.op.getBool("accumulate") == true;
+  StringRef reduction = l.getString("reduce", adds ? "sum" : "");
+  return reduction.empty() ? overwrite(l, self, updates)
+                           : accumulate(l, self, updates, reduction);
+}
+
 static Value lowerScatter(Lowering &l) {
-  ImplicitLocOpBuilder &b = l.b;
   auto self = l.getWithAxis("self"), index = l.getWithAxis("index");
   auto source = l.getWithAxis("src");
   Value value = l.buildScalar(l.op.getArgument("value"), l.type);
@@ -83,39 +82,61 @@ static Value lowerScatter(Lowering &l) {
   if (!axis || !holdsIndices(index) || index.getType().getRank() != rank ||
       (source ? source.getType().getRank() != rank : !value))
     return nullptr;
-  for (int64_t each : llvm::seq(source ? rank : 0))
-    l.require(l.size(index, each) <= l.size(source, each),
-              "the index of scatter is larger than its source");
-  Value targets = mapTensors(b, index, [&](ValueRange x) {
-    l.checkIndex(x[0], l.size(self, *axis),
-                 "an index of scatter is out of range");
-    return x[0];
-  });
+  Sizes lengths = getSizes(l.b, index);
+  Scalar isEmpty = l.wrap(buildProduct(l.b, lengths)).equals(0);
+  for (int64_t each : llvm::seq(rank)) {
+    Scalar length = l.index(lengths[each]);
+    if (source)
+      l.require(isEmpty | (length <= l.size(source, each)),
+                "the index of scatter is larger than its source");
+    if (each != *axis)
+      l.require(isEmpty | (length <= l.size(self, each)),
+                "the index of scatter is larger than its result");
+  }
 
-  auto locate = [&](Value update) {
-    SmallVector<Value> at = l.positions(rank);
-    at[*axis] = update;
+  auto locate = [&](ValueRange point) {
+    SmallVector<Value> at(point);
+    at[*axis] = l.checkIndex(l.read(index, point), l.size(self, *axis),
+                             "an index of scatter is out of range");
     return at;
   };
-  auto lands = [&](Value update) {
-    // The index may be smaller than the result along the other axes too.
-    Scalar isCovered = l.wrap(buildNumber(b, b.getI1Type(), 1));
-    for (int64_t each : llvm::seq(rank))
-      if (each != *axis)
-        isCovered = isCovered & (l.position(each) < l.size(index, each));
-    Value target = buildIf(
-        b, isCovered, [&] { return l.read(targets, locate(update)); },
-        l.index(-1));
-    return Value(l.position(*axis).equals(l.wrap(target)));
+  auto read = [&](ValueRange point) {
+    return source ? l.read(source, point) : value;
   };
-  auto read = [&](Value update) {
-    return source ? l.read(source, locate(update)) : value;
+  return scatter(l, self, {lengths, locate, read});
+}
+
+/// `index_add` and its kin, which move whole slices of the source.
+static Value lowerIndexedSlices(Lowering &l) {
+  auto self = l.getWithAxis("self"), index = l.getWithAxis("index");
+  auto source = l.getWithAxis("source");
+  int64_t rank = self ? self.getType().getRank() : 0;
+  std::optional<int64_t> axis = l.getAxis("dim", rank);
+  Value alpha = l.buildScalar(l.op.getArgument("alpha"), l.getComputeType());
+  if (!axis || !holdsIndices(index) || index.getType().getRank() != 1 ||
+      !source || source.getType().getRank() != rank)
+    return nullptr;
+  Sizes lengths = getSizes(l.b, self);
+  lengths[*axis] = getSize(l.b, index, 0);
+  for (int64_t each : llvm::seq(rank))
+    l.require(l.size(source, each).equals(l.index(lengths[each])),
+              "the source of " + l.op.getBaseName() +
+                  " has other sizes than its " +
+                  (each == *axis ? "index" : "result"));
+
+  auto locate = [&](ValueRange point) {
+    SmallVector<Value> at(point);
+    at[*axis] =
+        l.checkIndex(l.read(index, point[*axis]), l.size(self, *axis),
+                     "an index of " + l.op.getBaseName() + " is out of range");
+    return at;
   };
-  Updates updates{getSizes(b, self), getSize(b, index, *axis), lands, read};
-  StringRef reduction =
-      l.getString("reduce", l.op.getTarget() == "scatter_add" ? "sum" : "");
-  return reduction.empty() ? overwrite(l, self, updates)
-                           : accumulate(l, self, updates, reduction);
+  auto read = [&](ValueRange point) -> Value {
+    Scalar element = l.read(source, point);
+    return alpha ? l.convert(element, alpha.getType()) * l.wrap(alpha)
+                 : element;
+  };
+  return scatter(l, self, {lengths, locate, read});
 }
 
 /// `self[..., mask] = values`, where the values do not vary along the mask.
@@ -136,8 +157,11 @@ static Value putWhere(Lowering &l, Value self, Value mask, int64_t firstAxis,
   Sizes maskSizes = getSizes(b, mask);
   maskSizes.append(numAfter, b.getIndexAttr(1));
   bool accumulates = l.op.getBool("accumulate").value_or(false);
+  if (sizes.size() > l.sizes.size())
+    return nullptr;
   return l.buildPointwise(
-      {self, buildReshape(b, mask, maskSizes), buildReshape(b, values, sizes)},
+      {self, buildReshape(b, mask, maskSizes),
+       l.broadcast(buildReshape(b, values, sizes), l.sizes)},
       l.getComputeType(), [&](ValueRange x) {
         Scalar old = l.wrap(x[0]), value = l.wrap(x[2]);
         return l.wrap(x[1]).equals(0).select(old,
@@ -146,75 +170,56 @@ static Value putWhere(Lowering &l, Value self, Value mask, int64_t firstAxis,
 }
 
 /// The sizes that `tensors` broadcast to.
-static Sizes getCommonSizes(ImplicitLocOpBuilder &b, ValueRange tensors) {
+static Sizes getCommonSizes(Lowering &l, ValueRange tensors) {
   Sizes common;
   for (Value tensor : tensors) {
-    Sizes sizes = getSizes(b, tensor);
+    Sizes sizes = getSizes(l.b, tensor);
     if (sizes.size() > common.size())
       std::swap(sizes, common);
     for (auto [known, size] :
-         llvm::zip(llvm::reverse(common), llvm::reverse(sizes)))
-      known = isOneInteger(known) ? size : known;
+         llvm::zip(llvm::reverse(common), llvm::reverse(sizes))) {
+      if (isOneInteger(known))
+        known = size;
+      else if (isa<Value>(known) && !isOneInteger(size) &&
+               !isSameSize(known, size))
+        known = Value(
+            l.index(known).equals(1).select(l.index(size), l.index(known)));
+    }
   }
   return common;
 }
 
 /// `self[indices] = values`, with `indices[i]` along `axes[i]`.
-static Value putAt(Lowering &l, Value self, ValueRange indices,
+static Value putAt(Lowering &l, Value self, SmallVector<Value> indices,
                    ArrayRef<int64_t> axes, Value values) {
-  ImplicitLocOpBuilder &b = l.b;
   // As in NumPy, indices that are not adjacent move to the front.
   bool areAdjacent =
       axes.back() - axes.front() + 1 == static_cast<int64_t>(axes.size());
-  int64_t updateAxis = areAdjacent ? axes.front() : 0;
-  Sizes indexSizes = getCommonSizes(b, indices), indexed = getSizes(b, self);
-  OpFoldResult count = getAsOpFoldResult(buildProduct(b, indexSizes));
-  Sizes others;
-  for (auto [axis, size] : llvm::enumerate(indexed))
+  int64_t first = areAdjacent ? axes.front() : 0;
+  Sizes indexSizes = getCommonSizes(l, indices), lengths;
+  for (auto [axis, size] : llvm::enumerate(getSizes(l.b, self)))
     if (!llvm::is_contained(axes, axis))
-      others.push_back(std::exchange(size, b.getIndexAttr(1)));
-
-  Sizes valueSizes = others;
-  valueSizes.insert(valueSizes.begin() + updateAxis, indexSizes.begin(),
-                    indexSizes.end());
-  if (getTensorType(values).getShape().size() > valueSizes.size())
+      lengths.push_back(size);
+  lengths.insert(lengths.begin() + first, indexSizes.begin(), indexSizes.end());
+  if (getTensorType(values).getShape().size() > lengths.size())
     return nullptr;
-  others.insert(others.begin() + updateAxis, count);
-  values = buildReshape(
-      b, buildElementwise(b, valueSizes, values, [](auto x) { return x[0]; }),
-      others);
+  values = l.broadcast(values, lengths);
+  for (Value &index : indices)
+    index = l.broadcast(index, indexSizes);
 
-  // One number for a position along all of `axes`.
-  auto flatten = [&](function_ref<Scalar(size_t)> getIndex) {
-    Scalar flat = l.index(0);
-    for (auto [number, axis] : llvm::enumerate(axes))
-      flat = flat * l.size(self, axis) + getIndex(number);
-    return l.convert(flat, b.getI64Type());
+  auto locate = [&](ValueRange point) {
+    SmallVector<Value> at(point.take_front(first));
+    llvm::append_range(at, point.drop_front(first + indexSizes.size()));
+    for (auto [index, axis] : llvm::zip_equal(indices, axes))
+      at.insert(
+          at.begin() + axis,
+          l.checkIndex(l.read(index, point.slice(first, indexSizes.size())),
+                       l.size(self, axis), "an index is out of range",
+                       /*wraps=*/true));
+    return at;
   };
-  Value targets = buildElementwise(b, indexSizes, indices, [&](ValueRange x) {
-    return flatten([&](size_t number) {
-      return l.checkIndex(x[number], l.size(self, axes[number]),
-                          "an index is out of range", /*wraps=*/true);
-    });
-  });
-  targets = buildReshape(b, targets, count);
-
-  auto lands = [&](Value update) -> Value {
-    return flatten([&](size_t number) { return l.position(axes[number]); })
-        .equals(l.read(targets, update));
-  };
-  auto read = [&](Value update) -> Value {
-    SmallVector<Value> at;
-    for (int64_t axis : llvm::seq(l.getRank()))
-      if (!llvm::is_contained(axes, axis))
-        at.push_back(l.position(axis));
-    at.insert(at.begin() + updateAxis, update);
-    return l.read(values, at);
-  };
-  Updates updates{indexed, count, lands, read};
-  return l.op.getBool("accumulate").value_or(false)
-             ? accumulate(l, self, updates, "sum")
-             : overwrite(l, self, updates);
+  auto read = [&](ValueRange point) -> Value { return l.read(values, point); };
+  return scatter(l, self, {lengths, locate, read});
 }
 
 static Value lowerIndexPut(Lowering &l) {
@@ -242,5 +247,6 @@ void aten::addScatterLowerings(LoweringTable &table) {
   table.add("scatter.src scatter.value scatter.reduce scatter.value_reduce "
             "scatter_add scatter_reduce.two",
             lowerScatter);
+  table.add("index_add index_copy index_reduce", lowerIndexedSlices);
   table.add("index_put", lowerIndexPut);
 }

@@ -1,8 +1,9 @@
-//===- Sorting.cpp - Sorting by a network of comparisons ------------------===//
+//===- Sorting.cpp - Sorting, and searching what is sorted ----------------===//
 
 #include "Loops.h"
 #include "Lowering.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -94,36 +95,79 @@ static Results buildSorted(Lowering &l, bool descends) {
   return {l.conform(values), l.getResult(1).conform(indices)};
 }
 
-/// Counts the elements that come before each value, which takes no order.
-static Value lowerSearchSorted(Lowering &l) {
-  auto sorted = l.op.getTensor("sorted_sequence"),
-       values = l.op.getTensor("self");
+/// The type in which PyTorch compares elements of these two.
+static Type getComparedType(Builder &b, Type lhs, Type rhs) {
+  if (lhs == rhs)
+    return lhs;
+  if (isa<FloatType>(lhs) != isa<FloatType>(rhs))
+    return isa<FloatType>(lhs) ? lhs : rhs;
+  if (!isa<FloatType>(lhs))
+    return b.getI64Type();
+  return lhs.isF64() || rhs.isF64() ? b.getF64Type() : b.getF32Type();
+}
+
+/// A binary search in the argument `name`. It takes PyTorch's steps, and so
+/// agrees with it on NaN and on a sequence that is not sorted.
+static Value search(Lowering &l, StringRef name) {
+  ImplicitLocOpBuilder &b = l.b;
+  auto sorted = l.op.getTensor(name), values = l.op.getTensor("self");
+  auto sorter = l.op.getTensor("sorter");
   int64_t rank = sorted ? sorted.getType().getRank() : 0;
   if (!values || rank == 0 || (rank != 1 && rank != l.getRank()) ||
-      values.getType().getRank() != l.getRank())
+      values.getType().getRank() != l.getRank() ||
+      (sorter && (!holdsIndices(sorter) || sorter.getType().getRank() != rank)))
     return nullptr;
+  for (int64_t axis : llvm::seq(rank)) {
+    if (axis < rank - 1)
+      l.require(l.size(sorted, axis).equals(l.size(values, axis)),
+                "the sequences of searchsorted are not as many as its rows");
+    if (sorter)
+      l.require(l.size(sorter, axis).equals(l.size(sorted, axis)),
+                "the sorter of searchsorted has other sizes than its sequence");
+  }
   bool isRight =
       l.op.getBool("right") == true || l.getString("side") == "right";
-  Type type = sorted.getType().getElementType();
-  if (type != values.getType().getElementType() || isa<FloatType>(type))
-    type = l.b.getF64Type();
-  return l.conform(buildFold(
-      l.b, getSizes(l.b, values), getSize(l.b, sorted, rank - 1), Combiner::Sum,
-      l.type, [&] {
-        SmallVector<Value> at = l.positions(rank - 1);
-        at.push_back(l.position(l.getRank()));
-        Scalar element = l.convert(l.readChecked(sorted, at), type);
-        Scalar value =
-            l.convert(l.read(values, l.positions(l.getRank())), type);
-        return isRight ? isLess(value, element) ^ 1 : isLess(element, value);
-      }));
+  Type type = getComparedType(b, sorted.getType().getElementType(),
+                              values.getType().getElementType());
+  auto asCompared = [&](Value x) {
+    return l.convert(l.convert(x, type), getWideType(type));
+  };
+  Scalar length = l.size(sorted, rank - 1), last = length - 1;
+  Scalar numSteps = 64 - l.convert(math::CountLeadingZerosOp::create(
+                                       b, l.convert(length, b.getI64Type())),
+                                   b.getIndexType());
+
+  return l.conform(mapTensors(b, values, [&](ValueRange x) -> Value {
+    SmallVector<Value> at = l.positions(rank - 1);
+    at.emplace_back();
+    Scalar value = asCompared(x[0]);
+    auto halve = [&](Value, ValueRange range) -> SmallVector<Value> {
+      Scalar begin = l.wrap(range[0]), end = l.wrap(range[1]);
+      Scalar middle = (begin + end) >> 1;
+      // A range that is empty by now stays as it is.
+      at.back() = middle.atMost(last);
+      if (sorter)
+        at.back() = l.checkIndex(l.read(sorter, at), length,
+                                 "an index of the sorter is out of range");
+      Scalar element = asCompared(l.read(sorted, at));
+      Scalar goesLeft = isRight ? element > value : element >= value;
+      return {goesLeft.select(begin, (middle + 1).atMost(end)),
+              goesLeft.select(middle, end)};
+    };
+    Value zero = l.index(0);
+    return l.convert(buildLoop(b, zero, numSteps, {zero, length}, halve)[0],
+                     l.type);
+  }));
 }
 
 void aten::addSortingLowerings(LoweringTable &table) {
   table.add("sort sort.stable", [](Lowering &l) {
     return buildSorted(l, l.op.getBool("descending").value_or(false));
   });
-  table.add("searchsorted.Tensor", lowerSearchSorted);
+  table.add("searchsorted.Tensor",
+            [](Lowering &l) { return search(l, "sorted_sequence"); });
+  table.add("bucketize.Tensor",
+            [](Lowering &l) { return search(l, "boundaries"); });
   table.add("topk", [](Lowering &l) {
     return buildSorted(l, l.op.getBool("largest").value_or(true));
   });

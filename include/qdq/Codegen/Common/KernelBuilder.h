@@ -5,6 +5,7 @@
 
 #include "qdq/Codegen/Common/Index.h"
 #include "qdq/Codegen/Common/Kernels.h"
+#include "qdq/Utils/Scatter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -84,6 +85,8 @@ public:
 
   /// The ops that are not computed where they are read, in order.
   SmallVector<linalg::GenericOp> members;
+  /// What a kernel without such members does.
+  std::optional<ScatterNest> scatter;
   /// The length of the vectors of each `LaneEmitter` that is made from now on.
   int64_t numLanes;
 
@@ -94,8 +97,9 @@ private:
   DenseMap<Value, SmallVector<Value>> argumentSizes;
 };
 
-/// The first member of a kernel in tensor form; null for any other function.
-linalg::GenericOp getFirstMember(func::FuncOp function);
+/// The first member or the scatter of a kernel in tensor form; null for any
+/// other function.
+Operation *getFirstMember(func::FuncOp function);
 
 } // namespace mlir::qdq
 

@@ -22,6 +22,9 @@ inline constexpr StringLiteral kRearrangesAttrName = "kernel.rearranges";
 inline constexpr StringLiteral kDecodesAttrName = "kernel.decodes";
 /// On an op whose result is in memory, even where its reader could compute it.
 inline constexpr StringLiteral kStoredAttrName = "kernel.stored";
+/// On a call whose one result is its destination, updated. Nothing else reads
+/// that destination.
+inline constexpr StringLiteral kInPlaceAttrName = "kernel.in_place";
 /// On an op that runs on a GPU, or whose result is there: that device.
 inline constexpr StringLiteral kGPUAttrName = "kernel.gpu";
 /// The entry for a loop of length 1.

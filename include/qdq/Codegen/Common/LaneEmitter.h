@@ -51,6 +51,9 @@ public:
   /// Makes `value` what members read of `tensor`.
   void bind(Value tensor, Lanes value) { known[tensor] = value; }
 
+  /// Runs the body of a scatter, whose loops the current point is in.
+  void update(const ScatterNest &nest);
+
   /// Makes `define` store only where the scalar `condition` holds.
   void guardStores(Value condition) { storeGuard = condition; }
   /// How many elements into its buffer a member reads an operand.
@@ -62,7 +65,7 @@ public:
 
 private:
   using Point = SmallVector<Lanes, 6>;
-  /// One evaluation of the body of a generic op.
+  /// One evaluation of the body of a generic op, or, without one, of a scatter.
   struct Frame {
     linalg::GenericOp op;
     Point point;
@@ -81,6 +84,7 @@ private:
   void emitBlock(Frame &frame, Block &block, Operation *skipped);
   void emitBranch(Frame &frame, Operation *op, Value condition);
   void emitIf(Frame &frame, Operation *op);
+  void emitLoop(Frame &frame, scf::ForOp loop);
   void emitAssert(Frame &frame, Operation *op);
 
   template <typename Op>

@@ -10,8 +10,9 @@ def NormalizeLinalgPass : Pass<"qdq-normalize-linalg", "::mlir::ModuleOp"> {
   let description = [{
     Named ops, slices, joins and pads become generic ops. Each size is traced to
     the inputs, and where two sizes have to agree but are not the same value, a
-    `cf.assert` compares them. An op that cannot become part of a kernel is an
-    error.
+    `cf.assert` compares them. A scatter stays: a perfect nest of `scf.for` that
+    carries one tensor and ends in a `tensor.insert`. An op that cannot become part
+    of a kernel is an error.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
@@ -73,6 +74,9 @@ def FormKernelsPass : Pass<"qdq-form-kernels", "::mlir::ModuleOp"> {
     On the CPU, a kernel may have several stages, each of which starts at a
     `kernel.stage`: the three parts of attention, or layers with one input. Two
     layers whose results only meet, such as the halves of a gated unit, share a stage.
+
+    A scatter is a kernel of its own. It updates a copy of its initial value, and its
+    call is marked `kernel.in_place`.
 
     Equal kernels become one function. Scales and weights are arguments, so the
     layers of a model share their code.
