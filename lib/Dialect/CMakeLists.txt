@@ -46,6 +46,7 @@ qdq_library(QDQTransforms
   QDQ/Transforms/LabelLayers.cpp
   QDQ/Transforms/Layers.cpp
   QDQ/Transforms/Methods.cpp
+  QDQ/Transforms/NaNRows.cpp
   QDQ/Transforms/Operators.cpp
   QDQ/Transforms/Place.cpp
   QDQ/Transforms/Preconditioner.cpp

@@ -37,8 +37,9 @@ static const ProductSchema *findProductSchema(CallOp op) {
 
 /// The loops of `torch.matmul`: those of the result, then the sum.
 static std::optional<Contraction> getMatmulLoops(OpOperand *lhs, OpOperand *rhs,
-                                                 int64_t resultRank,
+                                                 const Sizes &resultSizes,
                                                  bool transposesRhs) {
+  auto resultRank = static_cast<int64_t>(resultSizes.size());
   MLIRContext *context = lhs->get().getContext();
   int64_t lhsRank = getTensorType(lhs->get()).getRank();
   int64_t rhsRank = getTensorType(rhs->get()).getRank();
@@ -52,8 +53,9 @@ static std::optional<Contraction> getMatmulLoops(OpOperand *lhs, OpOperand *rhs,
     SmallVector<AffineExpr> axes;
     int64_t loop = batchRank + 2 - static_cast<int64_t>(shape.size());
     for (size_t axis = 0; axis + 2 < shape.size(); ++axis, ++loop)
-      axes.push_back(shape[axis] == 1 ? getAffineConstantExpr(0, context)
-                                      : getAffineDimExpr(loop, context));
+      axes.push_back(broadcasts(operand->get(), axis, resultSizes[loop])
+                         ? getAffineConstantExpr(0, context)
+                         : getAffineDimExpr(loop, context));
     axes.push_back(getAffineDimExpr(resultRank, context));
     if (shape.size() > 1)
       axes.insert(axes.end() - sumsLast, getAffineDimExpr(ownLoop, context));
@@ -78,8 +80,7 @@ struct ContractionModel
     if (!lhs || !rhs)
       return std::nullopt;
     std::optional<Contraction> loops =
-        getMatmulLoops(lhs, rhs, getTensorType(op.getResult(0)).getRank(),
-                       schema->transposesRhs);
+        getMatmulLoops(lhs, rhs, op.getResultSizes(), schema->transposesRhs);
     if (loops)
       loops->isScaled = op.getArgument("alpha") && op.getFloat("alpha") != 1.0;
     return loops;
@@ -164,6 +165,29 @@ struct CompositeModel : CompositeRole::ExternalModel<CompositeModel, CallOp> {
   }
 };
 
+struct PointwiseModel : PointwiseRole::ExternalModel<PointwiseModel, CallOp> {
+  bool onlyPassesNaN(Operation *operation) const {
+    auto op = cast<CallOp>(operation);
+    auto isOdd = [](Attribute value) {
+      auto number = dyn_cast<FloatAttr>(value);
+      return number && !number.getValue().isFinite();
+    };
+    if (llvm::any_of(op.getValues(), isOdd) || op.getBool("training") == true ||
+        op.getBool("train") == true)
+      return false;
+    StringRef name = op.getBaseName();
+    if (name == "div")
+      return op.getFloat("other").value_or(0) != 0;
+    if (name == "pow")
+      return llvm::is_contained({2, 3}, op.getFloat("exponent").value_or(0));
+    return llvm::is_contained(
+        {"_native_batch_norm_legit_no_training", "add", "batch_norm", "clamp",
+         "clone", "contiguous", "dropout", "gelu", "hardtanh", "leaky_relu",
+         "mul", "relu", "relu6", "sigmoid", "silu", "sub", "tanh"},
+        name);
+  }
+};
+
 struct PlacementModel : PlacementRole::ExternalModel<PlacementModel, CallOp> {
   bool readsElements(Operation *operation, OpOperand &operand) const {
     auto op = cast<CallOp>(operation);
@@ -192,7 +216,7 @@ struct PlacementModel : PlacementRole::ExternalModel<PlacementModel, CallOp> {
 void qdq::registerAtenRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, AtenDialect *) {
     CallOp::attachInterface<ContractionModel, LookupModel, CompositeModel,
-                            PlacementModel>(*context);
+                            PointwiseModel, PlacementModel>(*context);
     attachAtenOperatorModel(context);
     attachAtenPrecisionModel(context);
     attachAtenScalingModel(context);

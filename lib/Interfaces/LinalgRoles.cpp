@@ -158,6 +158,27 @@ struct LinalgViewModel : ViewRole::FallbackModel<LinalgViewModel> {
   }
 };
 
+struct LinalgPointwiseModel
+    : PointwiseRole::ExternalModel<LinalgPointwiseModel, linalg::GenericOp> {
+  bool onlyPassesNaN(Operation *operation) const {
+    auto op = cast<linalg::GenericOp>(operation);
+    auto keepsPlaces = [&](AffineMap map) {
+      return map.isIdentity() || map.getNumResults() < op.getNumLoops();
+    };
+    auto isTame = [&](Operation &inner) {
+      return isa<arith::AddFOp, arith::ExtFOp, arith::MulFOp, arith::SubFOp,
+                 arith::TruncFOp, linalg::YieldOp>(inner) &&
+             llvm::all_of(inner.getOperands(), [&](Value operand) {
+               return operand.getParentBlock() == op.getBody();
+             });
+    };
+    return op.isAllParallelLoops() && op.getNumResults() == 1 &&
+           op.getRegionOutputArgs()[0].use_empty() &&
+           llvm::all_of(op.getIndexingMapsArray(), keepsPlaces) &&
+           llvm::all_of(*op.getBody(), isTame);
+  }
+};
+
 struct LinalgLookupModel
     : LookupRole::ExternalModel<LinalgLookupModel, linalg::GenericOp> {
   OpOperand *getTable(Operation *op) const {
@@ -196,7 +217,8 @@ void qdq::registerLinalgRoles(DialectRegistry &registry) {
     attachContractionModels<GenericOp, ContractOp, MatmulOp, BatchMatmulOp,
                             BatchReduceMatmulOp, MatvecOp, VecmatOp,
                             BatchMatvecOp, BatchVecmatOp, DotOp>(*context);
-    GenericOp::attachInterface<LinalgLookupModel, LinalgViewModel>(*context);
+    GenericOp::attachInterface<LinalgLookupModel, LinalgPointwiseModel,
+                               LinalgViewModel>(*context);
     BroadcastOp::attachInterface<LinalgViewModel>(*context);
     CopyOp::attachInterface<LinalgViewModel>(*context);
     TransposeOp::attachInterface<LinalgViewModel>(*context);

@@ -49,6 +49,13 @@ RealRange qdq::buildFiniteRange(ImplicitLocOpBuilder &b, Value tensor,
           reduce<arith::MaximumFOp>(b, forMax, axes, noMax)};
 }
 
+RealRange qdq::buildStrictRange(ImplicitLocOpBuilder &b, Value tensor,
+                                ArrayRef<int64_t> axes) {
+  Value values = keepFinite(b, tensor, kInfinity);
+  return {reduce<arith::MinimumFOp>(b, values, axes, 0),
+          reduce<arith::MaximumFOp>(b, values, axes, 0)};
+}
+
 RealRange qdq::buildFiniteRange(ImplicitLocOpBuilder &b, Value tensor) {
   SmallVector<int64_t> axes =
       llvm::to_vector(llvm::seq(getTensorType(tensor).getRank()));

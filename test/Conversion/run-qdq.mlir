@@ -4,7 +4,7 @@
 // RUN: split-file %s %t
 // RUN: cat %t/model.mlir %t/main.mlir | quant-opt --qdq-lower-to-linalg | %run_upstream | FileCheck %s
 
-// Fake quantization keeps NaN only before it is converted, so this lowers first.
+// Conversion would take these constants for weights, and refuse NaN, so this lowers first.
 // RUN: quant-opt %t/model.mlir --qdq-lower-to-linalg | quant-compile - -o %t/model.qdq
 // RUN: %tensors write %t/in
 // RUN: quant-run %t/model.qdq --input %t/in --output %t/out
@@ -15,8 +15,8 @@
 // CHECK: [-2,  0,  0,  2,  2,  126,  -129,  nan]
 // CHECK: [1,  1,  1,  1,  1,  0,  0,  0]
 // The groups are [1, -3.5, 15], [-7.5, 2, inf] and [0].
-// CHECK: [2,  1,  1.19209{{[0-9]*}}e-07]
-// CHECK: [0,  -4,  14,  -8,  2,  7,  0]
+// CHECK: [2,  {{-?}}nan,  1.19209{{[0-9]*}}e-07]
+// CHECK: [0,  -4,  14,  {{-?}}nan,  {{-?}}nan,  {{-?}}nan,  0]
 // The observed range is [-3, 12].
 // CHECK: [1,  3]
 

@@ -67,5 +67,5 @@ def test_a_call_waits_only_for_its_result(count):
     model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 32), nn.LayerNorm(32))
     events = count(qdq.quantize(model, x, stated("w8a8"), [x], device="cuda"), x)
     kinds = [next(iter(each)) for each in events]
-    assert kinds[: kinds.index("sync")] == ["copy", *["kernel"] * 4, "copy"]
+    assert kinds[: kinds.index("sync")] == ["copy", *["kernel"] * 5, "copy"]
     assert set(kinds[kinds.index("sync") :]) == {"sync"}

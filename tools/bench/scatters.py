@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import harness
 import torch
-import torch.nn.functional as F
 from harness import format_ms, get_ratio
 from options import Options
 from torch import Tensor
@@ -50,7 +49,10 @@ _CASES: dict[str, tuple[Callable[..., Tensor], Callable[[int], Inputs]]] = {
     "scatter, elements": (lambda x, i, v: x.scatter(0, i, v), _draw_elements),
     "scatter_reduce, amax": (lambda x, i, v: x.scatter_reduce(0, i, v, "amax"), _draw_elements),
     "searchsorted": (lambda x, i, v: torch.searchsorted(x, v), _draw_vectors),
-    "embedding_bag": (lambda x, i, starts: F.embedding_bag(i, x, starts), _draw_bags),
+    "embedding_bag": (
+        lambda x, i, starts: torch.nn.functional.embedding_bag(i, x, starts),
+        _draw_bags,
+    ),
 }
 
 

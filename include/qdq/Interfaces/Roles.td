@@ -99,6 +99,20 @@ def QDQ_ScalingRole : QDQ_Role<"ScalingRole"> {
   ];
 }
 
+def QDQ_PointwiseRole : QDQ_Role<"PointwiseRole"> {
+  let description = [{
+    An op that may compute each element from the same element of each operand that
+    has the result's rank. Where NaN lies in its result then follows from its operands,
+    and a quantizer behind it need not look.
+  }];
+  let methods = [
+    InterfaceMethod<[{
+        Whether it does, gives NaN for NaN, and is finite for finite numbers of
+        moderate size.
+      }], "bool", "onlyPassesNaN">,
+  ];
+}
+
 def QDQ_CompositeRole : QDQ_Role<"CompositeRole"> {
   let description = [{
     An op that may hide contractions of activations, such as attention. It has to

@@ -20,7 +20,11 @@ Value buildFiniteOr(ImplicitLocOpBuilder &b, Value scalar, double standIn);
 RealRange buildFiniteRange(ImplicitLocOpBuilder &b, Value tensor,
                            ArrayRef<int64_t> axes, bool holdsZero);
 
-/// The same for the whole tensor, as 0-d tensors.
+/// The same, holding 0, but `max` is infinite where any value is not finite.
+RealRange buildStrictRange(ImplicitLocOpBuilder &b, Value tensor,
+                           ArrayRef<int64_t> axes);
+
+/// The finite range of the whole tensor, as 0-d tensors.
 RealRange buildFiniteRange(ImplicitLocOpBuilder &b, Value tensor);
 
 } // namespace mlir::qdq

@@ -65,7 +65,7 @@ static SmallVector<Value> buildSums(ImplicitLocOpBuilder &b, FormatAttr format,
   while (inputs.size() <= format.getTraits().numMeans) {
     Value terms =
         buildElementwise(b, getSizes(b, values), inputs, [&](ValueRange x) {
-          return format.emitMeanTerm(b, buildFiniteOr(b, x[0], 0),
+          return format.emitMeanTerm(b, buildCast(b, x[0], b.getF32Type()),
                                      emitMeans(b, x.drop_front(), count));
         });
     inputs.push_back(axes.empty() ? terms : buildSum(b, terms, axes));
@@ -165,23 +165,33 @@ LogicalResult qdq::lowerChooseParams(ChooseParamsOp op,
     return success();
   }
 
+  // One range for a whole tensor would spoil rows that have no part in it.
+  bool isStrict = op.getBlockAttr() || traits.scaling == Scaling::Own;
   Value count;
   SmallVector<Value> statistics;
   if (traits.numMeans > 0) {
     count = buildCast(b, buildProduct(b, blockSizes), b.getF32Type());
     statistics = buildSums(b, format, values, axes, count);
   } else {
-    RealRange range = buildFiniteRange(b, values, axes, /*holdsZero=*/true);
+    RealRange range =
+        isStrict ? buildStrictRange(b, values, axes)
+                 : buildFiniteRange(b, values, axes, /*holdsZero=*/true);
     statistics = {range.min, range.max};
   }
   SmallVector<Value> results;
   for (OpResult result : op->getResults()) {
-    Value blocks = buildElementwise(b, sizes, statistics, [&](ValueRange x) {
-      QuantParams params =
-          count ? format.emitParamsOfMeans(b, emitMeans(b, x, count))
-                : format.emitParams(b, x[0], x[1], op.getSymmetric());
-      return result == op.getScale() ? params.scale : params.zeroPoint;
-    });
+    Value blocks =
+        buildElementwise(b, sizes, statistics, [&](ValueRange x) -> Value {
+          QuantParams params =
+              count ? format.emitParamsOfMeans(b, emitMeans(b, x, count))
+                    : format.emitParams(b, x[0], x[1], op.getSymmetric());
+          if (result != op.getScale())
+            return params.zeroPoint;
+          if (!isStrict)
+            return params.scale;
+          Scalar witness(b, count ? x[0] : x[1]);
+          return (witness < INFINITY).select(Scalar(b, params.scale), NAN);
+        });
     if (op.getSearch())
       blocks = buildBestScales(
           b, format, values,

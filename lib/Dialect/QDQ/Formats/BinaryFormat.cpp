@@ -23,7 +23,7 @@ Value BinaryFormatAttr::emitDecode(ImplicitLocOpBuilder &b, Value code,
                                    QuantParams params) const {
   Scalar isLow = Scalar(b, code).equals(0);
   return getBipolar() ? isLow.select(-1, 1)
-                      : isLow.select(0, Scalar(b, params.scale));
+                      : isLow.select(0, 1) * Scalar(b, params.scale);
 }
 
 Value BinaryFormatAttr::emitMeanTerm(ImplicitLocOpBuilder &b, Value real,

@@ -2,6 +2,7 @@
 
 #include "IntegerContraction.h"
 #include "IntegerWindows.h"
+#include "NaNRows.h"
 #include "Transfers.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
@@ -12,6 +13,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Iterators.h"
@@ -53,16 +55,14 @@ static bool hasSearchedScale(Value scale) {
 }
 
 /// The quantizers of weights that can be stored in less than codes and f32.
-static DenseSet<Operation *> findCompactWeights(ModuleOp module) {
+static DenseSet<Operation *> findCompactWeights(ModuleOp module,
+                                                const OriginAnalysis &origins) {
   DenseSet<Operation *> weights;
-  std::optional<OriginAnalysis> origins;
   module.walk([&](FakeQuantOp op) {
     if (!isPackable(op.getFormat()) && !op.getFormat().getScaleFormat() &&
         !hasSearchedScale(op.getScale()))
       return;
-    if (!origins)
-      origins.emplace(module);
-    if (origins->lookup(op).isConstant && op.getType().hasStaticShape() &&
+    if (origins.lookup(op).isConstant && op.getType().hasStaticShape() &&
         op.getType().getRank() > 0)
       weights.insert(op);
   });
@@ -133,10 +133,23 @@ DequantizeOp qdq::splitFakeQuant(FakeQuantOp op) {
   return real;
 }
 
-static void convertFakeQuant(FakeQuantOp op, bool isCompact) {
-  if (!hasCodes(op.getFormat()))
+static void convertFakeQuant(FakeQuantOp op, bool isCompact,
+                             DenseMap<Operation *, RowParams> &rowParams) {
+  std::optional<RowParams> rows;
+  if (auto found = rowParams.find(op); found != rowParams.end()) {
+    rows = found->second;
+    rowParams.erase(found);
+  }
+  // Where no layer takes the codes, they would only lose NaN.
+  if (!hasCodes(op.getFormat()) || (rows && !rows->scale))
     return;
   DequantizeOp real = splitFakeQuant(op);
+  if (rows) {
+    real.getScaleMutable().assign(rows->scale);
+    if (rows->zeroPoint)
+      real.getZeroPointMutable().assign(rows->zeroPoint);
+    real.setBlockAttr(rows->block);
+  }
   if (isCompact)
     storeCompactly(real);
   else
@@ -245,7 +258,10 @@ struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
     if (module.walk(refuseUnfinished).wasInterrupted())
       return signalPassFailure();
     SmallVector<GlobalOp> state;
-    DenseSet<Operation *> compactWeights = findCompactWeights(module);
+    OriginAnalysis origins(module);
+    DenseSet<Operation *> compactWeights = findCompactWeights(module, origins);
+    DenseMap<Operation *, RowParams> rowParams =
+        buildRowParams(module, origins);
     Transfers transfers(getDeclaredDevice);
     // In one walk, each op finds its operands converted, and still in the
     // cache.
@@ -257,7 +273,7 @@ struct ConvertPass : qdq::impl::ConvertPassBase<ConvertPass> {
       else if (isa<ObserveOp>(op))
         op->erase();
       else if (auto quantizer = dyn_cast<FakeQuantOp>(op))
-        convertFakeQuant(quantizer, compactWeights.erase(op));
+        convertFakeQuant(quantizer, compactWeights.erase(op), rowParams);
       else if (isa<TransferOp>(op) || isImplicitCast(op))
         decodeLate(op, transfers);
       else

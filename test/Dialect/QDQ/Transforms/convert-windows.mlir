@@ -35,14 +35,20 @@ func.func @a_sum_that_might_overflow_stays_in_float(%x: tensor<1x65536x2xf32>, %
 }
 
 // CHECK-LABEL: func @only_maxima_are_taken_of_codes
-// CHECK: qdq.quantize %arg0, {{.*}} -> tensor<1x4xi8>
-// CHECK: arith.maxui
-// CHECK: %[[MEAN:.*]] = aten.call "avg_pool1d"(self = %arg0,
+// CHECK: qdq.quantize %arg0, {{.*}} -> tensor<1x1x4xi8>
+// CHECK: %[[MEAN:.*]] = aten.call "avg_pool1d"(self = %[[Y:.*]], kernel_size
 // CHECK: qdq.quantize %[[MEAN]],
-func.func @only_maxima_are_taken_of_codes(%x: tensor<1x4xf32>, %s: tensor<f32>) -> (tensor<1x2xf32>, tensor<1x2xf32>) {
-  %max = aten.call "max_pool1d"(self = %x, kernel_size = [2]) : (tensor<1x4xf32>) -> tensor<1x2xf32>
-  %0 = qdq.fake_quant %max, %s format(#qdq.int<8, unsigned>) : tensor<1x2xf32>, tensor<f32>
-  %mean = aten.call "avg_pool1d"(self = %x, kernel_size = [2]) : (tensor<1x4xf32>) -> tensor<1x2xf32>
-  %1 = qdq.fake_quant %mean, %s format(#qdq.int<8, unsigned>) : tensor<1x2xf32>, tensor<f32>
-  return %0, %1 : tensor<1x2xf32>, tensor<1x2xf32>
+// CHECK: qdq.quantize %[[Y]], {{.*}} -> tensor<1x1x4xi8>
+// CHECK: arith.maxui
+func.func @only_maxima_are_taken_of_codes(%x: tensor<1x1x4xf32>, %s: tensor<f32>, %w: tensor<1x1x1xf32> {qdq.weight = "w"})
+    -> (tensor<1x1x2xf32>, tensor<1x1x2xf32>) {
+  %fx = qdq.fake_quant %x, %s format(#qdq.int<8, unsigned>) : tensor<1x1x4xf32>, tensor<f32>
+  %y = aten.call "conv1d"(input = %fx, weight = %w) : (tensor<1x1x4xf32>, tensor<1x1x1xf32>) -> tensor<1x1x4xf32>
+  %mean = aten.call "avg_pool1d"(self = %y, kernel_size = [2]) : (tensor<1x1x4xf32>) -> tensor<1x1x2xf32>
+  %fmean = qdq.fake_quant %mean, %s format(#qdq.int<8, unsigned>) : tensor<1x1x2xf32>, tensor<f32>
+  %0 = aten.call "conv1d"(input = %fmean, weight = %w) : (tensor<1x1x2xf32>, tensor<1x1x1xf32>) -> tensor<1x1x2xf32>
+  %max = aten.call "max_pool1d"(self = %y, kernel_size = [2]) : (tensor<1x1x4xf32>) -> tensor<1x1x2xf32>
+  %fmax = qdq.fake_quant %max, %s format(#qdq.int<8, unsigned>) : tensor<1x1x2xf32>, tensor<f32>
+  %1 = aten.call "conv1d"(input = %fmax, weight = %w) : (tensor<1x1x2xf32>, tensor<1x1x1xf32>) -> tensor<1x1x2xf32>
+  return %0, %1 : tensor<1x1x2xf32>, tensor<1x1x2xf32>
 }

@@ -5,16 +5,18 @@ qdq.global mutable @range : tensor<2xf32> = dense<[-1.0, 3.0]> : tensor<2xf32>
 
 // CHECK-LABEL: func @linear
 // CHECK: %[[S:.*]], %[[Z:.*]] = qdq.choose_params
+// CHECK: %[[ROW_SCALES:.*]] = linalg.generic {{.*}} ins(%[[S]], %{{.*}} : tensor<f32>, tensor<2x1xf32>)
+// CHECK: %[[ROW_ZEROS:.*]] = linalg.generic {{.*}} ins(%[[Z]] : tensor<i32>)
 // CHECK: %[[X:.*]] = qdq.quantize %arg0, %[[S]], %[[Z]] format(#qdq.int<8, unsigned>) {qdq.device = #qdq.device<cpu>}
 // CHECK: %[[W:.*]] = qdq.quantize %arg1, %arg2
 // CHECK-NOT: qdq.dequantize
-// CHECK: %[[SUM:.*]] = linalg.generic {{.*}} ins(%[[X]], %[[Z]], %[[W]] : {{.*}}) outs(%{{.*}} : tensor<2x4xi32>)
+// CHECK: %[[SUM:.*]] = linalg.generic {{.*}} ins(%[[X]], %[[ROW_ZEROS]], %[[W]] : {{.*}}) outs(%{{.*}} : tensor<2x4xi32>)
 // CHECK: arith.extui
 // CHECK-NEXT: arith.subi
 // CHECK-NEXT: arith.extsi
-// CHECK: %[[REAL:.*]] = linalg.generic {{.*}} ins(%[[SUM]], %[[S]], %arg2 :
+// CHECK: %[[REAL:.*]] = linalg.generic {{.*}} ins(%[[SUM]], %[[ROW_SCALES]], %arg2 :
 // CHECK: aten.call "add.Tensor"(self = %[[REAL]], other = %arg3)
-func.func @linear(%x: tensor<2x8xf32>, %w: tensor<4x8xf32>, %ws: tensor<4x1xf32>, %b: tensor<4xf32>) -> tensor<2x4xf32> {
+func.func @linear(%x: tensor<2x8xf32>, %w: tensor<4x8xf32> {qdq.weight = "w"}, %ws: tensor<4x1xf32>, %b: tensor<4xf32>) -> tensor<2x4xf32> {
   qdq.observe %x into @range : tensor<2x8xf32>
   %range = qdq.load mutable @range : tensor<2xf32>
   %s, %z = qdq.choose_params %range format(#qdq.int<8, unsigned>) : tensor<2xf32> -> tensor<f32>, tensor<i32>
@@ -57,7 +59,7 @@ func.func @sums_that_might_overflow(%a: tensor<33025xf32>, %b: tensor<33026xf32>
 // CHECK: %[[ROWS:.*]] = aten.call "embedding"(weight = %[[Q]], indices = %arg2)
 // CHECK: %[[S:.*]] = aten.call "embedding"(weight = %arg1, indices = %arg2)
 // CHECK: qdq.dequantize %[[ROWS]], %[[S]] format(#qdq.int<8>) block [1, 1, -1]
-func.func @embedding(%w: tensor<9x4xf32>, %s: tensor<9x1xf32>, %ids: tensor<2x3xi64>) -> tensor<2x3x4xf32> {
+func.func @embedding(%w: tensor<9x4xf32> {qdq.weight = "w"}, %s: tensor<9x1xf32>, %ids: tensor<2x3xi64>) -> tensor<2x3x4xf32> {
   %f = qdq.fake_quant %w, %s format(#qdq.int<8>) block [1, -1] : tensor<9x4xf32>, tensor<9x1xf32>
   %y = aten.call "embedding"(weight = %f, indices = %ids) : (tensor<9x4xf32>, tensor<2x3xi64>) -> tensor<2x3x4xf32>
   return %y : tensor<2x3x4xf32>

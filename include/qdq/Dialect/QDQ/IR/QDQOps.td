@@ -212,10 +212,12 @@ def QDQ_UnpackOp : QDQ_PackingOp<"unpack"> {
 def QDQ_ChooseParamsOp : QDQ_Op<"choose_params", [Pure]> {
   let summary = "Chooses the scale and zero point that cover each block";
   let description = [{
-    Takes the range of the finite values of each block, widens it to hold 0, and
-    applies the format's rule. On a weight or an activation this is min-max
-    quantization; on the state of `qdq.observe` it gives calibrated parameters.
-    Some formats take means instead, and one without a scale gets 1.
+    Takes the range of each block, widens it to hold 0, and applies the format's
+    rule. On a weight or an activation this is min-max quantization; on the state of
+    `qdq.observe` it gives calibrated parameters. Some formats take means instead,
+    and one without a scale gets 1. A block that holds NaN or infinity gets the scale
+    NaN, and so decodes as NaN. Without `block`, such values are skipped instead,
+    unless the format has a scale of its own.
     `qdq-insert-fake-quant` creates it and `qdq-lower-to-linalg` removes it.
 
     With `search`, it tries that scale times `7.5 / n`, for `n` from 7 to 9.25 in

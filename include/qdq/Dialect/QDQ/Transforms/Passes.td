@@ -193,6 +193,11 @@ def ConvertPass : Pass<"qdq-convert", "::mlir::ModuleOp"> {
     its scales through their own format if they have one. A format without codes
     stays a `qdq.fake_quant`.
 
+    Codes hold no NaN, so an activation is decoded with a scale for each row of the sum,
+    or each sample of a convolution, which is NaN where that held NaN or infinity. Rows
+    are searched only where no earlier layer's rows tell. A quantizer of an activation
+    that no layer reads stays a `qdq.fake_quant`, unless it has dynamic blocks.
+
     A contraction stays in float if its scales vary along the sum, or if the sum
     is so long that it could leave i32: 33,025 terms for two asymmetric 8-bit
     factors, 65,793 with symmetric weights. A dynamic length is checked at run
@@ -204,7 +209,7 @@ def ConvertPass : Pass<"qdq-convert", "::mlir::ModuleOp"> {
   let dependentDialects = [
     "::mlir::qdq::QDQDialect", "::mlir::arith::ArithDialect",
     "::mlir::cf::ControlFlowDialect", "::mlir::linalg::LinalgDialect",
-    "::mlir::scf::SCFDialect",
+    "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
     "::mlir::tensor::TensorDialect"
   ];
 }
