@@ -27,7 +27,8 @@ static int64_t getGroupSize(CallOp op, Value shared) {
 
 bool aten::isDecomposableAttention(CallOp op) {
   if (op.getTarget() != "scaled_dot_product_attention" ||
-      op.getNumResults() != 1 || op.getFloat("dropout_p").value_or(0) != 0)
+      op.getNumResults() != 1 || !getFloatType(op.getResult(0)) ||
+      op.getFloat("dropout_p").value_or(0) != 0)
     return false;
   RankedTensorType result = getTensorType(op.getResult(0));
   for (StringRef name : {"query", "key", "value"}) {

@@ -176,6 +176,13 @@ struct PointwiseModel : PointwiseRole::ExternalModel<PointwiseModel, CallOp> {
         op.getBool("train") == true)
       return false;
     StringRef name = op.getBaseName();
+    // As an export writes an operator that works in place.
+    if (name == "copy") {
+      auto source = op.getTensor("src");
+      Operation *update = source ? source.getDefiningOp() : nullptr;
+      return update &&
+             llvm::is_contained(update->getOperands(), op.getTensor("self"));
+    }
     if (name == "div")
       return op.getFloat("other").value_or(0) != 0;
     if (name == "pow")

@@ -35,3 +35,16 @@ func.func @only_the_filter_states_the_channels(%x: tensor<?x?x?x?xf32>, %w: tens
   %0 = linalg.conv_2d_nhwc_fhwc ins(%x, %w : tensor<?x?x?x?xf32>, tensor<4x3x3x3xf32>) outs(%y : tensor<2x6x6x4xf32>) -> tensor<2x6x6x4xf32>
   return %0 : tensor<2x6x6x4xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func @elements_that_no_lowering_takes
+// CHECK-COUNT-2: call @aten.
+func.func @elements_that_no_lowering_takes(%x: tensor<1x2x4xi32>, %i: tensor<1x2x4xindex>) -> (tensor<1x2x4xi32>, tensor<1x2x2xindex>) {
+  // expected-warning @+1 {{has no lowering}}
+  %0 = aten.call "scaled_dot_product_attention"(query = %x, key = %x, value = %x)
+      : (tensor<1x2x4xi32>, tensor<1x2x4xi32>, tensor<1x2x4xi32>) -> tensor<1x2x4xi32>
+  // expected-warning @+1 {{has no lowering}}
+  %1 = aten.call "max_pool1d"(self = %i, kernel_size = [2]) : (tensor<1x2x4xindex>) -> tensor<1x2x2xindex>
+  return %0, %1 : tensor<1x2x4xi32>, tensor<1x2x2xindex>
+}

@@ -181,9 +181,10 @@ def test_pooling_of_any_size():
 
 @pytest.mark.parametrize("format", ["uint8", "int4"])
 def test_max_pooling_compares_codes(format, recipe):
-    model = nn.Sequential(nn.MaxPool2d(3, 2, 1), nn.Conv2d(3, 4, 1))
+    # Behind a layer, where no floats have to be searched for NaN.
+    model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.MaxPool2d(3, 2, 1), nn.Conv2d(3, 4, 1))
     x, path = torch.randn(2, 3, 9, 40) - 1, recipe(f'activations = "{format}"')
     fast = qdq.quantize(model, x, path, [x])
     assert "max_pool" not in fast.mlir()
-    pooled = model[0](x)
-    assert_same(fast(x), qdq.quantize(model[1], pooled, path, [pooled])(pooled))
+    pooled = model[1](qdq.quantize(model[0], x, path, [x])(x))
+    assert_same(fast(x), qdq.quantize(model[2], pooled, path, [model[:2](x)])(pooled))

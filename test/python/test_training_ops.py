@@ -80,7 +80,9 @@ def test_learned_scale_is_pytorchs(axis):
 
 def test_ties_with_an_odd_zero_point(recipe):
     x = torch.tensor([-1.5, -0.5, 0.5, 1.5, 2.5])
-    compiled = qdq.quantize(Function(lambda x: qdq.fake_quant(x, "int8", 1, 1)), x, recipe=None)
+    # Only what a layer reads becomes codes.
+    model = Function(lambda x: qdq.fake_quant(x, "int8", 1, 1) @ torch.eye(5))
+    compiled = qdq.quantize(model, x, recipe=None)
     assert "qdq.quantize" in compiled.mlir()
     scale, zero = torch.tensor(1.0), torch.tensor(1, dtype=torch.int32)
     for y in (

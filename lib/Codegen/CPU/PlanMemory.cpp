@@ -4,6 +4,7 @@
 #include "Layout.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/Common/KernelBuilder.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Utils/RuntimeTypes.h"
 
@@ -216,6 +217,21 @@ void FunctionPlanner::copy(Value tensor, Value from, Value to, DeviceAttr gpu) {
       b, source, memref::ViewOp::create(b, bytesType, to, start, bytes));
 }
 
+/// One thread starts a kernel on a GPU, and runs a scatter that is all in
+/// order.
+static bool takesOneThread(func::CallOp call) {
+  if (getGPU(call))
+    return true;
+  if (!call->hasAttr(kInPlaceAttrName))
+    return false;
+  auto kernel = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
+      call, call.getCalleeAttr());
+  std::optional<ScatterNest> nest = ScatterNest::match(getFirstMember(kernel));
+  return nest && llvm::none_of(
+                     llvm::seq<unsigned>(nest->loops.size()),
+                     [&](unsigned loop) { return nest->isIndependent(loop); });
+}
+
 void FunctionPlanner::launch(func::CallOp call) {
   std::optional<int64_t> fallback = globals.findFallback(call);
   unsigned numInputs = call.getNumOperands() - call.getNumResults();
@@ -247,8 +263,7 @@ void FunctionPlanner::launch(func::CallOp call) {
                   buildIndex(b, call.getNumResults())});
     callService(b, Service::Fallback, nullptr, words);
   } else {
-    // One thread starts a kernel on a GPU.
-    words.insert(words.begin(), getGPU(call) ? Index(b, 0) : touched);
+    words.insert(words.begin(), takesOneThread(call) ? Index(b, 0) : touched);
     callService(b, Service::Launch, nullptr, words, call.getCalleeAttr());
   }
 }

@@ -126,7 +126,8 @@ void addSortingLowerings(LoweringTable &table);
 void addViewLowerings(LoweringTable &table);
 void addWindowLowerings(LoweringTable &table);
 
-/// Whether `arith` has the types of `op`; it has no unsigned ones.
+/// Whether `arith` has the types of `op`; it has no unsigned ones. The elements
+/// of a tensor also need a width, which `index` lacks.
 bool hasSignlessTypes(CallOp op);
 
 /// Replaces a call on uint8 tensors by the same call on wider ones, if `lower`

@@ -36,7 +36,7 @@ static Value narrowToBytes(ImplicitLocOpBuilder &b, Value wide) {
 
 bool aten::hasSignlessTypes(CallOp op) {
   auto isSignless = [](Type type) {
-    return getElementTypeOrSelf(type).isSignlessIntOrIndexOrFloat();
+    return type.isIndex() || getElementTypeOrSelf(type).isSignlessIntOrFloat();
   };
   return llvm::all_of(op->getOperandTypes(), isSignless) &&
          llvm::all_of(op->getResultTypes(), isSignless);

@@ -189,13 +189,14 @@ RowParams RowMarker::buildParams(FakeQuantOp op, const Axes &summed) {
     }
   }
   AffineMap toFormer = getBlockMap(b, rank, ArrayRef(formerLengths));
+  IndexedTensor byRow{marks, getBroadcastMap(marks, rank)};
   Value scale = buildIndexed(
-      b, sizes,
-      {{op.getScale(), toFormer}, {marks, getBroadcastMap(marks, rank)}},
+      b, sizes, {{op.getScale(), toFormer}, byRow},
       [&](ValueRange x) { return Scalar(b, x[0]) + Scalar(b, x[1]); });
+  // The marks only give it their device: a single number may be on the CPU.
   Value zeroPoint = op.getZeroPoint();
   if (zeroPoint)
-    zeroPoint = buildIndexed(b, sizes, IndexedTensor{zeroPoint, toFormer},
+    zeroPoint = buildIndexed(b, sizes, {{zeroPoint, toFormer}, byRow},
                              [](ValueRange x) { return x[0]; });
   return {scale, zeroPoint, b.getDenseI64ArrayAttr(block)};
 }

@@ -11,7 +11,8 @@
 func.func @chain(%x: !rows, %s: tensor<f32>, %w: tensor<8x8xf32> {qdq.weight = "w"}) -> !rows {
   %0 = qdq.fake_quant %x, %s format(#qdq.int<8>) : !rows, tensor<f32>
   %1 = aten.call "linear"(input = %0, weight = %w) : (!rows, tensor<8x8xf32>) -> !rows
-  %2 = aten.call "gelu"(self = %1) : (!rows) -> !rows
+  %gelu = aten.call "gelu"(self = %1) : (!rows) -> !rows
+  %2 = aten.call "copy"(self = %1, src = %gelu) : (!rows, !rows) -> !rows
   %3 = qdq.fake_quant %2, %s format(#qdq.int<8>) : !rows, tensor<f32>
   %4 = aten.call "linear"(input = %3, weight = %w) : (!rows, tensor<8x8xf32>) -> !rows
   %5 = aten.call "sqrt"(self = %4) : (!rows) -> !rows

@@ -6,7 +6,7 @@ qdq.global mutable @range : tensor<2xf32> = dense<[-1.0, 3.0]> : tensor<2xf32>
 // CHECK-LABEL: func @linear
 // CHECK: %[[S:.*]], %[[Z:.*]] = qdq.choose_params
 // CHECK: %[[ROW_SCALES:.*]] = linalg.generic {{.*}} ins(%[[S]], %{{.*}} : tensor<f32>, tensor<2x1xf32>)
-// CHECK: %[[ROW_ZEROS:.*]] = linalg.generic {{.*}} ins(%[[Z]] : tensor<i32>)
+// CHECK: %[[ROW_ZEROS:.*]] = linalg.generic {{.*}} ins(%[[Z]], %{{.*}} : tensor<i32>, tensor<2x1xf32>)
 // CHECK: %[[X:.*]] = qdq.quantize %arg0, %[[S]], %[[Z]] format(#qdq.int<8, unsigned>) {qdq.device = #qdq.device<cpu>}
 // CHECK: %[[W:.*]] = qdq.quantize %arg1, %arg2
 // CHECK-NOT: qdq.dequantize
