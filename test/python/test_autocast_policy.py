@@ -154,6 +154,8 @@ def other_operators(x, y):
     x.expand_as(y), x.reshape_as(y), x.view_as(y), square.mm(square)
     x.cumsum(1), x.prod(1), x.var(1), x.norm(), x.sort(), x.topk(2), x.argmax(), x.flip(0)
     x.lerp(y, 0.5), x.addcmul(y, y), x.atan2(y), x.scatter(2, ids, y), x.scatter_add(2, ids, y)
+    x.index_add(0, ids[:, 0, 0], y), x.index_copy(0, ids[:, 0, 0], y), torch.bucketize(x, row)
+    x.index_reduce(0, ids[:, 0, 0], y, "amax")
     x.index_put((ids[:, 0, 0],), y), torch.outer(row, row), torch.tensordot(square, square)
     torch.einsum("ij,jk->ik", square, square), torch.einsum("i,j->ij", row, row)
     F.softplus(x), F.prelu(x, channels), F.mse_loss(x, y), F.cross_entropy(x, ids[:, 0])
@@ -265,6 +267,7 @@ def test_result_dtypes(cases, imported, device, dtype):
     # The fake forms of these take mixed dtypes, which the real kernels refuse.
     unchecked = {"_cdist_forward", "_embedding_bag", "embedding_bag.padding_idx"}
     unchecked |= {"grid_sampler_2d", "grid_sampler_3d", "native_group_norm"}
+    unchecked |= {"index_add", "index_copy", "index_reduce"}
     for (operator, call, pattern), found in zip(cases, types, strict=True):
         if device == "cuda" and get_target(operator) in unchecked and len(set(pattern)) > 1:
             continue
