@@ -51,6 +51,9 @@ struct Lowering {
 
   /// Builds the result by the lowering of another operator.
   Value delegate(StringRef target, ArrayRef<NamedArgument> arguments);
+  /// Repeats `tensor` to `to`, also along a dynamic axis that turns out to
+  /// be 1. For the operators whose sizes an export does not check.
+  Value broadcast(Value tensor, ArrayRef<OpFoldResult> to);
   /// Casts and reshapes `tensor` to the stated result.
   Value conform(Value tensor);
   /// The same call's result `index`.
@@ -123,7 +126,8 @@ void addSortingLowerings(LoweringTable &table);
 void addViewLowerings(LoweringTable &table);
 void addWindowLowerings(LoweringTable &table);
 
-/// Whether `arith` has the types of `op`; it has no unsigned ones.
+/// Whether `arith` has the types of `op`; it has no unsigned ones. The elements
+/// of a tensor also need a width, which `index` lacks.
 bool hasSignlessTypes(CallOp op);
 
 /// Replaces a call on uint8 tensors by the same call on wider ones, if `lower`

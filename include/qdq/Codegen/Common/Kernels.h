@@ -22,6 +22,9 @@ inline constexpr StringLiteral kRearrangesAttrName = "kernel.rearranges";
 inline constexpr StringLiteral kDecodesAttrName = "kernel.decodes";
 /// On an op whose result is in memory, even where its reader could compute it.
 inline constexpr StringLiteral kStoredAttrName = "kernel.stored";
+/// On a call whose one result is its destination, updated. Nothing else reads
+/// that destination.
+inline constexpr StringLiteral kInPlaceAttrName = "kernel.in_place";
 /// On an op that runs on a GPU, or whose result is there: that device.
 inline constexpr StringLiteral kGPUAttrName = "kernel.gpu";
 /// The entry for a loop of length 1.
@@ -29,6 +32,9 @@ inline constexpr int64_t kUnitLoop = -1;
 /// On every target, a float sum along a row deals its terms out to this many
 /// partial sums in turn, and then adds those in a fixed tree.
 inline constexpr int64_t kPartialSums = 16;
+/// After this many terms, each partial sum moves into an f64 total and starts
+/// again, so that the error does not grow with the length of the row.
+inline constexpr int64_t kSegmentTerms = 2048;
 /// A table up to this size is looked up in registers.
 inline constexpr int64_t kMostTableEntries = 16;
 
