@@ -48,13 +48,14 @@ public:
 
   /// Returns the call spec, which tells a front end how Python's arguments and
   /// results map to the function's tensors.
-  FailureOr<json::Object> run();
+  /// A variant takes the call spec of the `main` function as its pattern.
+  FailureOr<json::Object> run(const json::Object *main);
 
 private:
   void importWeight(StringRef kind, const JsonView &spec);
   json::Value importInput(StringRef kind, const JsonView &spec,
                           const InputLeaf &leaf);
-  json::Value importOutput(const JsonView &argument);
+  json::Value importOutput(const JsonView &argument, bool isNumber);
   void returnMutatedInput(BlockArgument input, Value changed);
   void returnInputsChangedInPlace();
   DenseSet<Value> findIgnoredInputs(const JsonView &signature);
@@ -174,9 +175,13 @@ json::Value FunctionImporter::importInput(StringRef kind, const JsonView &spec,
   return json::Object{{"kind", "tensor"}, {"name", leaf.name}};
 }
 
-json::Value FunctionImporter::importOutput(const JsonView &argument) {
+json::Value FunctionImporter::importOutput(const JsonView &argument,
+                                           bool isNumber) {
   auto value =
       dyn_cast_if_present<Value>(nodes.readArgument("", argument).getSingle());
+  // A size that varies in the main function may be fixed in a variant.
+  if (std::optional<JsonView> size = argument.find("as_int"); size && isNumber)
+    value = arith::ConstantIndexOp::create(b, size->getInt());
   if (!value)
     return describeConstant(argument);
 
@@ -247,7 +252,14 @@ void FunctionImporter::finishSignature(const DenseSet<Value> &ignored) {
   (void)function.eraseArguments(erased);
 }
 
-FailureOr<json::Object> FunctionImporter::run() {
+static bool returnsNumberAt(const json::Object *callSpec, size_t place) {
+  const json::Array *outputs =
+      callSpec ? callSpec->getArray("outputs") : nullptr;
+  return outputs && place < outputs->size() &&
+         (*outputs)[place].getAsObject()->getString("kind") == "number";
+}
+
+FailureOr<json::Object> FunctionImporter::run(const json::Object *main) {
   JsonView signature = graphModule["module_call_graph"][0]["signature"];
   if (document.hasFailed())
     return failure();
@@ -279,7 +291,8 @@ FailureOr<json::Object> FunctionImporter::run() {
        graphModule["signature"]["output_specs"].getItems()) {
     auto [kind, spec] = output.getCase();
     if (kind == "user_output")
-      outputs.push_back(importOutput(spec["arg"]));
+      outputs.push_back(
+          importOutput(spec["arg"], returnsNumberAt(main, outputs.size())));
     else if (context.onlyChecks)
       continue;
     else if (kind == "user_input_mutation")
@@ -328,7 +341,8 @@ FailureOr<json::Object> FunctionImporter::run() {
 /// Adds the function for `source`, and returns its call spec.
 static FailureOr<json::Object>
 importFunction(const ExportedProgram &source, GlobalTable &globals,
-               ModuleClasses &classes, func::FuncOp function, bool onlyChecks) {
+               ModuleClasses &classes, func::FuncOp function, bool onlyChecks,
+               const json::Object *main) {
   JsonDocument document(source.json, "the exported program", function.getLoc());
   int64_t major = document.getRoot()["schema_version"]["major"].getInt();
   if (major != kSchemaMajorVersion) {
@@ -339,7 +353,7 @@ importFunction(const ExportedProgram &source, GlobalTable &globals,
   }
   readModuleClasses(document.getRoot()["graph_module"], classes);
   return FunctionImporter(source, document, globals, function, onlyChecks)
-      .run();
+      .run(main);
 }
 
 static Attribute getClassesAttr(Builder &b, const ModuleClasses &classes) {
@@ -375,18 +389,22 @@ static FailureOr<Program> importModule(ArrayRef<ExportedProgram> programs,
 
   GlobalTable globals(program);
   ModuleClasses classes;
+  std::optional<json::Object> main;
   for (auto [source, function] : llvm::zip_equal(programs, functions)) {
     FailureOr<json::Object> callSpec =
-        importFunction(source, globals, classes, function, onlyChecks);
+        importFunction(source, globals, classes, function, onlyChecks,
+                       main ? &*main : nullptr);
     if (failed(callSpec))
       return failure();
-    std::string text = llvm::formatv("{0}", json::Value(std::move(*callSpec)));
-    // A variant that returns another structure cannot stand in.
-    if (function == functions[0])
+    if (!main) {
+      main = *callSpec;
+      std::string text =
+          llvm::formatv("{0}", json::Value(std::move(*callSpec)));
       (*program.module)->setAttr(kCallSpecAttrName, b.getStringAttr(text));
-    else if (!onlyChecks && (*program.module)->getAttr(kCallSpecAttrName) !=
-                                b.getStringAttr(text))
+    } else if (!onlyChecks && *callSpec != *main) {
+      // A variant that returns another structure cannot stand in.
       function.erase();
+    }
   }
   if (!classes.empty())
     (*program.module)->setAttr(kClassesAttrName, getClassesAttr(b, classes));

@@ -63,7 +63,23 @@ class Trace(NamedTuple):
         for symbol, limits in graph["range_constraints"].items():
             if symbol not in self.may_be_zero:
                 limits["min_val"] = max(limits["min_val"] or 0, 1)
+        if any(0 in sizes for sizes in internals.get_axes(self.program)):
+            inputs = self.program.graph_signature.input_specs
+            weights = {each.arg.name for each in inputs if each.target is not None}
+            _make_zero_dynamic(graph["graph_module"]["graph"], weights)
+            graph["range_constraints"]["zero"] = {"min_val": 0, "max_val": 0}
         return graph
+
+
+def _make_zero_dynamic(graph: Any, weights: Container[str] = ()) -> None:
+    """MLIR has no slice of a static axis of 0, but generated code takes any dynamic size."""
+    zero = {"as_expr": {"expr_str": "Symbol('zero', integer=True)", "hint": {"as_int": 0}}}
+    for tensor in (x for name, x in graph["tensor_values"].items() if name not in weights):
+        tensor["sizes"] = [zero if size == {"as_int": 0} else size for size in tensor["sizes"]]
+    for node in graph["nodes"]:
+        for argument in node["inputs"]:
+            if nested := argument["arg"].get("as_graph"):
+                _make_zero_dynamic(nested["graph"])
 
 
 def get_signature(graph: Any) -> Any:

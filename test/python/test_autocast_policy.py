@@ -48,7 +48,7 @@ class FirstCall(TorchDispatchMode):
 
 def make_arguments(operator, dtypes, device):
     """Return any arguments that fit the schema, with tensors of `dtypes` in turn."""
-    dtypes = itertools.cycle(dtypes)
+    dtypes, is_einsum = itertools.cycle(dtypes), operator.overloadpacket is aten.einsum
 
     def make(kind):
         if isinstance(kind, torch.OptionalType):
@@ -57,7 +57,7 @@ def make_arguments(operator, dtypes, device):
             return [make(kind.getElementType()) for _ in range(2)]
         if isinstance(kind, torch.TensorType):
             return torch.empty(2, 2, dtype=next(dtypes), device=device)
-        return {"bool": False, "str": "ij,jk"}.get(str(kind), 1)
+        return {"bool": False, "str": "ij,jk" if is_einsum else "name"}.get(str(kind), 1)
 
     required = [each for each in operator._schema.arguments if not each.has_default_value()]
     return {each.name: make(each.type) for each in required}

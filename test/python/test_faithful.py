@@ -109,6 +109,7 @@ def test_an_empty_cache_is_ordinary(example):
         lambda x, y: x.sum(0) / max(1, x.size(0)) + y.sum(),
         lambda x, y: y[-x.size(0) :],
         lambda x, y: x if x.numel() else y,
+        lambda x, y: (torch.cat([x, y]), x.size(0)),
     ],
 )
 def test_sizes_of_zero(function):

@@ -167,7 +167,9 @@ static LoweringFn join(bool addsAxis) {
       if (!part || !isa<RankedTensorType>(part.getType()))
         return nullptr;
       // An empty part adds nothing, and one of shape [0] may have another rank.
-      if (!addsAxis && llvm::is_contained(getTensorType(part).getShape(), 0))
+      ArrayRef<int64_t> shape = getTensorType(part).getShape();
+      if (!addsAxis && (llvm::is_contained(shape, 0) ||
+                        (shape.size() == 1 && l.getRank() > 1)))
         continue;
       Sizes sizes = getSizes(b, part);
       if (sizes.size() + addsAxis != l.sizes.size())

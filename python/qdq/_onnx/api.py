@@ -11,6 +11,7 @@ from qdq import _torch as internals
 from qdq._calling import Batch, split_batch
 from qdq._files import drafting
 from qdq._snapshot import set_mode
+from qdq._statelessness import require_stateless
 from qdq._tensors import StrPath, encode_path
 from qdq._tracing import copy_example, trace
 from qdq._training.api import converting
@@ -61,6 +62,7 @@ def export_onnx(model: torch.nn.Module, example_inputs: Batch, path: StrPath) ->
         hugging_face.attend_alike_at_all_lengths(),
     ):
         traced = trace(internals.unwrap(model), example, None, functional=False)
+        require_stateless(internals.unwrap(model), example, None, traced.changed)
     if traced.refusals:
         name, message, _ = traced.refusals[0]
         raise QDQError(f"'{name}' is refused by PyTorch: {message}")

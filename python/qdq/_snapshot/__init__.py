@@ -1,7 +1,7 @@
 """Finds what tracing or calling a model has changed, and takes it back."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -61,16 +61,23 @@ class Snapshot:
 
     @contextlib.contextmanager
     def guard_tensors(self) -> Iterator[None]:
-        """Around code that computes, so that `restore` takes back its writes to tensors too."""
+        """Around code that computes, so that its writes to tensors can be taken back too."""
         with internals.divert_writes(self._tensors):
             yield
 
-    def restore(self, changes: list[Change] | None = None) -> None:
-        for change in self.find_changes() if changes is None else changes:
-            change.undo()
-        for tensor, memory in self._memory:
-            if internals.identify_memory(tensor) != internals.identify_memory(memory):
+    def plan_undo(self) -> Callable[[], None]:
+        """Return what takes back the changes so far, and no later ones."""
+        changes = self.find_changes()
+        identify = internals.identify_memory
+        moved = [(x, memory) for x, memory in self._memory if identify(x) != identify(memory)]
+
+        def undo() -> None:
+            for change in changes:
+                change.undo()
+            for tensor, memory in moved:
                 tensor.data = memory
+
+        return undo
 
 
 @contextlib.contextmanager
@@ -81,13 +88,13 @@ def preserve(model: torch.nn.Module) -> Iterator[Snapshot]:
         try:
             yield snapshot
         finally:
-            snapshot.restore()
+            snapshot.plan_undo()()
 
 
 @contextlib.contextmanager
 def set_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
     """Call `train` or `eval`, which may do more than set a flag, and take that back afterwards."""
-    snapshot, changes = Snapshot(model), None
+    snapshot, undo = Snapshot(model), None
     try:
         with snapshot.guard_tensors():
             try:
@@ -96,7 +103,7 @@ def set_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
                 # As from a module that was exported before, whose mode is in its graph.
                 for module in model.modules():
                     module.training = training
-        changes = snapshot.find_changes()
+        undo = snapshot.plan_undo()
         yield
     finally:
-        snapshot.restore(changes)
+        (undo or snapshot.plan_undo())()

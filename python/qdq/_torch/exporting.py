@@ -8,6 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from qdq._torch.backports import infer_free_sizes, match_shapes_by_place
 from qdq._torch.patching import TRACING, intercept
 from qdq._torch.trees import get_tensors, map_tensors
 
@@ -82,7 +83,7 @@ def size_oblivious() -> Iterator[None]:
     """Without this, a size that is 1 in the example stays 1."""
     from torch.fx.experimental import _config
 
-    with TRACING, _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+    with TRACING, _config.patch(backed_size_oblivious=True), infer_free_sizes():  # type: ignore[attr-defined]
         yield
 
 
@@ -108,7 +109,7 @@ def export(
     for number, tensor in enumerate(get_tensors((args, kwargs))):
         axes = [axis for axis in range(tensor.dim()) if (number, axis) not in frozen]
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-    with size_oblivious():
+    with size_oblivious(), match_shapes_by_place((args, kwargs), shapes):
         return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
 
 
@@ -119,14 +120,15 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     return functional
 
 
-class _CheckLookups(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """No index is in the range of an empty tensor, but fake tensors let that pass."""
+class _CheckReads(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Real kernels refuse to get elements from an empty tensor, but fake tensors let that pass."""
+
+    _READERS = ("convolution", "embedding", "gather", "index", "index_select")
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        is_lookup = func.overloadpacket.__name__ in ("embedding", "gather", "index", "index_select")
-        if is_lookup and result.numel() and not args[0].numel():
-            raise IndexError("an index into an empty tensor")
+        if func.overloadpacket.__name__ in self._READERS and result.numel() > args[0].numel() == 0:
+            raise IndexError("a read from an empty tensor")
         return result
 
 
@@ -137,7 +139,7 @@ def run_without_values(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
 
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     args, kwargs = map_tensors(mode.from_tensor, (args, kwargs))
-    with TRACING, mode, _CheckLookups(), _compiling_state_context():  # type: ignore[no-untyped-call]
+    with TRACING, mode, _CheckReads(), _compiling_state_context():  # type: ignore[no-untyped-call]
         return model(*args, **kwargs)
 
 

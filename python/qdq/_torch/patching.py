@@ -4,6 +4,7 @@ import contextlib
 import gc
 import inspect
 import logging
+import operator
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -24,14 +25,17 @@ def _fits(function: Any, parameters: Sequence[str]) -> bool:
 
 @contextlib.contextmanager
 def intercept(
-    owner: object, name: str, handler: Callable[..., Any], parameters: Sequence[str] = ()
+    owner: object, name: Any, handler: Callable[..., Any], parameters: Sequence[str] = ()
 ) -> Iterator[None]:
     """Send this thread's calls of a function to `handler(original, *arguments)`.
 
-    Nothing happens if this PyTorch lacks the function, or gives it other `parameters`.
+    `owner` is a module, a class or a dict. Nothing happens if this PyTorch lacks the function,
+    or gives it other `parameters`.
     """
+    table = owner if isinstance(owner, dict) else vars(owner)
+    assign: Any = operator.setitem if table is owner else setattr
     with TRACING, contextlib.ExitStack() as undo:
-        original: Any = vars(owner).get(name)
+        original: Any = table.get(name)
         if _fits(original, parameters):
             thread = threading.get_ident()
 
@@ -41,8 +45,8 @@ def intercept(
                 return original(*args, **kwargs)
 
             vars(call)["__wrapped__"] = original
-            undo.callback(setattr, owner, name, original)
-            setattr(owner, name, call)
+            undo.callback(assign, owner, name, original)
+            assign(owner, name, call)
         yield
 
 

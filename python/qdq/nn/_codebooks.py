@@ -231,8 +231,7 @@ class LFQ(_Codebooks):
         loss = z.new_zeros(())
         if self.training and z.numel():
             kind = z.device.type
-            has_autocast = torch.amp.autocast_mode.is_autocast_available(kind)
-            with torch.autocast(kind, enabled=False) if has_autocast else contextlib.nullcontext():
+            with contextlib.nullcontext() if z.is_meta else torch.autocast(kind, enabled=False):
                 if self.entropy_loss_weight:
                     loss = loss + self.entropy_loss_weight * self._compare_entropies(
                         z, inv_temperature
