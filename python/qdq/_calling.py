@@ -155,10 +155,10 @@ class CallSpec:
         tensors = {name: dense(value, f"input '{name}'") for name, value in given.items()}
         for name, (dtype, rank) in self._ignored.items():
             x = tensors.get(name)
-            if x is not None and (str(x.dtype), x.dim(), x.numel() > 0) != (dtype, rank, True):
+            if x is not None and (str(x.dtype), x.dim()) != (dtype, rank):
                 raise QDQError(
-                    f"input '{name}' must be {dtype} with {rank} axes and not empty, or be left "
-                    f"out, but is {x.dtype} of the shape {list(x.shape)}"
+                    f"input '{name}' must be {dtype} with {rank} axes, or be left out, "
+                    f"but is {x.dtype} of the shape {list(x.shape)}"
                 )
         for name, x in given.items() if self._depends_on_strides else ():
             if not x.is_contiguous():

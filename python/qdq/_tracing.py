@@ -212,6 +212,10 @@ def _export(
     return Trace(program, refusals, changed, depends_on_strides)
 
 
+def is_about_broadcasting(error: Exception) -> bool:
+    return bool(re.search("must match the|broadcast", str(error)))
+
+
 def _export_unstretched(
     export: Callable[[Frozen], Trace], example: Arguments, frozen: Frozen
 ) -> Trace:
@@ -228,7 +232,7 @@ def _export_unstretched(
         if not internals.broadcasts_a_symbol(traced.program):
             return traced
     except RuntimeError as error:
-        if not re.search("must match the|broadcast", str(error)):
+        if not is_about_broadcasting(error):
             raise
     return export({axis for axis, size in sizes.items() if size == 1 or axis in frozen})
 

@@ -1,5 +1,6 @@
 """The traces that it takes to cover a model's sizes, as one holds only for sizes like its own."""
 
+import contextlib
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ import torch
 from qdq import _torch as internals
 from qdq._calling import Arguments
 from qdq._statelessness import require_stateless
-from qdq._tracing import Trace, infer_result, trace
+from qdq._tracing import Trace, infer_result, is_about_broadcasting, trace
 from qdq.errors import QDQError
 
 # For sizes of 1, and again for sizes of 0. Each costs the code for one more function too.
@@ -37,6 +38,12 @@ def _resize(example: Arguments, axes: _Axes, length: int) -> Arguments:
 
     resized: Arguments = internals.map_tensors(resize, example)
     return resized
+
+
+def _empty(example: Arguments, tensor: torch.Tensor) -> Arguments:
+    empty = tensor.new_empty([0] * tensor.dim())
+    emptied: Arguments = internals.map_tensors(lambda x: empty if x is tensor else x, example)
+    return emptied
 
 
 def _group_axes(example: Arguments) -> dict[tuple[int, int], _Axes]:
@@ -83,7 +90,7 @@ class Variants:
         self._cover(self._shorten(widest, main), _MAX_EXTRA_EXPORTS)
         self._cover_zeros(widest, main)
         if _group_short_axes(example) and not self._is_covered(example):
-            self.traces.append(self._mark_ignored(self._trace(example), example))
+            self.traces.append(self._mark_ignored(self._insist(example), example))
             self._cover(self._shorten(example, self.traces[-1]), _MAX_EXTRA_EXPORTS // 2)
         changed = list({name: None for each in self.traces for name in each.changed})
         require_stateless(model, example, autocast, changed)
@@ -100,6 +107,23 @@ class Variants:
         except QDQError:
             return None
 
+    def _insist(self, example: Arguments) -> Trace:
+        """A size that is computed, as `n // 2`, may be 1 here and broadcast. Then `n` is fixed."""
+        try:
+            traced = self._trace(example)
+            if not internals.broadcasts_a_symbol(traced.program):
+                return traced
+        except QDQError as error:
+            if not is_about_broadcasting(error):
+                raise
+        short, groups = _unite(_group_short_axes(example)), _group_axes(example).values()
+        for axes in (each for each in groups if not each <= short):
+            with contextlib.suppress(QDQError):
+                traced = trace(self._model, example, self._autocast, short | axes, functional=True)
+                if not internals.broadcasts_a_symbol(traced.program):
+                    return traced
+        return trace(self._model, example, self._autocast, _unite(groups), functional=True)
+
     def _is_covered(self, example: Arguments) -> bool:
         return any(internals.accepts(each.program, get_shapes(example)) for each in self.traces)
 
@@ -111,18 +135,16 @@ class Variants:
             return longer, traced
         if len(short) > 1:
             # PyTorch's guess at which of them are free finds those that only grow together.
-            try:
+            with contextlib.suppress(QDQError):
                 guess = trace(self._model, example, self._autocast, functional=False)
                 groups.insert(0, short.intersection(_get_dynamic_axes(guess)))
-            except QDQError:
-                pass
         widest, tried = None, {short, frozenset()}
         for group in groups:
             axes = group & _unite(_group_short_axes(example))
             if axes not in tried and (traced := self._try(longer := _resize(example, axes, 2))):
                 example, widest = longer, traced
             tried.add(axes)
-        return example, widest or self._trace(example)
+        return example, widest or self._insist(example)
 
     def _group_dynamic_axes(self, example: Arguments, traced: Trace) -> list[_Axes]:
         dynamic = set(_get_dynamic_axes(traced))
@@ -208,7 +230,12 @@ class Variants:
 
         given = dict(zip(positional, args, strict=False)) | kwargs
         names = [name for name, value in given.items() if id(value) in unread]
-        ignored = [name for name in names if self._does_the_same(traced, leave_out([name]))]
+        ignored = [
+            name
+            for name in names
+            if self._does_the_same(traced, leave_out([name]))
+            and self._does_the_same(traced, _empty(example, given[name]))
+        ]
         # The model may ask whether any of them is given.
         if len(ignored) > 1 and not self._does_the_same(traced, leave_out(ignored)):
             ignored = []

@@ -20,6 +20,10 @@ aten = torch.ops.aten
 NAMES = {torch.float64: "f64", torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 DEVICES = ["cpu", "cuda"]
 
+# The policy is that of PyTorch 2.14. Older releases have the first two, have another policy for
+# the third, and may not export the last with constant classes.
+NOT_COMPARED = {"cholesky", "qr", "rms_norm", "one_hot"} if torch.__version__ < "2.14" else set()
+
 
 def get_floats(tree):
     return [t for t in tree_leaves(tree) if isinstance(t, torch.Tensor) and t.is_floating_point()]
@@ -48,7 +52,7 @@ class FirstCall(TorchDispatchMode):
 
 def make_arguments(operator, dtypes, device):
     """Return any arguments that fit the schema, with tensors of `dtypes` in turn."""
-    dtypes, is_einsum = itertools.cycle(dtypes), operator.overloadpacket is aten.einsum
+    dtypes = itertools.cycle(dtypes)
 
     def make(kind):
         if isinstance(kind, torch.OptionalType):
@@ -57,7 +61,7 @@ def make_arguments(operator, dtypes, device):
             return [make(kind.getElementType()) for _ in range(2)]
         if isinstance(kind, torch.TensorType):
             return torch.empty(2, 2, dtype=next(dtypes), device=device)
-        return {"bool": False, "str": "ij,jk" if is_einsum else "name"}.get(str(kind), 1)
+        return {"bool": False, "str": "ij,jk"}.get(str(kind), 1)
 
     required = [each for each in operator._schema.arguments if not each.has_default_value()]
     return {each.name: make(each.type) for each in required}
@@ -118,6 +122,9 @@ def test_policy_of_every_operator(device, tmp_path):
         if name.startswith("aten::"):
             packet, _, overload = name.removeprefix("aten::").partition(".")
             operators.append(getattr(getattr(aten, packet), overload or "default"))
+    operators = [each for each in operators if get_target(each) not in NOT_COMPARED]
+    # Older releases also take axes by name, which cannot be exported.
+    operators = [each for each in operators if not re.search("(?i)name", each._overloadname)]
     # One that is made of others has their policies, which only running it shows.
     operators = [
         each for each in operators if is_registered(each, device) or not is_composite(each)
@@ -215,6 +222,8 @@ def cases():
             family(x, y)
     found = []
     for (operator, ranks, *_), call in recorder.calls.items():
+        if get_target(operator) in NOT_COMPARED:
+            continue
         call = tree_map_only(torch.Tensor, torch.clone, call)
         count = len(ranks)
         patterns = {(False,) * count, (True,) * count}
@@ -312,4 +321,7 @@ def test_every_lowered_operator_is_compared(cases):
     lists = re.findall(r'table\.add\(((?:\s*"[^"]*")+)', sources)
     lowered = {name.split(".")[0] for each in lists for name in each.replace('"', " ").split()}
     assert len(lowered) > 100
-    assert lowered - {get_target(operator).split(".")[0] for operator, _, _ in cases} == set()
+    assert (
+        lowered - {get_target(operator).split(".")[0] for operator, _, _ in cases}
+        == NOT_COMPARED & lowered
+    )

@@ -10,6 +10,7 @@ import random
 import pytest
 import torch
 from random_modules import MEMORY, build, make_call, make_source
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import qdq
 from qdq import _torch as internals
@@ -59,7 +60,9 @@ def test_the_result_is_eagers_or_a_refusal(seed, record_property):
     for call in calls:
         ours, theirs = copy.deepcopy(call), copy.deepcopy(call)
         try:
-            expected = reference(**theirs)
+            # The fused kernel turns a query with NaN into zeros.
+            with sdpa_kernel(SDPBackend.MATH):
+                expected = reference(**theirs)
         except (RuntimeError, IndexError, ValueError, TypeError):
             # Any answer will do, but not a crash.
             with contextlib.suppress(qdq.QDQError):

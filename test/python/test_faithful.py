@@ -55,6 +55,12 @@ def test_the_size_of_an_input_that_is_never_read():
         fast(x, torch.ones(5))
 
 
+def test_whether_an_input_that_is_never_read_is_empty():
+    x = torch.randn(2)
+    fast = compile_float(lambda x, y: -x if y is None or y.numel() > 0 else x, x, torch.ones(3))
+    assert_close(fast(x, torch.ones(0)), x)
+
+
 def test_the_presence_and_dtype_of_an_input_that_is_never_read():
     x, y = torch.randn(2), torch.ones(3)
     fast = qdq.quantize(module(lambda _, x, y=None: x if y is None else -x), (x, y), None)
@@ -140,6 +146,12 @@ def test_an_empty_batch_needs_no_program_of_its_own():
 def test_an_operand_that_broadcasts(mask):
     example = torch.randn(mask), torch.randn(4, 5, 6), torch.randn(4, 6, 7)
     assert_close(compile_float(torch.baddbmm, *example)(*example), torch.baddbmm(*example))
+
+
+def test_a_computed_size_that_broadcasts():
+    x, y = torch.randn(3, 4), torch.randn(5, 4)
+    fast = compile_float(lambda x, y: x[: x.size(0) // 2] + y, x, y)
+    assert_close(fast(x, y), x[:1] + y)
 
 
 def test_an_input_that_is_changed_in_place():

@@ -21,7 +21,10 @@ from qdq._torch.patching import intercept
 aten = torch.ops.aten
 
 # These ask whether a size is 1 only to choose strides. Each such guard would cost an export.
-_CHOOSE_STRIDES = {aten.contiguous, aten.linear, aten.matmul, aten.reshape, aten.view}
+_CHOOSE_STRIDES = {
+    *(aten.contiguous, aten.linear, aten.matmul, aten.reshape, aten.view),
+    aten.scaled_dot_product_attention,
+}
 
 # The frequent operators whose one result has sizes that follow from those of the operands.
 _REMEMBERED = {
