@@ -103,9 +103,10 @@ class Variants:
     def _try(self, example: Arguments) -> Trace | None:
         """Return None if the model does not take these sizes."""
         try:
-            return self._trace(example)
+            traced = self._trace(example)
         except QDQError:
             return None
+        return None if internals.broadcasts_a_symbol(traced.program) else traced
 
     def _insist(self, example: Arguments) -> Trace:
         """A size that is computed, as `n // 2`, may be 1 here and broadcast. Then `n` is fixed."""

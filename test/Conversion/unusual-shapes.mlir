@@ -48,3 +48,13 @@ func.func @elements_that_no_lowering_takes(%x: tensor<1x2x4xi32>, %i: tensor<1x2
   %1 = aten.call "max_pool1d"(self = %i, kernel_size = [2]) : (tensor<1x2x4xindex>) -> tensor<1x2x2xindex>
   return %0, %1 : tensor<1x2x4xi32>, tensor<1x2x2xindex>
 }
+
+// -----
+
+// CHECK-LABEL: func @slice_of_nothing
+// CHECK-NEXT: %[[EMPTY:.*]] = tensor.empty() : tensor<0x3xf32>
+// CHECK-NEXT: return %[[EMPTY]]
+func.func @slice_of_nothing(%x: tensor<0x4xf32>) -> tensor<0x3xf32> {
+  %y = aten.call "slice.Tensor"(self = %x, dim = 1, start = 1) : (tensor<0x4xf32>) -> tensor<0x3xf32>
+  return %y : tensor<0x3xf32>
+}
