@@ -94,16 +94,15 @@ def preserve(model: torch.nn.Module) -> Iterator[Snapshot]:
 @contextlib.contextmanager
 def set_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
     """Call `train` or `eval`, which may do more than set a flag, and take that back afterwards."""
-    snapshot, undo = Snapshot(model), None
-    try:
-        with snapshot.guard_tensors():
-            try:
+    snapshot = Snapshot(model)
+    with contextlib.ExitStack() as undo:
+        try:
+            with snapshot.guard_tensors():
                 model.train() if training else model.eval()
-            except NotImplementedError:
-                # As from a module that was exported before, whose mode is in its graph.
-                for module in model.modules():
-                    module.training = training
-        undo = snapshot.plan_undo()
+        except NotImplementedError:
+            # As from a module that was exported before, whose mode is in its graph.
+            for module in model.modules():
+                module.training = training
+        finally:
+            undo.callback(snapshot.plan_undo())
         yield
-    finally:
-        (undo or snapshot.plan_undo())()

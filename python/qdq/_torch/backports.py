@@ -34,14 +34,14 @@ def _infer_slice(
     size = sizes[dim]
 
     def at_least_zero(number: Any) -> Any:
-        return number if is_known(number >= 0) else torch.sym_max(number, 0)  # type: ignore[no-untyped-call]
+        return number if is_known(number >= 0) else torch.sym_max(number, 0)
 
     def clamp(bound: Any) -> Any:
         if bound < 0:
             return at_least_zero(bound + size)
         if is_known(bound >= size) or is_known(bound == sys.maxsize):
             return size
-        return bound if is_known(bound <= size) else torch.sym_min(bound, size)  # type: ignore[no-untyped-call]
+        return bound if is_known(bound <= size) else torch.sym_min(bound, size)
 
     first, last = 0 if start is None else clamp(start), size if end is None else clamp(end)
     offset = tensor.storage_offset() + first * strides[dim]
