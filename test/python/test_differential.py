@@ -96,9 +96,11 @@ def test_shortcuts_change_no_graph(seed, monkeypatch):
             return trace(build(source).eval(), ((), example), None, functional=True).program
 
     def describe_nodes(program):
+        """Without their names, whose numbers also count nodes that were dropped."""
         values = [node.meta.get("val") for node in program.graph.nodes]
         types = [(str(each.shape), each.dtype) for each in internals.get_tensors(values)]
-        return str(program.graph), types
+        steps, _, _ = internals.describe_computation(program)
+        return steps, types
 
     quick = describe_export()
     monkeypatch.setattr(shortcuts, "take_shortcuts", lambda *_, **__: contextlib.nullcontext())

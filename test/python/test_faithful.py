@@ -168,6 +168,16 @@ def test_an_input_that_is_changed_in_place():
         fast(cache, cache[:, 1])
 
 
+def test_calibration_leaves_its_batches_alone():
+    model, x = nn.Sequential(nn.ReLU(inplace=True), mlp()), torch.randn(64, 24)
+    batch = x.clone()
+    fast = qdq.quantize(model, batch, calibration=[batch, batch])
+    qdq.report(model, fast, [batch])
+    assert_same(batch, x)
+    assert relative_error(fast(batch), model(x)) < 0.02
+    assert_same(batch, x)
+
+
 def test_a_result_that_depends_on_strides():
     x = torch.randn(3, 3)
     fast = compile_float(lambda x: x.as_strided((2,), (1,)) * 1, x)

@@ -56,11 +56,13 @@ def access_dict(table: Any) -> tuple[Any, Any]:
     base: Any = collections.OrderedDict if isinstance(table, collections.OrderedDict) else dict
 
     def write(entries: Entries) -> None:
-        for key, value in entries.items():
-            base.pop(table, key, None)
-            base.__setitem__(table, key, value)
         for key in base.keys(table) - entries.keys():
             base.__delitem__(table, key)
+        # Only then, as another thread may be reading a module's attributes.
+        if list(base.keys(table)) != list(entries):
+            base.clear(table)
+        for key, value in entries.items():
+            base.__setitem__(table, key, value)
 
     return lambda: dict(base.items(table)), write
 
