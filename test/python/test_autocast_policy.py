@@ -285,8 +285,9 @@ def test_result_dtypes(cases, imported, device, dtype):
             if expected != (found if found in NAMES.values() else "no float"):
                 wrong.append((get_target(operator), pattern, found, expected))
     assert wrong == []
-    # Its CUDA kernel has no fake form.
-    assert {operator for operator, _, _ in cases} - compared <= {aten.gru_cell.default}
+    # Their CUDA kernels have no fake form, the second's in older releases.
+    unfaked = {aten.gru_cell.default, *([aten._convolution.default] if NOT_COMPARED else [])}
+    assert {operator for operator, _, _ in cases} - compared <= unfaked
 
 
 def test_faults_are_what_the_cpu_kernels_refuse(cases, imported, tmp_path):

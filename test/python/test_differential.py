@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import qdq
 from qdq import _torch as internals
-from qdq._torch import shortcuts
+from qdq._torch import graphs, shortcuts
 from qdq._tracing import trace
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left to PyTorch:qdq.QDQWarning")
@@ -89,20 +89,33 @@ def test_the_result_is_eagers_or_a_refusal(seed, record_property):
 
 
 def test_shortcuts_change_no_graph(seed, monkeypatch):
-    _, example, source = make_case(seed)
+    chance, example, source = make_case(seed)
 
-    def describe_export():
+    def export():
         with contextlib.suppress(qdq.QDQError):
             return trace(build(source).eval(), ((), example), None, functional=True).program
 
-    def describe_nodes(program):
-        """Without their names, whose numbers also count nodes that were dropped."""
-        values = [node.meta.get("val") for node in program.graph.nodes]
-        types = [(str(each.shape), each.dtype) for each in internals.get_tensors(values)]
-        steps, _, _ = internals.describe_computation(program)
-        return steps, types
+    def describe_nodes(program, shapes):
+        """With numbers for sizes, since PyTorch may or may not write 1 where a guard says so."""
+        symbols = graphs._bind_symbols(program, shapes)
 
-    quick = describe_export()
+        def evaluate(size):
+            return graphs._evaluate(graphs._get_expression(size), symbols)
+
+        return [
+            (node.target, [(x.dtype, *map(evaluate, x.shape)) for x in tensors])
+            for node in program.graph.nodes
+            if (tensors := internals.get_tensors(node.meta.get("val")))
+        ]
+
+    quick = export()
     monkeypatch.setattr(shortcuts, "take_shortcuts", lambda *_, **__: contextlib.nullcontext())
-    plain = describe_export()
-    assert (quick and describe_nodes(quick)) == (plain and describe_nodes(plain))
+    plain = export()
+    assert (quick is None) == (plain is None)
+    own = [each.shape for each in example.values()]
+    for attempt in range(20 if plain else 0):
+        sizes = {n: chance.choice([n, chance.randint(1, 9)]) if attempt else n for n in range(6)}
+        shapes = [(sizes[batch], sizes[length], width) for batch, length, width in own]
+        if (internals.accepts if attempt else internals.meets_guards)(plain, shapes):
+            assert internals.meets_guards(quick, shapes)
+            assert describe_nodes(quick, shapes) == describe_nodes(plain, shapes)

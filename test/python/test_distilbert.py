@@ -66,7 +66,11 @@ def test_takes_the_lengths_that_the_model_takes(job):
 def test_the_tools_give_the_same_output(job, tmp_path, monkeypatch):
     model, encode, batches, fast = job
     monkeypatch.chdir(tmp_path)
-    batch = encode(read("reviews.txt")[:3])
+    # Before 2.14, PyTorch has no dynamic shapes for what only goes to `**kwargs`.
+    batch, *batches = (
+        {name: each[name] for name in ("input_ids", "attention_mask")}
+        for each in (encode(read("reviews.txt")[:3]), *batches)
+    )
     dynamic = {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}
     program = torch.export.export(model, (), batch, dynamic_shapes=dict.fromkeys(batch, dynamic))
     torch.export.save(program, "model.pt2")
