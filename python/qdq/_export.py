@@ -20,7 +20,7 @@ from qdq._fork import run_beside
 from qdq._snapshot import preserve, set_mode
 from qdq._tensors import dense, name_autocast
 from qdq._tracing import Trace, copy_example, get_signature
-from qdq._variants import Variants, get_shapes
+from qdq._variants import Variants, get_positional, get_shapes
 from qdq.errors import QDQError
 
 
@@ -39,7 +39,7 @@ class Program(NamedTuple):
 def _describe_parameters(model: torch.nn.Module, given_by_position: list[str]) -> dict[str, Any]:
     """What a call may spell otherwise than the example did."""
     parameters = inspect.signature(model.forward).parameters.values()
-    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    positional = [p.name for p in get_positional(model)]
     return {
         "positional": given_by_position + positional[len(given_by_position) :],
         "keywords": [p.name for p in parameters if p.kind == p.KEYWORD_ONLY],

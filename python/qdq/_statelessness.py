@@ -28,14 +28,10 @@ def _vary(example: Arguments, gain: int) -> Arguments:
     """Integers may be indices, so they only change places or become the least of them."""
 
     def vary(tensor: Tensor) -> Tensor:
+        rolled = tensor.flatten().roll(1).view_as(tensor)
         if tensor.is_floating_point():
-            return (tensor.flatten().roll(1).view_as(tensor) + 1) * gain
-        is_rolled = gain > 0 or not tensor.numel()
-        return (
-            tensor.flatten().roll(1).view_as(tensor)
-            if is_rolled
-            else tensor.min().expand_as(tensor)
-        )
+            return (rolled + 1) * gain
+        return rolled if gain > 0 or not tensor.numel() else tensor.min().expand_as(tensor)
 
     varied: Arguments = internals.map_tensors(vary, example)
     return varied

@@ -72,7 +72,7 @@ def _get_dynamic_axes(traced: Trace) -> dict[tuple[int, int], Any]:
     }
 
 
-def _get_positional(model: torch.nn.Module) -> list[inspect.Parameter]:
+def get_positional(model: torch.nn.Module) -> list[inspect.Parameter]:
     parameters = inspect.signature(model.forward).parameters.values()
     return [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
@@ -95,15 +95,15 @@ class Variants:
         changed = list({name: None for each in self.traces for name in each.changed})
         require_stateless(model, example, autocast, changed)
 
-    def _trace(self, example: Arguments) -> Trace:
+    def _trace(self, example: Arguments, fixed: _Axes = frozenset()) -> Trace:
         """A size of 0 or 1 takes paths of its own in PyTorch, so it is never left free."""
-        frozen = _unite(_group_short_axes(example))
+        frozen = _unite(_group_short_axes(example)) | fixed
         return trace(self._model, example, self._autocast, frozen, functional=True)
 
-    def _try(self, example: Arguments) -> Trace | None:
+    def _try(self, example: Arguments, fixed: _Axes = frozenset()) -> Trace | None:
         """Return None if the model does not take these sizes."""
         try:
-            traced = self._trace(example)
+            traced = self._trace(example, fixed)
         except QDQError:
             return None
         return None if internals.broadcasts_a_symbol(traced.program) else traced
@@ -118,12 +118,8 @@ class Variants:
             if not is_about_broadcasting(error):
                 raise
         short, groups = _unite(_group_short_axes(example)), _group_axes(example).values()
-        for axes in (each for each in groups if not each <= short):
-            with contextlib.suppress(QDQError):
-                traced = trace(self._model, example, self._autocast, short | axes, functional=True)
-                if not internals.broadcasts_a_symbol(traced.program):
-                    return traced
-        return trace(self._model, example, self._autocast, _unite(groups), functional=True)
+        attempts = (self._try(example, axes) for axes in groups if not axes <= short)
+        return next(filter(None, attempts), None) or self._trace(example, _unite(groups))
 
     def _is_covered(self, example: Arguments) -> bool:
         return any(internals.accepts(each.program, get_shapes(example)) for each in self.traces)
@@ -215,7 +211,7 @@ class Variants:
         """A tensor that is never read may still matter, as under `if mask is None`."""
         tensors = internals.get_tensors(example)
         unread = {id(tensors[each]) for each in internals.find_unread_inputs(traced.program)}
-        positional = {each.name: each for each in _get_positional(self._model)}
+        positional = {each.name: each for each in get_positional(self._model)}
         args, kwargs = example
 
         def leave_out(names: list[str]) -> Arguments:
