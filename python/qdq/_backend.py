@@ -1,5 +1,6 @@
 """The `qdq` backend of `torch.compile`, which PyTorch finds by its entry point."""
 
+import collections
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,8 @@ from qdq.errors import QDQError
 
 # In bytes.
 _LARGEST_ALWAYS_READ = 16384
+# Of each weight's elements.
+_NUM_SAMPLED = 64
 
 
 def _add_weight(root: torch.nn.Module, name: str, weight: Tensor) -> None:
@@ -97,6 +100,19 @@ def _get_checksum(weight: Tensor) -> int:
     return internals.compute_until_written(_compute_checksum, weight)
 
 
+def _compute_sampled_checksums(weights: Sequence[Tensor]) -> list[int]:
+    """PyTorch does not see a write through a raw pointer, as when a CUDA graph replays a step."""
+    samples = collections.defaultdict(list)
+    for weight in weights:
+        span = sum(
+            (size - 1) * step for size, step in zip(weight.shape, weight.stride(), strict=True)
+        )
+        count = min(_NUM_SAMPLED, weight.numel())
+        step = max(span, 0) // max(count - 1, 1)
+        samples[weight.device, weight.dtype].append(weight.detach().as_strided([count], [step]))
+    return [_compute_checksum(torch.cat(each)) for each in samples.values()]
+
+
 class _CompiledGraph:
     """Compiles at the first call, since one graph may serve many modules, whose weights change."""
 
@@ -124,7 +140,7 @@ class _CompiledGraph:
         kind = weights[0].device.type
         autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
         key = (*map(id, weights), *(arguments[place] for place in self._graph.constants))
-        state = list(map(_get_checksum, weights))
+        state = [*map(_get_checksum, weights), *_compute_sampled_checksums(weights)]
         with self._lock:
             known = self._models.get(key)
             if known is None:

@@ -1,5 +1,6 @@
 """The backend of torch.compile gives the bits of qdq.quantize."""
 
+import ctypes
 import subprocess
 import sys
 
@@ -85,6 +86,14 @@ def test_weights_change_through_an_older_array():
     array, fast = model.weight.detach().numpy(), compiled(model)
     fast(x)
     array[3, 5] = 9
+    assert_same(fast(x), qdq.quantize(model, x, "w8a8-dynamic")(x))
+
+
+def test_weights_change_through_an_older_pointer():
+    model, x, other = torch.nn.Linear(128, 128), torch.randn(4, 128), torch.randn(128, 128)
+    pointer, fast = model.weight.data_ptr(), compiled(model)
+    fast(x)
+    ctypes.memmove(pointer, other.data_ptr(), other.nbytes)
     assert_same(fast(x), qdq.quantize(model, x, "w8a8-dynamic")(x))
 
 
