@@ -151,6 +151,12 @@ def infer_result(model: torch.nn.Module, example: Arguments, autocast: torch.dty
     return None
 
 
+def run_eagerly(model: torch.nn.Module, example: Arguments) -> Any:
+    """Return the model's result as a trace sees it. The model stays as it is."""
+    with _tracing(model, None):
+        return _call_with_dataclasses(model, *example)
+
+
 def _explain(error: Exception, *, has_packed_sequence: bool) -> str | None:
     """PyTorch's own words for these are about its fake tensors."""
     if has_packed_sequence:

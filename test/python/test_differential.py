@@ -97,7 +97,7 @@ def test_shortcuts_change_no_graph(seed, monkeypatch):
 
     def describe_nodes(program, shapes):
         """With numbers for sizes, since PyTorch may or may not write 1 where a guard says so."""
-        symbols = graphs._bind_symbols(program, shapes)
+        symbols = graphs.bind_symbols(program, shapes)
 
         def evaluate(size):
             return graphs._evaluate(graphs._get_expression(size), symbols)

@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+import transformers
 from helpers import Attention, Function, mlp, stated, train
 from torch import nn
 
@@ -224,3 +225,51 @@ def test_refusals(tmp_path):
         model = prepare(Function(lambda fc, x: fc(x).digamma(), fc=mlp()), x)
         qdq.export_onnx(model, x, path)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("is_plain", "same", "other"),
+    [
+        (lambda n: n < 10, [1, 9], [10, 25]),
+        (lambda n: n > 3, [4, 50], [1, 2, 3]),
+        (lambda n: n != 1, [2, 50], [1]),
+        (lambda n: n % 3 == 0, [3, 9], [1, 7]),
+        (lambda n: n // 4 == 1, [4, 7], [3, 8]),
+        (lambda n: torch.sym_int(n * 0.3) >= 1, [4, 50], [1, 3]),
+    ],
+)
+def test_the_other_side_of_a_branch_on_a_size_fails(is_plain, same, other, tmp_path):
+    model = Function(lambda fc, x: fc(x) if is_plain(x.size(0)) else -fc(x), fc=mlp())
+    x = torch.randn(6, 24)
+    exported = Exported(prepare(model, x), x, tmp_path)
+    for size in same:
+        assert_agrees(exported, model, torch.randn(size, 24))
+    for size in other:
+        with pytest.raises(Exception, match=r"the model needs .*\.size\(0\)"):
+            exported(torch.randn(size, 24))
+
+
+def test_sizes_that_the_model_took_to_be_equal_are_checked(tmp_path):
+    def forward(fc, x, y):
+        return fc(x) + (y if x.size(0) == y.size(0) else 0)
+
+    x, y = torch.randn(6, 24), torch.randn(6, 1)
+    model = prepare(Function(forward, fc=mlp()), (x, y))
+    session = Exported(model, (x, y), tmp_path).session
+    first, second = (each.name for each in session.get_inputs())
+    (actual,) = session.run(None, {first: x[:1].numpy(), second: y[:1].numpy()})
+    torch.testing.assert_close(torch.from_numpy(actual), model(x[:1], y[:1]), atol=1e-2, rtol=0)
+    with pytest.raises(Exception, match="the model needs"):
+        session.run(None, {first: x.numpy(), second: y[:1].numpy()})
+
+
+def test_a_size_of_1_passes_where_it_only_changes_a_layout(tmp_path):
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=32, intermediate_size=64, num_hidden_layers=1,
+        num_attention_heads=2, num_key_value_heads=1, use_cache=False,
+    )  # fmt: skip
+    llama, ids = transformers.LlamaForCausalLM(config), torch.randint(50, (2, 9))
+    model = prepare(Function(lambda llama, x: llama(x).logits, llama=llama), ids, "w8a16")
+    exported = Exported(model, ids, tmp_path)
+    for x in ids[:1], ids[:, :1], ids[:1, :1]:
+        assert_agrees(exported, model, x)

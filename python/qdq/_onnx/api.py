@@ -1,6 +1,7 @@
 """Writes a prepared model as ONNX."""
 
 import contextlib
+import functools
 import importlib.util
 from collections.abc import Iterator
 
@@ -13,7 +14,7 @@ from qdq._files import drafting
 from qdq._snapshot import set_mode
 from qdq._statelessness import require_stateless
 from qdq._tensors import StrPath, encode_path
-from qdq._tracing import copy_example, trace
+from qdq._tracing import copy_example, run_eagerly, trace
 from qdq._training.api import converting
 from qdq._training.entries import BoundMethod, Method
 from qdq._training.plan import Task
@@ -52,6 +53,7 @@ def export_onnx(model: torch.nn.Module, example_inputs: Batch, path: StrPath) ->
     encode_path(path, "the path")
     if importlib.util.find_spec("onnxscript") is None:
         raise QDQError("exporting to ONNX needs more packages: pip install 'qdq-mlir[onnx]'")
+    from qdq._onnx.guards import list_conditions
     from qdq._onnx.translation import translate
 
     example = copy_example(split_batch(example_inputs, "example_inputs"))
@@ -61,12 +63,14 @@ def export_onnx(model: torch.nn.Module, example_inputs: Batch, path: StrPath) ->
         _without_accelerate(model),
         hugging_face.attend_alike_at_all_lengths(),
     ):
-        traced = trace(internals.unwrap(model), example, None, functional=False)
-        require_stateless(internals.unwrap(model), example, None, traced.changed)
-    if traced.refusals:
-        name, message, _ = traced.refusals[0]
-        raise QDQError(f"'{name}' is refused by PyTorch: {message}")
-    translated = translate(traced.program)
+        inner = internals.unwrap(model)
+        traced = trace(inner, example, None, functional=False)
+        require_stateless(inner, example, None, traced.changed)
+        if traced.refusals:
+            name, message, _ = traced.refusals[0]
+            raise QDQError(f"'{name}' is refused by PyTorch: {message}")
+        conditions = list_conditions(traced.program, example, functools.partial(run_eagerly, inner))
+    translated = translate(traced.program, conditions)
     # Past 2 GB the weights go into a second file.
     with drafting(path) as draft:
         translated.save(draft)

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from torch.fx import Node
 from qdq import _torch as internals
 from qdq._formats import describe
 from qdq._onnx import quantizers
+from qdq._onnx.guards import add_checks
 from qdq._onnx.rewrites import expose_integer_products
 from qdq.errors import QDQError
 
@@ -127,7 +128,9 @@ def _mark_quantizers(program: ExportedProgram) -> dict[str, _Builder]:
     return {node.name: builder for node, builder in builders.items()}
 
 
-def translate(program: ExportedProgram) -> torch.onnx.ONNXProgram:
+def translate(program: ExportedProgram, conditions: Sequence[Any]) -> torch.onnx.ONNXProgram:
+    """The file checks `conditions` on the sizes of its inputs."""
+    axes = internals.get_axes(program)
     # With an example, PyTorch writes guards, which fail for a `forward` that takes `**kwargs`.
     program.example_inputs = None
     program = _inline_regions(program)
@@ -155,5 +158,6 @@ def translate(program: ExportedProgram) -> torch.onnx.ONNXProgram:
     except torch.onnx.OnnxExporterError as error:
         raise QDQError(f"torch.onnx cannot export the model: {error.__cause__ or error}") from error
     assert translated is not None
+    add_checks(translated.model.graph, axes, conditions)
     expose_integer_products(translated.model)
     return translated

@@ -1,6 +1,6 @@
 """Questions about an exported program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ Shapes = Sequence[Sequence[int]]
 
 # These broadcast too, though they are not tagged as pointwise.
 _STRETCHING = ("expand", "masked_fill", "where", "copy", "broadcast_to", "addmm", "baddbmm")
+# What a size's expression raises where it has no value, as for the remainder of a negative size.
+_UNDEFINED = (ZeroDivisionError, AssertionError)
 
 
 def _get_calls(program: ExportedProgram) -> Iterator[Any]:
@@ -87,7 +89,7 @@ def _pair_sizes(program: ExportedProgram, shapes: Shapes) -> list[tuple[Any, int
     ]
 
 
-def _bind_symbols(program: ExportedProgram, shapes: Shapes) -> dict[Any, Any]:
+def bind_symbols(program: ExportedProgram, shapes: Shapes) -> dict[Any, Any]:
     import sympy  # type: ignore[import-untyped]
 
     pairs = _pair_sizes(program, shapes)
@@ -98,31 +100,66 @@ def _evaluate(size: Any, values: dict[Any, Any]) -> Any:
     return size if isinstance(size, int) else size.xreplace(values)
 
 
+def list_assumptions(program: ExportedProgram) -> list[Any]:
+    """What the export assumed of the inputs' symbols, but that none is 0."""
+    import sympy
+
+    if (environment := _get_environment(program)) is None:
+        return []
+    assumed = [environment.replace(guard.expr) for guard in environment.guards]
+    assumed += [sympy.Ne(size, 1, evaluate=False) for size in _get_unsqueezed_sizes(program)]
+    symbols = [x for each in get_axes(program) for x in each if isinstance(x, sympy.Symbol)]
+    for symbol in dict.fromkeys(symbols):
+        limits = environment.var_to_range[symbol]
+        if limits.lower > 0:
+            assumed.append(sympy.Ge(symbol, limits.lower, evaluate=False))
+        if isinstance(limits.upper, sympy.Integer):
+            assumed.append(sympy.Le(symbol, limits.upper, evaluate=False))
+    return [each for each in assumed if each.free_symbols <= set(symbols) and each != sympy.true]
+
+
+def holds(assumption: Any, values: Mapping[Any, Any]) -> bool:
+    try:
+        return bool(assumption.xreplace(values) != False)  # noqa: E712, SymPy's
+    except _UNDEFINED:
+        return False
+
+
+def holds_above_one(assumption: Any) -> bool:
+    """Whether it is sure to hold if no size is 0 or 1."""
+    from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+    ranges = dict.fromkeys(assumption.free_symbols, ValueRanges(2, 2**31))
+    return bool(bound_sympy(assumption, ranges).lower)
+
+
 def meets_guards(program: ExportedProgram, shapes: Shapes) -> bool:
     """Whether inputs of these shapes meet all that the export assumed, but that none is empty."""
-    values, environment = _bind_symbols(program, shapes), _get_environment(program)
+    values = bind_symbols(program, shapes)
     try:
-        return (
-            all(_evaluate(axis, values) == size for axis, size in _pair_sizes(program, shapes))
-            and all(size.xreplace(values) != 1 for size in _get_unsqueezed_sizes(program))
-            and all(size in environment.var_to_range[symbol] for symbol, size in values.items())
-            and all(
-                environment.replace(guard.expr).xreplace(values) != False  # noqa: E712, SymPy's
-                for guard in (environment.guards if values else ())
-            )
-        )
-    except ZeroDivisionError:
+        fits = all(_evaluate(axis, values) == size for axis, size in _pair_sizes(program, shapes))
+    except _UNDEFINED:
         return False
+    return fits and all(holds(each, values) for each in list_assumptions(program))
+
+
+def run_unchecked(program: ExportedProgram, inputs: Sequence[Any]) -> list[Any]:
+    """Return the flat results for the flat `inputs`, whatever the export assumed of them."""
+    stored, given = {**program.state_dict, **program.constants}, iter(inputs)
+    specs = program.graph_signature.input_specs
+    return list(
+        program.graph_module(*(stored[s.target] if s.target else next(given) for s in specs))
+    )
 
 
 def accepts(program: ExportedProgram, shapes: Shapes) -> bool:
     """Whether inputs of these shapes meet all that the export assumed."""
-    return 0 not in _bind_symbols(program, shapes).values() and meets_guards(program, shapes)
+    return 0 not in bind_symbols(program, shapes).values() and meets_guards(program, shapes)
 
 
 def predict_shapes(program: ExportedProgram, shapes: Shapes) -> list[list[int]] | None:
     """Return the shapes of the results, or None if one is no tensor or a size breaks down."""
-    values = _bind_symbols(program, shapes)
+    values = bind_symbols(program, shapes)
 
     def evaluate(tensor: torch.Tensor) -> list[int]:
         return [int(_evaluate(_get_expression(size), values)) for size in tensor.shape]
@@ -135,7 +172,7 @@ def predict_shapes(program: ExportedProgram, shapes: Shapes) -> list[list[int]] 
         if any(size < 0 for each in get_tensors(nodes) for size in evaluate(each)):
             return None
         return list(map(evaluate, results)) if all(map(torch.is_tensor, results)) else None
-    except (ZeroDivisionError, TypeError):
+    except (*_UNDEFINED, TypeError):
         return None
 
 
