@@ -256,20 +256,99 @@ static void substitute(Matrix &values, Matrix &factor,
 // Rounding
 //===----------------------------------------------------------------------===//
 
+/// Rounding goes backwards through this order. The largest inputs are rounded
+/// first, while many rows can make up for them. Each run of `length` rows stays
+/// together.
+static SmallVector<int64_t> orderRows(Matrix &gram, int64_t length) {
+  SmallVector<float> means(llvm::divideCeil(gram.rows, length));
+  for (int64_t row = 0; row < gram.rows; ++row)
+    means[row / length] +=
+        gram[row][row] /
+        static_cast<float>(std::min(length, gram.rows - row / length * length));
+  auto getKey = [&](int64_t row) {
+    return std::tuple(means[row / length], row / length, gram[row][row], row);
+  };
+  auto order = llvm::to_vector(llvm::seq(gram.rows));
+  llvm::sort(order, [&](int64_t lhs, int64_t rhs) {
+    return getKey(lhs) < getKey(rhs);
+  });
+  return order;
+}
+
+/// What a search multiplies a scale by. The first wins a tie.
+static constexpr float kScaleFactors[] = {1,    0.97, 1.03, 0.94,
+                                          1.06, 0.91, 1.09, 1.13};
+
+static float roundToBF16(float x) {
+  return llvm::bit_cast<float>((llvm::bit_cast<uint32_t>(x) + 0x8000) &
+                               ~0xFFFF);
+}
+
+/// Rounds the rows `start` to `end` of `order`, for which `errors` holds what
+/// they have to make up for, and afterwards their own errors. A search rounds
+/// them with each of its scales, side by side, and each column keeps its best.
+static void roundBlock(Matrix &weight, Matrix &errors, Matrix &factor,
+                       ArrayRef<int64_t> order, int64_t start, int64_t end,
+                       Grid &grid, const FeedbackKernels &kernels) {
+  int64_t width = weight.columns,
+          numTries = grid.searchesScales ? std::size(kScaleFactors) : 1;
+  auto repeat = [&](ArrayRef<float> values) {
+    std::vector<float> copies;
+    while (copies.size() < values.size() * numTries)
+      llvm::append_range(copies, values);
+    return copies;
+  };
+  Matrix rounded(end - start, numTries * width), misses(rounded);
+  std::vector<float> losses(numTries * width), scales, zeroPoints;
+  for (int64_t row = end - 1; row >= start; --row) {
+    if (!grid.searchesScales || scales.empty()) {
+      scales = repeat(grid.scales[order[row] / grid.groupLength]);
+      zeroPoints = repeat(grid.zeroPoints[order[row] / grid.groupLength]);
+      for (int64_t each = width; each < numTries * width; ++each)
+        scales[each] = roundToBF16(scales[each] * kScaleFactors[each / width]);
+    }
+    std::vector<float> owed = repeat(errors[row]),
+                       exact = repeat(weight[order[row]]), target = exact;
+    for (int64_t later = row + 1; later < end; ++later)
+      addMultiple(owed, factor[row][later], misses[later - start]);
+    float pivot = factor[row][row];
+    addMultiple(target, 1 / pivot, owed);
+    MutableArrayRef<float> values = rounded[row - start],
+                           miss = misses[row - start];
+    llvm::copy(Floats(kernels.round(target, scales, zeroPoints)).values,
+               values.begin());
+    for (size_t each = 0; each < losses.size(); ++each) {
+      float loss = pivot * (target[each] - values[each]);
+      losses[each] += loss * loss;
+      miss[each] = exact[each] - values[each];
+    }
+  }
+
+  SmallVector<int64_t> best = llvm::to_vector(llvm::seq(width));
+  for (int64_t each = width; each < numTries * width; ++each)
+    if (int64_t &kept = best[each % width]; losses[each] < losses[kept])
+      kept = each;
+  auto keepBest = [&](ArrayRef<float> tries, MutableArrayRef<float> result) {
+    for (auto [value, kept] : llvm::zip_equal(result, best))
+      value = tries[kept];
+  };
+  for (int64_t row = start; row < end; ++row) {
+    keepBest(rounded[row - start], weight[order[row]]);
+    keepBest(misses[row - start], errors[row]);
+  }
+  keepBest(scales, grid.scales[order[start] / grid.groupLength]);
+}
+
 /// The layer's error is `|R * E|` for the errors `E` of the rows. Row `k` of
 /// that holds only the errors from `k` on, so going backwards, each can cancel
 /// those after it. That is GPTQ's update, without the inverse of the Gram
 /// matrix. Against the float model's outputs the error is `|R * E + B|`, where
 /// `transpose(R) * B` is `transpose(drift) * weight`, as in GPTAQ.
-void qdq::roundWithFeedback(Matrix &weight, Moments moments,
-                            ParamsOfRow getParams,
+void qdq::roundWithFeedback(Matrix &weight, Moments moments, Grid &grid,
                             const FeedbackKernels &kernels) {
   Matrix &gram = moments.gram;
-  // The largest inputs are rounded first, while many rows can make up for them.
-  auto order = llvm::to_vector(llvm::seq(weight.rows));
-  llvm::sort(order, [&](int64_t lhs, int64_t rhs) {
-    return std::pair(gram[lhs][lhs], lhs) < std::pair(gram[rhs][rhs], rhs);
-  });
+  SmallVector<int64_t> order =
+      orderRows(gram, grid.searchesScales ? grid.groupLength : 1);
   double normalizer = findNormalizer(gram);
   auto damping = static_cast<float>(
       kLeastDamping +
@@ -289,9 +368,11 @@ void qdq::roundWithFeedback(Matrix &weight, Moments moments,
                                               weight.columns));
     substitute(errors, factor, kernels);
   }
-  std::vector<float> scales(weight.columns), zeroPoints(weight.columns);
-  for (int64_t end = weight.rows; end > 0; end -= kBlockRows) {
-    int64_t start = std::max<int64_t>(end - kBlockRows, 0);
+  for (int64_t end = weight.rows, start; end > 0; end = start) {
+    // A search takes one group at a time, of which the last may be short.
+    int64_t length = grid.groupLength, first = order[end - 1] / length * length;
+    start = end - (grid.searchesScales ? std::min(length, weight.rows - first)
+                                       : std::min(kBlockRows, end));
     if (end < weight.rows) {
       std::vector<float> coupling;
       for (int64_t later = end; later < weight.rows; ++later)
@@ -304,17 +385,6 @@ void qdq::roundWithFeedback(Matrix &weight, Moments moments,
           MutableArrayRef(errors.values).drop_front(start * errors.columns), 1,
           Floats(owed).values);
     }
-    for (int64_t row = end - 1; row >= start; --row) {
-      MutableArrayRef<float> error = errors[row], values = weight[order[row]];
-      for (int64_t later = row + 1; later < end; ++later)
-        addMultiple(error, factor[row][later], errors[later]);
-      std::vector<float> target = values.vec();
-      addMultiple(target, 1 / factor[row][row], error);
-      getParams(order[row], scales, zeroPoints);
-      qdqrt::Tensor rounded = kernels.round(target, scales, zeroPoints);
-      llvm::copy(values, error.begin());
-      llvm::copy(Floats(rounded).values, values.begin());
-      addMultiple(error, -1, values);
-    }
+    roundBlock(weight, errors, factor, order, start, end, grid, kernels);
   }
 }

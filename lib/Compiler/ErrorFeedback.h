@@ -68,15 +68,19 @@ private:
   std::vector<float> pending, pendingDrifts;
 };
 
-/// Gives the scales and the zero points of one row of a weight.
-using ParamsOfRow =
-    function_ref<void(int64_t row, MutableArrayRef<float> scales,
-                      MutableArrayRef<float> zeroPoints)>;
+/// The parameters of a weight that has a row for each input feature.
+struct Grid {
+  /// So many rows share a row of the parameters.
+  int64_t groupLength = 1;
+  Matrix scales, zeroPoints;
+  /// Whether a scale may give way to a bf16 number near it.
+  bool searchesScales = false;
+};
 
-/// Rounds `weight`, which has a row for each input feature. Each row makes up
-/// for the errors of the rows before it and for the drift of the inputs, as far
-/// as the moments say that it can.
-void roundWithFeedback(Matrix &weight, Moments moments, ParamsOfRow getParams,
+/// Rounds `weight` onto `grid`. Each row makes up for the errors of the rows
+/// before it and for the drift of the inputs, as far as the moments say that it
+/// can.
+void roundWithFeedback(Matrix &weight, Moments moments, Grid &grid,
                        const FeedbackKernels &kernels);
 
 } // namespace mlir::qdq

@@ -27,6 +27,8 @@ using namespace mlir::qdq;
 static constexpr int64_t kNumStages = 8;
 static constexpr int64_t kLeastStageBytes = int64_t{16} << 20,
                          kMostStageBytes = int64_t{512} << 20;
+/// The time of a search grows with the length of a group.
+static constexpr int64_t kLongestSearchedGroup = 128;
 
 namespace {
 /// A weight, with its quantizers and its inputs in every variant.
@@ -49,6 +51,12 @@ struct RoundedWeight {
   std::vector<float> values, scales, zeroPoints;
 };
 
+struct Solution {
+  qdqrt::Tensor values;
+  /// In bf16. Without any, the values lie on the grid of the former weight.
+  std::optional<qdqrt::Tensor> scales;
+};
+
 class WeightRounder {
 public:
   WeightRounder(ModuleOp module, qdqrt::TensorMap &weights,
@@ -62,7 +70,9 @@ public:
 private:
   /// Null after an error.
   const FeedbackKernels *getKernels(FakeQuantOp op);
-  void replace(RoundedWeight &weight, qdqrt::Tensor rounded);
+  GlobalOp store(RoundedWeight &weight, StringRef suffix, RankedTensorType type,
+                 qdqrt::Tensor tensor);
+  void replace(RoundedWeight &weight, Solution solution);
 
   ModuleOp module;
   SymbolTable symbols;
@@ -129,56 +139,84 @@ static std::vector<RoundedWeight> findWeightsToRound(ModuleOp module) {
   return result;
 }
 
-/// The offset of each element's parameters, as a part for its position along
-/// `axis`, and one for its position along all others.
-static std::pair<SmallVector<int64_t>, SmallVector<int64_t>>
-locateParams(FakeQuantOp op, int64_t axis) {
-  SmallVector<int64_t> strides =
-      computeStrides(op.getScale().getType().getShape());
-  SmallVector<int64_t> ofRows = {0}, ofColumns = {0};
-  for (auto [each, size] : llvm::enumerate(op.getType().getShape())) {
-    int64_t length = op.getBlock() ? op.getBlockAttr()[each] : kWholeAxis;
-    auto &offsets = static_cast<int64_t>(each) == axis ? ofRows : ofColumns;
-    for (int64_t outer : std::exchange(offsets, {}))
-      for (int64_t index = 0; index < size; ++index)
-        offsets.push_back(outer + (length == kWholeAxis
-                                       ? 0
-                                       : index / length * strides[each]));
-  }
-  return {ofRows, ofColumns};
+/// Calls `visit(element, index)` for each element of `matrix`, whose rows run
+/// along `axis` of a tensor of `shape`. The index is that in the tensor.
+template <typename Visit>
+static void forEachElement(Matrix &matrix, ArrayRef<int64_t> shape,
+                           int64_t axis, Visit visit) {
+  int64_t stride = computeProduct(shape.drop_front(axis + 1)), index = 0;
+  for (int64_t column = 0; column < matrix.columns; column += stride)
+    for (int64_t row = 0; row < matrix.rows; ++row)
+      for (float &element : matrix[row].slice(column, stride))
+        visit(element, index++);
 }
 
-static qdqrt::Tensor solve(RoundedWeight &weight,
-                           const FeedbackKernels &kernels) {
-  ArrayRef<int64_t> shape = weight.getType().getShape();
-  qdqrt::Tensor result =
-      qdqrt::Tensor::allocate({qdqrt::DType::F32, shape.vec()});
-  int64_t stride = Floats(result).getStride(weight.axis);
-  Matrix matrix(shape[weight.axis],
-                weight.getType().getNumElements() / shape[weight.axis]);
-  auto forEachElement = [&](auto visit) {
-    int64_t index = 0;
-    for (int64_t column = 0; column < matrix.columns; column += stride)
-      for (int64_t row = 0; row < matrix.rows; ++row)
-        for (float &element : matrix[row].slice(column, stride))
-          visit(element, index++);
-  };
-  forEachElement([&](float &x, int64_t index) { x = weight.values[index]; });
-  weight.values = std::vector<float>();
-
-  auto offsets = locateParams(weight.quantizers[0], weight.axis);
-  auto getParams = [&](int64_t row, MutableArrayRef<float> scales,
-                       MutableArrayRef<float> zeroPoints) {
-    for (auto [column, offset] : llvm::enumerate(offsets.second)) {
-      scales[column] = weight.scales[offsets.first[row] + offset];
-      if (!weight.zeroPoints.empty())
-        zeroPoints[column] = weight.zeroPoints[offsets.first[row] + offset];
+static Grid readGrid(RoundedWeight &weight) {
+  FakeQuantOp op = weight.quantizers[0];
+  RankedTensorType params = op.getScale().getType();
+  SmallVector<int64_t> strides = computeStrides(params.getShape());
+  Grid grid;
+  // The offset of each column's parameters, and that from group to group.
+  SmallVector<int64_t> offsets = {0};
+  int64_t step = 0;
+  for (auto [axis, size] : llvm::enumerate(op.getType().getShape())) {
+    int64_t length = op.getBlock() ? op.getBlockAttr()[axis] : kWholeAxis;
+    int64_t stride = length == kWholeAxis ? 0 : strides[axis];
+    length = length == kWholeAxis ? size : std::min(length, size);
+    if (static_cast<int64_t>(axis) == weight.axis) {
+      std::tie(grid.groupLength, step) = std::pair(length, stride);
+      continue;
     }
+    for (int64_t outer : std::exchange(offsets, {}))
+      for (int64_t index = 0; index < size; ++index)
+        offsets.push_back(outer + index / length * stride);
+  }
+  auto spread = [&](ArrayRef<float> values) {
+    Matrix matrix(
+        llvm::divideCeilSigned(weight.getNumFeatures(), grid.groupLength),
+        static_cast<int64_t>(offsets.size()));
+    for (int64_t row = 0; row < matrix.rows && !values.empty(); ++row)
+      for (auto [value, offset] : llvm::zip_equal(matrix[row], offsets))
+        value = values[row * step + offset];
+    return matrix;
   };
-  roundWithFeedback(matrix, weight.moments->finish(), getParams, kernels);
-  float *values = Floats(result).values.data();
-  forEachElement([&](float x, int64_t index) { values[index] = x; });
-  return result;
+  grid.scales = spread(weight.scales);
+  grid.zeroPoints = spread(weight.zeroPoints);
+  grid.searchesScales = isSearchedScale(op.getScale()) && op.getBlock() &&
+                        !op.getFormat().getScaleFormat() &&
+                        grid.groupLength <= kLongestSearchedGroup &&
+                        grid.scales.values.size() == weight.scales.size();
+  return grid;
+}
+
+static Solution solve(RoundedWeight &weight, const FeedbackKernels &kernels) {
+  RankedTensorType type = weight.getType();
+  Matrix matrix(weight.getNumFeatures(),
+                type.getNumElements() / weight.getNumFeatures());
+  forEachElement(matrix, type.getShape(), weight.axis,
+                 [&](float &x, int64_t index) { x = weight.values[index]; });
+  weight.values = std::vector<float>();
+  Grid grid = readGrid(weight);
+  roundWithFeedback(matrix, weight.moments->finish(), grid, kernels);
+
+  Solution solution{
+      qdqrt::Tensor::allocate({qdqrt::DType::F32, type.getShape().vec()}),
+      std::nullopt};
+  float *values = Floats(solution.values).values.data();
+  forEachElement(matrix, type.getShape(), weight.axis,
+                 [&](float x, int64_t index) { values[index] = x; });
+  if (grid.searchesScales) {
+    ArrayRef<int64_t> shape =
+        FakeQuantOp(weight.quantizers[0]).getScale().getType().getShape();
+    solution.scales =
+        qdqrt::Tensor::allocate({qdqrt::DType::BF16, shape.vec()});
+    auto *bits = reinterpret_cast<uint16_t *>(solution.scales->bytes.data());
+    forEachElement(grid.scales, shape, weight.axis,
+                   [&](float x, int64_t index) {
+                     bits[index] = llvm::bit_cast<uint32_t>(x) >> 16;
+                   });
+  }
+  return solution;
 }
 
 const FeedbackKernels *WeightRounder::getKernels(FakeQuantOp op) {
@@ -192,21 +230,38 @@ const FeedbackKernels *WeightRounder::getKernels(FakeQuantOp op) {
   return &kernels.emplace(key, std::move(*created)).first->second;
 }
 
-/// The parameters stay those of the former weight, on whose grid this one lies.
-void WeightRounder::replace(RoundedWeight &weight, qdqrt::Tensor rounded) {
-  hasReplaced = true;
+GlobalOp WeightRounder::store(RoundedWeight &weight, StringRef suffix,
+                              RankedTensorType type, qdqrt::Tensor tensor) {
   FakeQuantOp first = weight.quantizers[0];
   ImplicitLocOpBuilder b(first.getLoc(), first.getContext());
   auto global = GlobalOp::create(
-      b, (weight.name ? weight.name.str() : "constant") + ".gptq",
-      weight.getType().clone(b.getF32Type()), /*isMutable=*/false, nullptr);
+      b, (weight.name ? weight.name.str() : "constant") + suffix.str(), type,
+      /*isMutable=*/false, nullptr);
   if (Attribute device = first->getDiscardableAttr(kDeviceAttrName))
     global->setDiscardableAttr(kDeviceAttrName, device);
-  weights[symbols.insert(global, module.begin()).str()] = std::move(rounded);
+  weights[symbols.insert(global, module.begin()).str()] = std::move(tensor);
+  return global;
+}
+
+void WeightRounder::replace(RoundedWeight &weight, Solution solution) {
+  hasReplaced = true;
+  FakeQuantOp first = weight.quantizers[0];
+  ImplicitLocOpBuilder b(first.getLoc(), first.getContext());
+  GlobalOp values =
+               store(weight, ".gptq", first.getType().clone(b.getF32Type()),
+                     std::move(solution.values)),
+           scales;
+  if (solution.scales)
+    scales = store(weight, ".scale",
+                   first.getScale().getType().clone(b.getBF16Type()),
+                   std::move(*solution.scales));
   for (FakeQuantOp op : weight.quantizers) {
     b.setInsertionPoint(op);
-    op.getInputMutable().assign(buildFloatCast(b, LoadOp::create(b, global),
+    op.getInputMutable().assign(buildFloatCast(b, LoadOp::create(b, values),
                                                op.getType().getElementType()));
+    if (scales)
+      op.getScaleMutable().assign(
+          buildFloatCast(b, LoadOp::create(b, scales), b.getF32Type()));
   }
 }
 
@@ -266,13 +321,13 @@ LogicalResult WeightRounder::runStage(MutableArrayRef<RoundedWeight> stage,
         !llvm::all_of(weight.values, [](float x) { return std::isfinite(x); }))
       continue;
     FakeQuantOp first = weight.quantizers[0];
-    qdqrt::Tensor rounded;
+    Solution solution;
     if (failed(checkInterrupt(module.getContext())) ||
         failed(callRuntime(first.getLoc(), [&] {
-          rounded = solve(weight, *getKernels(first));
+          solution = solve(weight, *getKernels(first));
         })))
       return failure();
-    replace(weight, std::move(rounded));
+    replace(weight, std::move(solution));
   }
   return success();
 }

@@ -56,6 +56,7 @@ Ladder::Ladder(const FeatureGroup &group, Demands demands)
   const Features &first = group[0];
   const LayerSchemes &schemes = first.layer->schemes;
   isConvolution = first.layer->kind == LayerKind::Conv;
+  isPointwise = !first.input->pixelBlock.empty();
   isExacting = demands.isExacting && !isConvolution;
   isGrouped = !first.weightAxis;
   isLight = isGrouped || (isConvolution && isPooled(first));
@@ -179,7 +180,8 @@ double Ladder::findNoise(const Candidate &candidate, const Slab &slab) const {
   if (!roundsInput || candidate.rung == Rung::Wide)
     return noise;
   if (!isCalibrated(candidate.rung))
-    return noise + rounded * getRoundingNoise(high - low);
+    return noise + (isPointwise ? findPixelNoise(candidate, slab)
+                                : rounded * getRoundingNoise(high - low));
 
   if (low < candidate.low || high > candidate.high)
     for (auto [feature, inverse] : llvm::enumerate(candidate.inverses))
@@ -189,6 +191,22 @@ double Ladder::findNoise(const Candidate &candidate, const Slab &slab) const {
         noise += candidate.columns[feature] * clipped * clipped;
       }
   return noise + rounded * getRoundingNoise(candidate.high - candidate.low);
+}
+
+/// Of rounding the input alone, with a range for each pixel.
+double Ladder::findPixelNoise(const Candidate &candidate,
+                              const Slab &slab) const {
+  std::vector<float> lows(slab.length), highs(lows), rounded(lows);
+  for (auto [feature, inverse] : llvm::enumerate(candidate.inverses))
+    for (auto [pixel, x] : llvm::enumerate(slab[feature])) {
+      lows[pixel] = std::min(lows[pixel], x * inverse);
+      highs[pixel] = std::max(highs[pixel], x * inverse);
+      rounded[pixel] += x != 0 ? candidate.columns[feature] : 0;
+    }
+  double noise = 0;
+  for (auto [low, high, share] : llvm::zip_equal(lows, highs, rounded))
+    noise += share * getRoundingNoise(high - low);
+  return noise;
 }
 
 double Ladder::findRotatedNoise(const Candidate &candidate,

@@ -57,11 +57,12 @@ private:
 
   void prepare(Candidate &candidate, const FeatureStatistics &seen);
   double findNoise(const Candidate &candidate, const Slab &slab) const;
+  double findPixelNoise(const Candidate &candidate, const Slab &slab) const;
   double findRotatedNoise(const Candidate &candidate, const Slab &slab) const;
 
   std::vector<Candidate> candidates;
-  bool isConvolution, isGrouped, isLight, hasCoarseWeights, roundsInput,
-      isExacting;
+  bool isConvolution, isPointwise, isGrouped, isLight, hasCoarseWeights,
+      roundsInput, isExacting;
   int64_t rotation;
   /// Each weight adds a mean of 1 to them.
   SmallVector<float> columns;

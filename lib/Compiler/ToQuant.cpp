@@ -143,8 +143,7 @@ static LogicalResult rewriteAsCasts(OpTy op, SymbolTableCollection &symbols) {
 /// A search may give a negative scale, which the quant dialect lacks. The same
 /// grid has the opposite scale, and a zero point of -1.
 static void makeScalesPositive(FakeQuantOp op) {
-  auto chosen = op.getScale().getDefiningOp<ChooseParamsOp>();
-  if (!chosen || !chosen.getSearch() || !isa<IntFormatAttr>(op.getFormat()))
+  if (!isSearchedScale(op.getScale()) || op.getZeroPoint())
     return;
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value scales = op.getScale();
@@ -157,11 +156,12 @@ static void makeScalesPositive(FakeQuantOp op) {
                                                b.getStringAttr(name));
     return result;
   };
-  op.getZeroPointMutable().assign(
-      derive("zero_point", [&](Scalar scale) -> Value {
-        return arith::ExtSIOp::create(b, b.getI32Type(),
-                                      scale < Scalar::real(b, 0));
-      }));
+  if (isa<IntFormatAttr>(op.getFormat()))
+    op.getZeroPointMutable().assign(
+        derive("zero_point", [&](Scalar scale) -> Value {
+          return arith::ExtSIOp::create(b, b.getI32Type(),
+                                        scale < Scalar::real(b, 0));
+        }));
   op.getScaleMutable().assign(derive("scale", [&](Scalar scale) -> Value {
     return math::AbsFOp::create(b, scale);
   }));

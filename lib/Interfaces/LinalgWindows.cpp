@@ -120,6 +120,15 @@ std::optional<Convolution> ConvolutionReader::read() const {
                                        readOrder(maps[2], result)};
   if (!orders[0] || !orders[1] || !orders[2])
     return std::nullopt;
+  ArrayRef<int64_t> sizes = getTensorType(op->getOperand(0)).getShape();
+  size_t firstAxis = input.size() - shape.axes.size();
+  for (auto [number, axis] : llvm::enumerate(shape.axes)) {
+    int64_t size = sizes[orders[0]->find(firstAxis + number)],
+            length = ranges[loops.outputImage[number]];
+    shape.isLopsided |=
+        ShapedType::isStaticShape({size, length, axis.taps}) &&
+        size > (length - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
+  }
   return Convolution{&op->getOpOperand(0), &op->getOpOperand(1), shape,
                      *orders[0],           *orders[1],           *orders[2]};
 }

@@ -41,10 +41,13 @@ struct TosaConvolutionModel
       shape.inputChannels = weight.getShape().back();
       shape.outputChannels = weight.getShape().front();
     }
-    for (int64_t axis : llvm::seq(result.getRank() - 2))
+    for (int64_t axis : llvm::seq(result.getRank() - 2)) {
+      ArrayRef<int64_t> padding = op.getPad().slice(2 * axis, 2);
       shape.axes.push_back({weight.getDimSize(conv.weightOrder.find(axis + 2)),
-                            op.getDilation()[axis], op.getPad()[2 * axis], 1, 0,
+                            op.getDilation()[axis], padding[0], 1, 0,
                             op.getStride()[axis]});
+      shape.isLopsided |= padding[0] != padding[1];
+    }
     for (int64_t axis : llvm::seq(result.getRank())) {
       int64_t size = result.getDimSize(channelsLast.find(axis));
       shape.resultSizes.push_back(ShapedType::isStatic(size)

@@ -90,6 +90,7 @@ void SchemeEdit::applyTo(Scheme &scheme) const {
   scheme.isBF16 = format ? isBF16 : scheme.isBF16;
   scheme.format = format.value_or(scheme.format);
   scheme.symmetric = symmetric.value_or(scheme.symmetric);
+  scheme.perPixel = perRow ? perPixel : scheme.perPixel;
   scheme.perRow = perRow.value_or(scheme.perRow);
   scheme.calibrated = calibrated.value_or(scheme.calibrated);
   scheme.observer = observer.value_or(scheme.observer);

@@ -190,10 +190,15 @@ LogicalResult RecipeReader::readScheme(const toml::node &node, bool isWeight,
     return success();
   };
   auto range = [&](const toml::node &n) {
-    LogicalResult result =
-        readChoice<bool>(n, "range", {{"calibrated", true}, {"dynamic", false}},
-                         edit.calibrated);
-    edit.perRow = edit.calibrated == false;
+    enum Range : uint8_t { Calibrated, Dynamic, Pixel };
+    std::optional<Range> stated;
+    LogicalResult result = readChoice<Range>(
+        n, "range",
+        {{"calibrated", Calibrated}, {"dynamic", Dynamic}, {"pixel", Pixel}},
+        stated);
+    edit.calibrated = stated == Calibrated;
+    edit.perRow = stated != Calibrated;
+    edit.perPixel = stated == Pixel;
     return result;
   };
   auto observer = [&](const toml::node &n) {

@@ -66,7 +66,9 @@ static std::string describeWeights(const Scheme &scheme) {
 static std::string describeActivations(const Scheme &scheme) {
   Entries entries = describeFormat(scheme);
   if (scheme.format && (scheme.calibrated || scheme.perRow))
-    entries.add("range", scheme.calibrated ? "calibrated" : "dynamic");
+    entries.add("range", scheme.calibrated ? "calibrated"
+                         : scheme.perPixel ? "pixel"
+                                           : "dynamic");
   if (ClippingAttr clipping = scheme.clipping) {
     entries.add("calibration",
                 stringifyClippingMethod(clipping.getMethod()).str());

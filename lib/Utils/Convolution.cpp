@@ -25,6 +25,14 @@ static constexpr int64_t kMaxUnrolledTaps = 128;
 /// Fewer channels than this leave a vector partly empty.
 static constexpr int64_t kVectorChannels = 16;
 
+bool ConvolutionShape::isPointwise() const {
+  return groups == 1 && !isTransposed && !isLopsided &&
+         llvm::all_of(axes, [](const Axis &axis) {
+           return axis.taps == 1 && axis.inset == 0 && axis.spread == 1 &&
+                  axis.start == 0 && axis.stride == 1;
+         });
+}
+
 namespace {
 class ConvolutionBuilder : ConvolutionShape {
 public:
@@ -300,12 +308,7 @@ static SmallVector<int64_t> join(ArrayRef<int64_t> lead,
 
 /// `lead` has the number of groups, if there are several.
 Value ConvolutionBuilder::buildPatches(ArrayRef<int64_t> lead) {
-  auto readsOwnPlace = [](const Axis &axis) {
-    return axis.taps == 1 && axis.inset == 0 && axis.spread == 1 &&
-           axis.start == 0 && axis.stride == 1;
-  };
-  Sizes sizes = getOutputSizes(join(lead, computeProduct(getPatchShape())));
-  if (lead.empty() && !isTransposed && llvm::all_of(axes, readsOwnPlace))
+  if (isPointwise())
     return arrangeInput();
   // A run along the taps may cross the border, so that needs a real canvas.
   Value source = hasChannelsLast ? arrangeInput() : buildCanvas();
@@ -321,7 +324,8 @@ Value ConvolutionBuilder::buildPatches(ArrayRef<int64_t> lead) {
         return hasChannelsLast ? readPadded(source, at)
                                : tensor::ExtractOp::create(b, source, at);
       });
-  return buildReshape(b, patches, sizes);
+  return buildReshape(
+      b, patches, getOutputSizes(join(lead, computeProduct(getPatchShape()))));
 }
 
 Value ConvolutionBuilder::buildFilters(ArrayRef<int64_t> lead) {
@@ -375,7 +379,9 @@ Value ConvolutionBuilder::buildMatrixProduct() {
   SmallVector<IndexedTensor> inputs = {{patches, loops.dropResult(columnLoop)},
                                        {filters, filterMap}};
   if (input.zeroPoints)
-    inputs.push_back({input.zeroPoints, loops.getMajorSubMap(1)});
+    inputs.push_back(
+        {input.zeroPoints,
+         loops.getMajorSubMap(getTensorType(input.zeroPoints).getRank())});
   if (weight.zeroPoints)
     inputs.push_back(
         {buildReshape(
@@ -403,6 +409,7 @@ Value ConvolutionBuilder::build() {
     input.values = buildReshape(b, input.values, sizes);
   }
   bool isDepthwise = inputChannels == 1 && outputChannels == 1 &&
+                     !isPointwise() &&
                      computeProduct(kernel) <= kMaxUnrolledTaps;
   Value channelsLast = isDepthwise ? buildDepthwise() : buildMatrixProduct();
 

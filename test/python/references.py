@@ -107,13 +107,39 @@ def uint8(x, low, high):
     return (((x * (1 / scale)).round() + zero_point).clamp(0, 255) - zero_point) * scale
 
 
+def _damp_hessian(inputs):
+    hessian = inputs.double().T @ inputs.double()
+    damping = 0.01 + 0.2 * inputs.shape[1] / len(inputs)
+    return hessian + torch.diag(0.2 * hessian.diag() + damping * hessian.diag().mean())
+
+
+def gptq_with_search(weight, inputs, scales, length):
+    """For int4. Each group, the largest first, is rounded with each of eight scales near its own."""
+    hessian, energy = _damp_hessian(inputs), inputs.square().sum(0)
+    weight, inverse = weight.double(), hessian.inverse()
+    groups = torch.arange(len(energy)).split(length)
+    for group in sorted(groups, key=lambda each: -energy[each].mean()):
+        tries, losses = [], []
+        for factor in 1, 0.97, 1.03, 0.94, 1.06, 0.91, 1.09, 1.13:
+            scale = (scales[:, group[0] // length] * factor).bfloat16().double()
+            own, left, loss = weight, inverse, 0
+            for column in group[energy[group].argsort(descending=True)]:
+                error = own[:, column] - (own[:, column] / scale).round().clamp(-8, 7) * scale
+                update = left[column] / left[column, column]
+                loss = loss + error**2 / left[column, column]
+                own, left = own - error.outer(update), left - left[:, column].outer(update)
+            tries.append(own)
+            losses.append(loss)
+        best = torch.stack(losses).argmin(0)
+        weight, inverse = torch.stack(tries)[best, torch.arange(len(best))], left
+    return weight.float()
+
+
 def gptq(weight, inputs, bits, length):
     """The paper's algorithm in f64, with the largest inputs first and the scales fixed before."""
     half = 2 ** (bits - 1)
     scales = in_groups(weight, length, lambda group, top: (top / (half - 0.5)).expand_as(group))
-    hessian = inputs.double().T @ inputs.double()
-    damping = 0.01 + 0.2 * inputs.shape[1] / len(inputs)
-    hessian += torch.diag(0.2 * hessian.diag() + damping * hessian.diag().mean())
+    hessian = _damp_hessian(inputs)
     weight, inverse = weight.double(), hessian.inverse()
     for column in hessian.diag().argsort(descending=True):
         values, scale = weight[:, column], scales[:, column]

@@ -157,6 +157,14 @@ def test_without_data_a_head_bears_an_offset_in_its_input():
     assert find_divergence(qdq.quantize(model, rows)(rows).logits, model(rows).logits) < 0.005
 
 
+@pytest.mark.parametrize("preset", ["w8a8", "fp8"])
+def test_a_head_is_rotated_however_harmless_its_input_looks(preset):
+    model, rows = make_llama(), torch.randint(96, (8, 24))
+    rules = tomllib.loads(qdq.quantize(model, rows[:2], preset, rows.split(2)).recipe)["rule"]
+    (head,) = (rule for rule in rules if "lm_head.linear0" in rule["layers"])
+    assert head["activations"]["rotation"] == 64
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_works_without_data_and_gains_by_it(preset):
     """Two features are large, which only data can show."""

@@ -5,9 +5,10 @@ import math
 import random
 
 import pytest
+import references
 import torch
 import torch.nn.functional as F
-from helpers import Function, assert_same, run_artifact, tool
+from helpers import Function, assert_same, relative_error, run_artifact, tool
 from torch import nn
 
 import qdq
@@ -129,6 +130,43 @@ def test_quantized_convolutions(rank, bits, is_dynamic, recipe):
     assert "qdq.dequantize" not in fast.mlir()
     expected = [simulate(layer, x, bits, is_dynamic) for layer in layers]
     torch.testing.assert_close(fast(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "device"),
+    [
+        ((3, 20, 5, 7), 9, "cpu"),
+        ((20, 5, 7), 9, "cpu"),
+        ((2, 1, 11), 1, "cpu"),
+        ((2, 20, 5, 7), 9, "cuda"),
+    ],
+)
+def test_a_pointwise_convolution_has_a_range_for_each_pixel(shape, outputs, device, recipe):
+    rank, axis = (1, 1) if outputs == 1 else (2, len(shape) - 3)
+    layer = getattr(nn, f"Conv{rank}d")(shape[axis], outputs, 1)
+    x = torch.randn(shape) * torch.rand(shape[-1]) ** 4
+    path = recipe('weights = "int8"\nactivations.range = "pixel"')
+    fast = qdq.quantize(layer, x, path, device=device)
+    assert "qdq.dequantize" not in fast.mlir()
+
+    def simulate_pixels(x):
+        rounded = references.uint8(x, x.amin(axis, keepdim=True), x.amax(axis, keepdim=True))
+        weight = references.integers(layer.weight.flatten(1), 8, shape[axis])
+        return F.linear(rounded.movedim(axis, -1), weight, layer.bias).movedim(-1, axis)
+
+    for each in x, x[..., 1:4]:
+        torch.testing.assert_close(fast(each).cpu(), simulate_pixels(each))
+    torch.testing.assert_close(qdq.prepare(layer, x, path).eval()(x), simulate_pixels(x))
+
+
+def test_a_preset_keeps_dim_pixels_beside_bright_ones(recipe):
+    layer, x = nn.Conv2d(48, 16, 1, bias=False), torch.randn(2, 48, 6, 6)
+    x[..., 0] *= 1000
+    fast = qdq.quantize(layer, x, "w8a8-dynamic")
+    assert relative_error(fast(x)[..., 1:], layer(x)[..., 1:]) < 0.02
+    assert_same(qdq.quantize(layer, x, recipe(fast.recipe))(x), fast(x))
+    x[1, 7, 2, 3] = math.nan
+    assert fast(x).isnan().equal(layer(x).isnan())
 
 
 def test_a_quantized_convolution_without_a_batch():

@@ -8,6 +8,7 @@ import references
 import torch
 import transformers
 from helpers import Function, assert_same, mlp, relative_error, stated
+from safetensors.torch import load_file
 from torch import nn
 
 import qdq
@@ -78,6 +79,21 @@ def test_gptq_is_the_algorithm_of_the_paper(bits, length, recipe):
     assert ((actual - expected).abs().amax(1) < 1e-5).sum() >= 22
     nearest = seen @ references.integers(layer.weight, bits, length).T
     assert relative_error(fast(seen), layer(seen)) < relative_error(nearest, layer(seen)) / 2
+
+
+def test_gptq_searches_each_scale_again(recipe, tmp_path):
+    layer, seen = nn.Linear(150, 24, bias=False), draw_correlated(1500, 150)
+    text = 'base = "w4a16"\nweights = { format = "int4", group_size = 32, scales = "search" }\n'
+    qdq.quantize(layer, seen[:2], recipe(text)).save(tmp_path / "nearest.qdq")
+    (file,) = (tmp_path / "nearest.qdq").glob("*.safetensors")
+    scales = load_file(file)["weight.scale"].float()
+
+    text = text.replace(" }", ', rounding = "gptq" }')
+    fast = qdq.quantize(layer, seen[:2], recipe(text), seen.split(400))
+    assert "@weight.scale : tensor<24x5xbf16>" in fast.mlir()
+    assert "24x150xf32> {" not in fast.mlir()
+    expected = references.gptq_with_search(layer.weight, seen, scales, 32)
+    assert ((fast(torch.eye(150)).T - expected).abs().amax(1) < 1e-5).sum() >= 22
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,11 @@ def GPTQPass : QDQ_CalibratingPass<"qdq-gptq"> {
   let description = [{
     GPTQ, for the quantizers with `qdq.gptq`. It takes a layer's input features from
     the largest to the smallest, and each makes up for the errors of those before it.
-    The scales stay those of plain rounding. The result is a new global `NAME.gptq`.
+    The result is a new global `NAME.gptq`.
+
+    The scales stay those of plain rounding, unless they are searched, for groups of up
+    to 128. Then the features go group by group, and each group is rounded with eight
+    scales from 0.91 to 1.13 times its own. The best become the global `NAME.scale`.
 
     The Gram matrix is damped by its mean diagonal times 0.01, plus 0.2 for each feature
     per input. Its diagonal also grows by a fifth, so that the rounding suits inputs

@@ -83,6 +83,8 @@ struct Scheme {
   /// One scale for each row of the sum: per output channel of a weight, or per
   /// token of an activation. Otherwise one for the tensor.
   bool perRow = false;
+  /// Whether a pointwise convolution's rows are pixels, and not samples.
+  bool perPixel = false;
   /// Whether the range is recorded beforehand, not taken from the value.
   bool calibrated = false;
 
@@ -125,6 +127,8 @@ struct SchemeEdit {
   bool isBF16 = false;
   std::optional<bool> symmetric;
   std::optional<bool> perRow;
+  /// Goes with `perRow`.
+  bool perPixel = false;
   std::optional<bool> calibrated;
   std::optional<Observer> observer;
   std::optional<double> momentum;

@@ -20,8 +20,12 @@ struct ConvolutionShape {
   };
 
   bool hasBatch() const { return resultSizes.size() == axes.size() + 2; }
+  /// Whether it is a linear layer on the channels of each pixel.
+  bool isPointwise() const;
 
   bool isTransposed = false;
+  /// Whether the op pads or crops the end of an axis by a choice of its own.
+  bool isLopsided = false;
   /// The channels are those of one group.
   int64_t groups = 1, inputChannels = 0, outputChannels = 0;
   SmallVector<Axis> axes;
@@ -31,7 +35,8 @@ struct ConvolutionShape {
 /// Floats, or else i8 codes.
 struct ConvolutionFactor {
   Value values;
-  /// Null, or a vector: by sample for the input, by output for the weight.
+  /// Null, or a vector: by sample for the input, by output for the weight. The
+  /// input of a pointwise convolution may have them by sample and pixel.
   Value zeroPoints = nullptr;
   bool isUnsigned = false;
 };

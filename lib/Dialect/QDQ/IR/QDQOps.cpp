@@ -2,6 +2,7 @@
 
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -13,6 +14,13 @@ using namespace mlir::qdq;
 //===----------------------------------------------------------------------===//
 // Quantization
 //===----------------------------------------------------------------------===//
+
+bool qdq::isSearchedScale(Value scale) {
+  if (auto widened = scale.getDefiningOp<arith::ExtFOp>())
+    return getElementTypeOrSelf(widened.getIn()).isBF16();
+  auto chosen = scale.getDefiningOp<ChooseParamsOp>();
+  return chosen && chosen.getSearch();
+}
 
 RankedTensorType qdq::getScaleType(RankedTensorType real,
                                    DenseI64ArrayAttr block) {

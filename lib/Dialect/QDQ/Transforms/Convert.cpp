@@ -49,18 +49,13 @@ static bool isPackable(FormatAttr format) {
   return hasCodes(format) && format.getTraits().codeWidth < 8;
 }
 
-static bool hasSearchedScale(Value scale) {
-  auto chosen = scale.getDefiningOp<ChooseParamsOp>();
-  return chosen && chosen.getSearch();
-}
-
 /// The quantizers of weights that can be stored in less than codes and f32.
 static DenseSet<Operation *> findCompactWeights(ModuleOp module,
                                                 const OriginAnalysis &origins) {
   DenseSet<Operation *> weights;
   module.walk([&](FakeQuantOp op) {
     if (!isPackable(op.getFormat()) && !op.getFormat().getScaleFormat() &&
-        !hasSearchedScale(op.getScale()))
+        !isSearchedScale(op.getScale()))
       return;
     if (origins.lookup(op).isConstant && op.getType().hasStaticShape() &&
         op.getType().getRank() > 0)
@@ -100,7 +95,7 @@ static void storeCompactly(DequantizeOp op) {
   // Only the scales that the format chose itself are sure to fit.
   auto chosen = op.getScale().getDefiningOp<ChooseParamsOp>();
   FormatAttr ofScales = format.getScaleFormat();
-  if (!ofScales && hasSearchedScale(op.getScale())) {
+  if (!ofScales && chosen && chosen.getSearch()) {
     Value narrow = buildFloatCast(b, op.getScale(), b.getBF16Type());
     op.getScaleMutable().assign(buildFloatCast(b, narrow, b.getF32Type()));
   }

@@ -170,8 +170,7 @@ void Inserter::quantize(Layer &layer, Site &site, const std::string &layerName,
     return;
   Builder b(module.getContext());
   DenseI64ArrayAttr block;
-  if (auto lengths =
-          scheme.getBlock(getTensorType(input).getShape(), site.rowBlock);
+  if (auto lengths = site.getBlock(scheme);
       lengths && scheme.format.getTraits().scaling != Scaling::None)
     block = b.getDenseI64ArrayAttr(*lengths);
   auto getSmoothing = [&](StringAttr name) {

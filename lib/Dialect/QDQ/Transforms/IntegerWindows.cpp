@@ -34,6 +34,27 @@ static std::optional<AffineCodes> matchFactor(OpOperand *operand,
   return codes;
 }
 
+/// Matches an input that has parameters for each pixel of each sample.
+static std::optional<AffineCodes> matchPixels(const Convolution &conv) {
+  std::optional<AffineCodes> codes = AffineCodes::match(conv.input);
+  if (!codes || !conv.shape.isPointwise() || !codes->op.getBlockAttr())
+    return std::nullopt;
+  for (auto [axis, length] : llvm::enumerate(*codes->op.getBlock())) {
+    bool isChannel = conv.inputOrder[axis] == conv.shape.hasBatch();
+    if (length != (isChannel ? kWholeAxis : 1))
+      return std::nullopt;
+  }
+  return codes;
+}
+
+/// Such parameters, in the standard order, as a batch without the channels.
+static Value buildPixels(ImplicitLocOpBuilder &b, Value params, bool hasBatch) {
+  Sizes sizes = getSizes(b, params);
+  if (hasBatch)
+    sizes.erase(sizes.begin() + 1);
+  return buildReshape(b, params, sizes);
+}
+
 /// Scales or zero points as a vector of `length`. They repeat with `period`,
 /// if that is not 0, and then the first axis may count the periods.
 static Value buildVector(ImplicitLocOpBuilder &b, Value params, int64_t axis,
@@ -64,6 +85,9 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
   int64_t sampleAxis = hasBatch ? 0 : -1, outputAxis = conv->shape.isTransposed;
   std::optional<AffineCodes> input =
       matchFactor(conv->input, conv->inputOrder, sampleAxis);
+  bool isByPixel = !input;
+  if (isByPixel)
+    input = matchPixels(*conv);
   std::optional<AffineCodes> weight =
       matchFactor(conv->weight, conv->weightOrder, outputAxis,
                   conv->shape.isTransposed ? conv->shape.inputChannels : 0);
@@ -83,7 +107,9 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
   auto orderWeight = [&](Value tensor) {
     return conv->weightOrder.buildStandard(b, tensor, rank + !hasBatch);
   };
-  auto bySample = [&](Value params) {
+  auto byRow = [&](Value params) {
+    if (params && isByPixel)
+      return buildPixels(b, orderInput(params), hasBatch);
     return buildVector(b, orderInput(params), sampleAxis,
                        hasBatch ? shape.resultSizes[0] : b.getIndexAttr(1), 0);
   };
@@ -92,20 +118,22 @@ Value qdq::buildIntegerConvolution(ImplicitLocOpBuilder &b,
                        b.getIndexAttr(numOutputs),
                        shape.isTransposed ? shape.outputChannels : 0);
   };
-  Value inputScales = bySample(input->op.getScale());
+  Value inputScales = byRow(input->op.getScale());
   Value sums = buildConvolution(
       b, shape,
-      {orderInput(input->op.getInput()), bySample(input->op.getZeroPoint()),
+      {orderInput(input->op.getInput()), byRow(input->op.getZeroPoint()),
        input->isUnsigned()},
       {orderWeight(weight->op.getInput()), byOutput(weight->op.getZeroPoint()),
        weight->isUnsigned()},
       b.getI32Type());
 
-  AffineExpr sample =
-      hasBatch ? b.getAffineDimExpr(0) : b.getAffineConstantExpr(0);
+  SmallVector<AffineExpr> row = {hasBatch ? b.getAffineDimExpr(0)
+                                          : b.getAffineConstantExpr(0)};
+  for (int64_t axis = hasBatch + 1; isByPixel && axis < rank; ++axis)
+    row.push_back(b.getAffineDimExpr(axis));
   IndexedTensor inputs[] = {
       {sums, b.getMultiDimIdentityMap(rank)},
-      {inputScales, AffineMap::get(rank, 0, sample)},
+      {inputScales, AffineMap::get(rank, 0, row, b.getContext())},
       {byOutput(weight->op.getScale()),
        AffineMap::get(rank, 0, b.getAffineDimExpr(hasBatch))}};
   return buildFromOrderedSums(

@@ -94,8 +94,7 @@ int64_t Storage::countBytes() const {
     return width < 8 ? width : each.getStorageType().getIntOrFloatBitWidth();
   };
   FormatAttr ofScales = format.getScaleFormat();
-  auto chosen = scale.getDefiningOp<ChooseParamsOp>();
-  unsigned floatWidth = chosen && chosen.getSearch() ? 16 : 32;
+  unsigned floatWidth = isSearchedScale(scale) ? 16 : 32;
   unsigned paramWidth =
       (ofScales ? getStoredWidth(ofScales) : floatWidth) + (zeroPoint ? 32 : 0);
   return countStoredBytes(type, getStoredWidth(format)) +

@@ -36,6 +36,12 @@ Site qdq::getSite(OpOperand *operand, StringRef role,
   return {operand, role, {}, origins.lookup(source), source};
 }
 
+std::optional<SmallVector<int64_t>> Site::getBlock(const Scheme &scheme) const {
+  bool isByPixel = scheme.perPixel && !pixelBlock.empty();
+  return scheme.getBlock(getTensorType(source).getShape(),
+                         isByPixel ? pixelBlock : rowBlock);
+}
+
 /// Codes save nothing on rows of one element. Such a product is an outer one,
 /// as of rotary frequencies by positions, which rounding would ruin.
 static bool hasRowsOfOne(const Site &site) {
@@ -73,6 +79,11 @@ std::optional<Layer> qdq::findLayer(Operation *op,
     splitAlong(layer.sites[0], conv->inputOrder,
                conv->shape.hasBatch() ? 0 : -1);
     splitAlong(layer.sites[1], conv->weightOrder, conv->shape.isTransposed);
+    if (Site &input = layer.sites[0]; conv->shape.isPointwise()) {
+      input.pixelBlock.assign(input.rowBlock.size(), 1);
+      input.pixelBlock[conv->inputOrder.find(conv->shape.hasBatch())] =
+          kWholeAxis;
+    }
     // Each group has outputs of its own, though they share their indices.
     if (conv->shape.isTransposed && conv->shape.groups > 1)
       layer.sites[1].rowBlock[conv->weightOrder.find(0)] =

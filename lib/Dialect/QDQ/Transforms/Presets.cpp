@@ -47,7 +47,6 @@ struct Census {
     return static_cast<double>(countElements(weight)) <
            share * static_cast<double>(numWeights);
   }
-  /// Whether its errors go into the model's outputs with nothing to damp them.
   bool isHead(const Layer &layer) const;
 
   DenseSet<Value> weights, tables;
@@ -99,12 +98,13 @@ bool Census::isHead(const Layer &layer) const {
 void qdq::chooseWeightFormats(MutableArrayRef<Layer> layers) {
   Censuses censuses(layers);
   for (Layer &layer : layers) {
+    const Census &census = censuses[layer];
+    layer.isHead = census.isHead(layer);
     Scheme &scheme = layer.schemes.weights;
     if (!scheme.isOpen || !isCoarse(scheme.format))
       continue;
-    const Census &census = censuses[layer];
     const Site *weight = findWeight(layer);
-    bool isWide = layer.kind == LayerKind::Embedding || census.isHead(layer) ||
+    bool isWide = layer.kind == LayerKind::Embedding || layer.isHead ||
                   (layer.kind == LayerKind::Conv && weight &&
                    countTerms(*weight) <= kFewTerms && census.isSmall(*weight));
     if (isWide)
@@ -144,6 +144,10 @@ SmallVector<Rung> qdq::listRungs(const Features &features) {
   llvm::erase_if(rungs, [&](Rung rung) {
     return isEqualized(rung) ? !mayEqualize : input.methods.equalizes == true;
   });
+  // A softmax feels the absolute error of the logits, which the survey does not
+  // judge. And beside so many outputs, or so few, a rotation costs nothing.
+  if (mayRotate && features.layer->isHead)
+    rungs.clear();
   if (mayRotate)
     rungs.push_back(Rung::Rotated);
   if (hasOpenRange)
@@ -165,7 +169,7 @@ static Rung chooseRungByKind(const Features &features, const Census &census) {
                    (features.isDepthwise || isPooled(features))
                ? Rung::Wide
                : Rung::Plain;
-  if (layer.schemes.activations.format || census.isHead(layer))
+  if (layer.schemes.activations.format || layer.isHead)
     return Rung::Rotated;
   return errsByShare(layer.schemes) ? Rung::Plain : Rung::Equalized;
 }
@@ -208,6 +212,8 @@ static LogicalResult settle(const Features &features, const Census &census) {
            << features.count << " features";
   Rung rung = choice ? choice.getRung() : chooseRungByKind(features, census);
   setRange(layer.schemes.activations, rung);
+  if (Scheme &input = layer.schemes.activations; input.isOpen)
+    input.perPixel = !features.input->pixelBlock.empty();
   bool isOpen = takesMethods(layer.schemes);
   // Rounding so few weights saves nothing beside a float input. And without
   // the mean of the input, their error is a bias.

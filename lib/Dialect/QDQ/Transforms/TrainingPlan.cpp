@@ -48,8 +48,7 @@ static StringRef getRole(const Layer &layer, const Site &site) {
 /// One width for each block, but the same for all samples and all lengths.
 static json::Array getWidthsShape(const Scheme &scheme, const Site &site) {
   ArrayRef<int64_t> shape = getTensorType(site.source).getShape();
-  std::optional<SmallVector<int64_t>> block =
-      scheme.getBlock(shape, site.rowBlock);
+  std::optional<SmallVector<int64_t>> block = site.getBlock(scheme);
   json::Array sizes;
   for (auto [axis, size] : llvm::enumerate(shape)) {
     bool isBatch = axis == 0 && shape.size() > 1 && !site.origin.isWeight;

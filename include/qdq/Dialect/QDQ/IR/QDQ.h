@@ -159,6 +159,10 @@ FloatType getFloatType(Value value);
 /// Whether `op`, which may be null, is a cast that QDQ inserted.
 bool isImplicitCast(Operation *op);
 
+/// Whether a search gives these scales, or has given them. They fit bf16, and
+/// may be negative.
+bool isSearchedScale(Value scale);
+
 /// What `value` was before any transfer or implicit cast.
 Value skipMoves(Value value);
 

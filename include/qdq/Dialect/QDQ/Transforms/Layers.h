@@ -23,7 +23,11 @@ struct Site {
   /// For an operator: which scheme it takes, and its place among the operands.
   Scheme LayerSchemes::*part = nullptr;
   std::optional<size_t> place = std::nullopt;
+  /// For the input of a pointwise convolution: the block of one pixel.
+  SmallVector<int64_t> pixelBlock = {};
 
+  /// The block that `scheme` gives it. Nothing for one block.
+  std::optional<SmallVector<int64_t>> getBlock(const Scheme &scheme) const;
   /// Whether the source came quantized.
   bool isRounded() const {
     return isa_and_present<FakeQuantOp, FakeQuantWidthsOp, DequantizeOp>(
@@ -43,6 +47,9 @@ struct Layer {
   std::string name = {};
   /// For an operator whose result is rounded too. It has no operand.
   std::optional<Site> output = std::nullopt;
+  /// Whether its errors go into the model's outputs with nothing to damp them.
+  /// `chooseWeightFormats` sets it.
+  bool isHead = false;
 
   const Scheme &getScheme(const Site &site) const {
     if (site.part)
