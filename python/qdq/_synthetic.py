@@ -8,7 +8,10 @@ from torch import Tensor
 
 from qdq import _torch as internals
 
-_NUM_ROWS, _LENGTH = 8, 128
+# A step of writing costs about the same for any number of texts, so they are many and short.
+_NUM_TEXTS, _TEXT_LENGTH = 32, 32
+# Of a row of calibration data, which joins several texts.
+_ROW_LENGTH = 128
 # A larger model takes long to write and much memory to calibrate, and bears 4 bits better.
 _MOST_PARAMETERS = 2_000_000_000
 
@@ -26,7 +29,7 @@ def choose_shape(
     model: torch.nn.Module, example: Mapping[str, Any], is_accepted: Callable[[torch.Size], bool]
 ) -> torch.Size:
     """Of a batch. A model that branches on its sizes may take only those of the example."""
-    rows = (torch.Size([count, _get_length(model)]) for count in (1, 2))
+    rows = (torch.Size([count, _fit_length(model, _ROW_LENGTH)]) for count in (1, 2))
     return next(filter(is_accepted, rows), example["input_ids"].shape)
 
 
@@ -49,9 +52,9 @@ def make_up_batches(
     return [fill(ids) for ids in tokens[places]]
 
 
-def _get_length(model: Any) -> int:
+def _fit_length(model: Any, length: int) -> int:
     config = model.config.get_text_config(decoder=True)
-    return min(_LENGTH, getattr(config, "max_position_embeddings", None) or _LENGTH)
+    return min(length, getattr(config, "max_position_embeddings", None) or length)
 
 
 @torch.no_grad()
@@ -62,13 +65,13 @@ def _write_text(model: Any, autocast: torch.dtype | None) -> Tensor:
     from qdq._step import name_cache
 
     config, random = model.config.get_text_config(decoder=True), torch.Generator().manual_seed(0)
-    tokens = torch.randint(config.vocab_size, (_NUM_ROWS, 1), generator=random)
+    tokens = torch.randint(config.vocab_size, (_NUM_TEXTS, 1), generator=random)
     # Some tokenizers start each row with it, and others never do.
     first = getattr(config, "bos_token_id", None)
     if isinstance(first, int) and 0 <= first < config.vocab_size:
         tokens[::2] = first
     options = {name_cache(model): transformers.DynamicCache(), "use_cache": True}
-    for _ in range(_get_length(model) - 1):
+    for _ in range(_fit_length(model, _TEXT_LENGTH) - 1):
         with torch.autocast(model.device.type, autocast, enabled=autocast is not None):
             output = model(tokens[:, -1:].to(model.device), **options, return_dict=True)
         shares = output.logits[:, -1].float().softmax(-1).cpu()

@@ -114,7 +114,7 @@ def _damp_hessian(inputs):
 
 
 def gptq_with_search(weight, inputs, scales, length):
-    """For int4. Each group, the largest first, is rounded with each of eight scales near its own."""
+    """For int4. Each group, the largest first, is rounded with eight scales near its own."""
     hessian, energy = _damp_hessian(inputs), inputs.square().sum(0)
     weight, inverse = weight.double(), hessian.inverse()
     groups = torch.arange(len(energy)).split(length)

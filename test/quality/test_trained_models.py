@@ -37,6 +37,24 @@ def test_w8a8(name, figure, least, most):
 
 
 @pytest.mark.parametrize(
+    ("name", "prefix", "least"), [("whisper-tiny", 4, 1), ("flan-t5-small", 1, 0.9)]
+)
+def test_greedy_text_is_the_float_model_s(name, prefix, least):
+    """flan-t5-small often rates two tokens nearly alike, and then either will do."""
+    task = quality_tasks.OTHER_TASKS[name]()
+    fast = qdq.quantize(task.model, task.calibration[0], "w8a8", task.calibration)
+    for batch in task.calibration:
+        text = batch["decoder_input_ids"]
+        tokens = text[:, :prefix]
+        while tokens.size(1) < text.size(1):
+            logits = fast(**batch | {"decoder_input_ids": tokens}).logits
+            tokens = torch.cat([tokens, logits[:, -1:].argmax(-1)], 1)
+        shares = task.model(**batch | {"decoder_input_ids": tokens}).logits.softmax(-1)
+        shares = shares[0, prefix - 1 : -1]
+        assert (shares.gather(1, tokens[0, prefix:, None]) >= least * shares.amax(1, True)).all()
+
+
+@pytest.mark.parametrize(
     ("preset", "has_data", "most"),
     [("w8a8", True, 0.03), ("w8a8-dynamic", False, 0.03), ("w4a16", False, 0.2)],
 )
