@@ -1,10 +1,6 @@
 """A program in the JSON schema of a .pt2."""
 
-import dataclasses
-import enum
-import functools
 import json
-import math
 import operator
 from typing import Any
 
@@ -41,29 +37,6 @@ def _split_sums(program: ExportedProgram) -> None:
             node.target, node.args = operator.add, (total, 0)
 
 
-def _to_json(value: Any) -> Any:
-    """What PyTorch's encoder gives for its schema, in a fifth of the time."""
-    kind = type(value)
-    if kind is str or kind is int or kind is bool or value is None:
-        return value
-    if kind is list or kind is tuple:
-        return [_to_json(each) for each in value]
-    if issubclass(kind, dict):
-        return {key: _to_json(each) for key, each in value.items()}
-    if issubclass(kind, float):
-        return value if math.isfinite(value) else json.dumps(value)
-    if issubclass(kind, enum.Enum):
-        return value.value
-    if not dataclasses.is_dataclass(kind):
-        from torch._export.serde import serialize as serde
-
-        return json.loads(serde._to_json_bytes(value))
-    fields = vars(value)
-    if tag := fields.get("_type"):
-        return {str(tag): _to_json(fields[tag])}
-    return {name: _to_json(fields[name]) for name in kind.__dataclass_fields__}
-
-
 def serialize(program: ExportedProgram) -> Any:
     """Return the graph, without copying any weight."""
     from torch._export.serde import serialize as serde
@@ -72,20 +45,11 @@ def serialize(program: ExportedProgram) -> Any:
     name_types(program.call_spec.out_spec)
     _split_sums(program)
 
-    @functools.cache
-    def print_once(original: Any, expression: Any) -> Any:
-        return original(expression)
-
-    def print_size(original: Any, size: Any) -> Any:
-        return print_once(original, size.node.expr if hasattr(size, "node") else size)
-
     with (
         # The weights go another way.
         intercept(serde, "serialize_torch_artifact", lambda *args, **kwargs: b""),
-        intercept(serde, "_print_sympy", print_size, ["s"]),
         # PyTorch drops its result.
         intercept(serde, "canonicalize", lambda *args, **kwargs: None),
-        # PyTorch did that when it exported.
-        intercept(ExportedProgram, "validate", lambda *args: None, ["self"]),
     ):
-        return _to_json(serde.ExportedProgramSerializer().serialize(program).exported_program)
+        serialized = serde.ExportedProgramSerializer().serialize(program).exported_program
+    return json.loads(serde._to_json_bytes(serialized))
