@@ -113,6 +113,16 @@ def run_codebooks(is_sharded):
     return [each.detach() for each in results], gradients
 
 
+def run_lfq(rows, is_replicated):
+    torch.manual_seed(0)
+    model, x = qdq.nn.LFQ(dim=8, codebook_size=16), torch.randn(4, 5, 8)
+    wrapped = DistributedDataParallel(model) if is_replicated else model
+    output, _, loss = wrapped(x[rows], inv_temperature=1.0)
+    # DDP waits for a gradient of every parameter.
+    (loss + 0 * output.sum()).backward()
+    return loss.detach(), model.project_in.weight.grad
+
+
 def run_rank(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -123,6 +133,8 @@ def run_rank(rank, folder):
         for is_sharded in (False, True):
             results[name, is_sharded] = run_in_bf16(rank, folder, name, is_sharded)
     results["codebooks"] = run_codebooks(is_sharded=True)
+    results["entropy"] = run_lfq(slice(2 * rank, 2 * rank + 2), is_replicated=True)
+    results["no tokens"] = run_lfq(slice(4 * rank), is_replicated=False)
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -188,3 +200,11 @@ def test_codebooks_inside_a_bf16_fsdp_module(folder):
     expected_results, expected_gradients = run_codebooks(is_sharded=False)
     assert_same(results, expected_results)
     torch.testing.assert_close(gradients, expected_gradients, rtol=0.01, atol=1e-3)
+
+
+def test_the_entropy_of_codes_is_that_of_one_process(folder):
+    first, second = (torch.load(folder / f"{rank}.pt") for rank in (0, 1))
+    loss, gradient = run_lfq(slice(4), is_replicated=False)
+    torch.testing.assert_close((first["entropy"][0] + second["entropy"][0]) / 2, loss)
+    torch.testing.assert_close(first["entropy"][1], gradient)
+    torch.testing.assert_close(second["no tokens"][0], loss)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from qdq._formats import describe
@@ -148,6 +149,13 @@ class FSQ(_Codebooks):
         return self._leave(codes).to(x.dtype), indices
 
 
+def _sum_over_processes(own: Tensor) -> Tensor:
+    """Every process gets the same loss from it, and their gradients are then averaged."""
+    total = own.detach().clone()
+    dist.all_reduce(total)
+    return total + dist.get_world_size() * (own - own.detach())
+
+
 class LFQOutput(NamedTuple):
     quantized: Tensor
     indices: Tensor
@@ -167,10 +175,13 @@ class LFQ(_Codebooks):
         soft_clamp_input_value: Bounds the inputs by a `tanh`.
         entropy_loss_weight: Of the mean entropy of a token's codes, less `diversity_gamma`
             times the entropy of their mean over this call's tokens.
+        sync_entropy: Whether that mean is over all processes, which then all have to call it.
         commitment_loss_weight: Of the mean squared distance to the codes.
     """
 
     mask: Tensor
+    # A pickle may lack it.
+    sync_entropy = True
 
     def __init__(
         self,
@@ -187,6 +198,7 @@ class LFQ(_Codebooks):
         entropy_loss_weight: float = 0.1,
         diversity_gamma: float = 1.0,
         commitment_loss_weight: float = 0.0,
+        sync_entropy: bool = True,
     ) -> None:
         if codebook_size is None:
             bits = require_integer(dim, "dim, without a codebook_size,", 1)
@@ -213,6 +225,7 @@ class LFQ(_Codebooks):
         self.commitment_loss_weight = require_number(
             commitment_loss_weight, "commitment_loss_weight"
         )
+        self.sync_entropy = bool(sync_entropy)
         # Not read: checkpoints of vector-quantize-pytorch hold it.
         self.register_buffer("mask", torch.empty(bits, dtype=torch.int64))
         self.reset_parameters()
@@ -229,14 +242,14 @@ class LFQ(_Codebooks):
             z = z / norms * self.codebook_scale
         codes, indices = self._round(z if self.training else z.detach())
         loss = z.new_zeros(())
-        if self.training and z.numel():
+        if self.training:
             kind = z.device.type
             with contextlib.nullcontext() if z.is_meta else torch.autocast(kind, enabled=False):
                 if self.entropy_loss_weight:
                     loss = loss + self.entropy_loss_weight * self._compare_entropies(
                         z, inv_temperature
                     )
-                if self.commitment_loss_weight:
+                if self.commitment_loss_weight and z.numel():
                     distance = torch.nn.functional.mse_loss(z, codes.detach())
                     loss = loss + self.commitment_loss_weight * distance
         return LFQOutput(self._leave(codes).to(x.dtype), indices, loss)
@@ -250,7 +263,13 @@ class LFQ(_Codebooks):
         logits = z.reshape(-1, self.codebook_dim) * (4 * self._magnitude * inv_temperature)
         entropies, *factors = code_entropy(logits)
         high, low = (each.unflatten(0, (-1, self.num_codebooks)) for each in factors)
-        means = high.permute(1, 2, 0) @ low.transpose(0, 1) / len(high)
+        sums = (high.permute(1, 2, 0) @ low.transpose(0, 1)).flatten()
+        sums = torch.cat([sums, sums.new_full([1], len(high))])
+        if self.sync_entropy and dist.is_available() and dist.is_initialized() and not z.is_meta:
+            sums = _sum_over_processes(sums)
+        means = sums[:-1] / sums[-1].detach().clamp(min=1)
         of_means = -(means * means.clamp(min=_LEAST_PROBABILITY).log()).sum() / self.num_codebooks
-        difference: Tensor = entropies.mean() - self.diversity_gamma * of_means
+        difference: Tensor = (
+            entropies.sum() / max(len(entropies), 1) - self.diversity_gamma * of_means
+        )
         return difference
