@@ -36,6 +36,8 @@ class Trace(NamedTuple):
     may_be_zero: frozenset[str] = frozenset()
     # The arguments that it does the same without.
     ignored: Sequence[str] = ()
+    # The program as it was exported, if PyTorch has rewritten it since.
+    original: ExportedProgram | None = None
 
     def find_other_refusals(self, faults: list[str]) -> list[str]:
         """Describe those that are none of the compiler's `faults`, as for a custom operator."""
@@ -250,11 +252,13 @@ def trace(
     frozen: Frozen = (),
     *,
     functional: bool,
+    rewrites: bool = True,
 ) -> Trace:
     """Export with each size dynamic but the `frozen` (input, axis). The model stays as it is.
 
     With `functional`, PyTorch decomposes what has no lowering, and rewrites what works in
     place. It cannot where tensors disagree, and then the importer's simpler rewriting has to do.
+    A trace that is only compared does without `rewrites`.
     """
 
     def export(axes: Frozen) -> Trace:
@@ -265,10 +269,10 @@ def trace(
         traced = _export_unstretched(export, example, frozen)
         # That takes as long as the export, and the importer can rewrite temporaries.
         mutates = internals.mutates(traced.program, counts_temporaries=autocast is not None)
-        if functional and not traced.refusals and mutates:
+        if functional and rewrites and not traced.refusals and mutates:
             with internals.silence_logs(), internals.trace_autocast(autocast), torch.no_grad():
                 program = internals.functionalize(traced.program)
-            return traced._replace(program=program, spelled_out=autocast)
+            return traced._replace(program=program, spelled_out=autocast, original=traced.program)
     except Exception as error:
         raise QDQError(f"torch.export cannot export the model: {error}") from error
     return traced

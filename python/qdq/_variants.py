@@ -95,10 +95,14 @@ class Variants:
         changed = list({name: None for each in self.traces for name in each.changed})
         require_stateless(model, example, autocast, changed)
 
-    def _trace(self, example: Arguments, fixed: _Axes = frozenset()) -> Trace:
+    def _trace(
+        self, example: Arguments, fixed: _Axes = frozenset(), rewrites: bool = True
+    ) -> Trace:
         """A size of 0 or 1 takes paths of its own in PyTorch, so it is never left free."""
         frozen = _unite(_group_short_axes(example)) | fixed
-        return trace(self._model, example, self._autocast, frozen, functional=True)
+        return trace(
+            self._model, example, self._autocast, frozen, functional=True, rewrites=rewrites
+        )
 
     def _try(self, example: Arguments, fixed: _Axes = frozenset()) -> Trace | None:
         """Return None if the model does not take these sizes."""
@@ -203,9 +207,12 @@ class Variants:
         self._cover(shorter, _MAX_EXTRA_EXPORTS - len(added))
 
     def _does_the_same(self, traced: Trace, example: Arguments) -> bool:
-        other = self._try(example)
+        try:
+            other = self._trace(example, rewrites=False)
+        except QDQError:
+            return False
         describe = internals.describe_computation
-        return other is not None and describe(other.program) == describe(traced.program)
+        return describe(other.program) == describe(traced.original or traced.program)
 
     def _mark_ignored(self, traced: Trace, example: Arguments) -> Trace:
         """A tensor that is never read may still matter, as under `if mask is None`."""
