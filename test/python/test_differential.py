@@ -56,7 +56,6 @@ def test_the_result_is_eagers_or_a_refusal(seed, record_property):
         assert all(type(each) is torch.Tensor for each in first)
 
     calls = [example, *(make_call(chance, [0, 1, 1, 2, 3, 4, 7], example) for _ in range(40))]
-    has_empty_example = any(each.numel() == 0 for each in example.values())
     counts = {"valid": 0, "refused": 0}
     for call in calls:
         ours, theirs = copy.deepcopy(call), copy.deepcopy(call)
@@ -73,8 +72,7 @@ def test_the_result_is_eagers_or_a_refusal(seed, record_property):
         try:
             actual = fast(**ours)
         except qdq.QDQError:
-            # PyTorch's attention takes an empty batch of keys for a batch of any size.
-            assert call is not example or ("attention" in source and has_empty_example)
+            assert call is not example
             counts["refused"] += 1
             continue
         torch.testing.assert_close(

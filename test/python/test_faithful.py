@@ -136,6 +136,15 @@ def test_a_path_that_skips_a_layer_keeps_the_ranges_of_the_others():
     assert relative_error(fast(past[:0], x), model(past[:0], x)) < 0.02
 
 
+def test_attention_over_no_keys():
+    attend = torch.nn.functional.scaled_dot_product_attention
+    fast = compile_float(lambda q, k: attend(q, k, k), torch.randn(3, 2, 4), torch.randn(3, 5, 4))
+    query, none = torch.randn(3, 2, 4), torch.randn(3, 0, 4)
+    assert_close(fast(query, none), torch.zeros(3, 2, 4))
+    query[1, 0, 2] = torch.nan
+    assert_close(fast(query, none), attend(query, none, none), equal_nan=True)
+
+
 def test_an_empty_batch_needs_no_program_of_its_own():
     fast = qdq.quantize(mlp(), torch.randn(3, 24))
     assert fast(torch.randn(0, 24)).shape == (0, 5)

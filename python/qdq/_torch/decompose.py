@@ -41,6 +41,13 @@ def _is_compiled(operator: Any) -> bool:
     return _needs_no_parts(_find_functional(operator))
 
 
+def _is_empty_attention(operator: Any, args: Any) -> bool:
+    """PyTorch takes a path of its own for that, where any NaN spoils the whole result."""
+    return operator is torch.ops.aten.scaled_dot_product_attention.default and any(
+        isinstance(size, int) and size == 0 for each in args[:3] for size in each.shape
+    )
+
+
 def _find_decomposition(operator: Any) -> _Function | None:
     if operator is torch.ops.prims.convert_element_type.default:
         return torch.Tensor.to
@@ -87,7 +94,8 @@ class _Decomposer:
         args: Any,
         kwargs: Any,
     ) -> Any:
-        if not _is_compiled(operator) and (self._open or self._try(mode, operator, args, kwargs)):
+        needs_parts = not _is_compiled(operator) or _is_empty_attention(operator, args)
+        if needs_parts and (self._open or self._try(mode, operator, args, kwargs)):
             return self._trace_parts(mode, operator, args, kwargs)
         if self._is_trying:
             return operator(*args, **kwargs)
