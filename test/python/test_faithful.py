@@ -136,6 +136,16 @@ def test_a_path_that_skips_a_layer_keeps_the_ranges_of_the_others():
     assert relative_error(fast(past[:0], x), model(past[:0], x)) < 0.02
 
 
+def test_a_slice_whose_bound_may_have_either_sign():
+    def function(x):
+        return x[-(x.size(0) - 1) :] * 2
+
+    fast = compile_float(function, torch.randn(4, 3))
+    for length in 1, 2, 7:
+        x = torch.randn(length, 3)
+        assert_close(fast(x), function(x))
+
+
 def test_attention_over_no_keys():
     attend = torch.nn.functional.scaled_dot_product_attention
     fast = compile_float(lambda q, k: attend(q, k, k), torch.randn(3, 2, 4), torch.randn(3, 5, 4))

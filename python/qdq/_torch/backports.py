@@ -1,4 +1,4 @@
-"""Lets older releases of PyTorch keep the sizes free that the newest does."""
+"""Keeps sizes free where a release of PyTorch would fix them or take them for data."""
 
 import contextlib
 import sys
@@ -28,7 +28,11 @@ def _infer_slice(
     """Where PyTorch cannot tell whether a bound is in range, it takes the size for data."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true as is_known
 
-    if tensor.dim() == 0 or step <= 0:
+    # From 2.12 on, it fails only at a bound of unknown sign, as in `x[-(n - 1) :]`.
+    is_inferred = not _is_older_than("2.12") and all(
+        each is None or is_known(each >= 0) or is_known(each < 0) for each in (start, end)
+    )
+    if is_inferred or tensor.dim() == 0 or step <= 0:
         return original(mode, operator, tensor, dim, start, end, step)
     sizes, strides = list(tensor.shape), list(tensor.stride())
     size = sizes[dim]
@@ -55,9 +59,8 @@ def infer_free_sizes() -> Iterator[None]:
     from torch._subclasses import fake_impls
 
     with contextlib.ExitStack() as patches:
-        if _is_older_than("2.12"):
-            table = fake_impls.op_implementations_dict
-            patches.enter_context(intercept(table, torch.ops.aten.slice.Tensor, _infer_slice))
+        table = fake_impls.op_implementations_dict
+        patches.enter_context(intercept(table, torch.ops.aten.slice.Tensor, _infer_slice))
         if _is_older_than("2.13"):
             # It would guard on whether a pooling window fits evenly.
             divide = intercept(_meta_registrations, "div_rtn", lambda _, x, y: x // y, ["x", "y"])
