@@ -11,7 +11,7 @@ import transformers
 from helpers import compile_float, run_artifact
 
 import qdq
-from qdq._synthetic import make_up_batches
+from qdq._synthetic import _TEXT_LENGTH, make_up_batches
 
 SIZES = {
     "vocab_size": 150,
@@ -188,7 +188,8 @@ def test_calibration_text_is_sampled_from_the_model(kind, changes):
     """A sample's surprise is the entropy, on average. One that lost its context has more."""
     model = make_model(kind, **changes)
     batches = make_up_batches(model, PROMPT, torch.Size([2, 128]), None)
-    rows = torch.cat([each["input_ids"] for each in batches])
+    # A row joins several texts.
+    rows = torch.cat([each["input_ids"] for each in batches]).view(-1, _TEXT_LENGTH)
     logits = model(rows, use_cache=False).logits
     next_tokens = torch.distributions.Categorical(logits=logits[:, :-1])
     surprise = -next_tokens.log_prob(rows[:, 1:]).mean()
