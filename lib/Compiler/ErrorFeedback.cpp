@@ -308,19 +308,20 @@ static void roundBlock(Matrix &weight, Matrix &errors, Matrix &factor,
         scales[each] = roundToBF16(scales[each] * kScaleFactors[each / width]);
     }
     std::vector<float> owed = repeat(errors[row]),
-                       exact = repeat(weight[order[row]]), target = exact;
+                       target = repeat(weight[order[row]]);
     for (int64_t later = row + 1; later < end; ++later)
       addMultiple(owed, factor[row][later], misses[later - start]);
-    float pivot = factor[row][row];
-    addMultiple(target, 1 / pivot, owed);
     MutableArrayRef<float> values = rounded[row - start],
                            miss = misses[row - start];
+    llvm::copy(target, miss.begin());
+    float pivot = factor[row][row];
+    addMultiple(target, 1 / pivot, owed);
     llvm::copy(Floats(kernels.round(target, scales, zeroPoints)).values,
                values.begin());
     for (size_t each = 0; each < losses.size(); ++each) {
       float loss = pivot * (target[each] - values[each]);
       losses[each] += loss * loss;
-      miss[each] = exact[each] - values[each];
+      miss[each] -= values[each];
     }
   }
 
