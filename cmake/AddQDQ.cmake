@@ -63,6 +63,7 @@ function(qdq_tablegen source)
       add_custom_command(TARGET ${target} POST_BUILD VERBATIM
         COMMAND ${CMAKE_COMMAND}
           -DINPUT=${CMAKE_CURRENT_BINARY_DIR}/${folder}/${output}
+          -DEXAMPLES=${PROJECT_SOURCE_DIR}/test/Examples
           -DOUTPUT=${PROJECT_BINARY_DIR}/reference/${output}
           -P ${PROJECT_SOURCE_DIR}/cmake/TidyReference.cmake)
       add_dependencies(qdq-reference ${target})

@@ -20,11 +20,12 @@ function(qdq_export component)
 endfunction()
 
 # Apart, so that a project that only runs artifacts need not have MLIR.
-set(runtime QDQRuntime QDQCAPIRuntime QDQRuntime-C)
+set(runtime QDQTarget QDQRuntime QDQCAPIRuntime QDQRuntime-C)
 set(compiler
-  QDQDialect QDQAtenDialect QDQUtils QDQInterfaces QDQAnalysis QDQRecipe QDQTransforms
-  QDQConversion QDQImport QDQCodegenCommon QDQCodegenCPU QDQCodegenCUDA QDQCompiler
-  QDQCAPICompiler QDQ-C)
+  QDQDialect QDQAtenDialect QDQBuilders QDQInterfaces QDQAnalysis QDQRecipe QDQTransforms
+  QDQConversion QDQProgram QDQImport QDQCodegenIR QDQCodegenTransforms QDQCodegenEmit
+  QDQCodegenHost QDQCodegenCPU QDQCodegenCUDA QDQCodegen QDQExecution QDQCalibration QDQReport
+  QDQTraining QDQCompiler QDQCAPICompiler QDQ-C)
 qdq_export(Runtime ${runtime})
 qdq_export(Compiler ${compiler})
 

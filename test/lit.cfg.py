@@ -53,6 +53,11 @@ config.substitutions += [
     ("%python", config.python),
 ]
 
+host_flags = Path("/proc/cpuinfo").read_text().split()
+for target, flag in {"avx2": "avx2", "avx512vnni": "avx512_vnni"}.items():
+    if flag in host_flags:
+        config.available_features.add(target)
+
 if config.sanitize:
     # The MLIR library was built without the sanitizer, and so does not keep its marks.
     config.environment["ASAN_OPTIONS"] = "allow_user_poisoning=0:detect_container_overflow=0"

@@ -84,12 +84,18 @@ void qdqArtifactDestroy(QdqArtifact *artifact);
 /// The model does not need the artifact to last.
 QdqError *qdqModelCreate(const QdqArtifact *artifact,
                          const QdqRunOptions *options, QdqModel **model);
-/// `generic`, `avx2` or `avx512vnni`.
+/// The name of the CPU target whose code runs, as `QDQ_CPU` takes it.
 const char *qdqModelGetInstructionSet(const QdqModel *model);
 /// Inputs go by name. Many threads may run one model at once.
 QdqError *qdqModelRun(const QdqModel *model, const QdqTensor *inputs,
                       size_t numInputs, const QdqRunOptions *options,
                       QdqOutputs **outputs);
+/// The same for one of several public functions. `qdqModelRun` takes the only
+/// one that fits the inputs.
+QdqError *qdqModelRunFunction(const QdqModel *model, const char *function,
+                              const QdqTensor *inputs, size_t numInputs,
+                              const QdqRunOptions *options,
+                              QdqOutputs **outputs);
 void qdqModelDestroy(QdqModel *model);
 
 size_t qdqOutputsGetCount(const QdqOutputs *outputs);

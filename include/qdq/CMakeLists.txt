@@ -27,14 +27,34 @@ qdq_tablegen(Interfaces/Roles.td
 qdq_tablegen(Conversion/Passes.td
   Passes.h.inc "-gen-pass-decls -name QDQConversion"
   conversion-passes.md -gen-pass-doc)
-qdq_tablegen(Codegen/Common/Passes.td
+qdq_tablegen(Codegen/IR/KernelBase.td
+  KernelInterfaces.h.inc -gen-attr-interface-decls
+  KernelInterfaces.cpp.inc -gen-attr-interface-defs)
+qdq_tablegen(Codegen/IR/KernelOps.td
+  KernelDialect.h.inc "-gen-dialect-decls -dialect=qdq_kernel"
+  KernelDialect.cpp.inc "-gen-dialect-defs -dialect=qdq_kernel"
+  KernelConfigs.h.inc "-gen-attrdef-decls -attrdefs-dialect=qdq_kernel"
+  KernelConfigs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=qdq_kernel"
+  KernelOps.h.inc -gen-op-decls
+  KernelOps.cpp.inc -gen-op-defs
+  kernel-dialect.md "-gen-dialect-doc -dialect=qdq_kernel")
+qdq_tablegen(Codegen/Host/HostOps.td
+  HostDialect.h.inc "-gen-dialect-decls -dialect=qdq_host"
+  HostDialect.cpp.inc "-gen-dialect-defs -dialect=qdq_host"
+  HostEnums.h.inc -gen-enum-decls
+  HostEnums.cpp.inc -gen-enum-defs
+  HostOps.h.inc -gen-op-decls
+  HostOps.cpp.inc -gen-op-defs
+  host-dialect.md "-gen-dialect-doc -dialect=qdq_host")
+qdq_tablegen(Codegen/Host/Passes.td
+  Passes.h.inc "-gen-pass-decls -name QDQHost"
+  host-passes.md -gen-pass-doc)
+qdq_tablegen(Codegen/Transforms/Passes.td
   Passes.h.inc "-gen-pass-decls -name QDQCodegen"
   codegen-passes.md -gen-pass-doc)
 qdq_tablegen(Codegen/CPU/CPUOps.td
   CPUDialect.h.inc "-gen-dialect-decls -dialect=qdq_cpu"
   CPUDialect.cpp.inc "-gen-dialect-defs -dialect=qdq_cpu"
-  CPUEnums.h.inc -gen-enum-decls
-  CPUEnums.cpp.inc -gen-enum-defs
   CPUAttrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=qdq_cpu"
   CPUAttrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=qdq_cpu"
   CPUOps.h.inc -gen-op-decls
@@ -46,6 +66,9 @@ qdq_tablegen(Codegen/CPU/Passes.td
 qdq_tablegen(Codegen/CUDA/Passes.td
   Passes.h.inc "-gen-pass-decls -name QDQCUDA"
   cuda-passes.md -gen-pass-doc)
+qdq_tablegen(Calibration/Passes.td
+  Passes.h.inc "-gen-pass-decls -name QDQCalibration"
+  calibration-passes.md -gen-pass-doc)
 qdq_tablegen(Compiler/Passes.td
   Passes.h.inc "-gen-pass-decls -name QDQCompiler"
   compiler-passes.md -gen-pass-doc)

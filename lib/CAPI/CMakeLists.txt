@@ -7,7 +7,7 @@ qdq_library(QDQCAPICompiler
   Pt2.cpp
   Report.cpp
   Training.cpp
-  LINK QDQCAPIRuntime QDQCompiler)
+  LINK QDQCAPIRuntime QDQCompiler QDQReport QDQTraining)
 
 if(QDQ_WHEEL)
   return()

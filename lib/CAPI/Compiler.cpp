@@ -4,12 +4,12 @@
 #include "Reporter.h"
 #include "Wrap.h"
 #include "qdq-c/Dialect.h"
-#include "qdq/Compiler/Interrupt.h"
 #include "qdq/Compiler/Job.h"
-#include "qdq/Compiler/Report.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Execution/Interrupt.h"
 #include "qdq/Import/Importer.h"
 #include "qdq/Recipe/Recipe.h"
+#include "qdq/Report/Report.h"
 #include "qdq/Runtime/Error.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -81,7 +81,7 @@ QdqError *qdqCompilerCreateWithSteps(const QdqExportedProgram *programs,
     auto self = std::make_unique<QdqCompiler>(warn, userData);
     Program program = self->import({programs, numPrograms});
     for (const QdqExportedProgram &step : ArrayRef(steps, numSteps))
-      addEntry(program, self->import(step), "step");
+      addGenerationStep(program, self->import(step));
     self->start(std::move(program), *options);
     *compiler = self.release();
   });
@@ -155,7 +155,7 @@ QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
       qdqrt::fail("the compiler has finished already");
     std::optional<int> arch = getDefaultArch(*job->getPreview().module);
     FailureOr<qdqrt::Artifact> result =
-        job->finish({qdqrt::unwrap(options), std::nullopt, arch});
+        job->finish({qdqrt::unwrap(options), nullptr, arch});
     compiler->check(result);
     *artifact = new QdqArtifact{std::move(*result)};
   });

@@ -3,8 +3,8 @@
 #include "qdq-c/Report.h"
 #include "Reporter.h"
 #include "qdq/Compiler/Compiler.h"
-#include "qdq/Compiler/Report.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Report/Report.h"
 
 using namespace mlir;
 using namespace mlir::qdq;

@@ -3,9 +3,9 @@
 #include "Wrap.h"
 #include "qdq-c/Decoder.h"
 #include "qdq-c/Draft.h"
-#include "qdq/Runtime/Decoder.h"
 #include "qdq/Runtime/Draft.h"
 #include "qdq/Runtime/Error.h"
+#include "qdq/Runtime/Generation.h"
 
 using namespace qdqrt;
 
@@ -17,7 +17,7 @@ struct QdqModel {
 };
 
 struct QdqDecoder {
-  Decoder decoder;
+  Generation generation;
 };
 
 struct QdqDraft {
@@ -167,15 +167,24 @@ QdqError *qdqModelCreateWithHooks(const QdqArtifact *artifact,
 }
 
 const char *qdqModelGetInstructionSet(const QdqModel *model) {
-  return getName(model->model.getInstructionSet());
+  return model->model.getCpuTarget().name;
 }
 
 QdqError *qdqModelRun(const QdqModel *model, const QdqTensor *inputs,
                       size_t numInputs, const QdqRunOptions *options,
                       QdqOutputs **outputs) {
+  return qdqModelRunFunction(model, "", inputs, numInputs, options, outputs);
+}
+
+QdqError *qdqModelRunFunction(const QdqModel *model, const char *function,
+                              const QdqTensor *inputs, size_t numInputs,
+                              const QdqRunOptions *options,
+                              QdqOutputs **outputs) {
   return catchError([&] {
-    *outputs = new QdqOutputs{
-        model->model.run(unwrap(inputs, numInputs), unwrap(options))};
+    RunOptions running = unwrap(options);
+    running.function = function;
+    *outputs =
+        new QdqOutputs{model->model.run(unwrap(inputs, numInputs), running)};
   });
 }
 
@@ -210,31 +219,32 @@ int qdqOutputsGetDevice(const QdqOutputs *outputs, size_t index) {
 void qdqOutputsDestroy(QdqOutputs *outputs) { delete outputs; }
 
 QdqError *qdqDecoderCreate(const QdqModel *model, QdqDecoder **decoder) {
-  return catchError([&] { *decoder = new QdqDecoder{Decoder(model->model)}; });
+  return catchError(
+      [&] { *decoder = new QdqDecoder{Generation(model->model)}; });
 }
 
 QdqError *qdqDecoderSelect(const QdqDecoder *source, const int64_t *sequences,
                            size_t numSequences, QdqDecoder **decoder) {
   return catchError([&] {
     *decoder = new QdqDecoder{
-        Decoder(source->decoder, {sequences, sequences + numSequences})};
+        Generation(source->generation, {sequences, sequences + numSequences})};
   });
 }
 
 int64_t qdqDecoderGetVocabularySize(const QdqDecoder *decoder) {
-  return decoder->decoder.getVocabularySize();
+  return decoder->generation.getVocabularySize();
 }
 
 int64_t qdqDecoderGetLength(const QdqDecoder *decoder) {
-  return decoder->decoder.getLength();
+  return decoder->generation.getLength();
 }
 
 QdqError *qdqDecoderRead(QdqDecoder *decoder, const QdqTokens *tokens,
                          float *logits, const QdqRunOptions *options) {
   return catchError([&] {
-    decoder->decoder.read({tokens->batch, tokens->count, tokens->ids,
-                           tokens->positions, tokens->mask},
-                          logits, unwrap(options));
+    decoder->generation.read({tokens->batch, tokens->count, tokens->ids,
+                              tokens->positions, tokens->mask},
+                             logits, unwrap(options));
   });
 }
 
@@ -244,8 +254,8 @@ QdqError *qdqDecoderReadGreedily(QdqDecoder *decoder, int64_t *tokens,
                                  const QdqRunOptions *options) {
   return catchError([&] {
     std::vector<int64_t> next(tokens, tokens + batch);
-    decoder->decoder.readGreedily(next, {banned, banned + numBanned},
-                                  unwrap(options));
+    decoder->generation.readGreedily(next, {banned, banned + numBanned},
+                                     unwrap(options));
     std::copy(next.begin(), next.end(), tokens);
   });
 }

@@ -3,14 +3,14 @@
 #include "qdq-c/Training.h"
 #include "Reporter.h"
 #include "Wrap.h"
+#include "qdq/Builders/FloatTypes.h"
+#include "qdq/Calibration/Histogram.h"
 #include "qdq/Compiler/Compiler.h"
-#include "qdq/Compiler/TrainingKernel.h"
 #include "qdq/Conversion/Passes.h"
 #include "qdq/Import/Importer.h"
+#include "qdq/Program/RuntimeTypes.h"
 #include "qdq/Recipe/Mase.h"
-#include "qdq/Utils/FloatTypes.h"
-#include "qdq/Utils/Histogram.h"
-#include "qdq/Utils/RuntimeTypes.h"
+#include "qdq/Training/TrainingKernel.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -174,7 +174,7 @@ QdqError *qdqKernelCompile(const QdqKernelOptions *options, int device,
     Program program{buildKernel(reporter, *options, device), {}};
     std::optional<int> arch = getDefaultArch(*program.module);
     FailureOr<qdqrt::Artifact> result =
-        compile(std::move(program), {{}, std::nullopt, arch});
+        compile(std::move(program), {{}, nullptr, arch});
     reporter.check(result);
     *artifact = new QdqArtifact{std::move(*result)};
   });

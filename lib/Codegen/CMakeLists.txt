@@ -1,72 +1,114 @@
-qdq_library(QDQCodegenCommon
-  Common/Approximations.cpp
-  Common/Decoders.cpp
-  Common/FormKernels.cpp
-  Common/GeneralizeTensorOps.cpp
-  Common/Grouping.cpp
-  Common/HoistConstants.cpp
-  Common/KernelBuilder.cpp
-  Common/Kernels.cpp
-  Common/LaneEmitter.cpp
-  Common/NarrowToSlices.cpp
-  Common/NormalizeLinalg.cpp
-  Common/Pipelines.cpp
-  Common/Reads.cpp
-  Common/RowPlan.cpp
-  Common/SinkViews.cpp
-  Common/SizeChecks.cpp
-  Common/Stages.cpp
-  LINK QDQAnalysis QDQConversion QDQTransforms QDQUtils)
+qdq_library(QDQCodegenIR
+  IR/Callers.cpp
+  IR/ConfigChecks.cpp
+  IR/Configs.cpp
+  IR/Devices.cpp
+  IR/FuncOp.cpp
+  IR/Generics.cpp
+  IR/KernelDialect.cpp
+  IR/LoopNest.cpp
+  IR/MatmulOp.cpp
+  IR/Reads.cpp
+  IR/Stages.cpp
+  LINK QDQBuilders QDQTarget)
+
+qdq_library(QDQCodegenTransforms
+  Transforms/CheckDevices.cpp
+  Transforms/ConfigureKernels.cpp
+  Transforms/CpuConfigs.cpp
+  Transforms/Dequantizers.cpp
+  Transforms/FormKernels.cpp
+  Transforms/Fusion.cpp
+  Transforms/GeneralizeTensorOps.cpp
+  Transforms/GpuConfigs.cpp
+  Transforms/Grouping.cpp
+  Transforms/HoistConstants.cpp
+  Transforms/KernelOutliner.cpp
+  Transforms/MatchMatmul.cpp
+  Transforms/NarrowToSlices.cpp
+  Transforms/NormalizeLinalg.cpp
+  Transforms/OutlineControlFlow.cpp
+  Transforms/Pipelines.cpp
+  Transforms/SinkScalarReads.cpp
+  Transforms/SinkViews.cpp
+  Transforms/SizeChecks.cpp
+  Transforms/TargetOptions.cpp
+  LINK QDQCodegenIR QDQConversion)
+
+qdq_library(QDQCodegenEmit
+  Emit/Approximations.cpp
+  Emit/KernelBuilder.cpp
+  Emit/LaneArithmetic.cpp
+  Emit/LaneBodies.cpp
+  Emit/LaneEmitter.cpp
+  Emit/LaneMemory.cpp
+  Emit/RowPlan.cpp
+  Emit/ZeroPoints.cpp
+  LINK QDQCodegenIR)
+
+qdq_library(QDQCodegenHost
+  Host/ApproximateMath.cpp
+  Host/Arena.cpp
+  Host/Convention.cpp
+  Host/GlobalMemory.cpp
+  Host/HostDialect.cpp
+  Host/LowerServices.cpp
+  Host/NativeCode.cpp
+  Host/Pipelines.cpp
+  Host/PlanMemory.cpp
+  Host/ServiceTable.cpp
+  LINK QDQCodegenEmit QDQRuntime ${QDQ_LLD_LIBRARIES})
 
 qdq_library(QDQCodegenCPU
-  CPU/ApproximateMath.cpp
   CPU/AttentionKernel.cpp
   CPU/CPUDialect.cpp
-  CPU/CheckDevices.cpp
   CPU/ColumnKernel.cpp
-  CPU/ContractionKernel.cpp
-  CPU/DecodingRow.cpp
+  CPU/CpuKernel.cpp
   CPU/EmitKernels.cpp
-  CPU/GlobalMemory.cpp
-  CPU/HostKernel.cpp
-  CPU/Layout.cpp
-  CPU/LowerDot.cpp
-  CPU/LowerServices.cpp
-  CPU/Multiply.cpp
-  CPU/NativeCode.cpp
+  CPU/ExpandDots.cpp
+  CPU/Gemm.cpp
+  CPU/GemmEpilogue.cpp
+  CPU/Gemv.cpp
+  CPU/MatmulKernel.cpp
+  CPU/OuterProduct.cpp
   CPU/PackWeights.cpp
   CPU/Packing.cpp
+  CPU/PanelLayout.cpp
   CPU/Pipelines.cpp
-  CPU/PlanMemory.cpp
-  CPU/Product.cpp
-  CPU/ProductStage.cpp
   CPU/RowKernel.cpp
   CPU/ScatterKernel.cpp
   CPU/SumGroups.cpp
   CPU/WeightLayouts.cpp
-  CPU/ServiceTable.cpp
-  LINK QDQCodegenCommon QDQRuntime ${QDQ_LLD_LIBRARIES})
+  CPU/X86/LowerDots.cpp
+  LINK QDQCodegenHost QDQCodegenTransforms)
 
 qdq_library(QDQCodegenCUDA
   CUDA/AssignDevices.cpp
   CUDA/ByteFields.cpp
   CUDA/ChooseDevices.cpp
-  CUDA/Contraction.cpp
   CUDA/DeviceKernel.cpp
   CUDA/EmitKernels.cpp
   CUDA/EmitPTX.cpp
   CUDA/ExpandMath.cpp
+  CUDA/Gemm.cpp
+  CUDA/Gemv.cpp
   CUDA/Launcher.cpp
   CUDA/LowerToNVVM.cpp
+  CUDA/MatmulBuilder.cpp
   CUDA/Pipelines.cpp
-  CUDA/PrepareContractions.cpp
+  CUDA/PrepareMatmuls.cpp
   CUDA/RowKernel.cpp
   CUDA/ScatterKernel.cpp
-  CUDA/ThinKernel.cpp
-  CUDA/TiledKernel.cpp
-  CUDA/WarpKernel.cpp
-  CUDA/WarpgroupKernel.cpp
-  LINK QDQCodegenCPU)
+  CUDA/TileEpilogue.cpp
+  CUDA/TileLoader.cpp
+  CUDA/TileScheduler.cpp
+  CUDA/WarpMma.cpp
+  CUDA/WarpgroupMma.cpp
+  LINK QDQCodegenHost QDQCodegenTransforms)
 # It works on LLVM's IR, whose names clash with MLIR's.
 set_source_files_properties(CUDA/ByteFields.cpp PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON)
+
+qdq_library(QDQCodegen
+  Pipelines.cpp
+  LINK QDQCodegenCPU QDQCodegenCUDA)

@@ -1,33 +1,9 @@
 qdq_library(QDQCompiler
-  Batches.cpp
-  Calibrator.cpp
-  ChooseSchemes.cpp
-  Comparison.cpp
   Compiler.cpp
-  DescribeLayers.cpp
-  EmbedWeights.cpp
-  Entries.cpp
-  ErrorFeedback.cpp
-  Executable.cpp
-  FeatureStatistics.cpp
-  FoldWeights.cpp
-  GPTQ.cpp
-  Interrupt.cpp
+  GenerationStep.cpp
   Job.cpp
-  KernelCache.cpp
-  Ladder.cpp
-  Probe.cpp
-  Quality.cpp
-  Quantizers/Codebooks.cpp
-  Quantizers/FourBit.cpp
-  Quantizers/KernelBody.cpp
-  Quantizers/Scales.cpp
-  Quantizers/Widths.cpp
-  RangeFinder.cpp
+  Passes.cpp
   Registration.cpp
   Session.cpp
-  Smooth.cpp
   SourcePaths.cpp
-  ToQuant.cpp
-  TrainingKernel.cpp
-  LINK QDQCodegenCUDA QDQImport QDQTransforms)
+  LINK QDQCalibration QDQImport)

@@ -1,105 +1,28 @@
 //===- Compiler.cpp - From a program to an artifact -----------------------===//
 
 #include "qdq/Compiler/Compiler.h"
-#include "Batches.h"
-#include "Executable.h"
-#include "FoldWeights.h"
 #include "SourcePaths.h"
-#include "qdq/Codegen/CPU/Passes.h"
-#include "qdq/Codegen/CUDA/Passes.h"
-#include "qdq/Codegen/Common/Kernels.h"
-#include "qdq/Compiler/Calibrator.h"
+#include "qdq/Calibration/Batches.h"
+#include "qdq/Calibration/Calibrator.h"
+#include "qdq/Codegen/Transforms/Passes.h"
 #include "qdq/Compiler/Job.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
+#include "qdq/Execution/Executable.h"
+#include "qdq/Execution/FoldWeights.h"
+#include "qdq/Program/RuntimeTypes.h"
 #include "qdq/Recipe/Recipe.h"
 #include "qdq/Runtime/Error.h"
-#include "qdq/Utils/RuntimeTypes.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
-#include "mlir/Parser/Parser.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
-#include "llvm/ADT/SmallString.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
-#include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
-
-/// The artifact whose IR is at `path`, if there is one and it is whole.
-static std::optional<qdqrt::Artifact> findArtifact(StringRef path) try {
-  if (!path.consume_back(qdqrt::kBytecodeFile) ||
-      !(path.empty() || path.ends_with('/')))
-    return std::nullopt;
-  return qdqrt::Artifact::read(path.str() + ".");
-} catch (const qdqrt::Error &) {
-  return std::nullopt;
-}
-
-FailureOr<Program> qdq::readProgram(MLIRContext *context, StringRef path,
-                                    StringRef weightsPath) {
-  // Read apart, the IR and the weights might come from two saves.
-  if (auto artifact = weightsPath.empty() ? findArtifact(path) : std::nullopt) {
-    FailureOr<Program> program = readProgram(context, *artifact);
-    if (succeeded(program))
-      program->extractConstants();
-    return program;
-  }
-  Location loc = UnknownLoc::get(context);
-  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
-  if (!file)
-    return emitError(loc) << "cannot read '" << path
-                          << "': " << file.getError().message();
-  if ((*file)->getBuffer().starts_with("PK\3\4"))
-    return emitError(loc) << "'" << path << "' is an archive, not IR; "
-                          << "quant-import turns a .pt2 into IR";
-  auto sources = std::make_shared<llvm::SourceMgr>();
-  sources->AddNewSourceBuffer(std::move(*file), SMLoc());
-  Program program{parseSourceFile<ModuleOp>(sources, context), {}};
-  if (!program.module)
-    return failure();
-
-  SmallString<128> weights = weightsPath;
-  if (auto name =
-          (*program.module)->getAttrOfType<StringAttr>(kWeightsAttrName);
-      name && weights.empty()) {
-    weights = name.getValue();
-    if (llvm::sys::path::is_relative(weights)) {
-      weights = llvm::sys::path::parent_path(path);
-      llvm::sys::path::append(weights, name.getValue());
-    }
-  }
-  if (!weights.empty() && failed(callRuntime(
-                              loc,
-                              [&] {
-                                program.weights =
-                                    qdqrt::readSafetensors(weights.str().str());
-                              },
-                              "weights: ")))
-    return failure();
-  program.extractConstants();
-  return program;
-}
-
-FailureOr<Program> qdq::readProgram(MLIRContext *context,
-                                    const qdqrt::Artifact &artifact) {
-  Program program;
-  std::string bytecode;
-  if (failed(callRuntime(UnknownLoc::get(context), [&] {
-        bytecode = artifact.getFile(qdqrt::kBytecodeFile).view();
-        program.weights = qdqrt::parseSafetensors(
-            artifact.getFile(qdqrt::kWeightsFile), qdqrt::kWeightsFile);
-      })))
-    return failure();
-  program.module = parseSourceString<ModuleOp>(bytecode, context);
-  if (!program.module)
-    return failure();
-  return program;
-}
 
 static void addVerifiers(OpPassManager &pm) {
   pm.addPass(createVerifyPlacementPass());
@@ -144,7 +67,13 @@ LogicalResult qdq::check(ModuleOp module, StringRef autocast) {
 LogicalResult qdq::prepareForInsertion(ModuleOp module) {
   PassManager pm(module.getContext());
   // First, so that nobody calibrates a model that cannot be compiled.
-  pm.addPass(cpu::createCheckDevicesPass({/*allowCUDA=*/true}));
+  pm.addPass(createCheckDevicesPass({/*allowCUDA=*/true}));
+  // A weight is one only in the function that loads it.
+  if (module.walk([](func::CallOp) { return WalkResult::interrupt(); })
+          .wasInterrupted()) {
+    pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+    pm.addPass(createSymbolDCEPass());
+  }
   // Equal ops are equal only once the casts of their regions are spelled out.
   pm.addPass(createCasts("", /*repair=*/false));
   // Equal views of a value become one, and so are quantized once.
@@ -190,37 +119,6 @@ FailureOr<std::string> qdq::planTraining(ModuleOp module, StringRef recipe) {
   return llvm::formatv("{0:2}\n", both).str();
 }
 
-static LogicalResult verifyWeights(const qdqrt::TensorMap &weights,
-                                   StringRef name, Type type, Location loc) {
-  auto weight = weights.find(name.str());
-  if (weight == weights.end() && name.ends_with("_range"))
-    return emitError(loc) << "'" << name << "' was converted before it was "
-                          << "calibrated; compile the IR from before "
-                          << "qdq-convert, or run qdq-calibrate first";
-  if (weight == weights.end()) {
-    InFlightDiagnostic error = emitError(loc)
-                               << "the weight '" << name << "' is missing";
-    error.attachNote()
-        << "one that was on meta has no values; load them before exporting, or "
-           "supply them in the weights file";
-    return error;
-  }
-  std::optional<qdqrt::TensorType> expected = getRuntimeType(type);
-  if (!expected || !expected->admits(weight->second.type))
-    return emitError(loc) << "the weight '" << name << "' must be " << type
-                          << ", but is " << weight->second.type.str();
-  return success();
-}
-
-LogicalResult qdq::verifyHasWeights(const Program &program) {
-  for (GlobalOp global : program.module.get().getOps<GlobalOp>())
-    if (!global.getValueAttr() &&
-        failed(verifyWeights(program.weights, global.getSymName(),
-                             global.getType(), global.getLoc())))
-      return failure();
-  return success();
-}
-
 static LogicalResult convert(Program &program,
                              const qdqrt::RunOptions &options) {
   ModuleOp module = *program.module;
@@ -242,21 +140,11 @@ static LogicalResult convert(Program &program,
 LogicalResult qdq::verifyTarget(ModuleOp module, std::optional<int> cudaArch) {
   PassManager pm(module.getContext());
   pm.addPass(createVerifyPlacementPass());
-  pm.addPass(cpu::createCheckDevicesPass({/*allowCUDA=*/cudaArch.has_value()}));
+  pm.addPass(createCheckDevicesPass({/*allowCUDA=*/cudaArch.has_value()}));
   return pm.run(module);
 }
 
-std::optional<int> qdq::getDefaultArch(ModuleOp module) {
-  return findGPU(module) ? std::optional(cuda::kOldestArch) : std::nullopt;
-}
-
-FailureOr<qdqrt::Artifact> qdq::compile(Program program,
-                                        const CompileOptions &options) {
-  if (failed(verifyTarget(*program.module, options.cudaArch)) ||
-      failed(convert(program, options.run)))
-    return failure();
-  ModuleOp module = *program.module;
-  Location loc = module.getLoc();
+static FailureOr<std::string> writeBytecode(ModuleOp module) {
   module->setDiscardableAttr(
       kWeightsAttrName,
       StringAttr::get(module.getContext(), qdqrt::kWeightsFile));
@@ -268,6 +156,34 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
   shortenSourcePaths(*stored);
   if (failed(writeBytecodeToFile(*stored, stream)))
     return failure();
+  return bytecode;
+}
+
+/// Those that an artifact gets a library for.
+static ArrayRef<qdqrt::CpuTarget> chooseCpuTargets() {
+  StringRef wanted = StringRef(std::getenv("QDQ_CPU_TARGETS")).trim();
+  if (wanted.equals_insensitive("host"))
+    return qdqrt::chooseCpuTarget();
+  if (!wanted.empty() && !wanted.equals_insensitive("all"))
+    qdqrt::fail("QDQ_CPU_TARGETS is '", wanted.str(),
+                "', but must be all or host");
+  return qdqrt::getCpuTargets();
+}
+
+FailureOr<qdqrt::Artifact> qdq::compile(Program program,
+                                        const CompileOptions &options) {
+  Location loc = program.module->getLoc();
+  // The dialect of kernels may change from release to release, so it is never
+  // stored.
+  FailureOr<std::string> bytecode = std::string();
+  if (!hasKernels(*program.module)) {
+    if (failed(verifyTarget(*program.module, options.cudaArch)) ||
+        failed(convert(program, options.run)))
+      return failure();
+    bytecode = writeBytecode(*program.module);
+  }
+  if (failed(bytecode))
+    return failure();
 
   FailureOr<Executable> executable =
       Executable::create(std::move(program.module), options.cudaArch);
@@ -275,17 +191,20 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
     return failure();
   // IR that was lowered before it came here has its weights in other globals.
   for (const auto &[name, type, device] : executable->getSignature().weights)
-    if (program.weights.count(name) == 0)
-      return verifyWeights(program.weights, name, nullptr, loc);
+    if (failed(verifyWeight(program.weights, name, nullptr, loc)))
+      return failure();
 
-  FailureOr<qdqrt::FileMap> code =
-      executable->emit(qdqrt::kInstructionSets, options.tiles);
+  ArrayRef<qdqrt::CpuTarget> cpus;
+  if (failed(callRuntime(loc, [&] { cpus = chooseCpuTargets(); })))
+    return failure();
+  FailureOr<qdqrt::FileMap> code = executable->emit(cpus, options.tiles);
   if (failed(code))
     return failure();
   qdqrt::FileMap files = std::move(*code);
   qdqrt::Artifact artifact;
   if (failed(callRuntime(loc, [&] {
-        files[qdqrt::kBytecodeFile] = qdqrt::Bytes::copy(bytecode);
+        if (!bytecode->empty())
+          files[qdqrt::kBytecodeFile] = qdqrt::Bytes::copy(*bytecode);
         files[qdqrt::kWeightsFile] =
             qdqrt::serializeSafetensors(program.weights);
         artifact = qdqrt::Artifact::create(executable->getSignature(), files);
@@ -309,9 +228,9 @@ FailureOr<qdqrt::Artifact> qdq::moveArtifact(MLIRContext *context,
   // IR without inputs or weights names no device, even after a move.
   std::optional<int> arch;
   if (target.getKind() == DeviceKind::CUDA)
-    arch = cuda::kOldestArch;
+    arch = qdqrt::getGpuTargets().front().capability;
   FailureOr<qdqrt::Artifact> moved =
-      compile(std::move(*program), {options, std::nullopt, arch});
+      compile(std::move(*program), {options, nullptr, arch});
   for (const char *name : {kRecipeFile, kQualityFile, qdqrt::kGenerationFile})
     if (succeeded(moved) && artifact.getFiles().count(name) > 0)
       moved->addFile(name, artifact.getFile(name).view());

@@ -1,12 +1,12 @@
 //===- Job.cpp - From a float model to an artifact ------------------------===//
 
 #include "qdq/Compiler/Job.h"
-#include "ChooseSchemes.h"
-#include "Quality.h"
-#include "qdq/Compiler/Calibrator.h"
+#include "qdq/Calibration/Calibrator.h"
+#include "qdq/Calibration/ChooseSchemes.h"
+#include "qdq/Calibration/Quality.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Program/RuntimeTypes.h"
 #include "qdq/Recipe/Recipe.h"
-#include "qdq/Utils/RuntimeTypes.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -113,7 +113,8 @@ static FailureOr<Quality> measure(const qdqrt::Artifact &artifact,
     return callRuntime(
         loc,
         [&] {
-          std::vector<qdqrt::Tensor> actual = model->run(batch, options);
+          std::vector<qdqrt::Tensor> actual =
+              runEachFunction(*model, batch, options);
           for (auto [number, own, exact] : llvm::enumerate(actual, *expected))
             if (auto x = toFloat32(own), y = toFloat32(exact); x && y)
               quality.add(Floats(*x), Floats(*y).values,

@@ -1,10 +1,11 @@
 //===- Registration.cpp - Everything that QDQ adds to MLIR ----------------===//
 
 #include "qdq/Compiler/Registration.h"
+#include "qdq/Calibration/Passes.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
-#include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/CUDA/Passes.h"
-#include "qdq/Codegen/Common/Passes.h"
+#include "qdq/Codegen/Host/HostDialect.h"
+#include "qdq/Codegen/Pipelines.h"
 #include "qdq/Compiler/Passes.h"
 #include "qdq/Conversion/Passes.h"
 #include "qdq/Dialect/Aten/Aten.h"
@@ -27,10 +28,10 @@
 using namespace mlir;
 
 void qdq::registerDialects(DialectRegistry &registry) {
-  registry.insert<QDQDialect, aten::AtenDialect, cpu::CPUDialect,
-                  affine::AffineDialect, arith::ArithDialect,
-                  cf::ControlFlowDialect, func::FuncDialect,
-                  linalg::LinalgDialect, math::MathDialect,
+  registry.insert<QDQDialect, aten::AtenDialect, kernel::KernelDialect,
+                  host::HostDialect, cpu::CPUDialect, affine::AffineDialect,
+                  arith::ArithDialect, cf::ControlFlowDialect,
+                  func::FuncDialect, linalg::LinalgDialect, math::MathDialect,
                   ml_program::MLProgramDialect, quant::QuantDialect,
                   scf::SCFDialect, tensor::TensorDialect, tosa::TosaDialect>();
   registerRoles(registry);
@@ -42,9 +43,8 @@ void qdq::registerDialects(DialectRegistry &registry) {
 
 void qdq::registerPasses() {
   registerQDQTransformsPasses();
+  registerQDQCalibrationPasses();
   registerQDQCompilerPasses();
   registerQDQConversionPasses();
-  registerQDQCodegenPasses();
-  cpu::registerPassesAndPipelines();
-  cuda::registerPassesAndPipelines();
+  registerCodegenPasses();
 }

@@ -23,5 +23,6 @@ qdq_library(QDQConversion
   LowerToLinalg.cpp
   QDQToLinalg/QDQToLinalg.cpp
   QDQToLinalg/Statistics.cpp
+  QDQToQuant/ToQuant.cpp
   QuantToQDQ/FromQuant.cpp
-  LINK QDQInterfaces QDQUtils)
+  LINK QDQTransforms)

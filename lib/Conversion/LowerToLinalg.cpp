@@ -1,8 +1,8 @@
 //===- LowerToLinalg.cpp - Leaves only upstream dialects ------------------===//
 
+#include "qdq/Builders/Slices.h"
 #include "qdq/Conversion/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Utils/Slices.h"
 
 #include "mlir/Conversion/TosaToArith/TosaToArith.h"
 #include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"

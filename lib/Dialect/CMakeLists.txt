@@ -17,6 +17,7 @@ qdq_library(QDQDialect
   QDQ/Formats/TernaryFormat.cpp
   QDQ/IR/CalibrationAttrs.cpp
   QDQ/IR/DeviceAttr.cpp
+  QDQ/IR/Generation.cpp
   QDQ/IR/QDQBytecode.cpp
   QDQ/IR/QDQCanonicalize.cpp
   QDQ/IR/QDQDialect.cpp
@@ -28,10 +29,12 @@ qdq_library(QDQAtenDialect
   LINK QDQDialect)
 
 qdq_library(QDQAnalysis
+  QDQ/Analysis/Describe.cpp
+  QDQ/Analysis/Globals.cpp
   QDQ/Analysis/Origins.cpp
   QDQ/Analysis/Placement.cpp
   QDQ/Analysis/PlacementGraph.cpp
-  LINK QDQInterfaces QDQUtils)
+  LINK QDQInterfaces QDQBuilders)
 
 qdq_library(QDQTransforms
   QDQ/Transforms/AbsorbBroadcasts.cpp
@@ -39,6 +42,7 @@ qdq_library(QDQTransforms
   QDQ/Transforms/AutocastModes.cpp
   QDQ/Transforms/Convert.cpp
   QDQ/Transforms/Features.cpp
+  QDQ/Transforms/FloatLeftovers.cpp
   QDQ/Transforms/FunctionRetyper.cpp
   QDQ/Transforms/InsertFakeQuant.cpp
   QDQ/Transforms/IntegerContraction.cpp
@@ -56,4 +60,4 @@ qdq_library(QDQTransforms
   QDQ/Transforms/VerifyDTypes.cpp
   QDQ/Transforms/VerifyPlacement.cpp
   QDQ/Transforms/WidenQuantized.cpp
-  LINK QDQAnalysis QDQInterfaces QDQRecipe QDQUtils)
+  LINK QDQAnalysis QDQInterfaces QDQRecipe QDQBuilders)

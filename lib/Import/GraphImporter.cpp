@@ -3,9 +3,11 @@
 #include "GraphImporter.h"
 #include "ImplicitMoves.h"
 #include "Schema.h"
-#include "qdq/Utils/Sizes.h"
+#include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -207,21 +209,75 @@ void GraphImporter::importCall(StringRef target, const JsonView &node) {
     bind(name, result);
 }
 
-/// Returns the graph's tensor outputs.
+/// `operands` has a name in this graph for each input of the nested one.
+/// Returns that one's tensor outputs.
 SmallVector<Value>
-GraphImporter::importNestedGraph(ArrayRef<JsonView> graphAndOperands) {
-  JsonView nested = graphAndOperands.front()["arg"]["as_graph"]["graph"];
+GraphImporter::importNestedGraph(const JsonView &argument,
+                                 ArrayRef<StringRef> operands) {
+  JsonView nested = argument["arg"]["as_graph"]["graph"];
   GraphImporter importer(context, nested);
-  for (auto [input, operand] :
-       llvm::zip(nested["inputs"].getItems(), graphAndOperands.drop_front()))
+  for (auto [input, operand] : llvm::zip(nested["inputs"].getItems(), operands))
     if (std::optional<JsonView> tensor = input.find("as_tensor"))
-      importer.bind(
-          (*tensor)["name"].getString(),
-          readTensor(operand["arg"]["as_tensor"]["name"].getString()));
+      importer.bind((*tensor)["name"].getString(), readTensor(operand));
   importer.importNodes();
   return llvm::map_to_vector(readResultNames(nested), [&](StringRef name) {
     return importer.readTensor(name);
   });
+}
+
+/// A literal, a relation of sizes, or a tensor of one element. Null for
+/// another.
+static Value buildCondition(ImplicitLocOpBuilder &b, OpFoldResult predicate) {
+  if (auto literal = dyn_cast_if_present<BoolAttr>(
+          dyn_cast_if_present<Attribute>(predicate)))
+    return arith::ConstantOp::create(b, literal);
+  auto value = dyn_cast_if_present<Value>(predicate);
+  if (value && isa<TensorType>(value.getType())) {
+    value = aten::buildCall(b, "any", {{"self", value}}, {}, b.getI1Type());
+    value = tensor::ExtractOp::create(b, value, ValueRange());
+  }
+  return value ? buildCast(b, value, b.getI1Type()) : value;
+}
+
+void GraphImporter::importCond(const JsonView &node) {
+  std::vector<JsonView> inputs = node["inputs"].getItems();
+  Value condition =
+      inputs.size() == 4
+          ? buildCondition(b, readArgument("", inputs[0]["arg"]).getSingle())
+          : nullptr;
+  if (!condition)
+    return node.reject("a predicate, two graphs and their operands");
+  // Sizes stand among them as if they were tensors.
+  SmallVector<StringRef> operands;
+  if (std::optional<JsonView> listed = inputs[3]["arg"].find("as_tensors"))
+    for (const JsonView &operand : listed->getItems())
+      operands.push_back(operand["name"].getString());
+  SmallVector<StringRef> names = readResultNames(node);
+  SmallVector<Type> types;
+  for (StringRef name : names) {
+    JsonView meta = graph["tensor_values"][name];
+    types.push_back(readTensorType(b.getContext(), meta));
+    // This refuses branches whose results differ in size.
+    for (const JsonView &size : meta["sizes"].getItems())
+      context.sizes.get(size, b.getLoc());
+  }
+
+  auto op = scf::IfOp::create(b, types, condition, /*addThenBlock=*/true,
+                              /*addElseBlock=*/true);
+  for (auto [side, region] : llvm::enumerate(op->getRegions())) {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(&region.front());
+    SmallVector<Value> results = importNestedGraph(inputs[1 + side], operands);
+    if (results.size() != types.size())
+      node.reject("graphs with the node's results");
+    if (context.document.hasFailed())
+      return;
+    for (auto [result, type] : llvm::zip_equal(results, types))
+      result = b.createOrFold<tensor::CastOp>(type, result);
+    scf::YieldOp::create(b, results);
+  }
+  for (auto [name, result] : llvm::zip_equal(names, op.getResults()))
+    bind(name, result);
 }
 
 void GraphImporter::importWrapper(StringRef name, const JsonView &node) {
@@ -243,8 +299,12 @@ void GraphImporter::importWrapper(StringRef name, const JsonView &node) {
   OpBuilder::InsertPoint outside = b.saveInsertionPoint();
   if (isAutocast)
     b.createBlock(&body);
-  SmallVector<Value> results =
-      importNestedGraph(ArrayRef(inputs).drop_front(numSettings));
+  SmallVector<StringRef> operands;
+  for (const JsonView &input : ArrayRef(inputs).drop_front(numSettings + 1)) {
+    std::optional<JsonView> tensor = input["arg"].find("as_tensor");
+    operands.push_back(tensor ? (*tensor)["name"].getString() : "");
+  }
+  SmallVector<Value> results = importNestedGraph(inputs[numSettings], operands);
   b.setLoc(loc);
 
   if (isAutocast) {
@@ -281,7 +341,9 @@ void GraphImporter::importNodes() {
       break;
     b.setLoc(readLocation(node, outer, context.ambiguousPaths));
     StringRef target = node["target"].getString();
-    if (target.consume_front("torch.ops.higher_order.")) {
+    if (target == "torch.ops.higher_order.cond") {
+      importCond(node);
+    } else if (target.consume_front("torch.ops.higher_order.")) {
       importWrapper(target, node);
     } else if (target.consume_front("torch.ops.")) {
       target.consume_back(".default");

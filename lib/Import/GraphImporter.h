@@ -50,7 +50,9 @@ private:
                  SmallVectorImpl<aten::NamedArgument> &arguments);
   void importCall(StringRef target, const JsonView &node);
   Value recordMutation(aten::CallOp op, StringRef target);
-  SmallVector<Value> importNestedGraph(ArrayRef<JsonView> graphAndOperands);
+  SmallVector<Value> importNestedGraph(const JsonView &argument,
+                                       ArrayRef<StringRef> operands);
+  void importCond(const JsonView &node);
   void importWrapper(StringRef name, const JsonView &node);
 
   InFlightDiagnostic emitError() {

@@ -2,13 +2,15 @@
 
 #include "qdq/Import/Importer.h"
 #include "GraphImporter.h"
+#include "Recurrent.h"
 #include "Schema.h"
 #include "TrainingOps.h"
-#include "qdq/Utils/RuntimeTypes.h"
+#include "qdq/Program/RuntimeTypes.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"
@@ -372,7 +374,8 @@ static FailureOr<Program> importModule(ArrayRef<ExportedProgram> programs,
   MLIRContext *context = loc.getContext();
   context->loadDialect<aten::AtenDialect, arith::ArithDialect,
                        cf::ControlFlowDialect, func::FuncDialect,
-                       math::MathDialect, tensor::TensorDialect>();
+                       math::MathDialect, scf::SCFDialect,
+                       tensor::TensorDialect>();
   Program program{ModuleOp::create(loc), {}};
   auto b = ImplicitLocOpBuilder::atBlockEnd(loc, program.module->getBody());
 
@@ -411,8 +414,11 @@ static FailureOr<Program> importModule(ArrayRef<ExportedProgram> programs,
   if (failed(importTrainingOps(*program.module)))
     return failure();
   // PyTorch runs an op whose result is not used, and so meets its faults.
-  if (!onlyChecks)
+  if (!onlyChecks) {
+    if (failed(expandRecurrentLayers(*program.module)))
+      return failure();
     program.eraseUnusedWeights();
+  }
   if (failed(verify(*program.module)))
     return failure();
   return program;

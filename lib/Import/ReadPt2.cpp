@@ -3,8 +3,8 @@
 #include "qdq/Import/ReadPt2.h"
 #include "Pt2Archive.h"
 #include "qdq/Import/StoredTensor.h"
+#include "qdq/Program/RuntimeTypes.h"
 #include "qdq/Runtime/Error.h"
-#include "qdq/Utils/RuntimeTypes.h"
 
 using namespace mlir;
 using namespace mlir::qdq;

@@ -2,7 +2,7 @@
 
 #include "Schema.h"
 #include "qdq/Import/Importer.h"
-#include "qdq/Utils/RuntimeTypes.h"
+#include "qdq/Program/RuntimeTypes.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -4,7 +4,7 @@
 #define QDQ_LIB_IMPORT_SCHEMA_H
 
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Import/JsonView.h"
+#include "qdq/Program/JsonView.h"
 
 #include "llvm/ADT/StringSet.h"
 

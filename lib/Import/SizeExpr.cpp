@@ -1,7 +1,7 @@
 //===- SizeExpr.cpp - Arithmetic on the sizes of inputs -------------------===//
 
 #include "SizeExpr.h"
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"

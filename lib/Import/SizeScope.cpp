@@ -2,7 +2,7 @@
 
 #include "SizeScope.h"
 #include "SizeExpr.h"
-#include "qdq/Utils/Sizes.h"
+#include "qdq/Builders/Sizes.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

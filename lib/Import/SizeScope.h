@@ -3,7 +3,7 @@
 #ifndef QDQ_LIB_IMPORT_SIZESCOPE_H
 #define QDQ_LIB_IMPORT_SIZESCOPE_H
 
-#include "qdq/Import/JsonView.h"
+#include "qdq/Program/JsonView.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 

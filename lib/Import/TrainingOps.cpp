@@ -1,10 +1,10 @@
 //===- TrainingOps.cpp - QDQ's own operators in a graph -------------------===//
 
 #include "TrainingOps.h"
+#include "qdq/Builders/FloatTypes.h"
+#include "qdq/Builders/Packing.h"
+#include "qdq/Builders/Sizes.h"
 #include "qdq/Dialect/Aten/Aten.h"
-#include "qdq/Utils/FloatTypes.h"
-#include "qdq/Utils/Packing.h"
-#include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"

@@ -1,8 +1,8 @@
 //===- AtenAttention.cpp - Attention as two products ----------------------===//
 
 #include "AtenAttention.h"
-#include "qdq/Utils/FloatTypes.h"
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Builders/FloatTypes.h"
+#include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

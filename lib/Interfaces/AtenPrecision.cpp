@@ -1,8 +1,8 @@
 //===- AtenPrecision.cpp - The dtype rules of PyTorch's operators ---------===//
 
 #include "Models.h"
+#include "qdq/Builders/Sizes.h"
 #include "qdq/Interfaces/Precision.h"
-#include "qdq/Utils/Sizes.h"
 
 #include "llvm/ADT/StringExtras.h"
 

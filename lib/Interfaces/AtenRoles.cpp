@@ -2,7 +2,7 @@
 
 #include "AtenAttention.h"
 #include "Models.h"
-#include "qdq/Utils/Sizes.h"
+#include "qdq/Builders/Sizes.h"
 
 #include "mlir/IR/TypeUtilities.h"
 

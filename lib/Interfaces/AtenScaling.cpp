@@ -1,7 +1,7 @@
 //===- AtenScaling.cpp - Operators that take on a scale -------------------===//
 
 #include "Models.h"
-#include "qdq/Utils/Sizes.h"
+#include "qdq/Builders/Sizes.h"
 
 using namespace mlir;
 using namespace mlir::qdq;

@@ -14,4 +14,4 @@ qdq_library(QDQInterfaces
   Roles.cpp
   TosaRoles.cpp
   TosaWindows.cpp
-  LINK QDQUtils)
+  LINK QDQBuilders)

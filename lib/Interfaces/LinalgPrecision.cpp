@@ -1,9 +1,9 @@
 //===- LinalgPrecision.cpp - The float types of linalg ops ----------------===//
 
-#include "qdq/Utils/LinalgPrecision.h"
+#include "qdq/Builders/LinalgPrecision.h"
 #include "Models.h"
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Interfaces/Precision.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

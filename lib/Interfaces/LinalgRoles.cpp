@@ -1,7 +1,7 @@
 //===- LinalgRoles.cpp - The roles of linalg ops --------------------------===//
 
 #include "Models.h"
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

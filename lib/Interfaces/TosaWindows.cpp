@@ -1,7 +1,7 @@
 //===- TosaWindows.cpp - The role of tosa convolutions --------------------===//
 
 #include "Models.h"
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tosa/IR/TosaOps.h"

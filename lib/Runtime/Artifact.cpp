@@ -1,7 +1,7 @@
 //===- Artifact.cpp - The manifest and its checksums ----------------------===//
 
 #include "qdq/Runtime/Artifact.h"
-#include "Json.h"
+#include "Manifest.h"
 
 #include <filesystem>
 
@@ -12,45 +12,13 @@ using namespace qdqrt;
 namespace fs = std::filesystem;
 
 static constexpr char kFormatName[] = "qdq-artifact";
-/// Covers the manifest, and the ABI between generated code and the runtime. An
-/// artifact states the oldest version that has all it needs.
-static constexpr int kFirstVersion = 1;
-static constexpr int kCudaVersion = 2;
 
-// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): the
-// JSON library finds these by name and namespace.
-namespace qdqrt {
-void to_json(Json &json, const NamedType &tensor) {
-  json = {{"name", tensor.name},
-          {"dtype", getStoredName(tensor.type.dtype)},
-          {"shape", tensor.type.shape}};
-  if (tensor.device != kHost)
-    json["device"] = tensor.device;
+const GpuTarget &CudaNeeds::getTarget() const {
+  const GpuTarget *target = findGpuTarget(arch);
+  if (!target)
+    fail("the model is for the unknown compute capability ", arch);
+  return *target;
 }
-
-void from_json(const Json &json, NamedType &tensor) {
-  json.at("name").get_to(tensor.name);
-  tensor.type.shape = readIntegers(json.at("shape"));
-  tensor.type.dtype = parseStoredName(json.at("dtype").get<std::string>());
-  tensor.device = readInteger<int>(json.value("device", Json(kHost)));
-}
-
-void to_json(Json &json, const CudaTarget &target) {
-  json = {{"arch", target.arch}, {"devices", target.devices}};
-}
-
-void from_json(const Json &json, CudaTarget &target) {
-  target.arch = readInteger<int>(json.at("arch"));
-  for (const Json &device : json.at("devices"))
-    target.devices.push_back(readInteger<int>(device));
-}
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, symbol, inputs, outputs)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fallback, name, call)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, entries, weights, fallbacks,
-                                   unusedInputs, callSpec)
-} // namespace qdqrt
-// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
 
 static std::string getChecksum(std::string_view contents) {
   std::ostringstream text;
@@ -65,12 +33,8 @@ static Bytes seal(Json manifest) {
 }
 
 Artifact Artifact::create(Signature signature, FileMap files) {
-  bool usesCuda = !signature.cuda.devices.empty();
-  Json manifest = {{"format", kFormatName},
-                   {"version", usesCuda ? kCudaVersion : kFirstVersion},
-                   {"signature", signature}};
-  if (usesCuda)
-    manifest["cuda"] = signature.cuda;
+  Json manifest = {{"format", kFormatName}, {"version", kArtifactVersion}};
+  writeSignature(signature, manifest);
   for (const auto &[name, contents] : files)
     manifest["files"][name] = getChecksum(contents.view());
 
@@ -103,18 +67,16 @@ static Manifest parseManifest(const Bytes &text, const std::string &path) try {
   Json manifest = parseJson(text.view(), kManifestFile);
   if (!manifest.is_object() || manifest["format"] != kFormatName)
     fail("its ", kManifestFile, " belongs to something else");
-  if (manifest.at("version") != kFirstVersion &&
-      manifest["version"] != kCudaVersion)
-    fail("it has format version ", manifest["version"],
-         ", but this release reads versions ", kFirstVersion, " to ",
-         kCudaVersion);
+  Json version = manifest.at("version");
+  if (!version.is_number_integer() || version < 1 || version > kArtifactVersion)
+    fail("it has format version ", version,
+         ", but this release reads versions 1 to ", kArtifactVersion);
   Json checksum = manifest.at("checksum");
   manifest.erase("checksum");
   if (checksum != getChecksum(manifest.dump()))
     fail(kManifestFile, " is damaged: its checksum differs");
   Manifest parsed;
-  manifest.at("signature").get_to(parsed.signature);
-  parsed.signature.cuda = manifest.value("cuda", CudaTarget());
+  parsed.signature = readSignature(manifest, version);
   manifest.at("files").get_to(parsed.checksums);
   for (const auto &[name, sum] : parsed.checksums)
     if (fs::path(name).filename() != name)

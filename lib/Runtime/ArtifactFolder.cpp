@@ -104,7 +104,8 @@ static bool isArtifactOrEmpty(const fs::path &root) {
     isEmpty &= name == kSaveLock || DraftFolder::ownsName(name);
   }
   return isEmpty ||
-         (openNewest(root, kManifestFile) && openNewest(root, kBytecodeFile));
+         (openNewest(root, kManifestFile) &&
+          (openNewest(root, kWeightsFile) || openNewest(root, kBytecodeFile)));
 }
 
 /// Refuses to put `files` in the place of anything that is the user's.
@@ -166,7 +167,7 @@ void Artifact::write(const std::string &folder) const try {
   moveArrivalsUp(root, folder);
   checkPlaces(root, files, folder);
   for (const auto &[name, contents] : files)
-    copyPermissions(root / (fs::exists(root / name) ? name : kBytecodeFile),
+    copyPermissions(root / (fs::exists(root / name) ? name : kWeightsFile),
                     written / name);
   copyPermissions(root, written);
   fs::rename(written, root / kArrivals);

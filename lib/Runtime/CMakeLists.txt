@@ -3,23 +3,24 @@ add_library(QDQRuntime STATIC
   Artifact.cpp
   ArtifactFolder.cpp
   Call.cpp
-  Decoder.cpp
   Draft.cpp
   Driver.cpp
   Files.cpp
   Fork.cpp
+  Generation.cpp
   Gpu.cpp
   GpuQueue.cpp
-  InstructionSet.cpp
   JsonLimits.cpp
   Library.cpp
+  Manifest.cpp
   Memory.cpp
   Model.cpp
   Posix.cpp
   Safetensors.cpp
+  State.cpp
   Team.cpp
   Tensor.cpp)
 target_include_directories(QDQRuntime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_link_libraries(QDQRuntime PRIVATE
+target_link_libraries(QDQRuntime PUBLIC QDQTarget PRIVATE
   $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> -l:libgomp.so.1 ${CMAKE_DL_LIBS})
 qdq_unify(QDQRuntime)

@@ -24,6 +24,8 @@ struct Call {
   std::vector<Tensor> &outputs;
   GpuQueue queue{model.gpus, model.hooks, workspace.channels};
   Team team{static_cast<int>(workspace.threads.size())};
+  /// By body and device.
+  std::map<std::pair<int64_t, int64_t>, Bytes> deviceBodyArenas = {};
 };
 } // namespace
 
@@ -98,7 +100,8 @@ static int64_t getArena(Worker *worker, const int64_t *words) {
 
 static int64_t allocateOutput(Worker *worker, const int64_t *words) {
   Call &call = *worker->call;
-  const auto &[name, stated, device] = call.entry.outputs[words[0]];
+  const TensorType &stated = call.entry.outputs[words[0]].type;
+  int device = call.entry.outputs[words[0]].device;
   const int64_t *sizes = words + 1, *sizesEnd = sizes + stated.shape.size();
   Tensor &output = call.outputs[words[0]];
   if (!output.bytes.data()) {
@@ -242,23 +245,49 @@ static int64_t launchGrid(Worker *worker, const int64_t *words) {
   return 0;
 }
 
-static int64_t hasHopperKernels(Worker *worker, const int64_t *words) {
-  return worker->call->model.gpus.at(words[0]).hasHopperKernels();
+static int64_t getSpecificCapability(Worker *worker, const int64_t *words) {
+  return worker->call->model.gpus.at(words[0]).getSpecificCapability();
 }
 
-static int64_t hasBFloatDot(Worker *, const int64_t *) {
-  return __builtin_cpu_supports("avx512bf16") != 0;
+static int64_t hasBF16Dot(Worker *, const int64_t *) { return detectBF16Dot(); }
+
+static int64_t callBody(Worker *worker, const int64_t *words) {
+  toPointer<Kernel>(words[0])(worker, words + 1);
+  return 0;
 }
 
-static constexpr Service kServices[] = {
-    getInput,        getInputSize,     getWeight,
-    getBuffer,       getArena,         allocateOutput,
-    launch,          getScratch,       takeNextTask,
-    raise<Error>,    raise<Rejection>, runFallback,
-    getDeviceBuffer, getDeviceArena,   copy,
-    launchGrid,      hasHopperKernels, hasBFloatDot};
+static int64_t getBodyArena(Worker *worker, const int64_t *words) {
+  Call &call = *worker->call;
+  if (words[2] == kHost)
+    return reserve(call.workspace.bodyArenas[words[0]], words[1]);
+  Bytes &arena = call.deviceBodyArenas[{words[0], words[2]}];
+  if (!arena.data() || arena.size() < static_cast<size_t>(words[1]))
+    arena = call.queue.allocate(words[2], words[1]);
+  return toWord(arena);
+}
+
+static constexpr Service kServices[] = {getInput,
+                                        getInputSize,
+                                        getWeight,
+                                        getBuffer,
+                                        getArena,
+                                        allocateOutput,
+                                        launch,
+                                        getScratch,
+                                        takeNextTask,
+                                        raise<Error>,
+                                        raise<Rejection>,
+                                        runFallback,
+                                        getDeviceBuffer,
+                                        getDeviceArena,
+                                        copy,
+                                        launchGrid,
+                                        getSpecificCapability,
+                                        hasBF16Dot,
+                                        callBody,
+                                        getBodyArena};
 static_assert(std::size(kServices) ==
-              static_cast<size_t>(ServiceId::HasBFloatDot) + 1);
+              static_cast<size_t>(ServiceId::BodyArena) + 1);
 
 static void moveOutputsToHost(Call &call) {
   for (Tensor &output : call.outputs) {

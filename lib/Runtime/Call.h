@@ -31,6 +31,7 @@ struct alignas(64) ThreadState {
 /// Memory that a call needs, kept for the next one.
 struct Workspace {
   Bytes arena;
+  std::map<int64_t, Bytes> bodyArenas;
   std::vector<ThreadState> threads;
   std::map<int, FaultChannel> channels;
 };

@@ -16,10 +16,9 @@ static constexpr int kErrorLog = 5, kErrorLogSize = 6;
 static constexpr int kMaxDynamicSharedBytes = 8;
 static constexpr unsigned kPortableAndMapped = 3;
 static constexpr unsigned kWithoutTiming = 2;
-/// CUDA 12.4, the first whose `wgmma` mixes signed and unsigned codes.
-static constexpr int kHopperDriver = 12040;
 
-Gpu::Gpu(int device, int arch, std::string_view ptx, std::string_view hopperPtx)
+Gpu::Gpu(int device, const GpuTarget &oldest, std::string_view ptx,
+         const FileMap &code)
     : device(device) {
   int count = 0, major = 0, minor = 0;
   driver.check(driver.countDevices(&count), "start", device);
@@ -30,10 +29,11 @@ Gpu::Gpu(int device, int arch, std::string_view ptx, std::string_view hopperPtx)
                device);
   driver.check(driver.getAttribute(&minor, kMinorVersion, device), "start",
                device);
-  if (major * 10 + minor < arch)
-    fail("the model needs a GPU of compute capability ", arch / 10, ".",
-         arch % 10, " or later, but ", nameDevice(device), " has ", major, ".",
-         minor);
+  int capability = major * 10 + minor;
+  if (capability < oldest.capability)
+    fail("the model needs a GPU of compute capability ", oldest.capability / 10,
+         ".", oldest.capability % 10, " or later, but ", nameDevice(device),
+         " has ", major, ".", minor);
   driver.check(driver.getAttribute(&poolSupport, kMemoryPoolsSupported, device),
                "start", device);
   // It stays retained, since tensors may outlast the model.
@@ -41,9 +41,14 @@ Gpu::Gpu(int device, int arch, std::string_view ptx, std::string_view hopperPtx)
   module = load(ptx);
   int version = 0;
   driver.check(driver.getVersion(&version), "start", device);
-  if (major == 9 && minor == 0 && version >= kHopperDriver &&
-      !hopperPtx.empty())
-    hopperModule = load(hopperPtx);
+  for (const GpuTarget &target : getGpuTargets()) {
+    auto file = code.find(target.getFileName());
+    if (!target.isSpecific || target.capability != capability ||
+        version < target.driverVersion || file == code.end())
+      continue;
+    specificModule = load(file->second.view());
+    specificCapability = capability;
+  }
 }
 
 std::shared_ptr<void> Gpu::load(std::string_view ptx) const {
@@ -68,8 +73,8 @@ Handle Gpu::getKernel(const char *name, int sharedBytes) {
     return known->second;
   Handle kernel = nullptr;
   ContextScope scope(context);
-  if (!hopperModule ||
-      driver.getFunction(&kernel, hopperModule.get(), name) != 0)
+  if (!specificModule ||
+      driver.getFunction(&kernel, specificModule.get(), name) != 0)
     call("load a kernel", &Driver::getFunction, &kernel, module.get(), name);
   call("reserve shared memory", &Driver::setFunctionAttribute, kernel,
        kMaxDynamicSharedBytes, sharedBytes);

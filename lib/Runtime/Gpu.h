@@ -5,6 +5,7 @@
 
 #include "Driver.h"
 #include "qdq/Runtime/Files.h"
+#include "qdq/Target/Target.h"
 
 #include <mutex>
 #include <unordered_map>
@@ -14,9 +15,10 @@ namespace qdqrt {
 /// It works in the device's primary context, which PyTorch uses too.
 class Gpu {
 public:
-  /// Throws if the device is missing, or older than `arch`.
-  /// `hopperPtx` may be empty.
-  Gpu(int device, int arch, std::string_view ptx, std::string_view hopperPtx);
+  /// Loads `ptx`, and what `code` has for this very generation. Throws if the
+  /// device is missing, or older than `oldest`.
+  Gpu(int device, const GpuTarget &oldest, std::string_view ptx,
+      const FileMap &code);
   Gpu(const Gpu &) = delete;
   Gpu &operator=(const Gpu &) = delete;
 
@@ -44,7 +46,8 @@ public:
   bool isPageable(const void *memory) const;
   /// Many virtual GPUs have no memory pools.
   bool hasPools() const { return poolSupport != 0; }
-  bool hasHopperKernels() const { return hopperModule != nullptr; }
+  /// That of the specific target whose kernels are loaded, or 0.
+  int getSpecificCapability() const { return specificCapability; }
   Handle getContext() const { return context; }
 
 private:
@@ -62,9 +65,9 @@ private:
 
   const Driver &driver = Driver::get();
   int device;
-  int poolSupport = 0;
+  int poolSupport = 0, specificCapability = 0;
   Handle context = nullptr;
-  std::shared_ptr<void> module, hopperModule;
+  std::shared_ptr<void> module, specificModule;
   std::mutex mutex;
   std::unordered_map<const char *, Handle> kernels;
 };

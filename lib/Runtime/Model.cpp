@@ -4,22 +4,38 @@
 #include "Call.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 using namespace qdqrt;
 
-Model::Model(const Artifact &artifact, const RunOptions &options)
-    : Model(artifact, chooseInstructionSet(), options) {}
+const CpuTarget &qdqrt::chooseCpuTarget() {
+  const char *name = std::getenv("QDQ_CPU");
+  if (!name || !*name)
+    return detectCpuTarget(nullptr);
+  const CpuTarget *cap = findCpuTarget(name);
+  if (!cap)
+    fail("QDQ_CPU is '", name, "', but must be ", listCpuTargets());
+  return detectCpuTarget(cap);
+}
 
-Model::Model(const Artifact &artifact, InstructionSet isa,
+/// An artifact may have been compiled for one CPU alone.
+static const CpuTarget &chooseLibrary(const Artifact &artifact) {
+  const CpuTarget &best = chooseCpuTarget();
+  const CpuTarget *chosen = &best;
+  for (const CpuTarget &target : getCpuTargets())
+    if (artifact.getFiles().count(target.getLibraryName()) != 0 &&
+        best.includes(target))
+      chosen = &target;
+  return *chosen;
+}
+
+Model::Model(const Artifact &artifact, const RunOptions &options)
+    : Model(artifact, chooseLibrary(artifact), options) {}
+
+Model::Model(const Artifact &artifact, const CpuTarget &cpu,
              const RunOptions &options)
     : Model(artifact.getSignature(), artifact.getFiles(),
-            parseSafetensors(artifact.getFile(kWeightsFile), kWeightsFile), isa,
-            options) {}
-
-Model::Model(const Signature &signature, const Bytes &library,
-             const TensorMap &weights, InstructionSet isa,
-             const RunOptions &options)
-    : Model(signature, FileMap{{getLibraryName(isa), library}}, weights, isa,
+            parseSafetensors(artifact.getFile(kWeightsFile), kWeightsFile), cpu,
             options) {}
 
 static const Bytes &getCode(const FileMap &code, const std::string &name) {
@@ -30,17 +46,17 @@ static const Bytes &getCode(const FileMap &code, const std::string &name) {
 }
 
 Model::Model(const Signature &signature, const FileMap &code,
-             const TensorMap &weights, InstructionSet isa,
+             const TensorMap &weights, const CpuTarget &cpu,
              const RunOptions &options)
     : state(std::make_unique<ModelState>(signature,
-                                         getCode(code, getLibraryName(isa)))),
-      isa(isa) {
+                                         getCode(code, cpu.getLibraryName()))),
+      cpu(cpu) {
   state->hooks = options.cuda;
-  auto hopper = code.find(getPtxName("sm_90a"));
-  for (int device : signature.cuda.devices)
-    state->gpus.try_emplace(device, device, signature.cuda.arch,
-                            getCode(code, signature.cuda.getFileName()).view(),
-                            hopper == code.end() ? "" : hopper->second.view());
+  for (int device : signature.cuda.devices) {
+    const GpuTarget &oldest = signature.cuda.getTarget();
+    state->gpus.try_emplace(device, device, oldest,
+                            getCode(code, oldest.getFileName()).view(), code);
+  }
   for (const auto &[name, type, device] : signature.weights) {
     auto weight = weights.find(name);
     if (weight == weights.end())
@@ -51,7 +67,7 @@ Model::Model(const Signature &signature, const FileMap &code,
     state->weights.push_back(weight->second);
   }
   std::vector<Entry> entries = signature.entries;
-  entries.push_back({kInitializerSymbol, {}, {}});
+  entries.push_back({kInitializerSymbol, {}, {}, {}});
   for (const Entry &entry : entries)
     state->entryPoints[entry.symbol] =
         state->library.getEntryPoint(entry.symbol);
@@ -64,9 +80,21 @@ KernelDescription Model::describeKernel(Kernel kernel) const {
   return state->library.describeKernel(kernel);
 }
 
-static bool takesInput(const Signature &signature, const std::string &name) {
+using Entries = std::vector<const Entry *>;
+
+static Entries findEntries(const Signature &signature,
+                           const std::string &function) {
+  Entries entries;
   for (const Entry &entry : signature.entries)
-    for (const NamedType &input : entry.inputs)
+    if (entry.function == function)
+      entries.push_back(&entry);
+  return entries;
+}
+
+static bool takesInput(const Signature &signature, const Entries &entries,
+                       const std::string &name) {
+  for (const Entry *entry : entries)
+    for (const Port &input : entry->inputs)
       if (input.name == name)
         return true;
   const std::vector<std::string> &unused = signature.unusedInputs;
@@ -75,15 +103,17 @@ static bool takesInput(const Signature &signature, const std::string &name) {
 
 static std::string listInputs(const Entry &entry) {
   std::string list;
-  for (const auto &[name, type, device] : entry.inputs)
-    list += (list.empty() ? "'" : ", '") + name + "' (" + type.str() + ")";
+  for (const Port &input : entry.inputs)
+    list += (list.empty() ? "'" : ", '") + input.name + "' (" +
+            input.type.str() + ")";
   return list.empty() ? "no inputs" : list;
 }
 
 /// Orders the inputs for `entry`. If they do not fit, returns why.
 static std::string bindInputs(const Entry &entry, const TensorMap &inputs,
                               std::vector<const Tensor *> &bound) {
-  for (const auto &[name, type, device] : entry.inputs) {
+  for (const NamedType &port : entry.inputs) {
+    const auto &[name, type, device] = port;
     auto input = inputs.find(name);
     if (input == inputs.end())
       return "input '" + name + "' is missing; the model takes " +
@@ -156,32 +186,84 @@ void Model::runInto(const std::vector<Tensor> &tensors,
   call(*state, entry, inputs, options, std::move(outputs));
 }
 
+static std::vector<std::string> listFunctions(const Signature &signature) {
+  std::vector<std::string> names;
+  for (const Entry &entry : signature.entries)
+    if (entry.symbol == entry.function)
+      names.push_back(entry.function);
+  return names;
+}
+
+std::vector<std::string> Model::findFunctions(const TensorMap &inputs) const {
+  const Signature &signature = state->signature;
+  std::vector<std::string> found;
+  for (const std::string &function : listFunctions(signature)) {
+    Entries entries = findEntries(signature, function);
+    auto binds = [&](const Entry *entry) {
+      std::vector<const Tensor *> bound;
+      return bindInputs(*entry, inputs, bound).empty();
+    };
+    auto isTaken = [&](const auto &input) {
+      return takesInput(signature, entries, input.first);
+    };
+    if (std::any_of(entries.begin(), entries.end(), binds) &&
+        std::all_of(inputs.begin(), inputs.end(), isTaken))
+      found.push_back(function);
+  }
+  return found;
+}
+
+static std::string quote(const std::vector<std::string> &names) {
+  std::string list;
+  for (const std::string &name : names)
+    list += (list.empty() ? "'" : ", '") + name + "'";
+  return list;
+}
+
+std::string Model::chooseFunction(const TensorMap &inputs) const {
+  std::vector<std::string> all = listFunctions(state->signature);
+  std::vector<std::string> fitting =
+      all.size() == 1 ? all : findFunctions(inputs);
+  if (fitting.empty())
+    fail("none of the functions ", quote(all), " takes the inputs",
+         describeInputs(inputs));
+  if (fitting.size() > 1)
+    fail("the functions ", quote(fitting),
+         " all take these inputs; name the one to run");
+  return fitting.front();
+}
+
 std::vector<Tensor> Model::run(const TensorMap &inputs,
                                const RunOptions &options) const {
   const Signature &signature = state->signature;
+  Entries entries =
+      findEntries(signature, options.function.empty() ? chooseFunction(inputs)
+                                                      : options.function);
+  if (entries.empty())
+    fail("there is no function '", options.function, "'; the model has ",
+         quote(listFunctions(signature)));
   for (const auto &[name, tensor] : inputs)
-    if (!takesInput(signature, name))
+    if (!takesInput(signature, entries, name))
       fail("there is no input '", name, "'; the model takes ",
-           listInputs(signature.entries.at(0)));
+           listInputs(*entries.front()));
 
   // The first entry that knows the inputs is the most general of those, so its
   // objection is the one to give.
   std::string firstObjection;
-  auto isMeant = [&](const Entry &entry) {
+  auto isMeant = [&](const Entry *entry) {
     return std::any_of(
-        entry.inputs.begin(), entry.inputs.end(),
-        [&](const NamedType &input) { return inputs.count(input.name) != 0; });
+        entry->inputs.begin(), entry->inputs.end(),
+        [&](const Port &input) { return inputs.count(input.name) != 0; });
   };
-  bool isAnyMeant =
-      std::any_of(signature.entries.begin(), signature.entries.end(), isMeant);
-  for (const Entry &entry : signature.entries) {
-    if (isAnyMeant && !entry.inputs.empty() && !isMeant(entry))
+  bool isAnyMeant = std::any_of(entries.begin(), entries.end(), isMeant);
+  for (const Entry *entry : entries) {
+    if (isAnyMeant && !entry->inputs.empty() && !isMeant(entry))
       continue;
     std::vector<const Tensor *> bound;
-    std::string objection = bindInputs(entry, inputs, bound);
+    std::string objection = bindInputs(*entry, inputs, bound);
     try {
       if (objection.empty())
-        return call(*state, entry, bound, options);
+        return call(*state, *entry, bound, options);
     } catch (const Rejection &rejection) {
       objection = rejection.what() + describeInputs(inputs);
     }

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from qdq import _native
 from qdq import _torch as internals
+from qdq._compile import CompileOptions
 from qdq._model import QuantizedModel
-from qdq._quantize import CompileOptions, compile_model
+from qdq._quantize import compile_model
 from qdq._tensors import StrPath, dense, name_autocast
 from qdq.errors import QDQError
 

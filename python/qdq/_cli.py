@@ -15,9 +15,9 @@ from qdq import _sources as sources
 from qdq._artifact import Artifact
 from qdq._calling import Batch, split_batch
 from qdq._check import check
+from qdq._compile import CompileOptions, compile_programs, stage
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
-from qdq._quantize import CompileOptions, compile_programs, stage
 from qdq._report.api import EFFECT_BATCHES, compare_programs, describe_programs
 from qdq._report.budget import search_programs
 from qdq._report.layers import make_printable

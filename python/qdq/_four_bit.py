@@ -11,7 +11,7 @@ from torch import Tensor
 
 from qdq._formats import describe
 from qdq._operators import four_bit
-from qdq._training.shapes import REAL_DTYPES, require_dense
+from qdq._operators.shapes import REAL_DTYPES, require_dense
 from qdq.errors import QDQError
 
 _QUANT_TYPES = ("nf4", "fp4")

@@ -131,7 +131,7 @@ class QuantizedModel(torch.nn.Module):
 
     @property
     def instruction_set(self) -> str:
-        """The code that runs on this CPU: `avx512vnni`, `avx2` or `generic`."""
+        """The code that runs on this CPU, as `QDQ_CPU` names it."""
         return self._loaded.model.instruction_set()
 
     @property

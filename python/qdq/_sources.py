@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 
 from qdq import _native
+from qdq._compile import NamedTensors
 from qdq._export import Program
-from qdq._quantize import NamedTensors
 from qdq._tensors import dense, encode_path
 from qdq.errors import QDQError
 

@@ -80,8 +80,8 @@ def find_states(model: Any, autocast: torch.dtype | None) -> list[Tensor]:
 class _Step(torch.nn.Module):
     """The model, with its cache as keys and values of [batch, heads, capacity, width] by turns.
 
-    Each is a tensor of its own, so that all layers compile to the same kernels. The runtime's
-    `Decoder` knows the inputs by their names.
+    Each is a tensor of its own, so that all layers compile to the same kernels. The compiler
+    declares their roles and the state by their names.
     """
 
     def __init__(self, model: torch.nn.Module) -> None:

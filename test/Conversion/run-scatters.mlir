@@ -10,8 +10,8 @@
 // CHECK: 21 2 43
 // CHECK: 2 0 2
 
-// IR: %[[COPY:.*]] = call @elementwise
-// IR: call @scatter_{{.*}}, %[[COPY]]) {kernel.destinations, kernel.in_place}
+// IR: %[[COPY:.*]] = qdq_kernel.launch @elementwise
+// IR: qdq_kernel.launch @scatter_{{.*}} in_place {{.*}} outs(%[[COPY]] :
 
 //--- model.mlir
 func.func @model() -> (tensor<3xf32>, tensor<3xi64>) {

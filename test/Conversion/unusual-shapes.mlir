@@ -31,7 +31,7 @@ func.func @vague_result(%x: tensor<2x4xf32>) -> tensor<?x?xf32> {
 
 // CHECK-LABEL: func @only_the_filter_states_the_channels
 // CHECK: cf.assert
-func.func @only_the_filter_states_the_channels(%x: tensor<?x?x?x?xf32>, %w: tensor<4x3x3x3xf32>, %y: tensor<2x6x6x4xf32>) -> tensor<2x6x6x4xf32> {
+func.func @only_the_filter_states_the_channels(%x: tensor<?x?x?x?xf32>, %w: tensor<4x3x3x3xf32> {qdq.name = "w"}, %y: tensor<2x6x6x4xf32>) -> tensor<2x6x6x4xf32> {
   %0 = linalg.conv_2d_nhwc_fhwc ins(%x, %w : tensor<?x?x?x?xf32>, tensor<4x3x3x3xf32>) outs(%y : tensor<2x6x6x4xf32>) -> tensor<2x6x6x4xf32>
   return %0 : tensor<2x6x6x4xf32>
 }

@@ -4,10 +4,10 @@
 #include "qdq/Compiler/Session.h"
 #include "qdq/Import/Importer.h"
 #include "qdq/Import/StoredTensor.h"
+#include "qdq/Program/RuntimeTypes.h"
 #include "qdq/Recipe/Recipe.h"
 #include "qdq/Runtime/Artifact.h"
 #include "qdq/Runtime/JsonLimits.h"
-#include "qdq/Utils/RuntimeTypes.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "llvm/ADT/StringExtras.h"

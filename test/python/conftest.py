@@ -1,6 +1,8 @@
+import copy
+
 import pytest
 import torch
-from helpers import SIMULATOR
+from helpers import OTHER_CPUS, SIMULATOR
 
 
 def pytest_addoption(parser):
@@ -20,6 +22,33 @@ def _simulator_without_a_gpu():
         if not torch.cuda.is_available():
             patch.setenv("QDQ_CUDA_DRIVER", str(SIMULATOR))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _code_for_this_cpu_alone():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QDQ_CPU_TARGETS", "host")
+        yield
+
+
+@pytest.fixture
+def all_libraries(monkeypatch):
+    """Artifacts have a library for each CPU target, as they do by default."""
+    monkeypatch.delenv("QDQ_CPU_TARGETS")
+
+
+@pytest.fixture(params=OTHER_CPUS)
+def on_other_cpu(request, all_libraries, monkeypatch):
+    """Copies a model, which then runs the code for another target than this CPU's own."""
+
+    def load(fast):
+        with monkeypatch.context() as patch:
+            patch.setenv("QDQ_CPU", request.param)
+            other = copy.copy(fast)
+        assert other.instruction_set == request.param != fast.instruction_set
+        return other
+
+    return load
 
 
 @pytest.fixture(autouse=True)

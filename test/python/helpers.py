@@ -14,6 +14,21 @@ SIMULATOR = ROOT / "build/lib/libQDQCudaSim.so"
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["meta", pytest.param("cuda:0", marks=NEEDS_GPU)]
 
+# The flags that Linux shows for each target, from the least to the most preferred.
+_CPU_FLAGS = {"generic": set(), "avx2": {"avx2", "fma"}, "avx512vnni": {"avx512_vnni", "avx512vl"}}
+_HOST_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+HOST_CPUS = [name for name, flags in _CPU_FLAGS.items() if flags <= _HOST_FLAGS]
+
+
+def on_cpu(name, *more):
+    """A test's parameters that need this CPU target."""
+    absent = pytest.mark.skipif(name not in HOST_CPUS, reason=f"this CPU lacks {name}")
+    return pytest.param(name, *more, marks=absent)
+
+
+EVERY_CPU = [on_cpu(name) for name in _CPU_FLAGS]
+OTHER_CPUS = [on_cpu(name) for name in _CPU_FLAGS if name != HOST_CPUS[-1]]
+
 
 class Function(torch.nn.Module):
     """A module made of a function, and of the layers that it gets first."""

@@ -9,7 +9,7 @@ import signal
 
 import pytest
 import torch
-from helpers import mlp
+from helpers import HOST_CPUS, mlp
 
 import qdq
 
@@ -18,7 +18,9 @@ X = torch.linspace(-2, 2, 72).view(3, 24)
 
 @pytest.fixture(scope="module")
 def fast():
-    return qdq.quantize(mlp(), X, "w8a8", [X])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("QDQ_CPU_TARGETS")
+        return qdq.quantize(mlp(), X, "w8a8", [X])
 
 
 @pytest.fixture
@@ -91,7 +93,7 @@ def test_manifest(fast, saved):
     (saved / "manifest.json").write_text(text, encoding="utf-8-sig")
     assert torch.equal(qdq.load(saved)(X), fast(X))
     for edit, message in [
-        ({"version": 99}, "format version 99, but this release reads versions 1 to 2"),
+        ({"version": 99}, "format version 99, but this release reads versions 1 to 3"),
         ({"format": "npm"}, "belongs to something else"),
         ({"files": {}}, "its checksum differs"),
     ]:
@@ -105,6 +107,15 @@ def test_foreign_paths(tmp_path):
         qdq.load(tmp_path / "nothing")
     with pytest.raises(qdq.QDQError, match="is not a QDQ artifact"):
         qdq.load(tmp_path)
+
+
+def test_an_artifact_for_one_cpu_has_one_library(tmp_path, monkeypatch):
+    monkeypatch.setenv("QDQ_CPU_TARGETS", " Host ")
+    qdq.quantize(mlp(), X, "w8a8", [X]).save(tmp_path / "one")
+    assert [each.name for each in tmp_path.glob("one/*.so")] == [f"cpu-{HOST_CPUS[-1]}.so"]
+    monkeypatch.setenv("QDQ_CPU_TARGETS", "some")
+    with pytest.raises(qdq.QDQError, match="QDQ_CPU_TARGETS is 'some', but must be all or host"):
+        qdq.quantize(mlp(), X)
 
 
 def test_instruction_set_can_be_capped(saved, monkeypatch):

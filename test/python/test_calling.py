@@ -190,14 +190,14 @@ def test_bad_models():
         qdq.quantize(broken, x, "w8a8-dynamic")
 
 
-def test_state_and_data_dependent_branches():
+def test_state_and_data_dependent_loops():
     x = torch.ones(3)
     counter = torch.nn.Module()
     counter.register_buffer("calls", torch.zeros(1))
     with refuses("keeps no state between calls"):
         qdq.quantize(Function(lambda counter, x: x + counter.calls.add_(1), counter=counter), x)
-    with refuses("the higher-order operator 'cond'"):
-        compile_float(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), x)
+    with refuses("the higher-order operator 'while_loop'"):
+        compile_float(lambda x: torch.while_loop(lambda x: x.sum() < 9, lambda x: x + 1, (x,)), x)
 
 
 def test_pytorchs_own_result_types_come_back():

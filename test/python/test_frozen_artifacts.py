@@ -13,15 +13,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same, tool
+from helpers import assert_same, on_cpu, tool
 from safetensors.torch import load_file
 
 import qdq
 
 FROZEN = Path(__file__).parent / "frozen"
 UNREAD = torch.ones(9)
-# A CPU that lacks an instruction set takes the next.
-TARGETS = [("cpu", "generic"), ("cpu", "avx2"), ("cpu", "avx512vnni"), ("cuda", "avx2")]
+TARGETS = [*(on_cpu(name, "cpu") for name in ("generic", "avx2", "avx512vnni")), ("", "cuda")]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +41,7 @@ def calls(stored):
     return dict(found)
 
 
-@pytest.mark.parametrize(("device", "instruction_set"), TARGETS)
+@pytest.mark.parametrize(("instruction_set", "device"), TARGETS)
 def test_a_call(stored, calls, device, instruction_set, monkeypatch):
     monkeypatch.setenv("QDQ_CPU", instruction_set)
     fast = qdq.load(stored / f"tagger-{device}.qdq")
@@ -57,7 +56,7 @@ def test_a_call(stored, calls, device, instruction_set, monkeypatch):
         fast(torch.full_like(ids, 20), UNREAD)
 
 
-@pytest.mark.parametrize(("device", "instruction_set"), TARGETS)
+@pytest.mark.parametrize(("instruction_set", "device"), TARGETS)
 def test_generation(stored, calls, device, instruction_set, monkeypatch):
     monkeypatch.setenv("QDQ_CPU", instruction_set)
     fast = qdq.load(stored / f"llama-{device}.qdq")

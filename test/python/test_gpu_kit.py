@@ -37,13 +37,13 @@ def run_kit(kit, pattern="*", arch=80):
 
 @pytest.mark.parametrize(
     ("arch", "pattern", "variants"),
-    [(80, "*", {"thin", "small", "large"}), (90, "*-large", {"thin", "small", "wide", "narrow"})],
+    [(80, "*", {"gemv", "small", "large"}), (90, "*-large", {"gemv", "small", "wide", "narrow"})],
 )
 def test_the_checks_pass_without_bank_conflicts(kit, arch, pattern, variants):
-    products = [each for each in run_kit(kit, pattern, arch) if "contraction" in each["kernel"]]
+    products = [each for each in run_kit(kit, pattern, arch) if "matmul" in each["kernel"]]
     assert {each["kernel"].split("_")[2] for each in products} == variants
     for each in products:
-        if not each["kernel"].endswith("thin"):
+        if not each["kernel"].endswith("gemv"):
             assert each["cp_async"] > 0
             assert each["bank_conflicts"] == 0, each
 

@@ -1,6 +1,5 @@
 """What the CPU back end fuses, reorders and skips, against eager PyTorch."""
 
-import copy
 import random
 import re
 
@@ -19,17 +18,9 @@ pytestmark = pytest.mark.usefixtures("one_export")
 def list_kernels(fast, folder):
     """The kinds of the kernels that a call launches, and the types of their results."""
     fast.save(folder / "model.qdq")
-    passes = "lower-to-linalg normalize-linalg narrow-to-slices sink-views cpu-pack-weights"
-    flags = [f"--qdq-{each}" for each in [*passes.split(), "hoist-constants", "form-kernels"]]
-    text = tool("quant-opt", folder / "model.qdq/model.mlirbc", *flags)
+    text = tool("quant-opt", folder / "model.qdq/model.mlirbc", "--qdq-to-cpu-kernels")
     forward = text[text.index("func @forward") :].split("return")[0]
-    return re.findall(r"call @([a-z]+)_\d+.* -> (.*)", forward)
-
-
-def on_every_cpu(fast, monkeypatch):
-    for isa in ("generic", "avx2", "avx512vnni"):
-        monkeypatch.setenv("QDQ_CPU", isa)
-        yield copy.copy(fast)
+    return re.findall(r"launch @([a-z]+)_\d+.* outs\(.* : (.*)\)", forward)
 
 
 def grouped_attention(query, key, value, padding):
@@ -50,7 +41,7 @@ def draw_attention(batch, queries, keys):
 
 
 @pytest.mark.parametrize(("recipe", "error"), [(None, 1e-5), ("w8a8", 0.2), ("w8a8-dynamic", 0.06)])
-def test_attention_stores_neither_scores_nor_mask(recipe, error, tmp_path, monkeypatch):
+def test_attention_stores_neither_scores_nor_mask(recipe, error, tmp_path, on_other_cpu):
     example = draw_attention(3, 40, 50)
     fast = qdq.quantize(
         Function(grouped_attention), example, recipe, [example, draw_attention(9, 7, 5)]
@@ -58,13 +49,12 @@ def test_attention_stores_neither_scores_nor_mask(recipe, error, tmp_path, monke
     kernels = list_kernels(fast, tmp_path)
     assert [kind for kind, _ in kernels].count("attention") == 1
     assert not any(re.search(r"\?x\?x(f32|i8|i1)>", types) for _, types in kernels)
-    models = list(on_every_cpu(fast, monkeypatch))
+    other = on_other_cpu(fast)
     for sizes in [(2, 2, 2), (2, 25, 65), (3, 49, 131), (2, 7, 16)]:
         inputs = draw_attention(*sizes)
         out = fast(*inputs)
         assert (out - grouped_attention(*inputs)).abs().quantile(0.99) < error
-        for other in models:
-            assert_same(other(*inputs), out)
+        assert_same(other(*inputs), out)
 
 
 def test_attention_whose_weights_are_returned():
@@ -151,13 +141,12 @@ class Residual(nn.Module):
         return (third(x) + shortcut(x)).relu().mean((2, 3))
 
 
-def test_a_residual_network_stays_in_bytes_with_channels_last(tmp_path, monkeypatch):
+def test_a_residual_network_stays_in_bytes_with_channels_last(tmp_path, on_other_cpu):
     model, x = Residual().eval(), torch.randn(4, 3, 45, 38)
     fast = qdq.quantize(model, x, "w8a8", [x])
-    products = [types for kind, types in list_kernels(fast, tmp_path) if kind == "contraction"]
+    products = [types for kind, types in list_kernels(fast, tmp_path) if kind == "matmul"]
     assert products == ["tensor<?x?x?x32xi8>"] * 3 + ["tensor<?x?x?x80xf32>"]
-    for other in on_every_cpu(fast, monkeypatch):
-        assert_same(other(x), fast(x))
+    assert_same(on_other_cpu(fast)(x), fast(x))
     x = torch.randn(2, 3, 31, 70)
     torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.03)
 
@@ -169,7 +158,7 @@ def test_layers_that_share_their_input_or_whose_results_meet(tmp_path):
     widths = {"query": 130, "key": 9, "gate": 70, "up": 70}
     model = Function(function, **{name: nn.Linear(23, width) for name, width in widths.items()})
     fast = qdq.quantize(model, torch.randn(2, 5, 23), None)
-    assert [kind for kind, _ in list_kernels(fast, tmp_path)].count("contraction") == 2
+    assert [kind for kind, _ in list_kernels(fast, tmp_path)].count("matmul") == 2
     x = torch.randn(3, 51, 23)
     torch.testing.assert_close(fast(x), model(x))
 
@@ -184,7 +173,7 @@ def test_the_one_token_that_is_read_has_the_same_bits():
     assert_same(last(x), whole(x)[:, -1])
 
 
-def test_groups_of_nibbles_are_summed_as_integers(monkeypatch):
+def test_groups_of_nibbles_are_summed_as_integers(on_other_cpu):
     layer, x = nn.Linear(328, 150, bias=False), torch.randn(31, 328) + 1
     fast = qdq.quantize(layer, x, stated("w4a8"))
     low, high = x.amin(1).clamp(max=0), x.amax(1).clamp(min=0)
@@ -195,13 +184,13 @@ def test_groups_of_nibbles_are_summed_as_integers(monkeypatch):
     expected = rounded.double() @ references.integers(layer.weight, 4, 128).double().T
     out = fast(x)
     torch.testing.assert_close(out, expected.float(), rtol=0, atol=2e-5)
-    for other in on_every_cpu(fast, monkeypatch):
+    for each in (fast, on_other_cpu(fast)):
         for rows in (2, 7, 31):
-            assert_same(other(x[:rows]), out[:rows])
+            assert_same(each(x[:rows]), out[:rows])
 
 
 @pytest.mark.parametrize("recipe", [None, "w4a16"])
-def test_products_of_bf16_have_the_same_bits_with_and_without_its_instruction(recipe, monkeypatch):
+def test_products_of_bf16_have_the_same_bits_with_and_without_its_instruction(recipe, on_other_cpu):
     layer = nn.Linear(131, 70).bfloat16()
     model = Function(lambda layer, x, y: (layer(x), x @ y), layer=layer)
     x, y = torch.randn(27, 131).bfloat16(), torch.randn(131, 19).bfloat16()
@@ -209,9 +198,9 @@ def test_products_of_bf16_have_the_same_bits_with_and_without_its_instruction(re
     out = fast(x, y)
     torch.testing.assert_close(out[1], (x.double() @ y.double()).bfloat16())
     torch.testing.assert_close(out[0], layer(x), rtol=0, atol=0.3 if recipe else 0.02)
-    for other in on_every_cpu(fast, monkeypatch):
-        assert_same(other(x, y), out)
-        assert_same(other(x[:2], y)[0], out[0][:2])
+    for each in (fast, on_other_cpu(fast)):
+        assert_same(each(x, y), out)
+        assert_same(each(x[:2], y)[0], out[0][:2])
 
 
 def test_uint8_goes_in_and_out():
@@ -257,6 +246,6 @@ def test_dynamic_int8_is_generated_code_as_it_is_returned(tmp_path):
     # The first equalizes the input, which has no producer to do that.
     assert [kind for kind, _ in list_kernels(fast, tmp_path)] == [
         "elementwise",
-        *["rows", "contraction"] * 2,
+        *["rows", "matmul"] * 2,
     ]
     torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.02)

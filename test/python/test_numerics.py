@@ -7,13 +7,11 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Function, mlp, run_artifact, stated, tool
+from helpers import EVERY_CPU, HOST_CPUS, Function, mlp, run_artifact, stated, tool
 from safetensors.torch import load_file
 from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
 
 import qdq
-
-INSTRUCTION_SETS = ["generic", "avx2", "avx512vnni"]
 
 
 def weight_codes(weight):
@@ -87,7 +85,7 @@ def test_embedding_has_a_scale_per_row():
     assert torch.equal(qdq.quantize(layer, ids)(ids), (codes * scale[:, None])[ids])
 
 
-@pytest.mark.parametrize("isa", INSTRUCTION_SETS)
+@pytest.mark.parametrize("isa", EVERY_CPU)
 def test_full_range_does_not_saturate(isa, monkeypatch):
     layer = torch.nn.Linear(64, 2, bias=False)
     layer.weight[0], layer.weight[1] = 127.5, -127.5
@@ -124,7 +122,7 @@ class Block(torch.nn.Module):
 
 
 @pytest.mark.parametrize("recipe", ["w8a8", "w8a8-dynamic", None])
-def test_every_path_gives_the_same_bits(recipe, tmp_path, monkeypatch):
+def test_every_path_gives_the_same_bits(recipe, tmp_path, monkeypatch, all_libraries):
     model, ids = Block(), torch.randint(40, (3, 151))
     fast = qdq.quantize(model, ids, recipe, [ids])
     expected = fast(ids)
@@ -138,7 +136,7 @@ def test_every_path_gives_the_same_bits(recipe, tmp_path, monkeypatch):
         "-o",
         tmp_path / "wide",
     )
-    for isa, threads in zip(INSTRUCTION_SETS, "135", strict=True):
+    for isa, threads in zip(HOST_CPUS[::-1], "153", strict=False):
         monkeypatch.setenv("QDQ_CPU", isa)
         monkeypatch.setenv("QDQ_NUM_THREADS", threads)
         for name in ("own", "wide"):

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Function, compile_float
+from helpers import EVERY_CPU, Function, compile_float
 
 import qdq
 
@@ -203,7 +203,7 @@ def test_other_float_types(dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("isa", ["generic", "avx2", "avx512vnni"])
+@pytest.mark.parametrize("isa", EVERY_CPU)
 def test_sixteen_bit_casts_and_choices(dtype, isa, monkeypatch):
     def function(x, y):
         rounded = y.to(dtype)

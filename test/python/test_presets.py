@@ -43,7 +43,9 @@ def get_stored_bytes(fast, folder):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_tied_table_is_stored_once_at_its_true_width(preset, tmp_path, monkeypatch):
+def test_a_tied_table_is_stored_once_at_its_true_width(
+    preset, tmp_path, monkeypatch, all_libraries
+):
     round_weight, bits, scale_bytes = PRESETS[preset]
     table, head = nn.Embedding(70, 291), nn.Linear(291, 70, bias=False)
     head.weight = table.weight
@@ -53,7 +55,7 @@ def test_a_tied_table_is_stored_once_at_its_true_width(preset, tmp_path, monkeyp
     assert get_stored_bytes(fast, tmp_path) == 70 * (-(-291 * bits // 8) + scale_bytes)
     assert_same(fast(ids, torch.eye(291)), (expected, expected.T))
 
-    # Few rows decode in registers, and many by strips.
+    # A GEMV dequantizes in registers, and a GEMM by panels.
     x = torch.randn(9, 291)
     out = fast(ids, x)[1]
     assert_same(fast(ids, x[:2])[1], out[:2])

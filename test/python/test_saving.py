@@ -142,18 +142,20 @@ def test_a_save_may_be_killed_at_any_time(models, saved, tmp_path):
     assert list_all(tmp_path) == clean
 
 
-@pytest.mark.parametrize("num_moved", [0, 4, 6])
+@pytest.mark.parametrize("num_moved", [0, 2, 4])
 def test_a_save_that_was_killed_among_its_renames_counts(models, saved, tmp_path, num_moved):
     clean = list_all(saved)
     models[1].save(saved / ".qdq-new")
-    files = sorted((saved / ".qdq-new").iterdir(), key=lambda file: file.name == "manifest.json")
-    assert len(files) == 6
+    files = sorted(
+        (saved / ".qdq-new").iterdir(), key=lambda file: (file.name == "manifest.json", file)
+    )
+    assert len(files) == 4
     for name in ("recipe.toml", "quality.json") if num_moved else ():
         (saved / name).unlink()
     for file in files[:num_moved]:
         file.replace(saved / file.name)
     assert find_loaded(models, saved) == 1
-    if num_moved == 4:
+    if num_moved == 2:
         # Here the IR at its usual place is the new one, and the weights are the old.
         tool("quant-compile", saved / "model.mlirbc", "-o", tmp_path / "again")
         assert find_loaded(models, tmp_path / "again") == 1

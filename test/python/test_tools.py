@@ -83,7 +83,7 @@ def test_a_profile_names_the_modules_of_each_kernel(tmp_path):
     qdq.quantize(model, x, recipe=None).save(tmp_path / "model")
     save_file({"args_0": x}, tmp_path / "in")
     text = tool("quant-run", tmp_path / "model", "--input", tmp_path / "in", "--profile")
-    rows = [line.split() for line in text.splitlines() if line.startswith("contraction")]
+    rows = [line.split() for line in text.splitlines() if line.startswith("matmul")]
     assert {row[-1]: row[1] for row in rows} == {"layers.blocks.*": "3", "layers.head": "1"}
 
 

@@ -9,8 +9,7 @@ from helpers import Function, assert_same
 from torch.ao.quantization import observer
 
 import qdq
-from qdq._operators import kernels
-from qdq._training import generated, portable
+from qdq._operators import integer_fallback, integer_kernels, kernels
 
 pytestmark = pytest.mark.trains
 ops = torch.ops.qdq
@@ -88,7 +87,7 @@ def test_ties_with_an_odd_zero_point(recipe):
     for y in (
         qdq.fake_quant(x, "int8", 1, 1),
         compiled(x),
-        portable.fake_quant(x, scale, zero, "int8"),
+        integer_fallback.fake_quant(x, scale, zero, "int8"),
     ):
         assert (y + 1).tolist() == [-1, 1, 1, 3, 3]
 
@@ -152,7 +151,7 @@ def test_other_devices_compute_the_same(seed):
     del calls["choose_params"]
     for name, args in calls.items():
         tolerance = 1e-3 if name == "gradient_with_scale" else 0
-        results = getattr(portable, name)(*args), getattr(generated, name)(*args)
+        results = getattr(integer_fallback, name)(*args), getattr(integer_kernels, name)(*args)
         torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance, msg=name)
 
 

@@ -17,7 +17,9 @@ ROOT = HERE.parents[1]
 _SOURCES = {
     "include/qdq-c": "include/qdq-c",
     "include/qdq/Runtime": "include/qdq/Runtime",
+    "include/qdq/Target": "include/qdq/Target",
     "lib/Runtime": "lib/Runtime",
+    "lib/Target": "lib/Target",
     "test/CudaSim": "CudaSim",
 }
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import qdq
 
-# For one thin kernel, several, and tiles.
+# For one GEMV, several, and tiles.
 _ROWS = (1, 5, 31, 67)
 # The last call's rows, stacked so often, are enough for each of the larger tiles.
 _LARGE = (31, 93)

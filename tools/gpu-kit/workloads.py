@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from qdq import _native
+from qdq._compile import CompileOptions
 from qdq._native import KernelKind
-from qdq._quantize import CompileOptions, compile_model
+from qdq._quantize import compile_model
 from qdq._tensors import DTYPES
 
 _F16, _INT8, _INT4 = "cuBLAS f16", "cuBLAS int8", "PyTorch int4"

@@ -1,12 +1,11 @@
 //===- quant-compile.cpp - From IR to an artifact -------------------------===//
 
 #include "../DeferredInterrupt.h"
-#include "qdq/Codegen/CPU/Passes.h"
-#include "qdq/Codegen/CUDA/Passes.h"
+#include "qdq/Codegen/Transforms/TargetOptions.h"
 #include "qdq/Compiler/Job.h"
 #include "qdq/Compiler/Session.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Utils/RuntimeTypes.h"
+#include "qdq/Program/RuntimeTypes.h"
 
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
@@ -39,7 +38,7 @@ struct Options {
   cl::opt<std::string> target{
       "target",
       cl::desc("What to generate code for: cpu, cuda, or the oldest GPU as in "
-               "cuda:sm_80; by default what --device is, or else cpu"),
+               "cuda:sm_NN; by default what --device is, or else cpu"),
       cl::cat(category)};
   cl::opt<std::string> device{"device",
                               cl::desc("Move every tensor there, wherever the "
@@ -48,10 +47,10 @@ struct Options {
   cl::opt<std::string> autocast{"autocast", cl::value_desc("bf16 or f16"),
                                 cl::desc("Compile as under PyTorch's autocast"),
                                 cl::cat(category)};
-  cl::opt<qdqrt::InstructionSet> tiles{
-      "cpu-tiles",
-      cl::desc("Use these register tiles on every CPU, in order to check them"),
-      cpu::getInstructionSetValues(), cl::cat(category)};
+  cl::opt<std::string> tiles{
+      "cpu-tiles", cl::value_desc("instruction set"),
+      cl::desc("Use its register tiles on every CPU, in order to check them"),
+      cl::cat(category)};
 };
 } // namespace
 
@@ -71,12 +70,13 @@ static FailureOr<std::optional<int>> chooseArch(const Options &options,
     target = isOnGPU ? "cuda" : "cpu";
 
   std::optional<int> arch;
-  if (target.equals_insensitive("cuda")) {
-    arch = cuda::kOldestArch;
-  } else if (target.consume_front_insensitive("cuda:")) {
-    arch = cuda::parseArch(target, loc);
-    if (!arch)
+  if (target.equals_insensitive("cuda") ||
+      target.consume_front_insensitive("cuda:")) {
+    const qdqrt::GpuTarget *gpu =
+        parseGpuTarget(target.equals_insensitive("cuda") ? "" : target, loc);
+    if (!gpu)
       return failure();
+    arch = gpu->capability;
   } else if (!target.equals_insensitive("cpu")) {
     return emitError(loc) << "there is no back end for the target '"
                           << options.target
@@ -89,27 +89,41 @@ static FailureOr<std::optional<int>> chooseArch(const Options &options,
   return arch;
 }
 
-static LogicalResult run(const Options &options, MLIRContext *context) {
-  Location loc = UnknownLoc::get(context);
-  FailureOr<std::optional<int>> arch = chooseArch(options, loc);
-  if (failed(arch))
-    return failure();
-  FailureOr<Program> program =
-      readProgram(context, options.input, options.weights);
-  if (failed(program))
-    return failure();
-  ModuleOp module = *program->module;
+/// For IR whose kernels are formed, on which only their devices still count.
+static FailureOr<qdqrt::Artifact> compileKernels(const Options &options,
+                                                 Program program,
+                                                 CompileOptions settings) {
+  Location loc = UnknownLoc::get(program.module->getContext());
+  for (const auto *option : {&options.recipe, &options.calibration,
+                             &options.device, &options.autocast})
+    if (option->getNumOccurrences() > 0)
+      return emitError(loc) << "--" << option->ArgStr << " comes too late for "
+                            << "IR whose kernels are formed";
+  std::optional<int> needed = getDefaultArch(*program.module);
+  if (options.target.getNumOccurrences() == 0)
+    settings.cudaArch = needed;
+  if (needed.has_value() != settings.cudaArch.has_value())
+    return emitError(loc) << "the kernels were formed for another target than '"
+                          << options.target << "'";
+  return compile(std::move(program), settings);
+}
+
+static FailureOr<qdqrt::Artifact> quantize(const Options &options,
+                                           Program program,
+                                           const CompileOptions &settings) {
+  ModuleOp module = *program.module;
+  Location loc = UnknownLoc::get(module.getContext());
   // Before the autocast, whose rules depend on the device.
   std::string device = options.device;
-  if (*arch && device.empty() && !getDefaultArch(module))
+  if (settings.cudaArch && device.empty() && !getDefaultArch(module))
     device = "cuda";
   if (failed(prepare(module, {device, options.autocast})) ||
-      failed(verifyTarget(module, *arch)))
+      failed(verifyTarget(module, settings.cudaArch)))
     return failure();
   std::optional<std::string> recipe;
   if (options.recipe.getNumOccurrences() > 0)
     recipe = options.recipe;
-  FailureOr<Job> job = Job::create(std::move(*program), recipe);
+  FailureOr<Job> job = Job::create(std::move(program), recipe);
   if (failed(job))
     return failure();
   if (!options.calibration.empty() && !job->usesData())
@@ -118,12 +132,29 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
   else if (!options.calibration.empty() &&
            failed(job->addFiles(options.calibration)))
     return failure();
+  return job->finish(settings);
+}
 
-  CompileOptions compileOptions;
-  compileOptions.cudaArch = *arch;
-  if (options.tiles.getNumOccurrences() > 0)
-    compileOptions.tiles = options.tiles;
-  FailureOr<qdqrt::Artifact> artifact = job->finish(compileOptions);
+static LogicalResult run(const Options &options, MLIRContext *context) {
+  Location loc = UnknownLoc::get(context);
+  FailureOr<std::optional<int>> arch = chooseArch(options, loc);
+  if (failed(arch))
+    return failure();
+  CompileOptions settings;
+  settings.cudaArch = *arch;
+  if (options.tiles.getNumOccurrences() > 0) {
+    settings.tiles = parseCpuTarget(options.tiles, loc);
+    if (!settings.tiles)
+      return failure();
+  }
+  FailureOr<Program> program =
+      readProgram(context, options.input, options.weights);
+  if (failed(program))
+    return failure();
+  FailureOr<qdqrt::Artifact> artifact =
+      hasKernels(*program->module)
+          ? compileKernels(options, std::move(*program), settings)
+          : quantize(options, std::move(*program), settings);
   if (failed(artifact))
     return failure();
   DeferredInterrupt deferred;

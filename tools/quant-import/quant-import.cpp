@@ -4,8 +4,8 @@
 #include "qdq/Compiler/Session.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Import/ReadPt2.h"
+#include "qdq/Program/RuntimeTypes.h"
 #include "qdq/Runtime/Draft.h"
-#include "qdq/Utils/RuntimeTypes.h"
 
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"

@@ -18,6 +18,7 @@ static constexpr char kUsage[] =
     "OUT.safetensors\n"
     "       quant-run ARTIFACT --input IN.safetensors --profile [--repeat N]\n"
     "\n"
+    "--function NAME picks one of several public functions.\n"
     "--profile prints the time of each kernel, as the mean of N warm calls.\n"
     "Inputs are named as in `forward`, and outputs output0, output1, and so "
     "on.\n"
@@ -33,9 +34,8 @@ static int parseRepeats(const std::string &text) {
 }
 
 static void printProfile(const Model &model, const TensorMap &inputs,
-                         int repeats) {
+                         RunOptions options, int repeats) {
   Profile profile;
-  RunOptions options;
   options.profile = &profile;
   auto start = std::chrono::steady_clock::now();
   for (int repeat = 0; repeat < repeats; ++repeat)
@@ -56,8 +56,7 @@ static void printProfile(const Model &model, const TensorMap &inputs,
   std::printf("%.3f ms a call, %.1f%% of it in %ld launches (mean of %d calls, "
               "%s)\n\n",
               1e3 * whole.count() / repeats, 100 * all.time / whole,
-              all.numLaunches / repeats, repeats,
-              getName(model.getInstructionSet()));
+              all.numLaunches / repeats, repeats, model.getCpuTarget().name);
   std::printf("%-18s %8s %9s %6s %9s %7s  %s\n", "kernel", "launches", "ms",
               "share", "us each", "GB/s", "modules");
   for (const auto &[kernel, cost] : rows) {
@@ -74,10 +73,13 @@ static void printProfile(const Model &model, const TensorMap &inputs,
 
 /// Profiles that many further calls, unless `repeats` is 0.
 static void run(const std::string &folder, const std::string &input,
-                const std::string &output, int repeats) {
+                const std::string &output, const std::string &function,
+                int repeats) {
+  RunOptions options;
+  options.function = function;
   Model model(Artifact::read(folder));
   TensorMap inputs = readSafetensors(input), outputs;
-  for (Tensor &tensor : model.run(inputs))
+  for (Tensor &tensor : model.run(inputs, options))
     outputs.emplace("output" + std::to_string(outputs.size()),
                     std::move(tensor));
   if (!output.empty()) {
@@ -86,12 +88,13 @@ static void run(const std::string &folder, const std::string &input,
   }
   outputs.clear();
   if (repeats > 0)
-    printProfile(model, inputs, repeats);
+    printProfile(model, inputs, options, repeats);
 }
 
 int main(int argc, char **argv) {
   constexpr option kOptions[] = {{"input", required_argument, nullptr, 'i'},
                                  {"output", required_argument, nullptr, 'o'},
+                                 {"function", required_argument, nullptr, 'f'},
                                  {"profile", no_argument, nullptr, 'p'},
                                  {"repeat", required_argument, nullptr, 'r'},
                                  {"help", no_argument, nullptr, 'h'},
@@ -114,7 +117,7 @@ int main(int argc, char **argv) {
 
   try {
     values.try_emplace('r', "10");
-    run(argv[optind], values['i'], values['o'],
+    run(argv[optind], values['i'], values['o'], values['f'],
         profiles ? parseRepeats(values['r']) : 0);
     return 0;
   } catch (const std::exception &error) {

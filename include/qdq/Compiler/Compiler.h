@@ -7,26 +7,17 @@
 #ifndef QDQ_COMPILER_COMPILER_H
 #define QDQ_COMPILER_COMPILER_H
 
-#include "qdq/Runtime/Model.h"
-#include "qdq/Utils/Program.h"
+#include "qdq/Execution/Executable.h"
+#include "qdq/Program/Program.h"
 
 namespace mlir::qdq {
 
 struct Recipe;
 
-/// Reads IR as text or bytecode. `weightsPath` is empty for the file that the
-/// module names.
-FailureOr<Program> readProgram(MLIRContext *context, StringRef path,
-                               StringRef weightsPath);
-
-/// The quantized IR and the weights of an artifact.
-FailureOr<Program> readProgram(MLIRContext *context,
-                               const qdqrt::Artifact &artifact);
-
-/// Adds the function of `other` to `program` as `name`. Both are just imported
-/// from one model, and come to share weights and calibrated ranges. Calls reach
-/// the new entry by the names of its inputs, which have to be its own.
-void addEntry(Program &program, Program other, StringRef name);
+/// Adds the function of `other` to `program`, as a step of generation. Both are
+/// just imported from one model, and come to share weights and calibrated
+/// ranges.
+void addGenerationStep(Program &program, Program other);
 
 struct PrepareOptions {
   /// Where to move everything. If empty, devices that meet are an error.
@@ -38,9 +29,6 @@ struct PrepareOptions {
 
 /// Places the module and spells out its casts, and verifies both.
 LogicalResult prepare(ModuleOp module, const PrepareOptions &options = {});
-
-/// Makes sure that each global without a value has its data.
-LogicalResult verifyHasWeights(const Program &program);
 
 /// Reports all faults of device and dtype that the module would have under
 /// `autocast`, which may be empty. It mends none, but inserts the casts.
@@ -60,21 +48,20 @@ FailureOr<std::string> planTraining(ModuleOp module, StringRef recipe);
 struct CompileOptions {
   /// For the work on weights.
   qdqrt::RunOptions run;
-  /// Gives every library the tiles of one set, to check them on another CPU.
-  std::optional<qdqrt::InstructionSet> tiles;
+  /// Gives every library the microkernel of one target, to check it on another
+  /// CPU.
+  const qdqrt::CpuTarget *tiles = nullptr;
   /// The oldest GPU to generate code for, such as 80. A program that names no
   /// GPU then runs on `cuda:0`. If unset, all of it has to be on the CPU.
   std::optional<int> cudaArch = std::nullopt;
 };
 
-/// The `cudaArch` that runs the module where it is placed, on the most GPUs.
-std::optional<int> getDefaultArch(ModuleOp module);
-
 /// Fails if the module has a device that this `cudaArch` gives no code for.
 LogicalResult verifyTarget(ModuleOp module, std::optional<int> cudaArch);
 
 /// Converts the program, quantizes its weights, and generates code for each
-/// instruction set.
+/// CPU target. A program whose kernels are formed only gets its code, and its
+/// artifact holds no IR.
 FailureOr<qdqrt::Artifact> compile(Program program,
                                    const CompileOptions &options = {});
 

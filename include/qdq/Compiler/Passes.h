@@ -1,4 +1,4 @@
-//===- Passes.h - Passes that run the model ---------------------*- C++ -*-===//
+//===- Passes.h - Passes that compute the weights ---------------*- C++ -*-===//
 
 #ifndef QDQ_COMPILER_PASSES_H
 #define QDQ_COMPILER_PASSES_H

@@ -26,6 +26,11 @@ void populateQDQToLinalgPatterns(RewritePatternSet &patterns,
 /// The pattern among those for `qdq.rotate`.
 LogicalResult lowerRotate(RotateOp op, PatternRewriter &rewriter);
 
+/// The steps of `qdq-to-quant` before and after the weights are embedded. The
+/// first makes ranges constants, and has the weights stored as codes.
+void splitWeightQuantizers(ModuleOp module);
+LogicalResult convertToQuant(ModuleOp module);
+
 } // namespace mlir::qdq
 
 #endif // QDQ_CONVERSION_PASSES_H

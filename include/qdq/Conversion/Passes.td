@@ -40,6 +40,7 @@ def FromQuantPass : Pass<"qdq-from-quant", "::mlir::ModuleOp"> {
     compute nothing from them.
   }];
   let dependentDialects = [
+    "::mlir::cf::ControlFlowDialect",
     "::mlir::qdq::QDQDialect", "::mlir::arith::ArithDialect",
     "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"
   ];

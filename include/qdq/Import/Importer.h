@@ -3,8 +3,8 @@
 #ifndef QDQ_IMPORT_IMPORTER_H
 #define QDQ_IMPORT_IMPORTER_H
 
-#include "qdq/Import/JsonView.h"
-#include "qdq/Utils/Program.h"
+#include "qdq/Program/JsonView.h"
+#include "qdq/Program/Program.h"
 
 namespace mlir::qdq {
 

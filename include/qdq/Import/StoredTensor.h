@@ -4,7 +4,7 @@
 #define QDQ_IMPORT_STOREDTENSOR_H
 
 #include "qdq/Import/Allowance.h"
-#include "qdq/Import/JsonView.h"
+#include "qdq/Program/JsonView.h"
 #include "qdq/Runtime/Tensor.h"
 
 namespace mlir::qdq {

@@ -3,12 +3,12 @@
 #ifndef QDQ_INTERFACES_ROLES_H
 #define QDQ_INTERFACES_ROLES_H
 
+#include "qdq/Builders/AxisOrder.h"
+#include "qdq/Builders/Convolution.h"
+#include "qdq/Builders/FloatTypes.h"
+#include "qdq/Builders/LinalgBuilders.h"
+#include "qdq/Builders/Pooling.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Utils/AxisOrder.h"
-#include "qdq/Utils/Convolution.h"
-#include "qdq/Utils/FloatTypes.h"
-#include "qdq/Utils/LinalgBuilders.h"
-#include "qdq/Utils/Pooling.h"
 
 #include "mlir/IR/AffineMap.h"
 #include "mlir/IR/Builders.h"

@@ -29,6 +29,9 @@ inline constexpr char kInitializerSymbol[] = "qdq_initialize";
 /// kernel, a tab, and the modules that launch it.
 inline constexpr char kKernelListSymbol[] = "qdq_kernels";
 
+/// Generated code and the C API use these values.
+enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64 };
+
 /// A device is the ordinal of a GPU, or this.
 inline constexpr int kHost = -1;
 
@@ -77,10 +80,17 @@ enum class ServiceId : uint8_t {
   /// words...): queues the GPU kernel whose name starts `text`. One with checks
   /// also gets a `DeviceFault`, or null if it has to trap, and then `text`.
   LaunchGrid,
-  /// (device): whether the kernels for `sm_90a` are loaded there.
-  HasHopperKernels,
-  /// () -> whether the CPU has AVX-512 BF16
-  HasBFloatDot,
+  /// (device) -> the capability of the specific `GpuTarget` whose kernels are
+  /// loaded there, or 0
+  SpecificCapability,
+  /// () -> whether the CPU has the `bf16DotFeature` of its target
+  HasBF16Dot,
+  /// (body, words...): runs the body of a loop or a branch, which is a `Kernel`
+  /// that launches others
+  Call,
+  /// (body's number, bytes, device) -> an `Arena` that lasts until that body
+  /// asks again
+  BodyArena,
 };
 
 } // namespace qdqrt

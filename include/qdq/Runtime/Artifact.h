@@ -4,6 +4,7 @@
 #define QDQ_RUNTIME_ARTIFACT_H
 
 #include "qdq/Runtime/Tensor.h"
+#include "qdq/Target/Target.h"
 
 #include <set>
 
@@ -22,11 +23,32 @@ struct NamedType {
   int device = kHost;
 };
 
+/// What an input or an output is in a step of generation.
+enum class Role : uint8_t { None, Tokens, Positions, Mask, Logits };
+
+/// `Role::None` for an unknown name.
+Role parseRole(std::string_view name);
+
+/// An input or an output.
+struct Port : NamedType {
+  Role role = Role::None;
+  /// The state that an input reads, or an output appends to. Empty for none.
+  std::string state = {};
+};
+
+/// A tensor that the runtime keeps from call to call. Its first axis counts
+/// sequences. That and `growingAxis` are the only dynamic ones.
+struct StateType : NamedType {
+  size_t growingAxis = 0;
+};
+
 /// A generated function that runs the model on some range of input sizes.
 struct Entry {
   std::string symbol;
-  std::vector<NamedType> inputs;
-  std::vector<NamedType> outputs;
+  /// The public function of the IR that it is, or is a variant of.
+  std::string function;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
 };
 
 /// An operator that the embedding program runs.
@@ -36,16 +58,10 @@ struct Fallback {
   std::string call;
 };
 
-/// The file in an artifact that holds the PTX for an architecture.
-inline std::string getPtxName(std::string_view arch) {
-  return "cuda-" + std::string(arch) + ".ptx";
-}
-
 /// What a model's PTX needs.
-struct CudaTarget {
-  std::string getFileName() const {
-    return getPtxName("sm_" + std::to_string(arch));
-  }
+struct CudaNeeds {
+  /// Throws if this release does not know `arch`.
+  const GpuTarget &getTarget() const;
 
   /// The least compute capability, such as 80.
   int arch = 0;
@@ -56,15 +72,16 @@ struct CudaTarget {
 /// What generated code expects of the runtime, and what it offers callers.
 /// Generated code refers to weights and fallbacks by their positions here.
 struct Signature {
-  /// A call goes to the first entry that takes its sizes.
+  /// A call goes to the first entry of its function that takes its sizes.
   std::vector<Entry> entries;
+  std::vector<StateType> state;
   std::vector<NamedType> weights;
   std::vector<Fallback> fallbacks;
   /// Arguments of the source model that nothing reads.
   std::vector<std::string> unusedInputs;
   /// JSON for a front end; the runtime does not read it.
   std::string callSpec;
-  CudaTarget cuda = {};
+  CudaNeeds cuda = {};
 };
 
 class Artifact {

@@ -4,8 +4,8 @@
 #define QDQ_RUNTIME_MODEL_H
 
 #include "qdq/Runtime/Artifact.h"
-#include "qdq/Runtime/InstructionSet.h"
 #include "qdq/Runtime/Profile.h"
+#include "qdq/Target/Target.h"
 
 #include <functional>
 
@@ -37,29 +37,35 @@ struct RunOptions {
   bool keepsOutputsOnDevices = false;
   /// If set, each launch is timed and added to it.
   Profile *profile = nullptr;
+  /// Which public function to run. If empty, the only one that takes the
+  /// inputs.
+  std::string function = {};
 };
+
+/// The best that this CPU runs, capped by `QDQ_CPU`.
+const CpuTarget &chooseCpuTarget();
 
 struct ModelState;
 
 /// Many threads may run one model at once.
 class Model {
 public:
-  /// Loads the code for the best instruction set, and packs the weights.
+  /// Loads the best code that this CPU runs, and packs the weights.
   explicit Model(const Artifact &artifact, const RunOptions &options = {});
-  Model(const Signature &signature, const Bytes &library,
-        const TensorMap &weights, InstructionSet isa,
-        const RunOptions &options);
-  /// `code` has the library for `isa` and any PTX, named as in an artifact.
+  /// `code` has the library for `cpu` and any PTX, named as in an artifact.
   Model(const Signature &signature, const FileMap &code,
-        const TensorMap &weights, InstructionSet isa,
+        const TensorMap &weights, const CpuTarget &cpu,
         const RunOptions &options);
   Model(const Model &) = delete;
   Model &operator=(const Model &) = delete;
   ~Model();
 
-  InstructionSet getInstructionSet() const { return isa; }
+  const CpuTarget &getCpuTarget() const { return cpu; }
 
   KernelDescription describeKernel(Kernel kernel) const;
+
+  /// The public functions that have inputs of these names and types.
+  std::vector<std::string> findFunctions(const TensorMap &inputs) const;
 
   /// An input is on the device where the model reads it, or on the host.
   std::vector<Tensor> run(const TensorMap &inputs,
@@ -77,13 +83,15 @@ public:
                const RunOptions &options = {}) const;
 
 private:
-  friend class Decoder;
+  friend class Generation;
 
-  Model(const Artifact &artifact, InstructionSet isa,
+  Model(const Artifact &artifact, const CpuTarget &cpu,
         const RunOptions &options);
 
+  std::string chooseFunction(const TensorMap &inputs) const;
+
   std::unique_ptr<ModelState> state;
-  InstructionSet isa;
+  const CpuTarget &cpu;
 };
 
 } // namespace qdqrt

@@ -11,9 +11,6 @@
 
 namespace qdqrt {
 
-/// Generated code and the C API use these values.
-enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64 };
-
 size_t getByteWidth(DType dtype);
 /// The name in a safetensors file, such as `F32`.
 std::string_view getStoredName(DType dtype);

@@ -1,8 +1,7 @@
-//===- CPUDialect.cpp - Ops between kernels and LLVM ----------------------===//
+//===- CPUDialect.cpp - Instructions of the CPU's kernels -----------------===//
 
 #include "qdq/Codegen/CPU/CPUDialect.h"
-#include "qdq/Runtime/ABI.h"
-#include "qdq/Utils/Sizes.h"
+#include "PanelLayout.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -12,16 +11,12 @@ using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
 #include "qdq/Codegen/CPU/CPUDialect.cpp.inc"
-#include "qdq/Codegen/CPU/CPUEnums.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "qdq/Codegen/CPU/CPUAttrs.cpp.inc"
 
 #define GET_OP_CLASSES
 #include "qdq/Codegen/CPU/CPUOps.cpp.inc"
-
-static_assert(getMaxEnumValForService() ==
-              llvm::to_underlying(qdqrt::ServiceId::HasBFloatDot));
 
 void CPUDialect::initialize() {
   addAttributes<
@@ -45,23 +40,15 @@ LogicalResult DotOp::verify() {
   return success();
 }
 
-LogicalResult ServiceOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  // (C1)
-  FlatSymbolRefAttr symbol = getSymbolAttr();
-  if (symbol && !symbols.lookupNearestSymbolFrom(*this, symbol))
-    return emitOpError() << "refers to " << symbol << ", which is not defined";
-  return success();
-}
-
-MemRefType cpu::getBytesType(MLIRContext *context) {
-  return MemRefType::get({ShapedType::kDynamic}, IntegerType::get(context, 8));
-}
-
-Value cpu::callService(ImplicitLocOpBuilder &b, Service service, Type type,
-                       ValueRange words, FlatSymbolRefAttr symbol) {
-  return ServiceOp::create(b, type, service, symbol, words).getResult();
-}
-
-Value cpu::buildDeviceNumber(ImplicitLocOpBuilder &b, DeviceAttr gpu) {
-  return buildIndex(b, gpu ? int64_t{gpu.getOrdinal()} : qdqrt::kHost);
+int64_t PackedAttr::countBytes(RankedTensorType type) const {
+  // One memory plan serves all targets.
+  ArrayRef<int64_t> shape = type.getShape();
+  int64_t panelBytes = 0;
+  for (const qdqrt::CpuTarget &target : qdqrt::getCpuTargets())
+    panelBytes = std::max(
+        panelBytes,
+        PanelLayout(target, getOperands(type)).getPanelBytes(shape.back()));
+  return panelBytes *
+         llvm::divideCeilSigned(shape[shape.size() - 2], kPanelColumns) *
+         llvm::product_of(shape.drop_back(2));
 }

@@ -1,27 +1,22 @@
 //===- ColumnKernel.cpp - Reductions across rows --------------------------===//
 //
-// The lanes are neighboring columns, each with a reduction of its own. Terms
+// The lanes are neighboring columns, each with a reduction of its own. Elements
 // are added in the order of a row kernel, and so give the same bits.
 //
 //===----------------------------------------------------------------------===//
 
 #include "RowKernel.h"
-#include "qdq/Codegen/Common/Reads.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
 
-/// With fewer neighbors than this, strided reads along the sum are faster.
-static constexpr int64_t kLeastColumns = 4;
-
 namespace {
 class ColumnKernel : RowPlan {
 public:
-  ColumnKernel(HostKernel &kernel, RowPlan plan, unsigned columnLoop)
-      : RowPlan(std::move(plan)), k(kernel), columnLoop(columnLoop),
-        point(root.getNumLoops()) {}
+  ColumnKernel(CpuKernel &k, kernel::RowsOp op, unsigned columnLoop)
+      : RowPlan(op), k(k), columnLoop(columnLoop), point(nest.getNumLoops()) {}
   void emit();
 
 private:
@@ -33,7 +28,7 @@ private:
   void emitLongSums(const Sweep &sweep, const VectorStep &columns);
   void emitSweep(const Sweep &sweep, const VectorStep &columns);
 
-  HostKernel &k;
+  CpuKernel &k;
   unsigned columnLoop;
   /// Scratch: a vector for each element that is reloaded, and each partial sum.
   DenseMap<Value, Value> caches;
@@ -71,9 +66,11 @@ void ColumnKernel::emitElement(const Sweep &sweep, const VectorStep &columns,
   }
   for (GenericOp member : sweep.reductions) {
     Value result = member.getResult(0);
-    Value term = lanes.toVector(lanes.compute(member, getTerm(member)));
-    Value soFar = k.recall(term.getType(), caches[result], partial * kLanes);
-    k.keep(addTerm(k, member, soFar, term), caches[result], partial * kLanes);
+    Value element =
+        lanes.toVector(lanes.compute(member, getReducedElement(member)));
+    Value soFar = k.recall(element.getType(), caches[result], partial * kLanes);
+    k.keep(accumulate(k, member, soFar, element), caches[result],
+           partial * kLanes);
   }
 }
 
@@ -82,12 +79,12 @@ void ColumnKernel::emitSegment(const Sweep &sweep, const VectorStep &columns,
   Index length = getLaneLoopSize(k);
   k.forRange(segment.endLine - segment.firstLine, 1, [&](Index line) {
     Index middle = segment.firstLine + line;
-    k.locate(root, middleLoops, middle, point);
+    k.locate(nest, middleLoops, middle, point);
     k.forRange(segment.end - segment.begin, 1, [&](Index offset) {
-      Index place = segment.begin + offset;
-      point[*laneLoop] = place;
-      emitElement(sweep, columns, middle * length + place,
-                  place % kPartialSums);
+      Index position = segment.begin + offset;
+      point[*laneLoop] = position;
+      emitElement(sweep, columns, middle * length + position,
+                  position % kPartialSums);
     });
   });
 }
@@ -100,7 +97,7 @@ void ColumnKernel::emitLongSums(const Sweep &sweep, const VectorStep &columns) {
                  [&](Index at) { body(sum, at); });
   };
   forEachPartialSum([&](GenericOp sum, Index at) {
-    k.keep(castPartialSums(k.b, buildNoTerms(k, sum), f64),
+    k.keep(castPartialSums(k.b, buildEmptyPartials(k, sum), f64),
            totals[sum.getResult(0)], at);
   });
   forEachSegment(k, {}, [&](const Segment &segment, ValueRange) {
@@ -112,7 +109,7 @@ void ColumnKernel::emitLongSums(const Sweep &sweep, const VectorStep &columns) {
       k.keep(
           arith::AddFOp::create(k.b, total, castPartialSums(k.b, partial, f64)),
           totals[result], at);
-      k.keep(buildNoTerms(k, sum), caches[result], at);
+      k.keep(buildEmptyPartials(k, sum), caches[result], at);
     });
     return SmallVector<Value>();
   });
@@ -133,7 +130,7 @@ void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
   }
   for (GenericOp member : sweep.reductions)
     k.forRange(k.index(kPartialSums), 1, [&](Index partial) {
-      k.keep(buildNoTerms(k, member), caches[member.getResult(0)],
+      k.keep(buildEmptyPartials(k, member), caches[member.getResult(0)],
              partial * kLanes);
     });
 
@@ -153,18 +150,18 @@ void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
                               k.index(partial * kLanes)));
     for (int64_t distance = kPartialSums / 2; distance > 0; distance /= 2)
       for (int64_t i : llvm::seq(distance))
-        sums[i] = addTerm(k, member, sums[i], sums[i + distance]);
+        sums[i] = accumulate(k, member, sums[i], sums[i + distance]);
     LaneEmitter lanes = getEmitter(columns);
     Value initial =
         lanes.toVector(lanes.read(member, *member.getDpsInitOperand(0)));
-    Value total = addTerm(k, member, initial, sums[0]);
+    Value total = accumulate(k, member, initial, sums[0]);
     lanes.define(member, total);
     columnValues[result] = total;
   }
 }
 
 void ColumnKernel::emit() {
-  Index numElements = k.countPoints(root, middleLoops) * getLaneLoopSize(k);
+  Index numElements = k.countPoints(nest, middleLoops) * getLaneLoopSize(k);
   auto reserveFor = [&](Value tensor, Index count) {
     if (!caches.contains(tensor))
       caches[tensor] = k.reserve(getElementTypeOrSelf(tensor), count * kLanes);
@@ -181,11 +178,11 @@ void ColumnKernel::emit() {
   }
 
   llvm::erase(rowLoops, columnLoop);
-  Index numColumns = k.getLoopSize(root, columnLoop);
+  Index numColumns = k.getLoopSize(nest, columnLoop);
   Index numVectors = numColumns.ceilDiv(kLanes);
-  k.forEachTask(k.countPoints(root, rowLoops) * numVectors,
+  k.forEachTask(k.countPoints(nest, rowLoops) * numVectors,
                 [&](Index task, Index) {
-                  k.locate(root, rowLoops, task / numVectors.max(1), point);
+                  k.locate(nest, rowLoops, task / numVectors.max(1), point);
                   Index first = task % numVectors.max(1) * kLanes;
                   k.forEachVector(first, numColumns.min(first + kLanes),
                                   numColumns, [&](const VectorStep &columns) {
@@ -197,15 +194,7 @@ void ColumnKernel::emit() {
                 });
 }
 
-LogicalResult cpu::emitColumnKernel(HostKernel &k) {
-  RowPlan plan(k, k.members);
-  std::optional<Read> read = findFullRead(plan.root);
-  std::optional<unsigned> loop = read ? read->getInnermostLoop() : std::nullopt;
-  if (!loop || !plan.laneLoop || plan.sweeps[0].reductions.empty() ||
-      !llvm::is_contained(plan.rowLoops, *loop) ||
-      k.getLoopSize(plan.root, *loop).getConstant().value_or(kLanes) <
-          kLeastColumns)
-    return failure();
-  ColumnKernel(k, std::move(plan), *loop).emit();
-  return success();
+void cpu::emitColumnKernel(CpuKernel &k, kernel::RowsOp op,
+                           kernel::CpuColumnsAttr config) {
+  ColumnKernel(k, op, config.getLoop()).emit();
 }

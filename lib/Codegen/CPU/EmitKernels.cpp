@@ -1,8 +1,9 @@
-//===- EmitKernels.cpp - Picks the generator for each kernel --------------===//
+//===- EmitKernels.cpp - Runs the emitter that a configuration names ------===//
 
-#include "HostKernel.h"
+#include "CpuKernel.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
+#include "qdq/Codegen/Transforms/TargetOptions.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -19,19 +20,28 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-static void emitKernel(HostKernel &kernel) {
-  if (kernel.scatter)
-    return emitScatterKernel(kernel, *kernel.scatter);
-  linalg::GenericOp first = kernel.members.front();
-  SmallVector<ArrayRef<linalg::GenericOp>> stages = kernel.getStages();
-  if (stages.size() > 1 && !matchContraction(stages[1].front()))
-    emitAttentionKernel(kernel);
-  else if (matchContraction(first))
-    emitContractionKernel(kernel);
-  else if (hasEncodedResult(first))
-    emitPackKernel(kernel);
-  else if (failed(emitColumnKernel(kernel)))
-    emitRowKernel(kernel);
+static LogicalResult emitKernel(CpuKernel &k, kernel::FuncOp source) {
+  Operation *stage = source.getStages().front();
+  Attribute config = source.findCpuConfig(k.target.name);
+  if (auto pack = dyn_cast<kernel::PackOp>(stage))
+    emitPackKernel(k, pack);
+  else if (!config)
+    return source.emitOpError() << "has no configuration for " << k.target.name
+                                << "; run qdq-configure-kernels first";
+  else if (auto gemm = dyn_cast<kernel::CpuGemmAttr>(config))
+    emitMatmulKernel(k, llvm::to_vector(source.getOps<kernel::MatmulOp>()),
+                     gemm);
+  else if (auto attention = dyn_cast<kernel::CpuAttentionAttr>(config))
+    emitAttentionKernel(k, cast<kernel::AttentionOp>(stage), attention);
+  else if (auto rows = dyn_cast<kernel::CpuRowsAttr>(config))
+    emitRowKernel(k, cast<kernel::RowsOp>(stage), rows);
+  else if (auto columns = dyn_cast<kernel::CpuColumnsAttr>(config))
+    emitColumnKernel(k, cast<kernel::RowsOp>(stage), columns);
+  else
+    emitScatterKernel(k, cast<kernel::ScatterOp>(stage),
+                      cast<kernel::CpuScatterAttr>(config));
+  func::ReturnOp::create(k.b);
+  return success();
 }
 
 namespace {
@@ -39,21 +49,20 @@ struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
   using Base::Base;
 
   void runOnOperation() override {
+    const qdqrt::CpuTarget *target =
+        parseCpuTarget(isa, UnknownLoc::get(&getContext()));
+    if (!target)
+      return signalPassFailure();
     SymbolTable symbols(getOperation());
-    TileLibrary tiles(symbols, isa);
-    for (auto source : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      if (!getFirstMember(source))
-        continue;
-      auto target = source.cloneWithoutRegions();
-      target.getBody().emplaceBlock();
-      HostKernel kernel(source, target, tiles);
-      emitKernel(kernel);
-      func::ReturnOp::create(kernel.b);
-
-      Block::iterator position = std::next(source->getIterator());
-      symbols.erase(source);
-      symbols.insert(target, position);
-    }
+    std::unique_ptr<Microkernel> microkernel =
+        createOuterProductMicrokernel(symbols);
+    auto emit = [&](kernel::FuncOp source, func::FuncOp function) {
+      CpuKernel k(source, function, *target, *microkernel);
+      return emitKernel(k, source);
+    };
+    for (auto source : llvm::to_vector(getOperation().getOps<kernel::FuncOp>()))
+      if (!getGPU(source) && failed(replaceKernel(symbols, source, emit)))
+        return signalPassFailure();
   }
 };
 } // namespace

@@ -1,12 +1,13 @@
 //===- PackWeights.cpp - Marks the weights that are packed at load --------===//
 
 #include "WeightLayouts.h"
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
-#include "qdq/Codegen/Common/Decoders.h"
-#include "qdq/Codegen/Common/Kernels.h"
+#include "qdq/Codegen/IR/Kernel.h"
+#include "qdq/Codegen/Transforms/Dequantizers.h"
+#include "qdq/Codegen/Transforms/MatchMatmul.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -18,25 +19,24 @@ namespace mlir::qdq::cpu {
 using namespace mlir;
 using namespace mlir::qdq;
 
-/// If the left side merges the last axes of an op, as a convolution's windows
-/// do, sums over those axes instead. The kernel then computes the op as it
-/// packs.
-static void unmergeDepth(linalg::GenericOp op, const TiledContraction &loops) {
+/// If the left side merges the last axes of an op, as im2col does, makes a K
+/// loop of each. The kernel then computes the op as it packs.
+static void unmergeK(linalg::GenericOp op, const MatchedMatmul &loops) {
   OpOperand *lhs = loops.lhs.values;
   auto reshape = lhs->get().getDefiningOp<tensor::ReshapeOp>();
   auto source = reshape ? reshape.getSource().getDefiningOp<linalg::GenericOp>()
                         : nullptr;
   if (!source || !reshape->hasOneUse() || !source->hasOneUse() ||
       !source.hasIndexSemantics() || !source.isAllParallelLoops() ||
-      loops.depthLoop != op.getNumLoops() - 1)
+      loops.kLoop != op.getNumLoops() - 1)
     return;
   ImplicitLocOpBuilder b(op.getLoc(), op);
-  AffineExpr depth = b.getAffineDimExpr(loops.depthLoop);
+  AffineExpr loopK = b.getAffineDimExpr(loops.kLoop);
   AffineMap lhsMap = op.getMatchingIndexingMap(lhs);
   Sizes from = getSizes(b, source.getResult(0)), to = getSizes(b, reshape);
   size_t numKept = to.size() - 1;
-  if (from.size() <= to.size() || lhsMap.getResults().back() != depth ||
-      lhsMap.dropResult(numKept).isFunctionOfDim(loops.depthLoop) ||
+  if (from.size() <= to.size() || lhsMap.getResults().back() != loopK ||
+      lhsMap.dropResult(numKept).isFunctionOfDim(loops.kLoop) ||
       !llvm::equal(ArrayRef(from).take_front(numKept), ArrayRef(to).drop_back(),
                    isSameSize))
     return;
@@ -46,13 +46,13 @@ static void unmergeDepth(linalg::GenericOp op, const TiledContraction &loops) {
       llvm::product_of(merged) != getTensorType(reshape).getShape().back())
     return;
 
-  unsigned numLoops = loops.depthLoop + merged.size();
+  unsigned numLoops = loops.kLoop + merged.size();
   ArrayRef<AffineExpr> parts =
       b.getMultiDimIdentityMap(numLoops).getResults().take_back(merged.size());
   AffineExpr flat = linearize(b.getContext(), parts, computeStrides(merged));
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   for (AffineMap &map : maps)
-    map = map.replace(depth, flat, numLoops, 0);
+    map = map.replace(loopK, flat, numLoops, 0);
   SmallVector<AffineExpr> axes(lhsMap.getResults().drop_back());
   llvm::append_range(axes, parts);
   maps[lhs->getOperandNumber()] =
@@ -66,23 +66,22 @@ static void unmergeDepth(linalg::GenericOp op, const TiledContraction &loops) {
 }
 
 static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
-  std::optional<TiledContraction> contraction = matchContraction(op);
-  if (!contraction || getGPU(op))
+  std::optional<MatchedMatmul> matmul = matchMatmul(op);
+  if (!matmul || getGPU(op))
     return;
-  OpOperand *weight = contraction->rhs.values;
+  OpOperand *weight = matmul->rhs.values;
   auto type = dyn_cast<RankedTensorType>(weight->get().getType());
   if (!type || !type.hasStaticShape() || type.getEncoding() ||
-      weight == contraction->lhs.values ||
-      !origins.lookup(weight->get()).isConstant)
+      weight == matmul->lhs.values || !origins.lookup(weight->get()).isConstant)
     return;
 
   // Matrices, in either orientation and with any axes of size 1.
   ImplicitLocOpBuilder b(op.getLoc(), op);
   SmallVector<AffineExpr> loops;
-  for (unsigned loop : contraction->batchLoops)
+  for (unsigned loop : matmul->batchLoops)
     loops.push_back(b.getAffineDimExpr(loop));
-  loops.append({b.getAffineDimExpr(contraction->columnLoop),
-                b.getAffineDimExpr(contraction->depthLoop)});
+  loops.append(
+      {b.getAffineDimExpr(matmul->nLoop), b.getAffineDimExpr(matmul->kLoop)});
   AffineMap map = op.getMatchingIndexingMap(weight);
   SmallVector<AffineExpr> axes(type.getRank(), b.getAffineConstantExpr(0));
   Sizes sizes;
@@ -97,27 +96,27 @@ static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
     if (size != 1 && !isa<AffineDimExpr>(axis))
       return;
 
-  if (Value decoded =
-          contraction->isInteger
-              ? nullptr
-              : cloneDecoder(b, weight->get(),
-                             *map.getResultPosition(loops[loops.size() - 2]),
-                             cpu::buildStrips))
-    return weight->set(decoded);
+  if (Value dequantized = matmul->isInteger
+                              ? nullptr
+                              : cloneDequantizer(b, weight->get(),
+                                                 *map.getResultPosition(
+                                                     loops[loops.size() - 2]),
+                                                 cpu::buildPanels))
+    return weight->set(dequantized);
 
   Value packed = cpu::buildPackedCopy(
       b, sizes,
       {weight->get(), AffineMap::get(sizes.size(), 0, axes, b.getContext())},
-      cpu::PackedAttr::get(b.getContext(), contraction->rhs.isUnsigned,
-                           contraction->hasBFloats()));
+      cpu::PackedAttr::get(b.getContext(), matmul->rhs.isUnsigned,
+                           matmul->hasBFloats()));
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   maps[weight->getOperandNumber()] =
       AffineMap::get(op.getNumLoops(), 0, loops, b.getContext());
   op.setIndexingMapsAttr(b.getAffineMapArrayAttr(maps));
   weight->set(packed);
-  // A pair of terms must not span two runs.
-  if (!contraction->hasBFloats())
-    unmergeDepth(op, *contraction);
+  // A pair of bf16 must not span two runs.
+  if (!matmul->hasBFloats())
+    unmergeK(op, *matmul);
 }
 
 namespace {

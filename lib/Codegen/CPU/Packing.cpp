@@ -1,10 +1,10 @@
-//===- Packing.cpp - The factors of a product, as tiles read them ---------===//
+//===- Packing.cpp - Operands, as the microkernel reads them --------------===//
 
 #include "Packing.h"
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
-#include "qdq/Codegen/Common/LaneEmitter.h"
-#include "qdq/Codegen/Common/Reads.h"
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Codegen/Emit/LaneEmitter.h"
+#include "qdq/Codegen/IR/Reads.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -15,27 +15,29 @@ using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
 
-Value FactorLines::read(HostKernel &k, ArrayRef<Value> point, unsigned laneLoop,
-                        const VectorStep &step) const {
+Value OperandLines::read(CpuKernel &k, ArrayRef<Value> point, unsigned laneLoop,
+                         const VectorStep &step) const {
   LaneEmitter lanes(k, step);
   lanes.setPoint(point, laneLoop);
-  Value terms = lanes.toVector(lanes.read(op, *values));
-  auto type = cast<VectorType>(terms.getType());
+  Value elements = lanes.toVector(lanes.read(values));
+  auto type = cast<VectorType>(elements.getType());
   if (keepsBits)
-    return arith::BitcastOp::create(k.b, type.clone(k.b.getI16Type()), terms);
+    return arith::BitcastOp::create(k.b, type.clone(k.b.getI16Type()),
+                                    elements);
   if (isa<FloatType>(type.getElementType()))
     return type.getElementType().isF32()
-               ? terms
+               ? elements
                : arith::ExtFOp::create(k.b, type.clone(k.b.getF32Type()),
-                                       terms);
+                                       elements);
   if (!shifts)
-    return terms;
+    return elements;
   return arith::XOrIOp::create(
-      k.b, terms, createScalarOrSplatConstant(k.b, k.b.getLoc(), type, -128));
+      k.b, elements,
+      createScalarOrSplatConstant(k.b, k.b.getLoc(), type, -128));
 }
 
 /// Whether reading `tensor` only moves bytes that lie side by side.
-static bool isPlainBytes(HostKernel &k, Value tensor) {
+static bool isPlainBytes(CpuKernel &k, Value tensor) {
   if (!isa<TensorType>(tensor.getType()) ||
       !getElementTypeOrSelf(tensor).isInteger(8))
     return false;
@@ -48,19 +50,18 @@ static bool isPlainBytes(HostKernel &k, Value tensor) {
          });
 }
 
-void FactorLines::copy(HostKernel &k, ArrayRef<Value> point, Value terms,
-                       Index offset) const {
-  Index length = k.getLoopSize(op, depthLoop);
+void OperandLines::copy(CpuKernel &k, ArrayRef<Value> point, Value elements,
+                        Index offset) const {
+  Index length = k.getLoopSize(nest, kLoop);
   int64_t numLanes = kLanes;
-  if (isPlainBytes(k, values->get()) &&
-      getRead(op, *values).getInnermostLoop() == depthLoop)
-    numLanes =
-        std::max(kLanes, std::gcd(length.getConstant().value_or(1),
-                                  k.tiles.getTile(Terms::Bytes).lanes * 16));
+  if (isPlainBytes(k, values.tensor) &&
+      getRead(values).getInnermostLoop() == kLoop)
+    numLanes = std::max(kLanes, std::gcd(length.getConstant().value_or(1),
+                                         k.target.vectorLanes * 16));
   llvm::SaveAndRestore wider(k.numLanes, numLanes);
-  auto type = VectorType::get({numLanes}, getElementTypeOrSelf(terms));
+  auto type = VectorType::get({numLanes}, getElementTypeOrSelf(elements));
   k.forEachVector(k.index(0), length, length, [&](const VectorStep &step) {
-    Value part = read(k, point, depthLoop, step);
+    Value part = read(k, point, kLoop, step);
     if (step.mask)
       part =
           arith::SelectOp::create(k.b, step.mask, part, k.zero(part.getType()));
@@ -71,54 +72,57 @@ void FactorLines::copy(HostKernel &k, ArrayRef<Value> point, Value terms,
           k.b, part, part,
           llvm::map_to_vector(llvm::seq(numLanes),
                               [](int64_t lane) { return lane ^ 1; }));
-    k.keep(part, terms, offset + step.start);
+    k.keep(part, elements, offset + step.start);
   });
 }
 
-StripPacker::StripPacker(HostKernel &kernel, const Tile &tile,
-                         FactorLines factor, unsigned columnLoop,
-                         bool isDecoded)
-    : k(kernel), b(kernel.b), tile(tile), factor(factor),
-      columnLoop(columnLoop), numColumns(k.getLoopSize(factor.op, columnLoop)),
-      depth(k.getLoopSize(factor.op, factor.depthLoop)),
-      stripTerms(tile.getPanelBytes(depth) / getByteWidth(tile.getRhsType(b))),
-      lineTerms(depth.roundUp(kCacheLine) + kCacheLine) {
-  if (!isDecoded && isa<TensorType>(factor.values->get().getType()) &&
-      getRead(factor.op, *factor.values).getInnermostLoop() == factor.depthLoop)
-    lines = k.reserve(tile.getRhsType(b), lineTerms * kLanes);
+PanelPacker::PanelPacker(CpuKernel &kernel, const PanelLayout &layout,
+                         const OperandLines &operand, unsigned nLoop,
+                         bool isDequantized)
+    : k(kernel), b(kernel.b), layout(layout), operand(operand), nLoop(nLoop),
+      sizeN(k.getLoopSize(operand.nest, nLoop)),
+      sizeK(k.getLoopSize(operand.nest, operand.kLoop)),
+      panelElements(layout.getElementBytes(sizeK) /
+                    getByteWidth(layout.getRhsType(b))),
+      lineElements(sizeK.roundUp(kCacheLine) + kCacheLine) {
+  if (!isDequantized && isa<TensorType>(operand.values.tensor.getType()) &&
+      getRead(operand.values).getInnermostLoop() == operand.kLoop)
+    lines = k.reserve(layout.getRhsType(b), lineElements * kLanes);
 }
 
-/// Where a step starts, for a column of the strip.
-Index StripPacker::locate(Index column, Index place) {
-  return column / tile.columns * (stripTerms / (kStripColumns / tile.columns)) +
-         column % tile.columns * tile.depth + place * tile.columns;
+/// Where a step starts, for a column of the panel.
+Index PanelPacker::locate(Index column, Index position) {
+  return column / layout.microPanelColumns *
+             (panelElements / (kPanelColumns / layout.microPanelColumns)) +
+         column % layout.microPanelColumns * layout.stepK +
+         position * layout.microPanelColumns;
 }
 
-/// For a factor whose columns lie side by side.
-void StripPacker::interleave(SmallVector<Value> point,
+/// For a operand whose columns lie side by side.
+void PanelPacker::interleave(SmallVector<Value> point,
                              const VectorStep &columns, Index column,
-                             Value panels) {
-  bool isRagged = depth.getConstant().value_or(1) % tile.depth != 0;
-  k.forRange(depth, tile.depth, [&](Index first) {
-    SmallVector<Value> terms;
-    for (int64_t i : llvm::seq(tile.depth)) {
-      point[factor.depthLoop] =
-          isRagged ? (first + i).min(depth - 1) : first + i;
-      // The depth varies faster than the columns here, so nothing is hoisted.
-      Value term =
-          factor.read(k, point, columnLoop, {columns.start, columns.mask, {}});
-      terms.push_back(isRagged
-                          ? arith::SelectOp::create(b, first + i < depth, term,
-                                                    k.zero(term.getType()))
-                          : term);
+                             Value microPanels) {
+  bool isRagged = sizeK.getConstant().value_or(1) % layout.stepK != 0;
+  k.forRange(sizeK, layout.stepK, [&](Index first) {
+    SmallVector<Value> elements;
+    for (int64_t i : llvm::seq(layout.stepK)) {
+      point[operand.kLoop] = isRagged ? (first + i).min(sizeK - 1) : first + i;
+      // K varies faster than the columns here, so nothing is hoisted.
+      Value element =
+          operand.read(k, point, nLoop, {columns.start, columns.mask, {}});
+      elements.push_back(
+          isRagged ? arith::SelectOp::create(b, first + i < sizeK, element,
+                                             k.zero(element.getType()))
+                   : element);
     }
-    if (factor.keepsBits)
-      std::swap(terms[0], terms[1]);
-    // Pairing the halves each time leaves every column's terms in order.
-    for (size_t half = terms.size() / 2; half > 0; half /= 2)
+    if (operand.keepsBits)
+      std::swap(elements[0], elements[1]);
+    // Pairing the halves each time leaves every column's elements in order.
+    for (size_t half = elements.size() / 2; half > 0; half /= 2)
       for (size_t i : llvm::seq(half))
-        terms[i] = vector::InterleaveOp::create(b, terms[i], terms[i + half]);
-    k.keep(terms[0], panels, locate(column, first));
+        elements[i] =
+            vector::InterleaveOp::create(b, elements[i], elements[i + half]);
+    k.keep(elements[0], microPanels, locate(column, first));
   });
 }
 
@@ -140,124 +144,131 @@ static SmallVector<Value> transposeSquare(ImplicitLocOpBuilder &b,
   return rows;
 }
 
-/// For a factor whose terms lie side by side. `first` counts all its columns.
-void StripPacker::transpose(SmallVector<Value> point, Index first, Index column,
-                            Value panels) {
-  k.forRange((numColumns - first).min(kLanes), 1, [&](Index line) {
-    point[columnLoop] = first + line;
-    factor.copy(k, point, lines, line * lineTerms);
+/// For a operand whose elements lie side by side. `first` counts all its
+/// columns.
+void PanelPacker::transpose(SmallVector<Value> point, Index first, Index column,
+                            Value microPanels) {
+  k.forRange((sizeN - first).min(kLanes), 1, [&](Index line) {
+    point[nLoop] = first + line;
+    operand.copy(k, point, lines, line * lineElements);
   });
-  int64_t squareTerms = kLanes * tile.depth;
-  auto termType = VectorType::get({squareTerms}, tile.getRhsType(b));
+  int64_t squareElements = kLanes * layout.stepK;
+  auto vectorType = VectorType::get({squareElements}, layout.getRhsType(b));
   VectorType stepType = getVectorType(
-      b.getIntegerType(termType.getElementTypeBitWidth() * tile.depth));
-  k.forRange(depth, squareTerms, [&](Index place) {
+      b.getIntegerType(vectorType.getElementTypeBitWidth() * layout.stepK));
+  k.forRange(sizeK, squareElements, [&](Index position) {
     SmallVector<Value> square;
     for (int64_t line : llvm::seq(kLanes))
       square.push_back(vector::BitCastOp::create(
-          b, stepType, k.recall(termType, lines, lineTerms * line + place)));
-    for (auto [step, terms] : llvm::enumerate(transposeSquare(b, square))) {
-      Index at = place + static_cast<int64_t>(step) * tile.depth;
-      auto store = [&, terms = terms] {
-        k.keep(vector::BitCastOp::create(b, termType, terms), panels,
+          b, stepType,
+          k.recall(vectorType, lines, lineElements * line + position)));
+    for (auto [step, elements] : llvm::enumerate(transposeSquare(b, square))) {
+      Index at = position + static_cast<int64_t>(step) * layout.stepK;
+      auto store = [&, elements = elements] {
+        k.keep(vector::BitCastOp::create(b, vectorType, elements), microPanels,
                locate(column, at));
       };
-      if (depth.getConstant().value_or(1) % squareTerms == 0)
+      if (sizeK.getConstant().value_or(1) % squareElements == 0)
         store();
       else
-        k.when(at < depth, store);
+        k.when(at < sizeK, store);
     }
   });
 }
 
-void StripPacker::sumColumns(Index numUsed, Value panels, Value sums) {
-  auto termType =
-      VectorType::get({tile.lanes * tile.depth}, tile.getLhsType(b));
-  Value ones = createScalarOrSplatConstant(b, b.getLoc(), termType, 1);
-  k.forRange(numUsed, tile.lanes, [&](Index column) {
-    auto addStep = [&](Index place, ValueRange soFar) -> SmallVector<Value> {
-      Value terms = k.recall(termType.clone(b.getI8Type()), panels,
-                             locate(column, place));
-      if (terms.getType() != termType)
-        terms = arith::ExtSIOp::create(b, termType, terms);
-      return {DotOp::create(b, soFar[0], ones, terms)};
+void PanelPacker::sumColumns(Index numUsed, Value microPanels, Value sums) {
+  auto vectorType =
+      VectorType::get({layout.lanes * layout.stepK}, layout.getLhsType(b));
+  Value ones = createScalarOrSplatConstant(b, b.getLoc(), vectorType, 1);
+  k.forRange(numUsed, layout.lanes, [&](Index column) {
+    auto addStep = [&](Index position, ValueRange soFar) -> SmallVector<Value> {
+      Value elements = k.recall(vectorType.clone(b.getI8Type()), microPanels,
+                                locate(column, position));
+      if (elements.getType() != vectorType)
+        elements = arith::ExtSIOp::create(b, vectorType, elements);
+      return {DotOp::create(b, soFar[0], ones, elements)};
     };
-    Value none = k.zero(VectorType::get({tile.lanes}, b.getI32Type()));
-    k.keep(k.forRange(k.index(0), depth, tile.depth, none, addStep)[0], sums,
+    Value none = k.zero(VectorType::get({layout.lanes}, b.getI32Type()));
+    k.keep(k.forRange(k.index(0), sizeK, layout.stepK, none, addStep)[0], sums,
            column);
   });
 }
 
-void StripPacker::pack(ArrayRef<Value> point, Index firstColumn, Value strip) {
-  Value panels = k.view(strip, k.index(0), tile.getRhsType(b), stripTerms);
-  Index end = numColumns.min(firstColumn + kStripColumns);
+void PanelPacker::pack(ArrayRef<Value> point, Index firstColumn, Value panel) {
+  Value microPanels =
+      k.view(panel, k.index(0), layout.getRhsType(b), panelElements);
+  Index end = sizeN.min(firstColumn + kPanelColumns);
   if (lines)
     k.forRange(end - firstColumn, kLanes, [&](Index column) {
-      transpose(llvm::to_vector(point), firstColumn + column, column, panels);
+      transpose(llvm::to_vector(point), firstColumn + column, column,
+                microPanels);
     });
   else
-    k.forEachVector(firstColumn, end, numColumns,
-                    [&](const VectorStep &columns) {
-                      interleave(llvm::to_vector(point), columns,
-                                 columns.start - firstColumn, panels);
-                    });
-  if (tile.isInteger())
+    k.forEachVector(firstColumn, end, sizeN, [&](const VectorStep &columns) {
+      interleave(llvm::to_vector(point), columns, columns.start - firstColumn,
+                 microPanels);
+    });
+  if (layout.isInteger())
     sumColumns(
-        end - firstColumn, panels,
-        k.view(strip, stripTerms, b.getI32Type(), k.index(kStripColumns)));
+        end - firstColumn, microPanels,
+        k.view(panel, panelElements, b.getI32Type(), k.index(kPanelColumns)));
 }
 
-Value cpu::getStrip(HostKernel &k, const Tile &tile, Value packed, Index depth,
-                    Index number) {
-  Index bytes = tile.getBytes(depth);
+Value cpu::getPanel(CpuKernel &k, const PanelLayout &layout, Value packed,
+                    Index sizeK, Index number) {
+  Index bytes = layout.getPanelBytes(sizeK);
   return k.view(packed, number * bytes, k.b.getI8Type(), bytes);
 }
 
-/// Puts each two steps of a strip of bytes into one.
-static void joinNibbles(HostKernel &k, const Tile &tile, Value from, Value to,
-                        Index numBytes) {
-  int64_t stepBytes = tile.columns * tile.depth;
+/// Puts each two steps of a panel of bytes into one.
+static void joinNibbles(CpuKernel &k, const PanelLayout &layout, Value from,
+                        Value to, Index numBytes) {
+  int64_t stepBytes = layout.microPanelColumns * layout.stepK;
   auto type = VectorType::get({stepBytes}, k.b.getI8Type());
   auto number = [&](int64_t value) {
     return createScalarOrSplatConstant(k.b, k.b.getLoc(), type, value);
   };
-  k.forRange(numBytes, stepBytes, [&](Index place) {
-    Value lower =
-        arith::AndIOp::create(k.b, k.recall(type, from, place * 2), number(15));
+  k.forRange(numBytes, stepBytes, [&](Index position) {
+    Value lower = arith::AndIOp::create(k.b, k.recall(type, from, position * 2),
+                                        number(15));
     Value upper = arith::ShLIOp::create(
-        k.b, k.recall(type, from, place * 2 + stepBytes), number(4));
-    k.keep(arith::OrIOp::create(k.b, lower, upper), to, place);
+        k.b, k.recall(type, from, position * 2 + stepBytes), number(4));
+    k.keep(arith::OrIOp::create(k.b, lower, upper), to, position);
   });
 }
 
-void cpu::emitPackKernel(HostKernel &k) {
-  GenericOp op = k.members.front();
+void cpu::emitPackKernel(CpuKernel &k, kernel::PackOp pack) {
+  GenericOp op = getMembers(pack.getRegion()).front();
   RankedTensorType type = getTensorType(op.getResult(0));
-  Tile tile = k.tiles.getTile(getTerms(type));
+  PanelLayout layout(k.target, getOperands(type));
   // Nibbles start out as bytes.
-  Tile plain = tile.hasNibbles() ? k.tiles.getTile(Terms::Bytes) : tile;
-  unsigned columnLoop = op.getNumLoops() - 2, depthLoop = columnLoop + 1;
-  auto batchLoops = llvm::to_vector(llvm::seq(columnLoop));
-  StripPacker packer(k, plain,
-                     {op, op.getDpsInputOperand(0), depthLoop,
+  PanelLayout plain =
+      layout.hasNibbles() ? PanelLayout(k.target, Operands::Int8) : layout;
+  unsigned nLoop = op.getNumLoops() - 2, kLoop = nLoop + 1;
+  auto batchLoops = llvm::to_vector(llvm::seq(nLoop));
+  PanelPacker packer(k, plain,
+                     {op,
+                      {op.getInputs()[0], op.getIndexingMapsArray()[0]},
+                      kLoop,
                       cast<PackedAttr>(type.getEncoding()).getIsUnsigned(),
-                      tile.terms == Terms::BFloats},
-                     columnLoop);
-  Index depth = k.getLoopSize(op, depthLoop);
-  Value bytes = tile.hasNibbles()
-                    ? k.reserve(k.b.getI8Type(), plain.getBytes(depth))
+                      layout.hasPairs()},
+                     nLoop);
+  Index sizeK = k.getLoopSize(op, kLoop);
+  Value bytes = layout.hasNibbles()
+                    ? k.reserve(k.b.getI8Type(), plain.getPanelBytes(sizeK))
                     : nullptr;
 
-  Index numStrips = k.getLoopSize(op, columnLoop).ceilDiv(kStripColumns);
-  k.forEachTask(k.countPoints(op, batchLoops) * numStrips, [&](Index task,
-                                                               Index) {
-    SmallVector<Value> point(op.getNumLoops());
-    k.locate(op, batchLoops, task / numStrips.max(1), point);
-    Value strip = getStrip(k, tile, k.getBuffer(op.getResult(0)), depth, task);
-    packer.pack(point, task % numStrips.max(1) * kStripColumns,
-                bytes ? bytes : strip);
-    if (bytes)
-      joinNibbles(k, tile, bytes, strip, tile.getBytes(depth));
-    return task;
-  });
+  Index numPanels = k.getLoopSize(op, nLoop).ceilDiv(kPanelColumns);
+  k.forEachTask(
+      k.countPoints(op, batchLoops) * numPanels, [&](Index task, Index) {
+        SmallVector<Value> point(op.getNumLoops());
+        k.locate(op, batchLoops, task / numPanels.max(1), point);
+        Value panel =
+            getPanel(k, layout, k.getBuffer(op.getResult(0)), sizeK, task);
+        packer.pack(point, task % numPanels.max(1) * kPanelColumns,
+                    bytes ? bytes : panel);
+        if (bytes)
+          joinNibbles(k, layout, bytes, panel, layout.getPanelBytes(sizeK));
+        return task;
+      });
 }

@@ -1,63 +1,64 @@
-//===- Packing.h - The factors of a product, as tiles read them -*- C++ -*-===//
+//===- Packing.h - Operands, as the microkernel reads them ------*- C++ -*-===//
 
 #ifndef QDQ_LIB_CODEGEN_CPU_PACKING_H
 #define QDQ_LIB_CODEGEN_CPU_PACKING_H
 
-#include "HostKernel.h"
+#include "CpuKernel.h"
 
 namespace mlir::qdq::cpu {
 
-/// An operand of a member, as lines of terms along the sum.
-struct FactorLines {
-  linalg::GenericOp op;
-  OpOperand *values;
-  unsigned depthLoop;
+/// An operand of a matmul, as lines along K.
+struct OperandLines {
+  LoopNest nest;
+  IndexedTensor values;
+  unsigned kLoop;
   /// Whether codes move between the signed and the unsigned range.
   bool shifts;
-  /// Whether they are read for `Terms::BFloats`.
+  /// Whether they are read for `Operands::BF16Pairs`.
   bool keepsBits = false;
 
-  /// Reads a vector of terms along `laneLoop`, with 16-bit floats widened or as
-  /// their bits.
-  Value read(HostKernel &k, ArrayRef<Value> point, unsigned laneLoop,
+  /// Reads a vector of elements along `laneLoop`, with 16-bit floats widened or
+  /// as their bits.
+  Value read(CpuKernel &k, ArrayRef<Value> point, unsigned laneLoop,
              const VectorStep &step) const;
-  /// Copies the line at `point` to `terms`, from `offset`. Zeros follow it up
-  /// to a whole vector.
-  void copy(HostKernel &k, ArrayRef<Value> point, Value terms,
+  /// Copies the line at `point` to `elements`, from `offset`. Zeros follow it
+  /// up to a whole vector.
+  void copy(CpuKernel &k, ArrayRef<Value> point, Value elements,
             Index offset) const;
 };
 
-/// Lays the right side of a product out in strips.
-class StripPacker {
+/// Lays the right side of a matmul out in panels.
+class PanelPacker {
 public:
-  /// Reserves its scratch. What `isDecoded` has its columns side by side.
-  StripPacker(HostKernel &kernel, const Tile &tile, FactorLines factor,
-              unsigned columnLoop, bool isDecoded = false);
+  /// Reserves its scratch. What `isDequantized` has its columns side by side.
+  PanelPacker(CpuKernel &kernel, const PanelLayout &layout,
+              const OperandLines &operand, unsigned nLoop,
+              bool isDequantized = false);
 
-  /// Fills the bytes `strip`, from `firstColumn`. `point` has the batch loops.
-  void pack(ArrayRef<Value> point, Index firstColumn, Value strip);
+  /// Fills the bytes `panel`, from `firstColumn`. `point` has the batch loops.
+  void pack(ArrayRef<Value> point, Index firstColumn, Value panel);
 
 private:
-  Index locate(Index column, Index place);
+  Index locate(Index column, Index position);
   void interleave(SmallVector<Value> point, const VectorStep &columns,
-                  Index column, Value panels);
+                  Index column, Value microPanels);
   void transpose(SmallVector<Value> point, Index first, Index column,
-                 Value panels);
-  void sumColumns(Index numUsed, Value panels, Value sums);
+                 Value microPanels);
+  void sumColumns(Index numUsed, Value microPanels, Value sums);
 
-  HostKernel &k;
+  CpuKernel &k;
   ImplicitLocOpBuilder &b;
-  Tile tile;
-  FactorLines factor;
-  unsigned columnLoop;
-  Index numColumns, depth, stripTerms, lineTerms;
-  /// Scratch for `kLanes` lines, if the factor has its terms side by side.
+  PanelLayout layout;
+  OperandLines operand;
+  unsigned nLoop;
+  Index sizeN, sizeK, panelElements, lineElements;
+  /// Scratch for `kLanes` lines, if the operand has its elements side by side.
   Value lines;
 };
 
-/// The bytes of one of the strips in `packed`.
-Value getStrip(HostKernel &k, const Tile &tile, Value packed, Index depth,
-               Index number);
+/// The bytes of one of the panels in `packed`.
+Value getPanel(CpuKernel &k, const PanelLayout &layout, Value packed,
+               Index sizeK, Index number);
 
 } // namespace mlir::qdq::cpu
 

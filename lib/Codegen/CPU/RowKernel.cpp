@@ -1,7 +1,7 @@
 //===- RowKernel.cpp - Elementwise ops and reductions over rows -----------===//
 
 #include "RowKernel.h"
-#include "qdq/Codegen/Common/Reads.h"
+#include "qdq/Codegen/IR/Reads.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
@@ -10,9 +10,6 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
-
-/// About how many elements make a task worth handing out.
-static constexpr int64_t kTaskElements = 4096;
 
 /// For a maximum that skips NaN and starts at a number: that number. No partial
 /// result is then NaN, and a step is one instruction instead of three.
@@ -25,27 +22,27 @@ static std::optional<APFloat> getFloorOfMaximum(GenericOp reduction) {
   return std::nullopt;
 }
 
-Value cpu::buildNoTerms(HostKernel &k, GenericOp reduction) {
+Value cpu::buildEmptyPartials(CpuKernel &k, GenericOp reduction) {
   std::optional<APFloat> floor = getFloorOfMaximum(reduction);
   return LaneEmitter(k).toVector(
       floor ? k.getScalar(getFilling(reduction.getOutputs()[0]))
             : buildNeutral(k.b, reduction));
 }
 
-Value cpu::addTerm(HostKernel &k, GenericOp reduction, Value soFar,
-                   Value term) {
+Value cpu::accumulate(CpuKernel &k, GenericOp reduction, Value soFar,
+                      Value element) {
   if (!getFloorOfMaximum(reduction))
-    return LaneEmitter(k).apply(matchCombiner(reduction), {soFar, term}).value;
+    return LaneEmitter(k)
+        .apply(matchCombiner(reduction), {soFar, element})
+        .value;
   return arith::SelectOp::create(
-      k.b, arith::CmpFOp::create(k.b, arith::CmpFPredicate::OGT, term, soFar),
-      term, soFar);
+      k.b,
+      arith::CmpFOp::create(k.b, arith::CmpFPredicate::OGT, element, soFar),
+      element, soFar);
 }
 
-RowSweeper::RowSweeper(HostKernel &kernel, ArrayRef<GenericOp> members)
-    : RowPlan(kernel, members), k(kernel), b(kernel.b) {}
-
 Index RowSweeper::countRowElements() {
-  return k.countPoints(root, middleLoops) * getLaneLoopSize(k).roundUp(kLanes);
+  return k.countPoints(nest, middleLoops) * getLaneLoopSize(k).roundUp(kLanes);
 }
 
 void RowSweeper::reserve(Index mostRows) {
@@ -99,9 +96,9 @@ SmallVector<Value> RowSweeper::emitStep(const Sweep &sweep,
 
   SmallVector<Value> updated;
   for (auto [member, soFar] : llvm::zip_equal(sweep.reductions, partial)) {
-    Value next =
-        addTerm(k, member, soFar,
-                lanes.toVector(lanes.compute(member, getTerm(member))));
+    Value next = accumulate(
+        k, member, soFar,
+        lanes.toVector(lanes.compute(member, getReducedElement(member))));
     updated.push_back(
         step.mask ? arith::SelectOp::create(b, step.mask, next, soFar) : next);
   }
@@ -121,12 +118,12 @@ void RowSweeper::emitSweep(const Sweep &sweep, Index slot, Index begin,
 
   SmallVector<Value> partial;
   for (GenericOp member : sweep.reductions)
-    partial.push_back(buildNoTerms(k, member));
+    partial.push_back(buildEmptyPartials(k, member));
   Index length = getLaneLoopSize(k),
-        numMiddles = k.countPoints(root, middleLoops);
+        numMiddles = k.countPoints(nest, middleLoops);
   auto sweepSegment = [&](const Segment &segment, ValueRange values) {
     auto sweepLine = [&](Index middle, ValueRange carried) {
-      k.locate(root, middleLoops, middle, point);
+      k.locate(nest, middleLoops, middle, point);
       Index cacheOffset = (slot * numMiddles + middle) * length.roundUp(kLanes);
       return k.forEachVector(segment.begin, segment.end, length, carried,
                              [&](const VectorStep &step, ValueRange soFar) {
@@ -150,12 +147,12 @@ void RowSweeper::emitSweep(const Sweep &sweep, Index slot, Index begin,
     for (int64_t distance = kLanes / 2; distance > 0; distance /= 2) {
       SmallVector<int64_t> partners = llvm::map_to_vector(
           llvm::seq(kLanes), [&](int64_t lane) { return lane ^ distance; });
-      total = addTerm(k, op, total,
-                      vector::ShuffleOp::create(b, total, total, partners));
+      total = accumulate(k, op, total,
+                         vector::ShuffleOp::create(b, total, total, partners));
     }
     LaneEmitter lanes = getEmitter(nullptr);
     Value initial = lanes.toVector(lanes.read(op, *op.getDpsInitOperand(0)));
-    defineRowValue(op, lanes, addTerm(k, op, initial, total), slot);
+    defineRowValue(op, lanes, accumulate(k, op, initial, total), slot);
   }
 }
 
@@ -167,26 +164,27 @@ void RowSweeper::emit(const Rows &rows, Index begin, Index end) {
     });
 }
 
-void cpu::emitRowKernel(HostKernel &k) {
-  RowSweeper sweeper(k, k.members);
+void cpu::emitRowKernel(CpuKernel &k, kernel::RowsOp op,
+                        kernel::CpuRowsAttr config) {
+  RowSweeper sweeper(k, op);
+  int64_t taskElements = config.getTaskElements();
   // A task is several short rows, or, if nothing is reduced, part of a long
   // one.
   bool splitsRows = sweeper.sweeps[0].reductions.empty();
   Index length = sweeper.getLaneLoopSize(k);
-  Index numRows = k.countPoints(sweeper.root, sweeper.rowLoops);
+  Index numRows = k.countPoints(sweeper.nest, sweeper.rowLoops);
   Index rowsPerTask =
-      (k.index(kTaskElements) / sweeper.countRowElements().max(1)).max(1);
-  Index numParts = splitsRows ? length.ceilDiv(kTaskElements) : k.index(1);
+      (k.index(taskElements) / sweeper.countRowElements().max(1)).max(1);
+  Index numParts = splitsRows ? length.ceilDiv(taskElements) : k.index(1);
   sweeper.reserve(rowsPerTask);
   k.forEachTask(numRows.ceilDiv(rowsPerTask) * numParts, [&](Index task,
                                                              Index) {
     Index firstRow = task / numParts.max(1) * rowsPerTask;
-    Index begin = task % numParts.max(1) * kTaskElements;
-    sweeper.emit({sweeper.root, SmallVector<Value>(sweeper.root.getNumLoops()),
+    Index begin = task % numParts.max(1) * taskElements;
+    sweeper.emit({sweeper.nest, SmallVector<Value>(sweeper.nest.getNumLoops()),
                   sweeper.rowLoops, firstRow,
                   rowsPerTask.min(numRows - firstRow), k.index(0)},
-                 begin,
-                 splitsRows ? length.min(begin + kTaskElements) : length);
+                 begin, splitsRows ? length.min(begin + taskElements) : length);
     return task;
   });
 }

@@ -3,9 +3,9 @@
 #ifndef QDQ_LIB_CODEGEN_CPU_ROWKERNEL_H
 #define QDQ_LIB_CODEGEN_CPU_ROWKERNEL_H
 
-#include "HostKernel.h"
-#include "qdq/Codegen/Common/LaneEmitter.h"
-#include "qdq/Codegen/Common/RowPlan.h"
+#include "CpuKernel.h"
+#include "qdq/Codegen/Emit/LaneEmitter.h"
+#include "qdq/Codegen/Emit/RowPlan.h"
 
 namespace mlir::qdq::cpu {
 
@@ -13,7 +13,7 @@ namespace mlir::qdq::cpu {
 /// starts, so that one row's wait for its sum is spent on the others.
 class RowSweeper : public RowPlan {
 public:
-  RowSweeper(HostKernel &kernel, ArrayRef<linalg::GenericOp> members);
+  RowSweeper(CpuKernel &k, kernel::RowsOp op) : RowPlan(op), k(k), b(k.b) {}
 
   /// With the padding of a row to whole vectors.
   Index countRowElements();
@@ -29,7 +29,7 @@ private:
                               Index cacheOffset, ValueRange partial);
   void emitSweep(const Sweep &sweep, Index slot, Index begin, Index end);
 
-  HostKernel &k;
+  CpuKernel &k;
   ImplicitLocOpBuilder &b;
   /// Scratch for each value that a later sweep reads.
   DenseMap<Value, Value> caches;
@@ -39,10 +39,10 @@ private:
   llvm::MapVector<Value, Value> rowValues;
 };
 
-/// The partial sums of a reduction before any term, and after one more.
-Value buildNoTerms(HostKernel &k, linalg::GenericOp reduction);
-Value addTerm(HostKernel &k, linalg::GenericOp reduction, Value soFar,
-              Value term);
+/// The partial sums of a reduction before any element, and after one more.
+Value buildEmptyPartials(CpuKernel &k, linalg::GenericOp reduction);
+Value accumulate(CpuKernel &k, linalg::GenericOp reduction, Value soFar,
+                 Value element);
 
 } // namespace mlir::qdq::cpu
 

@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "HostKernel.h"
-#include "qdq/Codegen/Common/LaneEmitter.h"
+#include "CpuKernel.h"
+#include "qdq/Codegen/Emit/LaneEmitter.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -14,19 +14,14 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-/// About how many updates make a task worth handing out.
-static constexpr int64_t kTaskUpdates = 4096;
-/// How much of an independent last loop a task takes.
-static constexpr int64_t kTaskColumns = 128;
-
 namespace {
 class ScatterKernel {
 public:
-  ScatterKernel(HostKernel &kernel, const ScatterNest &nest)
-      : k(kernel), nest(nest), point(nest.loops.size()),
+  ScatterKernel(CpuKernel &k, kernel::ScatterOp op)
+      : k(k), nest(op.getNest()), point(nest.loops.size()),
         lastLoop(nest.loops.size() - 1) {}
 
-  void emit();
+  void emit(kernel::CpuScatterAttr config);
 
 private:
   Index getLength(unsigned loop) {
@@ -36,8 +31,8 @@ private:
   /// Runs the loops from `loop` on, and of the last one `begin` to `end`.
   void emitLoops(unsigned loop, Index begin, Index end);
 
-  HostKernel &k;
-  const ScatterNest &nest;
+  CpuKernel &k;
+  ScatterNest nest;
   SmallVector<Value> point;
   unsigned lastLoop;
 };
@@ -77,7 +72,7 @@ void ScatterKernel::emitLoops(unsigned loop, Index begin, Index end) {
   });
 }
 
-void ScatterKernel::emit() {
+void ScatterKernel::emit(kernel::CpuScatterAttr config) {
   // A row is a point of the independent loops that come first.
   unsigned numRowLoops = 0;
   Index numRows = k.index(1), rowUpdates = k.index(1);
@@ -86,15 +81,16 @@ void ScatterKernel::emit() {
   for (unsigned loop : llvm::seq(numRowLoops, lastLoop + 1))
     rowUpdates = rowUpdates * getLength(loop);
   Index length = getLength(lastLoop);
-  Index width =
-      nest.isIndependent(lastLoop) ? k.index(kTaskColumns) : length.max(1);
-  Index numStrips = length.ceilDiv(width);
-  Index rowsPerTask = (k.index(kTaskUpdates) / rowUpdates.max(1)).max(1);
+  Index width = nest.isIndependent(lastLoop) ? k.index(config.getTaskColumns())
+                                             : length.max(1);
+  Index numParts = length.ceilDiv(width);
+  Index rowsPerTask =
+      (k.index(config.getTaskUpdates()) / rowUpdates.max(1)).max(1);
 
   k.forEachTask(
-      numRows.ceilDiv(rowsPerTask) * numStrips, [&](Index task, Index) {
-        Index firstRow = task / numStrips.max(1) * rowsPerTask;
-        Index begin = task % numStrips.max(1) * width;
+      numRows.ceilDiv(rowsPerTask) * numParts, [&](Index task, Index) {
+        Index firstRow = task / numParts.max(1) * rowsPerTask;
+        Index begin = task % numParts.max(1) * width;
         k.forRange(rowsPerTask.min(numRows - firstRow), 1, [&](Index offset) {
           Index row = firstRow + offset;
           for (unsigned loop : llvm::reverse(llvm::seq(numRowLoops))) {
@@ -107,6 +103,7 @@ void ScatterKernel::emit() {
       });
 }
 
-void cpu::emitScatterKernel(HostKernel &kernel, const ScatterNest &nest) {
-  ScatterKernel(kernel, nest).emit();
+void cpu::emitScatterKernel(CpuKernel &k, kernel::ScatterOp op,
+                            kernel::CpuScatterAttr config) {
+  ScatterKernel(k, op).emit(config);
 }

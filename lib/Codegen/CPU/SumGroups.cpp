@@ -1,12 +1,13 @@
 //===- SumGroups.cpp - Integer sums within groups of weights --------------===//
 
 #include "WeightLayouts.h"
+#include "qdq/Builders/Slices.h"
 #include "qdq/Codegen/CPU/Passes.h"
-#include "qdq/Codegen/Common/Kernels.h"
-#include "qdq/Codegen/Common/Reads.h"
+#include "qdq/Codegen/IR/Kernel.h"
+#include "qdq/Codegen/IR/Reads.h"
+#include "qdq/Codegen/Transforms/MatchMatmul.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
-#include "qdq/Utils/Slices.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -19,21 +20,22 @@ using namespace mlir;
 using namespace mlir::qdq;
 using linalg::GenericOp;
 
-/// Two steps of the widest tile.
-static constexpr int64_t kTermsOfByteStep = 8;
-/// The tile takes a nibble as the upper half of a byte, and sums that in i32.
+/// Two steps of the longest dot product.
+static constexpr int64_t kElementsOfByteStep = 8;
+/// The microkernel takes a nibble as the upper half of a byte, and sums that in
+/// i32.
 static constexpr int64_t kLongestGroup = (1LL << 31) / (256 * 128);
 
 namespace {
-/// `(codes - zeroPoint) * scale` in f32, as a contraction's loops read it.
-struct Decoded {
+/// `(codes - zeroPoint) * scale` in f32, as a matmul's loops read it.
+struct Dequantized {
   IndexedTensor codes, zeroPoint, scale;
   bool isUnsigned;
 };
 } // namespace
 
-static std::optional<Decoded> matchDecoded(GenericOp reader,
-                                           OpOperand *factor) {
+static std::optional<Dequantized> matchDequantized(GenericOp reader,
+                                                   OpOperand *factor) {
   auto op = factor->get().getDefiningOp<GenericOp>();
   if (!op || !op.getIndexingMapsArray().back().isIdentity() ||
       !op.isAllParallelLoops())
@@ -61,7 +63,8 @@ static std::optional<Decoded> matchDecoded(GenericOp reader,
   bool isUnsigned = matchPattern(steps, m_Op<arith::ExtUIOp>(m_Any(&code)));
   if (!isUnsigned && !matchPattern(steps, m_Op<arith::ExtSIOp>(m_Any(&code))))
     return std::nullopt;
-  Decoded found{asInput(code), asInput(zeroPoint), asInput(scale), isUnsigned};
+  Dequantized found{asInput(code), asInput(zeroPoint), asInput(scale),
+                    isUnsigned};
   if (!code.getType().isInteger(8) || !found.codes.tensor ||
       !found.scale.tensor || (zeroPoint && !found.zeroPoint.tensor))
     return std::nullopt;
@@ -81,7 +84,7 @@ static bool hasSignedNibbles(Value codes) {
          word.getType().isInteger(32) && shift == 28;
 }
 
-/// Scales that were stored in bf16 stay so, since decoding is bound by memory.
+/// Scales that were stored in bf16 stay so, since a GEMV is bound by memory.
 static Value skipWidening(Value scales) {
   auto op = scales.getDefiningOp<GenericOp>();
   if (!op || op.getNumDpsInputs() != 1 ||
@@ -94,7 +97,7 @@ static Value skipWidening(Value scales) {
   return op.getInputs()[0];
 }
 
-/// The sum of each column of the decoded weight.
+/// The sum of each column of the dequantized weight.
 static Value buildColumnSums(ImplicitLocOpBuilder &b, IndexedTensor weight,
                              int64_t numColumns) {
   Value zero = buildNumber(b, b.getF32Type(), 0);
@@ -105,11 +108,11 @@ static Value buildColumnSums(ImplicitLocOpBuilder &b, IndexedTensor weight,
       [&](ValueRange x) { return arith::AddFOp::create(b, x[1], x[0]); });
 }
 
-static void sumGroups(GenericOp op, const TiledContraction &loops,
-                      const Decoded &input, const Decoded &weight) {
+static void sumGroups(GenericOp op, const MatchedMatmul &loops,
+                      const Dequantized &input, const Dequantized &weight) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   AffineMap all = b.getMultiDimIdentityMap(op.getNumLoops());
-  AffineMap matrix = all.getSubMap({loops.columnLoop, loops.depthLoop});
+  AffineMap matrix = all.getSubMap({loops.nLoop, loops.kLoop});
   AffineMap fromMatrix = inverseAndBroadcastProjectedPermutation(matrix);
   SmallVector<int64_t> shape = matrix.compose(op.getStaticLoopRanges());
   Value packed = cpu::buildPackedCopy(
@@ -117,10 +120,10 @@ static void sumGroups(GenericOp op, const TiledContraction &loops,
       {weight.codes.tensor, weight.codes.map.compose(fromMatrix)},
       cpu::PackedAttr::get(b.getContext(), /*isUnsigned=*/false,
                            /*isNarrow=*/true));
-  IndexedTensor scales = cpu::buildStrips(
+  IndexedTensor scales = cpu::buildPanels(
       b, {skipWidening(weight.scale.tensor), weight.scale.map},
       *weight.scale.map.getResultPosition(matrix.getResult(0)));
-  scales.tensor.getDefiningOp()->setDiscardableAttr(kRearrangesAttrName,
+  scales.tensor.getDefiningOp()->setDiscardableAttr(kRepacksAttrName,
                                                     b.getUnitAttr());
   Value columnSums = buildColumnSums(
       b,
@@ -154,14 +157,14 @@ static void sumGroups(GenericOp op, const TiledContraction &loops,
 }
 
 static void tryToSumGroups(GenericOp op, const OriginAnalysis &origins) {
-  std::optional<TiledContraction> loops = matchContraction(op);
+  std::optional<MatchedMatmul> loops = matchMatmul(op);
   Value start = getFilling(op.getOutputs()[0]);
   if (!loops || loops->isInteger || !loops->batchLoops.empty() || !start ||
       !matchPattern(start, m_AnyZeroFloat()) ||
       !origins.lookup(loops->rhs.values->get()).isConstant)
     return;
-  std::optional<Decoded> input = matchDecoded(op, loops->lhs.values);
-  std::optional<Decoded> weight = matchDecoded(op, loops->rhs.values);
+  std::optional<Dequantized> input = matchDequantized(op, loops->lhs.values);
+  std::optional<Dequantized> weight = matchDequantized(op, loops->rhs.values);
   if (!input || !weight || !input->isUnsigned || weight->isUnsigned ||
       weight->zeroPoint.tensor || !hasSignedNibbles(weight->codes.tensor) ||
       !getTensorType(weight->codes.tensor).hasStaticShape())
@@ -170,15 +173,16 @@ static void tryToSumGroups(GenericOp op, const OriginAnalysis &origins) {
     return map.getResultPosition(getAffineDimExpr(loop, op.getContext()))
         .has_value();
   };
-  int64_t length = getGroupLength(weight->scale.map, loops->depthLoop);
-  if (length == 0 || length > kLongestGroup || length % kTermsOfByteStep != 0 ||
-      op.getStaticLoopRanges()[loops->depthLoop] % kTermsOfByteStep != 0 ||
-      !follows(weight->scale.map, loops->columnLoop) ||
-      !follows(weight->codes.map, loops->columnLoop) ||
-      !follows(weight->codes.map, loops->depthLoop) ||
-      input->scale.map.isFunctionOfDim(loops->depthLoop) ||
+  int64_t length = getGroupLength(weight->scale.map, loops->kLoop);
+  if (length == 0 || length > kLongestGroup ||
+      length % kElementsOfByteStep != 0 ||
+      op.getStaticLoopRanges()[loops->kLoop] % kElementsOfByteStep != 0 ||
+      !follows(weight->scale.map, loops->nLoop) ||
+      !follows(weight->codes.map, loops->nLoop) ||
+      !follows(weight->codes.map, loops->kLoop) ||
+      input->scale.map.isFunctionOfDim(loops->kLoop) ||
       (input->zeroPoint.tensor &&
-       input->zeroPoint.map.isFunctionOfDim(loops->depthLoop)))
+       input->zeroPoint.map.isFunctionOfDim(loops->kLoop)))
     return;
   sumGroups(op, *loops, *input, *weight);
 }

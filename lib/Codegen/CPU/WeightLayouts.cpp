@@ -1,7 +1,6 @@
 //===- WeightLayouts.cpp - Copies of weights for the kernels --------------===//
 
 #include "WeightLayouts.h"
-#include "Layout.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
 
 using namespace mlir;
@@ -18,7 +17,7 @@ Value cpu::buildPackedCopy(ImplicitLocOpBuilder &b,
   return packed;
 }
 
-IndexedTensor cpu::buildStrips(ImplicitLocOpBuilder &b, IndexedTensor source,
+IndexedTensor cpu::buildPanels(ImplicitLocOpBuilder &b, IndexedTensor source,
                                unsigned axis) {
   Value tensor = source.tensor;
   Sizes sizes = getSizes(b, tensor);
@@ -26,21 +25,21 @@ IndexedTensor cpu::buildStrips(ImplicitLocOpBuilder &b, IndexedTensor source,
   auto rank = static_cast<int64_t>(sizes.size());
   sizes.erase(sizes.begin() + axis);
   sizes.insert(sizes.begin(), b.getIndexAttr(llvm::divideCeilSigned(
-                                  numColumns, kStripColumns)));
-  sizes.push_back(b.getIndexAttr(kStripColumns));
-  Value strips = buildIndexed(b, sizes, {}, [&](ValueRange) {
+                                  numColumns, kPanelColumns)));
+  sizes.push_back(b.getIndexAttr(kPanelColumns));
+  Value panels = buildIndexed(b, sizes, {}, [&](ValueRange) {
     SmallVector<Value> at;
     for (int64_t each : llvm::seq<int64_t>(1, rank))
       at.push_back(buildPosition(b, each));
-    Scalar column = Scalar(b, buildPosition(b, 0)) * kStripColumns +
+    Scalar column = Scalar(b, buildPosition(b, 0)) * kPanelColumns +
                     Scalar(b, buildPosition(b, rank));
-    at.insert(at.begin() + axis, numColumns % kStripColumns == 0
+    at.insert(at.begin() + axis, numColumns % kPanelColumns == 0
                                      ? column
                                      : column.atMost(numColumns - 1));
     return tensor::ExtractOp::create(b, tensor, at);
   });
   AffineExpr column = source.map.getResult(axis);
   AffineMap map = source.map.dropResult(axis).insertResult(
-      column.floorDiv(kStripColumns), 0);
-  return {strips, map.insertResult(column % kStripColumns, rank)};
+      column.floorDiv(kPanelColumns), 0);
+  return {panels, map.insertResult(column % kPanelColumns, rank)};
 }

@@ -1,9 +1,9 @@
 //===- AssignDevices.cpp - Where each generic op runs ---------------------===//
 
+#include "qdq/Builders/Scatter.h"
+#include "qdq/Builders/Slices.h"
 #include "qdq/Codegen/CUDA/Passes.h"
-#include "qdq/Codegen/Common/Kernels.h"
-#include "qdq/Utils/Scatter.h"
-#include "qdq/Utils/Slices.h"
+#include "qdq/Codegen/IR/Kernel.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -27,6 +27,7 @@ public:
 
 private:
   DeviceAttr vote(Operation *op) const;
+  DeviceAttr getDefaultDevice() const;
   void followInputs(Operation *op);
   void placeResults(func::ReturnOp end);
   DeviceAttr getWantedDevice(OpOperand &use) const;
@@ -47,6 +48,23 @@ static bool isPortable(Operation *op) {
          isScatter(op);
 }
 
+static bool isControlFlow(Operation *op) {
+  return isa<kernel::RepeatOp, kernel::BranchOp>(op);
+}
+
+/// Has the bodies that `op` calls take and give all tensors on `device`. They
+/// follow their caller in the module, and so get their devices after it.
+static void placeBodies(Operation *op, DeviceAttr device) {
+  op->getAttrDictionary().walk([&](FlatSymbolRefAttr name) {
+    auto body = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op, name);
+    for (auto [number, type] : llvm::enumerate(body.getArgumentTypes()))
+      if (isa<TensorType>(type))
+        body.setArgAttr(number, kDeviceAttrName, device);
+    for (unsigned number : llvm::seq(body.getNumResults()))
+      body.setResultAttr(number, kDeviceAttrName, device);
+  });
+}
+
 /// A GPU wins, since the verifier lets only single numbers on the CPU meet it.
 DeviceAttr DeviceAssigner::vote(Operation *op) const {
   llvm::SetVector<Value> inputs(op->operand_begin(), op->operand_end());
@@ -57,6 +75,12 @@ DeviceAttr DeviceAssigner::vote(Operation *op) const {
         device && (!chosen || chosen == cpu))
       chosen = device;
   return chosen;
+}
+
+/// For what depends on no input.
+DeviceAttr DeviceAssigner::getDefaultDevice() const {
+  DeviceAttr named = findGPU(function);
+  return named ? named : DeviceAttr::get(b.getContext(), DeviceKind::CUDA, 0);
 }
 
 void DeviceAssigner::followInputs(Operation *op) {
@@ -71,6 +95,12 @@ void DeviceAssigner::followInputs(Operation *op) {
   } else if (device && isPortable(op)) {
     devices[op->getResult(0)] = device;
     setGPU(op, device);
+  } else if (isControlFlow(op)) {
+    device = device ? device : getDefaultDevice();
+    for (Value result : op->getResults())
+      devices[result] = device;
+    setGPU(op, device);
+    placeBodies(op, device);
   } else if (device && isa<func::CallOp>(op)) {
     for (Value result : op->getResults()) {
       devices[result] = cpu;
@@ -84,11 +114,8 @@ void DeviceAssigner::placeResults(func::ReturnOp end) {
   for (auto [index, result] : llvm::enumerate(end.getOperands())) {
     if (function.getResultAttr(index, kDeviceAttrName))
       continue;
-    DeviceAttr device = devices.lookup(result);
-    device = device ? device : findGPU(function);
-    function.setResultAttr(
-        index, kDeviceAttrName,
-        device ? device : DeviceAttr::get(b.getContext(), DeviceKind::CUDA, 0));
+    function.setResultAttr(index, kDeviceAttrName,
+                           devices.lookup_or(result, getDefaultDevice()));
   }
 }
 
@@ -104,6 +131,9 @@ DeviceAttr DeviceAssigner::getWantedDevice(OpOperand &use) const {
       (isReshape ? use.getOperandNumber() != 0
                  : use.get().getDefiningOp<tensor::EmptyOp>() != nullptr))
     return nullptr;
+  // The host reads the first operand, a count or a condition.
+  if (isControlFlow(user) && use.getOperandNumber() > 0 && getGPU(user))
+    return getGPU(user);
   return isPortable(user) ? devices.lookup(user->getResult(0)) : cpu;
 }
 
@@ -143,7 +173,8 @@ void DeviceAssigner::run() {
   Block &block = function.front();
   for (Value input : block.getArguments()) {
     DeviceAttr device = getDeclaredDevice(input);
-    devices[input] = device ? device : cpu;
+    if (isa<TensorType>(input.getType()))
+      devices[input] = device ? device : cpu;
   }
   for (Operation &op : llvm::make_early_inc_range(block))
     followInputs(&op);

@@ -1,7 +1,7 @@
 //===- ChooseDevices.cpp - Puts a module on a GPU, unless it names one ----===//
 
 #include "qdq/Codegen/CUDA/Passes.h"
-#include "qdq/Codegen/Common/Kernels.h"
+#include "qdq/Codegen/IR/Kernel.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 
 #include "mlir/Pass/PassManager.h"

@@ -1,7 +1,7 @@
 //===- DeviceKernel.cpp - The threads and memory of a GPU kernel ----------===//
 
 #include "DeviceKernel.h"
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -23,14 +23,15 @@ MemRefType cuda::getSharedMemoryType(MLIRContext *context) {
   return getBytesType(context, NVVM::NVVMMemorySpace::Shared);
 }
 
-DeviceKernel::DeviceKernel(func::FuncOp source, Block *entry, int64_t numLanes)
+DeviceKernel::DeviceKernel(kernel::FuncOp source, Block *entry,
+                           int64_t numLanes)
     : KernelBuilder(
           source, entry,
           getBytesType(source.getContext(), NVVM::NVVMMemorySpace::Global),
           numLanes),
       block(b, gpu::BlockIdOp::create(b, gpu::Dimension::x)),
       thread(b, gpu::ThreadIdOp::create(b, gpu::Dimension::x)),
-      warp(thread / kWarpThreads), place(thread % kWarpThreads) {}
+      warp(thread / kWarpThreads), laneId(thread % kWarpThreads) {}
 
 /// Each thread holds one entry, and each segment of the warp the whole table.
 Value DeviceKernel::lookUp(Value table, int64_t size, Value indices,
@@ -39,7 +40,7 @@ Value DeviceKernel::lookUp(Value table, int64_t size, Value indices,
     return nullptr;
   int64_t segment = llvm::PowerOf2Ceil(size);
   Value entry =
-      memref::LoadOp::create(b, table, ValueRange{place % segment % size});
+      memref::LoadOp::create(b, table, ValueRange{laneId % segment % size});
   Type i32 = b.getI32Type();
   Value control =
       buildNumber(b, i32, (kWarpThreads - segment) << 8 | (kWarpThreads - 1));

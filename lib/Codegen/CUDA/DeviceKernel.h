@@ -3,13 +3,10 @@
 #ifndef QDQ_LIB_CODEGEN_CUDA_DEVICEKERNEL_H
 #define QDQ_LIB_CODEGEN_CUDA_DEVICEKERNEL_H
 
-#include "qdq/Codegen/Common/LaneEmitter.h"
+#include "qdq/Codegen/Emit/LaneEmitter.h"
 
 namespace mlir::qdq::cuda {
 
-inline constexpr int64_t kWarpThreads = 32;
-/// The most that a thread loads or stores at once. Every buffer is so aligned.
-inline constexpr int64_t kChunkBytes = 16;
 /// The array of a module whose size is given at launch.
 inline constexpr StringLiteral kSharedMemoryName = "shared";
 
@@ -18,7 +15,7 @@ MemRefType getSharedMemoryType(MLIRContext *context);
 /// Builds what one thread of a kernel does.
 class DeviceKernel final : public KernelBuilder {
 public:
-  DeviceKernel(func::FuncOp source, Block *entry, int64_t numLanes);
+  DeviceKernel(kernel::FuncOp source, Block *entry, int64_t numLanes);
 
   Value lookUp(Value table, int64_t size, Value indices,
                OpBuilder::InsertPoint outside) override;
@@ -38,15 +35,15 @@ public:
 
   SmallVector<Value> split(Value vector);
   Value join(ValueRange elements);
-  /// What the thread at the place `source` of this warp has as `value`, which
+  /// What lane `source` of this warp has as `value`, which
   /// is a scalar or a vector.
   Value shuffle(Value value, Index source);
   void waitForWarp();
   void waitForBlock();
 
-  /// The places of the block in the grid, of the thread in the block, of its
+  /// The positions of the block in the grid, of the thread in the block, of its
   /// warp in the block, and of the thread in its warp.
-  Index block, thread, warp, place;
+  Index block, thread, warp, laneId;
   /// Whether all threads of a warp reach what is being built.
   bool isConverged = false;
 };

@@ -1,8 +1,9 @@
-//===- EmitKernels.cpp - Picks the generator for each kernel of a GPU -----===//
+//===- EmitKernels.cpp - Runs the emitter of each configuration -----------===//
 
 #include "Launcher.h"
-#include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CUDA/Passes.h"
+#include "qdq/Codegen/Host/HostDialect.h"
+#include "qdq/Codegen/Transforms/TargetOptions.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -13,7 +14,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/EquivalenceClasses.h"
-#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qdq::cuda {
 #define GEN_PASS_DEF_EMITKERNELSPASS
@@ -30,11 +31,11 @@ class Launches {
 public:
   explicit Launches(ModuleOp module);
 
-  bool has(func::FuncOp kernel) const {
+  bool has(kernel::FuncOp kernel) const {
     return arguments.contains(kernel.getName());
   }
   /// For each argument, the first size that is equal to it in every launch.
-  SmallVector<unsigned> findEqualSizes(func::FuncOp kernel) const;
+  SmallVector<unsigned> findEqualSizes(kernel::FuncOp kernel) const;
 
 private:
   llvm::StringMap<SmallVector<ValueRange>> arguments;
@@ -45,8 +46,8 @@ private:
 
 Launches::Launches(ModuleOp module) {
   for (auto function : module.getOps<func::FuncOp>()) {
-    for (auto op : function.getOps<cpu::ServiceOp>())
-      if (op.getService() == cpu::Service::Launch)
+    for (auto op : function.getOps<host::ServiceOp>())
+      if (op.getService() == host::Service::Launch)
         arguments[op.getSymbol().value_or("")].push_back(
             op.getWords().drop_front());
     for (auto check : function.getOps<cf::AssertOp>())
@@ -56,7 +57,7 @@ Launches::Launches(ModuleOp module) {
   }
 }
 
-SmallVector<unsigned> Launches::findEqualSizes(func::FuncOp kernel) const {
+SmallVector<unsigned> Launches::findEqualSizes(kernel::FuncOp kernel) const {
   ArrayRef<ValueRange> launches = arguments.at(kernel.getName());
   SmallVector<unsigned> firstEqual;
   for (auto [number, type] : llvm::enumerate(launches.front().getTypes())) {
@@ -70,39 +71,21 @@ SmallVector<unsigned> Launches::findEqualSizes(func::FuncOp kernel) const {
   return firstEqual;
 }
 
-FailureOr<int> cuda::parseArch(StringRef name, Location loc) {
-  constexpr int kArchs[] = {kOldestArch, 86, 87, 89, 90, 100, 120};
-  std::string choices;
-  for (int arch : kArchs) {
-    std::string known = "sm_" + std::to_string(arch);
-    if (name.equals_insensitive(known))
-      return arch;
-    choices += (choices.empty() ? "" : ", ") + known;
-  }
-  return emitError(loc) << "there is no CUDA architecture '" << name
-                        << "'; the choices are " << choices
-                        << ", and code for one runs on all later GPUs";
-}
-
-static gpu::GPUModuleOp createModule(ModuleOp host, const Twine &chip) {
-  // The period of the widest swizzle.
-  constexpr int64_t kSharedAlignment = 1024;
-  auto b = ImplicitLocOpBuilder::atBlockEnd(host.getLoc(), host.getBody());
-  // The oldest PTX that has what the kernels use, for the sake of old drivers.
-  std::string name = chip.str();
-  StringRef version = StringSwitch<StringRef>(name)
-                          .Cases({"sm_100", "sm_120"}, "+ptx87")
-                          .Case("sm_90a", "+ptx84")
-                          .Default("+ptx80");
-  Attribute target = NVVM::NVVMTargetAttr::get(
-      b.getContext(), /*optLevel=*/2, "nvptx64-nvidia-cuda", name, version);
-  auto module = gpu::GPUModuleOp::create(b, name, b.getArrayAttr(target));
-  b.setInsertionPointToStart(module.getBody());
-  memref::GlobalOp::create(b, kSharedMemoryName, /*sym_visibility=*/nullptr,
-                           getSharedMemoryType(b.getContext()),
-                           /*initial_value=*/nullptr, /*constant=*/false,
-                           b.getI64IntegerAttr(kSharedAlignment));
-  return module;
+static LogicalResult addVariant(Launcher &launcher, Operation *stage,
+                                Attribute config) {
+  return TypeSwitch<Attribute, LogicalResult>(config)
+      .Case([&](kernel::GpuGemmAttr gemm) {
+        return addGemm(launcher, cast<kernel::MatmulOp>(stage), gemm);
+      })
+      .Case([&](kernel::GpuGemvAttr gemv) {
+        return addGemv(launcher, cast<kernel::MatmulOp>(stage), gemv);
+      })
+      .Case([&](kernel::GpuRowsAttr rows) {
+        return addRows(launcher, cast<kernel::RowsOp>(stage), rows);
+      })
+      .Case([&](kernel::GpuScatterAttr scatter) {
+        return addScatter(launcher, cast<kernel::ScatterOp>(stage), scatter);
+      });
 }
 
 namespace {
@@ -116,39 +99,25 @@ struct EmitKernelsPass : cuda::impl::EmitKernelsPassBase<EmitKernelsPass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    FailureOr<int> number = parseArch(arch, UnknownLoc::get(&getContext()));
-    if (failed(number))
+    const qdqrt::GpuTarget *portable =
+        parseGpuTarget(arch, UnknownLoc::get(&getContext()));
+    if (!portable)
       return signalPassFailure();
     Launches launches(module);
-    gpu::GPUModuleOp portable = createModule(module, "sm_" + Twine(*number));
-    gpu::GPUModuleOp hopper =
-        *number <= 90 ? createModule(module, "sm_90a") : nullptr;
-    Modules modules{SymbolTable(module), SymbolTable(portable), std::nullopt};
-    if (hopper)
-      modules.hopper.emplace(hopper);
-
-    for (auto source : llvm::to_vector(module.getOps<func::FuncOp>())) {
-      Operation *root = getFirstMember(source);
-      if (!root || !getGPU(root) || !launches.has(source))
-        continue;
-      auto target = source.cloneWithoutRegions();
-      target.getBody().emplaceBlock();
+    Modules modules(module, *portable);
+    auto emit = [&](kernel::FuncOp source, func::FuncOp function) {
       SmallVector<unsigned> firstEqual = launches.findEqualSizes(source);
-      Launcher launcher(source, target, modules, firstEqual);
-      if (launcher.scatter)
-        emitScatterKernel(launcher, *launcher.scatter);
-      else if (auto loops = matchContraction(launcher.members.front()))
-        emitContractionKernel(launcher, *loops);
-      else
-        emitRowKernel(launcher);
-      func::ReturnOp::create(launcher.b);
-
-      Block::iterator position = std::next(source->getIterator());
-      modules.host.erase(source);
-      modules.host.insert(target, position);
-    }
-    if (hopper && hopper.getOps<gpu::GPUFuncOp>().empty())
-      hopper.erase();
+      Launcher launcher(source, function, modules, firstEqual);
+      for (Attribute config :
+           source.getConfigs().value_or(launcher.b.getArrayAttr({})))
+        if (failed(addVariant(launcher, source.getStages().front(), config)))
+          return failure();
+      return launcher.finish();
+    };
+    for (auto source : llvm::to_vector(module.getOps<kernel::FuncOp>()))
+      if (getGPU(source) && launches.has(source) &&
+          failed(replaceKernel(modules.host, source, emit)))
+        return signalPassFailure();
   }
 };
 } // namespace

@@ -1,10 +1,10 @@
 //===- ExpandMath.cpp - Functions that PTX lacks, as arithmetic -----------===//
 
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Codegen/CUDA/Passes.h"
-#include "qdq/Codegen/Common/Passes.h"
+#include "qdq/Codegen/Emit/Approximations.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"

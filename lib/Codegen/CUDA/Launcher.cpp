@@ -1,25 +1,50 @@
 //===- Launcher.cpp - Host code that starts a kernel's variants -----------===//
 
 #include "Launcher.h"
-#include "qdq/Codegen/CPU/CPUDialect.h"
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Builders/LinalgBuilders.h"
+#include "qdq/Codegen/Host/HostDialect.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
 
-Launcher::Launcher(func::FuncOp source, func::FuncOp target, Modules &modules,
-                   ArrayRef<unsigned> firstEqual)
-    : KernelBuilder(source, &target.front(),
-                    cpu::getBytesType(source.getContext()), /*numLanes=*/1),
-      source(source), target(target), modules(modules), firstEqual(firstEqual),
-      isOpen(buildNumber(b, b.getI1Type(), 1)) {
-  target.setType(b.getFunctionType(target.front().getArgumentTypes(), {}));
+Modules::Modules(ModuleOp host, const qdqrt::GpuTarget &portable)
+    : host(host), portable(portable) {
+  getModule(portable);
+}
+
+SymbolTable &Modules::getModule(const qdqrt::GpuTarget &target) {
+  if (auto known = modules.find(&target); known != modules.end())
+    return known->second;
+  // The period of the widest swizzle.
+  constexpr int64_t kSharedAlignment = 1024;
+  auto parent = cast<ModuleOp>(host.getOp());
+  auto b = ImplicitLocOpBuilder::atBlockEnd(parent.getLoc(), parent.getBody());
+  Attribute chip = NVVM::NVVMTargetAttr::get(b.getContext(), /*optLevel=*/2,
+                                             "nvptx64-nvidia-cuda", target.name,
+                                             target.ptxFeature);
+  auto module = gpu::GPUModuleOp::create(b, target.name, b.getArrayAttr(chip));
+  b.setInsertionPointToStart(module.getBody());
+  memref::GlobalOp::create(b, kSharedMemoryName, /*sym_visibility=*/nullptr,
+                           getSharedMemoryType(b.getContext()),
+                           /*initial_value=*/nullptr, /*constant=*/false,
+                           b.getI64IntegerAttr(kSharedAlignment));
+  return modules.try_emplace(&target, module).first->second;
+}
+
+Launcher::Launcher(kernel::FuncOp source, func::FuncOp function,
+                   Modules &modules, ArrayRef<unsigned> firstEqual)
+    : KernelBuilder(source, &function.front(),
+                    host::getBytesType(source.getContext()), /*numLanes=*/1),
+      source(source), function(function), modules(modules),
+      firstEqual(firstEqual), isOpen(buildNumber(b, b.getI1Type(), 1)) {
+  function.setType(b.getFunctionType(function.front().getArgumentTypes(), {}));
 }
 
 /// Lets the first thread whose check fails fill a `qdqrt::DeviceFault`, and
@@ -87,7 +112,7 @@ SmallVector<Value> Launcher::mergeArguments(Block &entry, Value multiple,
   for (auto [number, first] : llvm::enumerate(firstEqual)) {
     repeats[number] = first != number;
     if (first == number)
-      words.push_back(target.getArgument(number));
+      words.push_back(function.getArgument(number));
     else
       entry.getArgument(number).replaceAllUsesWith(entry.getArgument(first));
   }
@@ -118,20 +143,30 @@ static void describeBuffers(gpu::GPUFuncOp kernel, int64_t numResults) {
   }
 }
 
-void Launcher::add(const Variant &variant,
-                   function_ref<Value(DeviceKernel &)> emit) {
+LogicalResult Launcher::add(const Variant &variant,
+                            function_ref<Value(DeviceKernel &)> emit) {
+  const qdqrt::GpuTarget &target =
+      variant.specific ? *variant.specific : modules.portable;
+  if (variant.sharedBytes > target.sharedBytes)
+    return source.emitOpError()
+           << "needs " << variant.sharedBytes << " bytes of shared memory for '"
+           << variant.name << "', but " << target.name << " has "
+           << target.sharedBytes;
   Value runs = variant.condition
                    ? b.createOrFold<arith::AndIOp>(isOpen, variant.condition)
                    : isOpen;
-  if (matchPattern(runs, m_Zero()) || (variant.needsHopper && !modules.hopper))
-    return;
-  Value device = cpu::buildDeviceNumber(b, getGPU(getFirstMember(source)));
-  if (variant.needsHopper)
+  if (matchPattern(runs, m_Zero()) ||
+      target.capability < modules.portable.capability)
+    return success();
+  Value device = host::buildDeviceNumber(b, getGPU(source));
+  if (variant.specific)
     runs = arith::AndIOp::create(
         b, runs,
-        index(cpu::callService(b, cpu::Service::HasHopperKernels,
-                               b.getIndexType(), device))
-            .differsFrom(0));
+        arith::CmpIOp::create(
+            b, arith::CmpIPredicate::eq,
+            host::callService(b, host::Service::SpecificCapability,
+                              b.getIndexType(), device),
+            index(int64_t{target.capability})));
   isOpen = b.createOrFold<arith::XOrIOp>(isOpen, runs);
 
   ImplicitLocOpBuilder detached(b.getLoc(), b.getContext());
@@ -150,9 +185,7 @@ void Launcher::add(const Variant &variant,
   gpu::ReturnOp::create(k.b);
   SmallVector<Value> arguments =
       mergeArguments(entry, multiple, variant.numLanes);
-  SymbolTable &module =
-      variant.needsHopper ? *modules.hopper : modules.portable;
-  std::string text = module.insert(kernel).str() + '\0';
+  std::string text = modules.getModule(target).insert(kernel).str() + '\0';
   bool hasChecks = lowerChecks(k, entry, text);
   kernel.setFunctionType(b.getFunctionType(entry.getArgumentTypes(), {}));
   describeBuffers(kernel, source.getNumResults());
@@ -169,7 +202,18 @@ void Launcher::add(const Variant &variant,
                                 index(int64_t{hasChecks}),
                                 index(static_cast<int64_t>(arguments.size()))};
     llvm::append_range(words, arguments);
-    cpu::callService(b, cpu::Service::LaunchGrid, nullptr, words,
-                     FlatSymbolRefAttr::get(symbol));
+    host::callService(b, host::Service::LaunchGrid, nullptr, words,
+                      FlatSymbolRefAttr::get(symbol));
   });
+  return success();
+}
+
+LogicalResult Launcher::finish() {
+  func::ReturnOp::create(b);
+  if (matchPattern(isOpen, m_Zero()))
+    return success();
+  return source.emitOpError(
+      "needs a last configuration that takes all sizes "
+      "on every GPU; qdq-configure-kernels gives one to a "
+      "kernel that has none");
 }

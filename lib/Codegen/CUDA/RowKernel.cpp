@@ -8,36 +8,21 @@
 //===----------------------------------------------------------------------===//
 
 #include "Launcher.h"
-#include "qdq/Codegen/Common/RowPlan.h"
-
-#include <numeric>
+#include "qdq/Codegen/Emit/RowPlan.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
 using linalg::GenericOp;
 
-static constexpr int64_t kElementwiseThreads = 256;
-static constexpr int64_t kRowThreads = 128;
-/// A row of up to this many steps is written out, so that it stays in registers
-/// from sweep to sweep.
-static constexpr int64_t kMostUnrolledSteps = 8;
-static_assert(kMostUnrolledSteps * kWarpThreads * kChunkBytes / 2 <=
-                  kSegmentTerms,
-              "such a row has to be one segment");
-/// Variants for rows of up to these lengths, which groups of values often have.
-static constexpr std::pair<StringLiteral, int64_t> kBoundedRows[] = {
-    {"short", 32}, {"medium", 128}};
-
 namespace {
 class RowKernel {
 public:
-  RowKernel(DeviceKernel &k, const RowPlan &plan, int64_t teamSize,
-            std::optional<int64_t> mostVectors)
-      : k(k), b(k.b), plan(plan), teamSize(teamSize), mostVectors(mostVectors),
+  RowKernel(DeviceKernel &k, const RowPlan &plan, kernel::GpuRowsAttr config)
+      : k(k), b(k.b), plan(plan), config(config), teamSize(config.getTeam()),
         rank(k.thread % teamSize),
         numVectors(plan.getLaneLoopSize(k) / k.numLanes),
-        point(GenericOp(plan.root).getNumLoops()) {}
+        point(plan.nest.getNumLoops()) {}
 
   void emit();
 
@@ -45,7 +30,7 @@ private:
   LaneEmitter getLanes(std::optional<unsigned> loop, Index start, Value stores);
   LaneEmitter getRowLanes();
   Value combine(GenericOp reduction, Value lhs, Value rhs);
-  Value accumulate(GenericOp reduction, Value soFar, Value terms);
+  Value accumulate(GenericOp reduction, Value soFar, Value elements);
   SmallVector<Value> emitStep(const Sweep &sweep, Index first,
                               ValueRange partial);
   Value finishReduction(GenericOp reduction, Value partial);
@@ -54,10 +39,9 @@ private:
   DeviceKernel &k;
   ImplicitLocOpBuilder &b;
   const RowPlan &plan;
+  kernel::GpuRowsAttr config;
   int64_t teamSize;
-  /// Of a row, if there is a known bound.
-  std::optional<int64_t> mostVectors;
-  /// The thread's place in its team.
+  /// The thread's position in its team.
   Index rank;
   Index numVectors;
   SmallVector<Value> point;
@@ -66,7 +50,7 @@ private:
 };
 } // namespace
 
-/// Whether the result depends on the order of the terms.
+/// Whether the result depends on the order of the elements.
 static bool isOrdered(GenericOp reduction) {
   return isa<arith::AddFOp, arith::MulFOp>(matchCombiner(reduction));
 }
@@ -88,14 +72,15 @@ Value RowKernel::combine(GenericOp reduction, Value lhs, Value rhs) {
   return LaneEmitter(k).apply(matchCombiner(reduction), {lhs, rhs}).value;
 }
 
-Value RowKernel::accumulate(GenericOp reduction, Value soFar, Value terms) {
-  // This many threads hold one set of partial sums. Each set takes all terms.
+Value RowKernel::accumulate(GenericOp reduction, Value soFar, Value elements) {
+  // This many threads hold one set of partial sums. Each set takes all
+  // elements.
   int64_t holders = kPartialSums / k.numLanes;
   if (!isOrdered(reduction) || holders == teamSize)
-    return combine(reduction, soFar, terms);
-  Index first = k.place - rank + rank % holders;
+    return combine(reduction, soFar, elements);
+  Index first = k.laneId - rank + rank % holders;
   for (int64_t offset = 0; offset < teamSize; offset += holders)
-    soFar = combine(reduction, soFar, k.shuffle(terms, first + offset));
+    soFar = combine(reduction, soFar, k.shuffle(elements, first + offset));
   return soFar;
 }
 
@@ -116,10 +101,11 @@ SmallVector<Value> RowKernel::emitStep(const Sweep &sweep, Index first,
 
   SmallVector<Value> updated;
   for (auto [member, soFar] : llvm::zip_equal(sweep.reductions, partial)) {
-    Value terms = lanes.toVector(lanes.compute(member, getTerm(member)));
-    terms = b.createOrFold<arith::SelectOp>(
-        isInside, terms, lanes.toVector(buildNeutral(b, member)));
-    updated.push_back(accumulate(member, soFar, terms));
+    Value elements =
+        lanes.toVector(lanes.compute(member, getReducedElement(member)));
+    elements = b.createOrFold<arith::SelectOp>(
+        isInside, elements, lanes.toVector(buildNeutral(b, member)));
+    updated.push_back(accumulate(member, soFar, elements));
   }
   return updated;
 }
@@ -139,7 +125,7 @@ Value RowKernel::finishReduction(GenericOp reduction, Value partial) {
     partial = foldLanes();
   for (int64_t distance = holders / 2; distance > 0; distance /= 2)
     partial =
-        combine(reduction, partial, k.shuffle(partial, k.place ^ distance));
+        combine(reduction, partial, k.shuffle(partial, k.laneId ^ distance));
   return isOrdered(reduction) ? foldLanes() : partial;
 }
 
@@ -159,15 +145,17 @@ void RowKernel::emitSweep(const Sweep &sweep) {
   SmallVector<Value> partial;
   for (GenericOp member : sweep.reductions)
     partial.push_back(LaneEmitter(k).toVector(buildNeutral(b, member)));
-  if (plan.middleLoops.empty() && mostVectors &&
-      *mostVectors <= kMostUnrolledSteps * teamSize) {
-    for (int64_t first = 0; first < *mostVectors; first += teamSize)
+  if (config.getUnrolled()) {
+    int64_t mostVectors = config.getMaxLength() > 0
+                              ? config.getMaxLength() / k.numLanes
+                              : *numVectors.getConstant();
+    for (int64_t first = 0; first < mostVectors; first += teamSize)
       partial = emitStep(sweep, k.index(first), partial);
   } else {
     auto sweepSegment = [&](const Segment &segment, ValueRange values) {
       return k.forRange(segment.firstLine, segment.endLine, 1, values,
                         [&](Index middle, ValueRange carried) {
-                          k.locate(plan.root, plan.middleLoops, middle, point);
+                          k.locate(plan.nest, plan.middleLoops, middle, point);
                           return k.forRange(
                               segment.begin / k.numLanes,
                               segment.end / k.numLanes, teamSize, carried,
@@ -193,86 +181,54 @@ void RowKernel::emitSweep(const Sweep &sweep) {
 }
 
 void RowKernel::emit() {
-  Index numRows = k.countPoints(plan.root, plan.rowLoops);
-  Index blockStart = k.block * (kRowThreads / teamSize);
+  Index numRows = k.countPoints(plan.nest, plan.rowLoops);
+  Index blockStart = k.block * (config.getThreads() / teamSize);
   Index row = blockStart + k.thread / teamSize;
   // Whole warps stay together for the shuffles.
   k.when(blockStart + k.warp * (kWarpThreads / teamSize) < numRows, [&] {
     isRealRow = row < numRows;
-    k.locate(plan.root, plan.rowLoops, row.min(numRows - 1), point);
+    k.locate(plan.nest, plan.rowLoops, row.min(numRows - 1), point);
     for (const Sweep &sweep : plan.sweeps)
       emitSweep(sweep);
   });
 }
 
-static void emitElementwise(DeviceKernel &k, const RowPlan &plan) {
-  GenericOp root = plan.root;
+static void emitElementwise(DeviceKernel &k, const RowPlan &plan,
+                            int64_t numThreads) {
   Index numVectors = plan.getLaneLoopSize(k) / k.numLanes;
-  Index vector = k.block * kElementwiseThreads + k.thread;
-  k.when(vector < k.countPoints(root, plan.rowLoops) * numVectors, [&] {
-    SmallVector<Value> point(root.getNumLoops());
-    k.locate(root, plan.rowLoops, vector / numVectors, point);
+  Index vector = k.block * numThreads + k.thread;
+  k.when(vector < k.countPoints(plan.nest, plan.rowLoops) * numVectors, [&] {
+    SmallVector<Value> point(plan.nest.getNumLoops());
+    k.locate(plan.nest, plan.rowLoops, vector / numVectors, point);
     LaneEmitter lanes =
         k.getLanes(point, plan.laneLoop, vector % numVectors * k.numLanes);
-    for (GenericOp member : k.members)
-      lanes.define(member, lanes.compute(member));
+    for (const Sweep &sweep : plan.sweeps)
+      for (GenericOp member :
+           llvm::concat<const GenericOp>(sweep.perRow, sweep.perElement))
+        lanes.define(member, lanes.compute(member));
   });
 }
 
-/// Enough to fill a chunk of the widest tensor that has rows, up to 8.
-static int64_t countLanes(GenericOp member) {
-  int64_t widest = 2;
-  for (Type type : member->getParentOfType<func::FuncOp>().getArgumentTypes())
-    if (auto tensor = dyn_cast<RankedTensorType>(type);
-        tensor && tensor.getRank() > 0 && tensor.getShape().back() != 1)
-      widest = std::max(widest, getByteWidth(tensor.getElementType()));
-  return kChunkBytes / std::min<int64_t>(widest, 4);
-}
-
-static void addVariant(Launcher &host, const RowPlan &plan, int64_t numLanes) {
-  Index length = plan.getLaneLoopSize(host);
-  Index numRows = host.countPoints(plan.root, plan.rowLoops);
-  StringRef name = numLanes > 1 ? "vector" : "scalar";
-  Value divides = length % numLanes < 1;
-  if (plan.sweeps[0].reductions.empty()) {
-    Index numBlocks =
-        (numRows * (length / numLanes)).ceilDiv(kElementwiseThreads);
-    return host.add({name, divides, numBlocks, kElementwiseThreads, numLanes},
-                    [&](DeviceKernel &k) -> Value {
-                      emitElementwise(k, plan);
-                      return plan.getLaneLoopSize(k);
-                    });
-  }
-
-  auto add = [&](StringRef name, Value condition,
-                 std::optional<int64_t> mostVectors) {
-    int64_t teamSize = std::clamp<int64_t>(
-        llvm::PowerOf2Ceil(mostVectors.value_or(kWarpThreads)),
-        kPartialSums / numLanes, kWarpThreads);
-    host.add({name, condition, numRows.ceilDiv(kRowThreads / teamSize),
-              kRowThreads, numLanes},
-             [&](DeviceKernel &k) -> Value {
-               RowKernel(k, plan, teamSize, mostVectors).emit();
-               return plan.getLaneLoopSize(k);
-             });
-  };
-  Index numVectors = length / numLanes;
-  if (!length.getConstant() && numLanes > 1 && plan.middleLoops.empty())
-    for (auto [bounded, most] : kBoundedRows) {
-      Value fits = arith::AndIOp::create(host.b, length.differsFrom(0),
-                                         length < most + 1);
-      add(bounded, arith::AndIOp::create(host.b, divides, fits),
-          most / numLanes);
-    }
-  add(name, divides, numVectors.getConstant());
-}
-
-void cuda::emitRowKernel(Launcher &launcher) {
-  RowPlan plan(launcher, launcher.members);
-  int64_t numLanes = countLanes(plan.root);
-  if (std::optional<int64_t> length =
-          plan.getLaneLoopSize(launcher).getConstant())
-    return addVariant(launcher, plan, std::gcd(numLanes, *length));
-  addVariant(launcher, plan, numLanes);
-  addVariant(launcher, plan, 1);
+LogicalResult cuda::addRows(Launcher &launcher, kernel::RowsOp op,
+                            kernel::GpuRowsAttr config) {
+  RowPlan plan(op);
+  Index length = plan.getLaneLoopSize(launcher);
+  Index numRows = launcher.countPoints(plan.nest, plan.rowLoops);
+  int64_t lanes = config.getLanes(), threads = config.getThreads();
+  Value fits = length % lanes < 1;
+  // 0 wraps around, and so is too long.
+  if (config.getMaxLength() > 0)
+    fits = launcher.b.createOrFold<arith::AndIOp>(
+        fits, length - 1 < config.getMaxLength());
+  Index numBlocks = config.getTeam() > 0
+                        ? numRows.ceilDiv(threads / config.getTeam())
+                        : (numRows * (length / lanes)).ceilDiv(threads);
+  return launcher.add({config.getName(), fits, numBlocks, threads, lanes},
+                      [&](DeviceKernel &k) -> Value {
+                        if (config.getTeam() > 0)
+                          RowKernel(k, plan, config).emit();
+                        else
+                          emitElementwise(k, plan, threads);
+                        return plan.getLaneLoopSize(k);
+                      });
 }

@@ -12,9 +12,6 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
 
-/// Few, so that the threads there are spread over many multiprocessors.
-static constexpr int64_t kScatterThreads = 64;
-
 static Index getLoopLength(KernelBuilder &k, const ScatterNest &nest,
                            unsigned loop) {
   return k.index(k.getScalar(nest.getLength(loop)));
@@ -41,24 +38,27 @@ static void emitOrderedLoops(DeviceKernel &k, const ScatterNest &nest,
              });
 }
 
-void cuda::emitScatterKernel(Launcher &launcher, const ScatterNest &nest) {
-  Index numBlocks =
-      countIndependentPoints(launcher, nest).ceilDiv(kScatterThreads);
-  launcher.add({"ordered", nullptr, numBlocks, kScatterThreads, /*numLanes=*/1},
-               [&](DeviceKernel &k) {
-                 Index flat = k.block * kScatterThreads + k.thread;
-                 k.when(flat < countIndependentPoints(k, nest), [&] {
-                   SmallVector<Value> point(nest.loops.size());
-                   for (unsigned loop :
-                        llvm::reverse(llvm::seq<unsigned>(point.size()))) {
-                     if (!nest.isIndependent(loop))
-                       continue;
-                     Index length = getLoopLength(k, nest, loop).max(1);
-                     point[loop] = flat % length;
-                     flat = flat / length;
-                   }
-                   emitOrderedLoops(k, nest, point);
-                 });
-                 return Value();
-               });
+LogicalResult cuda::addScatter(Launcher &launcher, kernel::ScatterOp op,
+                               kernel::GpuScatterAttr config) {
+  ScatterNest nest = op.getNest();
+  int64_t threads = config.getThreads();
+  Index numBlocks = countIndependentPoints(launcher, nest).ceilDiv(threads);
+  return launcher.add(
+      {config.getName(), nullptr, numBlocks, threads, /*numLanes=*/1},
+      [&](DeviceKernel &k) {
+        Index flat = k.block * threads + k.thread;
+        k.when(flat < countIndependentPoints(k, nest), [&] {
+          SmallVector<Value> point(nest.loops.size());
+          for (unsigned loop :
+               llvm::reverse(llvm::seq<unsigned>(point.size()))) {
+            if (!nest.isIndependent(loop))
+              continue;
+            Index length = getLoopLength(k, nest, loop).max(1);
+            point[loop] = flat % length;
+            flat = flat / length;
+          }
+          emitOrderedLoops(k, nest, point);
+        });
+        return Value();
+      });
 }

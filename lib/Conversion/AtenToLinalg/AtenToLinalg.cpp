@@ -1,9 +1,9 @@
 //===- AtenToLinalg.cpp - Lowers every aten.call, or falls back -----------===//
 
 #include "Lowering.h"
+#include "qdq/Builders/Slices.h"
 #include "qdq/Conversion/Passes.h"
 #include "qdq/Interfaces/Roles.h"
-#include "qdq/Utils/Slices.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/Regex.h"

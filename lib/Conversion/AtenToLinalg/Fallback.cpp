@@ -1,7 +1,7 @@
 //===- Fallback.cpp - Operators that are left to PyTorch ------------------===//
 
 #include "Lowering.h"
-#include "qdq/Utils/RuntimeTypes.h"
+#include "qdq/Builders/DTypes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringSet.h"

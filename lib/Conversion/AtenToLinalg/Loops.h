@@ -8,7 +8,7 @@
 #ifndef QDQ_LIB_CONVERSION_ATENTOLINALG_LOOPS_H
 #define QDQ_LIB_CONVERSION_ATENTOLINALG_LOOPS_H
 
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Builders/LinalgBuilders.h"
 
 namespace mlir::qdq::aten {
 

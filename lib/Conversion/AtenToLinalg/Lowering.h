@@ -3,9 +3,9 @@
 #ifndef QDQ_LIB_CONVERSION_ATENTOLINALG_LOWERING_H
 #define QDQ_LIB_CONVERSION_ATENTOLINALG_LOWERING_H
 
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Dialect/Aten/Aten.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 

@@ -2,7 +2,7 @@
 
 #include "Loops.h"
 #include "Lowering.h"
-#include "qdq/Utils/Scatter.h"
+#include "qdq/Builders/Scatter.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 

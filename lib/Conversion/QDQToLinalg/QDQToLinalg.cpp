@@ -1,11 +1,11 @@
 //===- QDQToLinalg.cpp - Lowers the qdq ops -------------------------------===//
 
 #include "Statistics.h"
+#include "qdq/Builders/LinalgBuilders.h"
+#include "qdq/Builders/Packing.h"
 #include "qdq/Conversion/Passes.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Utils/LinalgBuilders.h"
-#include "qdq/Utils/Packing.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"

@@ -1,9 +1,9 @@
 //===- Statistics.cpp - Lowers the ops that look at whole blocks ----------===//
 
 #include "Statistics.h"
+#include "qdq/Builders/LinalgBuilders.h"
+#include "qdq/Builders/Ranges.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
-#include "qdq/Utils/LinalgBuilders.h"
-#include "qdq/Utils/Ranges.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"

@@ -5,13 +5,14 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "qdq/Builders/FloatTypes.h"
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Conversion/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Utils/FloatTypes.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/Dialect/Quant/IR/QuantTypes.h"
@@ -86,9 +87,8 @@ static std::optional<QuantScheme> buildScheme(ImplicitLocOpBuilder &b,
     fault = "it is not uniform";
   else if (!real.getElementType().isF32() && !isHalf(real.getElementType()))
     fault = "it expresses neither f32, bf16 nor f16";
-  else if (!scaleType.hasStaticShape() ||
-           scaleType.getNumElements() != static_cast<int64_t>(scales.size()))
-    fault = "the axes along which its scales vary need static sizes";
+  else if (scaleType.getNumElements() != static_cast<int64_t>(scales.size()))
+    fault = "it needs one scale for each block of its tensor";
   else if (!llvm::all_of(scales, [](float scale) {
              return std::isnormal(scale) && scale > 0;
            }))
@@ -181,6 +181,32 @@ static Value buildReal(ImplicitLocOpBuilder &b, Value codes,
   });
 }
 
+/// Casts `tensor` so that each axis along which the scales vary has the size
+/// that their number implies, and asserts that it does.
+static Value pinQuantizedAxes(ImplicitLocOpBuilder &b, Value tensor,
+                              QuantizedType type) {
+  SmallVector<int64_t> shape(getTensorType(tensor).getShape());
+  auto pin = [&](int64_t axis, int64_t size) {
+    if (ShapedType::isStatic(shape[axis]))
+      return;
+    shape[axis] = size;
+    Value actual = buildIndex(b, getSize(b, tensor, axis));
+    cf::AssertOp::create(b,
+                         arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
+                                               actual, buildIndex(b, size)),
+                         "axis " + std::to_string(axis) +
+                             " does not fit the scales of its quantized type");
+  };
+  if (auto axis = dyn_cast<quant::UniformQuantizedPerAxisType>(type))
+    pin(axis.getQuantizedDimension(),
+        static_cast<int64_t>(axis.getScales().size()));
+  if (auto groups = dyn_cast<quant::UniformQuantizedSubChannelType>(type))
+    for (auto [axis, length] : groups.getBlockSizeInfo())
+      pin(axis, groups.getScales().getType().getDimSize(axis) * length);
+  return b.createOrFold<tensor::CastOp>(getTensorType(tensor).clone(shape),
+                                        tensor);
+}
+
 /// Replaces a `qcast` or a `dcast` of `type`, whose codes have their storage
 /// type.
 static LogicalResult replaceCast(Operation *op, QuantizedType type) {
@@ -192,6 +218,7 @@ static LogicalResult replaceCast(Operation *op, QuantizedType type) {
   if (isScalar)
     value = tensor::FromElementsOp::create(
         b, RankedTensorType::get({}, value.getType()), value);
+  value = pinQuantizedAxes(b, value, type);
   std::optional<QuantScheme> scheme =
       buildScheme(b, type, getTensorType(value).clone(type.getExpressedType()));
   if (!scheme)
@@ -201,7 +228,9 @@ static LogicalResult replaceCast(Operation *op, QuantizedType type) {
   if (!value)
     return failure();
   op->getResult(0).replaceAllUsesWith(
-      isScalar ? tensor::ExtractOp::create(b, value, ValueRange()) : value);
+      isScalar
+          ? tensor::ExtractOp::create(b, value, ValueRange())
+          : b.createOrFold<tensor::CastOp>(op->getResult(0).getType(), value));
   op->erase();
   return success();
 }

@@ -3,6 +3,7 @@
 #include "qdq/Dialect/Aten/Aten.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/Transforms/InliningUtils.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
@@ -13,7 +14,18 @@ using namespace mlir::qdq::aten;
 #define GET_OP_CLASSES
 #include "qdq/Dialect/Aten/AtenOps.cpp.inc"
 
+namespace {
+struct AtenInlinerInterface : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+} // namespace
+
 void AtenDialect::initialize() {
+  addInterfaces<AtenInlinerInterface>();
   addOperations<
 #define GET_OP_LIST
 #include "qdq/Dialect/Aten/AtenOps.cpp.inc"

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from qdq import _native
 from qdq._formats import describe
+from qdq._operators import integers
 from qdq._operators.rotation import rotate
-from qdq._training import ops
 
 # By the name of the format.
 CODE_TYPES = {
@@ -45,7 +45,7 @@ def choose_in_blocks(
     padded = torch.nn.functional.pad(weight, padding[::-1])
     split = [n for size, n in zip(padded.shape, lengths, strict=True) for n in (size // n, n)]
     within = list(range(1, len(split), 2))
-    scale, zero_point = ops.choose_params(padded.reshape(split), within, format, symmetric)
+    scale, zero_point = integers.choose_params(padded.reshape(split), within, format, symmetric)
     return scale.reshape(split[::2]), zero_point.reshape(split[::2])
 
 
@@ -56,7 +56,7 @@ def build_weight(
     steps, zeros = (_spread(each, weight.shape, lengths) for each in (scale, zero_point))
     is_integer = describe(format).is_integer
     # Through QDQ's own rounding, which differs from QuantizeLinear at some ties.
-    rounded = ops.fake_quant(weight.float(), steps, zeros if is_integer else None, format)
+    rounded = integers.fake_quant(weight.float(), steps, zeros if is_integer else None, format)
     codes = (rounded / steps).round() + zeros if is_integer else rounded / steps
 
     varying = [axis for axis, count in enumerate(scale.shape) if count > 1]

@@ -11,7 +11,7 @@ from qdq._formats import describe
 from qdq._native import KernelKind
 from qdq._operators import kernels
 from qdq._operators.layout import match_strides
-from qdq._training.shapes import check_like, check_real
+from qdq._operators.shapes import check_like, check_real
 from qdq.errors import QDQError
 
 WHOLE_AXIS = -1

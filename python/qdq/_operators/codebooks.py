@@ -8,7 +8,7 @@ from torch import Tensor
 from qdq._formats import describe
 from qdq._native import KernelKind
 from qdq._operators import kernels
-from qdq._training.shapes import check_like, check_real
+from qdq._operators.shapes import check_like, check_real
 from qdq.errors import QDQError
 
 # The mean over the tokens has an entry for each code.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from qdq._native import KernelKind
 from qdq._operators import kernels
-from qdq._training.shapes import check_real
+from qdq._operators.shapes import check_real
 from qdq.errors import QDQError
 
 

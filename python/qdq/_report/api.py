@@ -13,13 +13,14 @@ import torch
 from qdq import _native
 from qdq import _torch as internals
 from qdq._calling import Batch, CallSpec, require_batches, split_batch
+from qdq._compile import CompileOptions, bind_batches, create_compiler
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
 from qdq._fallback import run_fallback
 from qdq._files import write_text
 from qdq._model import QuantizedModel
 from qdq._quality import Quality
-from qdq._quantize import CompileOptions, bind_batches, create_compiler, require_unprepared
+from qdq._quantize import require_unprepared
 from qdq._report.layers import LayerReport, format_bytes, format_share, format_table
 from qdq._report.page import build_page
 from qdq._tensors import StrPath, name_autocast

@@ -19,11 +19,12 @@ from tqdm.auto import tqdm
 
 from qdq import _native
 from qdq._calling import Batch, require_batches, split_batch
+from qdq._compile import CompileOptions, bind_batches, compile_programs
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
 from qdq._files import encode_recipe, write_text
 from qdq._model import QuantizedModel
-from qdq._quantize import CompileOptions, bind_batches, compile_programs, require_unprepared
+from qdq._quantize import require_unprepared
 from qdq._report.api import Report, compare_programs
 from qdq._report.layers import LayerReport
 from qdq._tensors import StrPath, name_autocast

@@ -6,6 +6,7 @@ Importing it is quick. `shortcuts` needs the tracer, and so is imported where it
 from qdq._torch.decompose import decompose_unlowered
 from qdq._torch.exporting import (
     Refusal,
+    arose_in_branch,
     assume,
     depends_on_values,
     export,
@@ -77,6 +78,7 @@ __all__ = [
     "Refusal",
     "TreeSpec",
     "accepts",
+    "arose_in_branch",
     "assume",
     "bind_symbols",
     "break_graph",

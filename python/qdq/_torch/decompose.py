@@ -13,6 +13,7 @@ import torch
 import torch.utils._pytree as pytree
 
 from qdq import _native
+from qdq._torch import recurrent
 from qdq._torch.exporting import intercept_operators
 from qdq._torch.trees import get_tensors, map_tensors
 
@@ -24,6 +25,8 @@ def _needs_no_parts(operator: Any) -> bool:
     if not any("Tensor" in str(each.type) for each in operator._schema.returns):
         return True
     library, _, target = operator.name().partition("::")
+    if (library, target) == ("qdq", "recurrent"):
+        return True
     return library == "aten" and (target == "lift_fresh" or _native.has_lowering(target))
 
 
@@ -117,10 +120,14 @@ class _Decomposer:
     def _trace_parts(self, mode: Any, operator: Any, args: Any, kwargs: Any) -> Any:
         functional = _find_functional(operator)
         decompose = _find_decomposition(functional)
+        sample = args
+        if recurrent.is_recurrent(functional, args):
+            decompose = functools.partial(recurrent.call_whole, functional)
+            sample = recurrent.shorten(args)
         if decompose is None or functional in self._open:
             raise NotImplementedError(operator)
         # This also raises for tensors that disagree, which the compiler is to report.
-        expected = get_tensors(functional(*args, **kwargs))
+        expected = get_tensors(functional(*sample, **kwargs))
 
         self._open.append(functional)
         try:

@@ -143,6 +143,11 @@ def run_without_values(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
         return model(*args, **kwargs)
 
 
+def arose_in_branch(error: BaseException | None) -> bool:
+    """Whether Dynamo raised `error` while it traced a function of a higher-order operator."""
+    return isinstance(error, torch._dynamo.exc.UncapturedHigherOrderOpError)
+
+
 def depends_on_values(error: BaseException) -> bool:
     """Whether a trace failed because the model looks at the values in a tensor."""
     from torch._subclasses import fake_tensor

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from qdq import _torch as internals
 from qdq._calling import Batch, require_batches, split_batch
+from qdq._compile import CompileOptions, compile_programs
 from qdq._cuda import name_device
 from qdq._export import export_model
 from qdq._files import encode_recipe
 from qdq._formats import describe
 from qdq._model import QuantizedModel
-from qdq._quantize import CompileOptions, compile_programs
 from qdq._snapshot import set_mode
 from qdq._tensors import StrPath, name_autocast
 from qdq._tracing import copy_example, require_module

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from qdq import _torch as internals
+from qdq._operators.shapes import REAL_DTYPES
+from qdq._tape import Tape, get_tape, is_recomputing, remember
 from qdq._training.calls import Interceptor, Position, call_with
 from qdq._training.plan import Plan, Site, Task
 from qdq._training.products import Product
 from qdq._training.quantizer import Params, Quantizer
 from qdq._training.saving import recomputing, relu_in_place
-from qdq._training.shapes import REAL_DTYPES
-from qdq._training.tape import Tape, get_tape, is_recomputing, remember
 from qdq.errors import QDQError, QDQWarning
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from qdq import _torch as internals
+from qdq._tape import Tape
 from qdq._training.applying import Applier
 from qdq._training.calls import Position, call_with, get_interceptor
 from qdq._training.plan import Plan
-from qdq._training.tape import Tape
 
 
 class Method:

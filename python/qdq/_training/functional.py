@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from qdq._formats import describe
+from qdq._operators import integers
 from qdq._operators.blocks import WHOLE_AXIS, round_blocks
-from qdq._training import ops
-from qdq._training.portable import get_code_range
-from qdq._training.shapes import require_dense
+from qdq._operators.integer_fallback import get_code_range
+from qdq._operators.shapes import require_dense
 from qdq.errors import QDQError
 
 # Its reciprocal is the first beyond f32.
@@ -94,4 +94,4 @@ def fake_quant(
         _check_values(scales.detach(), zeros.detach(), format)
     shape = scales.shape if scales.dim() else zeros.shape
     scales, zeros = (each.to(x.device).expand(shape) for each in (scales, zeros.int()))
-    return ops.round_to_format(x, scales, zeros if is_offset else None, format)
+    return integers.round_to_format(x, scales, zeros if is_offset else None, format)

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 from qdq import _native
+from qdq import _torch as internals
 from qdq._calling import Arguments
+from qdq._operators import integers
 from qdq._snapshot import set_mode
 from qdq._tracing import trace
-from qdq._training import entries, ops
+from qdq._training import entries
 from qdq._training.calls import Interceptor, Position, call_with
 from qdq._training.layouts import FollowCheckpoint, Layout
 from qdq._training.plan import Plan, Schedule
@@ -52,7 +54,7 @@ class _Namer(Interceptor):
         self._note_methods()
         name = self.position.advance(family)
         self.callers[name] = self.module
-        result: Tensor = ops.name_call(function(*operands), name)
+        result: Tensor = integers.name_call(function(*operands), name)
         return result
 
     def call_other(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -71,6 +73,13 @@ class _Namer(Interceptor):
         try:
             with set_mode(model, training):
                 return json.dumps(trace(model, example, None, functional=False).serialize(model))
+        except QDQError as error:
+            if not internals.arose_in_branch(error.__cause__):
+                raise
+            raise QDQError(
+                "QDQ cannot train a layer that torch.cond calls, since a branch may not update "
+                "its quantizers; choose with torch.where, or use qdq.quantize"
+            ) from error
         finally:
             vars(model)["forward"] = inner
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, NoReturn, Self
 import torch
 from torch import Tensor
 
+from qdq._operators import integers
 from qdq._operators.rotation import rotate
+from qdq._operators.shapes import get_range_shape
 from qdq._state import KeepsDtypes
-from qdq._training import ops
-from qdq._training.shapes import get_range_shape
 from qdq.errors import QDQError
 
 # The bits of a quantizer's stage in the schedule.
@@ -155,7 +155,7 @@ class Quantizer(KeepsDtypes):
         """Move the range towards the given one, or widen it if there is no momentum."""
         scheme = self.scheme
         state = self.min, self.max, self.scale, self.zero_point
-        low, high, scale, zero_point = ops.observe(
+        low, high, scale, zero_point = integers.observe(
             low.view(-1), high.view(-1), *state[:2], momentum, scheme.format, scheme.symmetric
         )
         if self._is_learned:
@@ -171,7 +171,7 @@ class Quantizer(KeepsDtypes):
             self._observe(x, momentum=1.0 if self.scheme.is_weight else None)
 
     def _observe(self, x: Tensor, momentum: float | None) -> Params:
-        low, high = ops.find_range(x.detach(), self.scheme.axes)
+        low, high = integers.find_range(x.detach(), self.scheme.axes)
         if self.training and x.dtype == torch.float16 and x.numel() and not self.scheme.is_weight:
             # Beside an overflow, the finite values are huge too, and would spoil a range for long.
             counts = torch.stack(x.detach().aminmax()).isfinite().all() | (self.min > self.max)
@@ -184,7 +184,9 @@ class Quantizer(KeepsDtypes):
 
     def _choose_own(self, x: Tensor) -> Params:
         scheme = self.scheme
-        return Params(*ops.choose_params(x.detach(), scheme.axes, scheme.format, scheme.symmetric))
+        return Params(
+            *integers.choose_params(x.detach(), scheme.axes, scheme.format, scheme.symmetric)
+        )
 
     def choose(self, x: Tensor, may_observe: bool = True) -> Params:
         """Return the parameters for `x`, after observing it in training."""
@@ -243,7 +245,7 @@ class Quantizer(KeepsDtypes):
 
     def round(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         offset = zero_point if self.scheme.has_zero_point else None
-        return ops.round_to_format(x, scale, offset, self.scheme.format)
+        return integers.round_to_format(x, scale, offset, self.scheme.format)
 
     def train(self, mode: bool = True) -> Self:
         self.notice_range()

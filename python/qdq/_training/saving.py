@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from qdq import _torch as internals
-from qdq._training import ops
+from qdq._operators import integers
 
 
 def recomputing(tensor: Tensor, recompute: Callable[[], Tensor]) -> saved_tensors_hooks:
@@ -53,7 +53,7 @@ class _ReluInPlace(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return ops.mask_gradient(gradient, *ctx.saved_tensors)
+        return integers.mask_gradient(gradient, *ctx.saved_tensors)
 
 
 def relu_in_place(x: Tensor) -> Tensor:

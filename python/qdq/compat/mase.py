@@ -10,9 +10,9 @@ from torch import Tensor
 
 from qdq import _native
 from qdq._operators.blocks import round_blocks
+from qdq._operators.shapes import require_dense
 from qdq._tensors import encode_text
 from qdq._torch import constant_when_compiled
-from qdq._training.shapes import require_dense
 from qdq.errors import QDQError
 
 __all__ = ["quantizer"]

@@ -12,7 +12,7 @@ from torch import Tensor
 from qdq._formats import describe
 from qdq._operators.blocks import round_blocks
 from qdq._operators.codebooks import MOST_ENTROPY_BITS, code_entropy, from_indices, to_indices
-from qdq._training.shapes import check_real, require_dense
+from qdq._operators.shapes import check_real, require_dense
 from qdq.errors import QDQError
 from qdq.nn._arguments import require_integer, require_number
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from qdq._formats import describe
 from qdq._operators.blocks import round_blocks
+from qdq._operators.integers import find_range
+from qdq._operators.shapes import require_dense
 from qdq._operators.widths import round_to_widths, track_width
 from qdq._state import KeepsDtypes
-from qdq._training.ops import find_range
-from qdq._training.shapes import require_dense
-from qdq._training.tape import is_recomputing
+from qdq._tape import is_recomputing
 from qdq.errors import QDQError
 from qdq.nn._arguments import require_integer, require_number
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from qdq._four_bit import QuantState, get_operands, quantize_4bit
 from qdq._operators.four_bit import linear_4bit
-from qdq._training.shapes import check_real, require_dense
+from qdq._operators.shapes import check_real, require_dense
 from qdq.errors import QDQError
 
 Model = TypeVar("Model", bound=torch.nn.Module)

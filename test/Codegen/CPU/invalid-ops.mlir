@@ -5,11 +5,3 @@ func.func @dot_c1(%s: vector<8xi32>, %x: vector<8xi8>) {
   %y = qdq_cpu.dot %s, %x, %x : vector<8xi32>, vector<8xi8>
   return
 }
-
-// -----
-
-func.func @service_c1() {
-  // expected-error @+1 {{refers to @kernel, which is not defined}}
-  qdq_cpu.service launch @kernel() : () -> ()
-  return
-}

@@ -1,18 +1,9 @@
-// Linalg as another compiler might hand it over, on every instruction set and a GPU.
+// Linalg as another compiler might hand it over, on any CPU and on a GPU.
 
 // RUN: quant-compile %s -o %t.qdq
 // RUN: %tensors write %t.in 'input0=I8:[[-128,127,-128],[1,2,3]]' 'input1=F32:[[1,2,3],[4,5,6]]'
 // DEFINE: %{run} = quant-run %t.qdq --input %t.in --output %t.out && %tensors print %t.out | FileCheck %s
 // RUN: env QDQ_CPU=generic %{run}
-// RUN: env QDQ_CPU=avx2 %{run}
-// RUN: env QDQ_CPU=avx512vnni %{run}
-
-// Nothing in the tiles can saturate.
-// RUN: llvm-objdump -d %t.qdq/cpu-avx2.so | FileCheck %s --check-prefix=AVX2 --implicit-check-not=vpmaddubsw
-// RUN: llvm-objdump -d %t.qdq/cpu-avx512vnni.so | FileCheck %s --check-prefix=VNNI --implicit-check-not=vpdpbusds
-// AVX2: vpmaddwd
-// VNNI: vpdpbusd {{.*}}zmm
-
 // RUN: quant-compile %s --target cuda -o %t.qdq && %{run}
 
 // The integer products are those of NumPy.

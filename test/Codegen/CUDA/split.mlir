@@ -24,11 +24,11 @@
 // IR-DAG: qdq.transfer %[[C]] {{.*}}<cuda:0>
 // IR-DAG: qdq.transfer %[[C]] {{.*}}<cuda:1>
 // IR: linalg.generic
-// IR-NOT: kernel.gpu
+// IR-NOT: qdq_kernel.gpu
 // IR: qdq.transfer {{.*}}<cuda:0>
-// IR: linalg.generic {{.*}}kernel.gpu = #qdq.device<cuda:0>
+// IR: linalg.generic {{.*}}qdq_kernel.gpu = #qdq.device<cuda:0>
 // IR: qdq.transfer {{.*}}<cuda:1>
-// IR: linalg.generic {{.*}}kernel.gpu = #qdq.device<cuda:1>
+// IR: linalg.generic {{.*}}qdq_kernel.gpu = #qdq.device<cuda:1>
 func.func @main(%x: tensor<3xf32> {qdq.device = #qdq.device<cpu>}) -> (tensor<3xf32>, tensor<3xf32>, tensor<3xf32>) {
   %c = arith.constant dense<[10.0, 20.0, 30.0]> : tensor<3xf32>
   %square = arith.mulf %x, %x : tensor<3xf32>

@@ -384,3 +384,18 @@ func.func @choice_of_another_kind(%x: tensor<?x8xf32>) {
   %0 = qdq.rotate %x axis 1 size 4 {qdq.choice = 1} : tensor<?x8xf32>
   return
 }
+
+// -----
+
+// expected-error @+1 {{the state 'keys' cannot grow along axis 0 of 'tensor<?x4xf32>'}}
+func.func private @state_c1(tensor<?x4xf32> {qdq.state = #qdq.state<"keys", axis 0>})
+
+// -----
+
+// expected-error @+1 {{the state 'keys' cannot grow along axis 1 of 'tensor<?x?x?xf32>'}}
+func.func private @state_c2() -> (tensor<?x?x?xf32> {qdq.state = #qdq.state<"keys", axis 1>})
+
+// -----
+
+// expected-error @+1 {{'qdq.role' must be one of tokens, positions, mask here, but is "logits"}}
+func.func private @role_of_a_result(tensor<?x4xf32> {qdq.role = "logits"})

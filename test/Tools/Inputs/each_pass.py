@@ -26,6 +26,8 @@ written = [
     f"{CALIBRATED},qdq-to-quant,qdq-from-quant",
     "qdq-insert-fake-quant{recipe=methods.toml},qdq-smooth{batches=batch.safetensors},"
     "qdq-gptq{batches=batch.safetensors},qdq-label-layers",
+    f"{CONVERTED},qdq-to-cpu-kernels",
+    f"{ON_GPU},qdq-to-cuda-kernels",
     f"{CONVERTED},qdq-lower-to-cpu",
     f"{ON_GPU},qdq-lower-to-cuda{{arch=sm_80}}",
 ]

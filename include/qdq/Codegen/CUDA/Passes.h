@@ -15,17 +15,8 @@ namespace mlir::qdq::cuda {
 #define GEN_PASS_REGISTRATION
 #include "qdq/Codegen/CUDA/Passes.h.inc"
 
-/// The first with `cp.async`, and with bf16 on its tensor cores.
-inline constexpr int kOldestArch = 80;
-
-/// Reads `sm_80` as 80. Fails with an error at `loc` that lists the choices.
-FailureOr<int> parseArch(StringRef name, Location loc);
-
-/// From `qdq`, `aten` or `linalg` to kernels on tensors, each on its device.
-void buildKernelFormationPipeline(OpPassManager &pm);
-
-/// After `qdq-cpu-plan-memory`, compiles the GPUs' kernels to `gpu.binary`s.
-/// The rest of the module is then for `cpu::buildEmissionPipeline`.
+/// After `qdq-host-plan-memory`, compiles the GPUs' kernels to `gpu.binary`s.
+/// `arch` is the oldest GPU to run on.
 void buildPTXPipeline(OpPassManager &pm, StringRef arch);
 
 /// Removes those from the module, and returns their text by their architecture.
@@ -33,9 +24,6 @@ llvm::StringMap<std::string> takePTX(Operation *module);
 
 /// Registers what the pipelines need of upstream's dialects.
 void registerExtensions(DialectRegistry &registry);
-
-/// Registers the passes, and all pipelines as `qdq-lower-to-cuda`.
-void registerPassesAndPipelines();
 
 } // namespace mlir::qdq::cuda
 

@@ -17,7 +17,7 @@ def ChooseDevicesPass : Pass<"qdq-cuda-choose-devices", "::mlir::ModuleOp"> {
 def AssignDevicesPass : Pass<"qdq-cuda-assign-devices", "::mlir::ModuleOp"> {
   let summary = "Marks the generic ops that run on a GPU, and brings them their data";
   let description = [{
-    An op runs where its inputs are, which `kernel.gpu` records. Weights, constants
+    An op runs where its inputs are, which `qdq_kernel.gpu` records. Weights, constants
     and state are in the host's memory, and reach a GPU by `qdq.transfer`. What is
     computed from those alone is computed on each device that needs it. A fallback
     runs on the CPU, and its results go back to where its operands were.
@@ -25,13 +25,13 @@ def AssignDevicesPass : Pass<"qdq-cuda-assign-devices", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::qdq::QDQDialect"];
 }
 
-def PrepareContractionsPass
-    : Pass<"qdq-cuda-prepare-contractions", "::mlir::ModuleOp"> {
-  let summary = "Gives a GPU's contractions the operands that tensor cores read";
+def PrepareMatmulsPass
+    : Pass<"qdq-cuda-prepare-matmuls", "::mlir::ModuleOp"> {
+  let summary = "Gives a GPU's matmuls the operands that tensor cores read";
   let description = [{
-    Both sides end up in memory, of one type, with the summed axis last and padded
+    Both sides end up in memory, of one type, with K last and padded
     with zeros to a multiple of 16 bytes. Only a side that is not so already is
-    copied. A float weight that is decoded from smaller tensors stays so.
+    copied. A float weight that is dequantized from smaller tensors stays so.
 
     Zero points leave the sum. They come back in an elementwise op after it, from
     the sums of the rows and the columns.
@@ -44,19 +44,19 @@ def PrepareContractionsPass
 def EmitKernelsPass : Pass<"qdq-cuda-emit-kernels", "::mlir::ModuleOp"> {
   let summary = "Turns each kernel of a GPU into `gpu.func`s and their launcher";
   let description = [{
-    Runs after `qdq-cpu-plan-memory`. A kernel has variants, such as for few rows
-    or for an odd length. Its function becomes host code that picks one by the
-    sizes of the call, and asks the runtime to launch it.
+    Runs after `qdq-host-plan-memory`. Each configuration of a kernel becomes a variant.
+    The kernel becomes host code that picks one by the sizes of the call, and asks the
+    runtime to launch it.
 
-    The variants go into a `gpu.module` for `arch`. Up to `sm_90`, large products
-    also get variants with `wgmma`, in a second module for `sm_90a`.
+    The variants go into a `gpu.module` for `arch`, or for the specific target that their
+    configuration names.
   }];
   let options = [
-    Option<"arch", "arch", "std::string", [{"sm_80"}], "The oldest GPU to run on">
+    Option<"arch", "arch", "std::string", "", "The oldest GPU to run on">
   ];
   let dependentDialects = [
-    "::mlir::qdq::cpu::CPUDialect", "::mlir::arith::ArithDialect",
-    "::mlir::cf::ControlFlowDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::qdq::host::HostDialect", "::mlir::arith::ArithDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::func::FuncDialect", "::mlir::gpu::GPUDialect",
     "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",
     "::mlir::memref::MemRefDialect", "::mlir::nvgpu::NVGPUDialect",
     "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect",

@@ -1,8 +1,8 @@
 //===- Origins.cpp - Which values are weights, and where ------------------===//
 
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
+#include "qdq/Dialect/QDQ/Analysis/Globals.h"
 #include "qdq/Dialect/QDQ/Analysis/Placement.h"
-#include "qdq/Utils/Globals.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/RegionUtils.h"

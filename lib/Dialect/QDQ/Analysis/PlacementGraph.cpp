@@ -1,8 +1,8 @@
 //===- PlacementGraph.cpp - What has to share a device --------------------===//
 
 #include "qdq/Dialect/QDQ/Analysis/PlacementGraph.h"
+#include "qdq/Dialect/QDQ/Analysis/Globals.h"
 #include "qdq/Interfaces/Roles.h"
-#include "qdq/Utils/Globals.h"
 
 #include "mlir/Interfaces/CallInterfaces.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"

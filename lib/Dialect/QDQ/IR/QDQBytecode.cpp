@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QDQBytecode.h"
+#include "qdq/Dialect/QDQ/IR/Generation.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -15,7 +16,7 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-static constexpr uint64_t kVersion = 4;
+static constexpr uint64_t kVersion = 5;
 
 namespace {
 enum AttributeCode : uint8_t { Device = 0, IntFormat = 1 };
@@ -89,6 +90,16 @@ QDQBytecodeInterface::readVersion(DialectBytecodeReader &reader) const {
 
 void QDQBytecodeInterface::writeVersion(DialectBytecodeWriter &writer) const {
   writer.writeVarInt(kVersion);
+}
+
+LogicalResult
+QDQBytecodeInterface::upgradeFromVersion(Operation *root,
+                                         const DialectVersion &version) const {
+  constexpr uint64_t kFirstVersionWithState = 5;
+  if (static_cast<const QDQVersion &>(version).number < kFirstVersionWithState)
+    root->walk(
+        [](FunctionOpInterface function) { declareGenerationStep(function); });
+  return success();
 }
 
 LogicalResult ChooseParamsOp::readProperties(DialectBytecodeReader &reader,

@@ -17,6 +17,9 @@ struct QDQBytecodeInterface : BytecodeDialectInterface {
   std::unique_ptr<DialectVersion>
   readVersion(DialectBytecodeReader &reader) const override;
   void writeVersion(DialectBytecodeWriter &writer) const override;
+  LogicalResult
+  upgradeFromVersion(Operation *root,
+                     const DialectVersion &version) const override;
 };
 
 } // namespace mlir::qdq

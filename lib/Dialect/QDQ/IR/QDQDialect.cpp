@@ -89,6 +89,8 @@ static LogicalResult verifyAttribute(Operation *op, NamedAttribute attribute,
   };
   if (name == kDeviceAttrName)
     return expect(isa<DeviceAttr>(attribute.getValue()), "a #qdq.device");
+  if (name == kStateAttrName)
+    return expect(isa<StateAttr>(attribute.getValue()), "a #qdq.state");
   if (name == kVariantOfAttrName)
     return expect(isa<FlatSymbolRefAttr>(attribute.getValue()), "a symbol");
   if (name == kAutocastAttrName) {
@@ -145,18 +147,57 @@ LogicalResult QDQDialect::verifyOperationAttribute(Operation *op,
   return verifyAttribute(op, attribute, allowed, "an op");
 }
 
-LogicalResult QDQDialect::verifyRegionArgAttribute(Operation *op, unsigned,
-                                                   unsigned,
-                                                   NamedAttribute attribute) {
-  return verifyAttribute(op, attribute,
-                         {kDeviceAttrName, kWeightAttrName, kNameAttrName},
-                         "an argument");
+static bool fitsState(StateAttr state, Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  // (C1)
+  if (!tensor || state.getAxis() == 0 || state.getAxis() >= tensor.getRank())
+    return false;
+  // (C2)
+  return llvm::all_of(
+      llvm::seq<int64_t>(1, tensor.getRank()), [&](int64_t axis) {
+        return axis == state.getAxis() || !tensor.isDynamicDim(axis);
+      });
 }
 
-LogicalResult
-QDQDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned,
-                                        NamedAttribute attribute) {
-  return verifyAttribute(op, attribute, {kDeviceAttrName}, "a result");
+/// For an argument or a result of `type`, which may have these `roles`.
+static LogicalResult verifyPartInGeneration(Operation *op,
+                                            NamedAttribute attribute, Type type,
+                                            ArrayRef<StringRef> roles) {
+  if (auto state = dyn_cast<StateAttr>(attribute.getValue());
+      state && !fitsState(state, type))
+    return op->emitError() << "the state '" << state.getName()
+                           << "' cannot grow along axis " << state.getAxis()
+                           << " of " << type << ", since only that and the "
+                           << "first, another one, may be dynamic";
+  if (attribute.getName() == kRoleAttrName &&
+      !llvm::is_contained(roles, cast<StringAttr>(attribute.getValue())))
+    return op->emitError() << "'" << kRoleAttrName << "' must be one of "
+                           << roles << " here, but is " << attribute.getValue();
+  return success();
+}
+
+LogicalResult QDQDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                   unsigned number,
+                                                   NamedAttribute attribute) {
+  if (failed(verifyAttribute(op, attribute,
+                             {kDeviceAttrName, kWeightAttrName, kNameAttrName,
+                              kStateAttrName, kRoleAttrName},
+                             "an argument")))
+    return failure();
+  return verifyPartInGeneration(
+      op, attribute, cast<FunctionOpInterface>(op).getArgumentTypes()[number],
+      {"tokens", "positions", "mask"});
+}
+
+LogicalResult QDQDialect::verifyRegionResultAttribute(
+    Operation *op, unsigned, unsigned number, NamedAttribute attribute) {
+  if (failed(verifyAttribute(op, attribute,
+                             {kDeviceAttrName, kStateAttrName, kRoleAttrName},
+                             "a result")))
+    return failure();
+  return verifyPartInGeneration(
+      op, attribute, cast<FunctionOpInterface>(op).getResultTypes()[number],
+      {"logits"});
 }
 
 DeviceAttr qdq::getDeclaredDevice(Value value) {

@@ -1,9 +1,9 @@
 //===- AbsorbBroadcasts.cpp - Contractions read the weight itself ---------===//
 
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Roles.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

@@ -4,11 +4,11 @@
 #include "IntegerWindows.h"
 #include "NaNRows.h"
 #include "Transfers.h"
+#include "qdq/Builders/FloatTypes.h"
+#include "qdq/Builders/Sizes.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
-#include "qdq/Utils/FloatTypes.h"
-#include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"

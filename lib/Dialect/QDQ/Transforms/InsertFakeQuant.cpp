@@ -1,11 +1,12 @@
 //===- InsertFakeQuant.cpp - Puts quantizers where a recipe says ----------===//
 
+#include "FloatLeftovers.h"
 #include "Methods.h"
 #include "Preconditioner.h"
+#include "qdq/Builders/Sizes.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Dialect/QDQ/Transforms/Presets.h"
 #include "qdq/Interfaces/Roles.h"
-#include "qdq/Utils/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -342,6 +343,8 @@ void InsertFakeQuantPass::runOnOperation() {
   FailureOr<std::vector<Layer>> layers = findLayers(getOperation(), *loaded);
   if (failed(layers))
     return signalPassFailure();
+  if (loaded->operatorRules.empty())
+    warnOfFloatLeftovers(getOperation(), *layers);
   if (printPlan)
     settleSchemesForTraining(*layers);
   if (failed(printPlan ? verifyTrainable(*layers) : settleSchemes(*layers)))

@@ -1,8 +1,8 @@
 //===- IntegerContraction.cpp - Contractions on codes ---------------------===//
 
 #include "IntegerContraction.h"
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

@@ -2,7 +2,7 @@
 
 #include "IntegerWindows.h"
 #include "IntegerContraction.h"
-#include "qdq/Utils/LinalgBuilders.h"
+#include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

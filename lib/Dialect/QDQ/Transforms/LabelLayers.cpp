@@ -1,9 +1,9 @@
 //===- LabelLayers.cpp - How each layer is quantized, or why not ----------===//
 
+#include "qdq/Dialect/QDQ/Analysis/Describe.h"
 #include "qdq/Dialect/QDQ/Transforms/Layers.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Roles.h"
-#include "qdq/Utils/Describe.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

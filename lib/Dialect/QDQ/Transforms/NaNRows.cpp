@@ -8,10 +8,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "NaNRows.h"
+#include "qdq/Builders/FloatTypes.h"
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Interfaces/Roles.h"
-#include "qdq/Utils/FloatTypes.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"

@@ -1,9 +1,9 @@
 //===- Place.cpp - Puts every tensor on a device --------------------------===//
 
 #include "Transfers.h"
+#include "qdq/Dialect/QDQ/Analysis/Describe.h"
 #include "qdq/Dialect/QDQ/Analysis/Placement.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
-#include "qdq/Utils/Describe.h"
 
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"

@@ -3,8 +3,8 @@
 #ifndef QDQ_LIB_DIALECT_QDQ_TRANSFORMS_PRECONDITIONER_H
 #define QDQ_LIB_DIALECT_QDQ_TRANSFORMS_PRECONDITIONER_H
 
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Dialect/QDQ/Transforms/Features.h"
-#include "qdq/Utils/LinalgBuilders.h"
 
 namespace mlir::qdq {
 

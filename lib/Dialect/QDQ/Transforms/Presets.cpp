@@ -1,8 +1,8 @@
 //===- Presets.cpp - What a preset makes of each layer --------------------===//
 
 #include "qdq/Dialect/QDQ/Transforms/Presets.h"
+#include "qdq/Builders/Sizes.h"
 #include "qdq/Interfaces/Roles.h"
-#include "qdq/Utils/Sizes.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 

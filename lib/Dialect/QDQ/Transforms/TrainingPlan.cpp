@@ -1,7 +1,7 @@
 //===- TrainingPlan.cpp - The quantizers, for a front end -----------------===//
 
+#include "qdq/Builders/Sizes.h"
 #include "qdq/Dialect/QDQ/Transforms/Layers.h"
-#include "qdq/Utils/Sizes.h"
 
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"

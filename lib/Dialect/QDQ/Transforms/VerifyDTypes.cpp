@@ -1,11 +1,11 @@
 //===- VerifyDTypes.cpp - Reports where float types meet ------------------===//
 
 #include "AutocastModes.h"
+#include "qdq/Dialect/QDQ/Analysis/Describe.h"
+#include "qdq/Dialect/QDQ/Analysis/Globals.h"
 #include "qdq/Dialect/QDQ/Analysis/Placement.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Interfaces/Precision.h"
-#include "qdq/Utils/Describe.h"
-#include "qdq/Utils/Globals.h"
 
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 

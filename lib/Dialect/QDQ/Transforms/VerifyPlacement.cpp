@@ -1,8 +1,8 @@
 //===- VerifyPlacement.cpp - Reports where devices meet -------------------===//
 
+#include "qdq/Dialect/QDQ/Analysis/Describe.h"
 #include "qdq/Dialect/QDQ/Analysis/Placement.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
-#include "qdq/Utils/Describe.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 

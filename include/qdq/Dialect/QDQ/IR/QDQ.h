@@ -19,6 +19,8 @@ namespace mlir::qdq {
 inline constexpr StringLiteral kDeviceAttrName = "qdq.device";
 inline constexpr StringLiteral kWeightAttrName = "qdq.weight";
 inline constexpr StringLiteral kNameAttrName = "qdq.name";
+inline constexpr StringLiteral kStateAttrName = "qdq.state";
+inline constexpr StringLiteral kRoleAttrName = "qdq.role";
 inline constexpr StringLiteral kModuleAttrName = "qdq.module";
 inline constexpr StringLiteral kClassesAttrName = "qdq.classes";
 inline constexpr StringLiteral kCallAttrName = "qdq.call";

@@ -62,6 +62,25 @@ def QDQ_ClippingAttr : AttrDef<QDQ_Dialect, "Clipping"> {
   let genVerifyDecl = 1;
 }
 
+def QDQ_StateAttr : AttrDef<QDQ_Dialect, "State"> {
+  let mnemonic = "state";
+  let summary = "A tensor that the runtime keeps from call to call";
+  let description = [{
+    `#qdq.state<"keys", axis 2>`, as the `qdq.state` of an argument or a result. The
+    tensor's first axis counts sequences, and it grows along `axis`, as a KV cache does.
+
+    An argument gets all that the runtime holds. That may be longer than what was appended
+    so far, and the rest is undefined. A result is appended.
+
+    Constraints:
+
+    - (C1) `axis` is an axis of the tensor, other than the first.
+    - (C2) All other axes but the first are static.
+  }];
+  let parameters = (ins StringRefParameter<>:$name, "unsigned":$axis);
+  let assemblyFormat = "`<` $name `,` `axis` $axis `>`";
+}
+
 def QDQ_SmoothingAttr : AttrDef<QDQ_Dialect, "Smoothing"> {
   let mnemonic = "smoothing";
   let summary = "A quantizer's part in SmoothQuant";

@@ -26,6 +26,8 @@ def QDQ_Dialect : Dialect {
     | `qdq.device` | arguments, results, ops | `#qdq.device`: where the tensor lives |
     | `qdq.weight` | arguments | the name of a weight that is passed at run time |
     | `qdq.name` | arguments | the input's name in tensor files and errors |
+    | `qdq.state` | arguments, results | `#qdq.state`: the state that it reads, or appends to |
+    | `qdq.role` | arguments, results | in a step of generation: `tokens`, `positions` or `mask`, and `logits` |
     | `qdq.module` | ops | the path of the module that made the op |
     | `qdq.call` | ops | the name by which a front end knows the call in training |
     | `qdq.classes` | the module | for each class of module, the paths of those that have it |

@@ -80,7 +80,7 @@ def VerifyDTypesPass : Pass<"qdq-verify-dtypes", "::mlir::ModuleOp"> {
 }
 
 def AbsorbBroadcastsPass : Pass<"qdq-absorb-broadcasts", "::mlir::ModuleOp"> {
-  let summary = "Lets contractions read a weight, and not copies of it";
+  let summary = "Lets matmuls read a weight, and not copies of it";
   let description = [{
     Front ends repeat a weight for each element of a batch, to fit a batched
     product. Where ops with the `ViewRole` do so, the contraction becomes a

@@ -1,0 +1,38 @@
+//===- Generics.h - What kernels ask of generic ops -------------*- C++ -*-===//
+
+#ifndef QDQ_CODEGEN_IR_GENERICS_H
+#define QDQ_CODEGEN_IR_GENERICS_H
+
+#include "qdq/Builders/Sizes.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace mlir::qdq {
+
+/// A truth value takes a byte, and kernels have no unsigned types.
+Type getStorageType(Type elementType);
+int64_t getByteWidth(Type elementType);
+
+/// `n` if `map` has the loop only as `loop floordiv n`, or else 0.
+int64_t getGroupLength(AffineMap map, unsigned loop);
+
+/// The op that folds each element into a reduction's result; null unless that
+/// is the result's only use, and the order of the elements may change.
+Operation *matchCombiner(linalg::GenericOp op);
+
+/// Whether `op` only copies, permutes, broadcasts or fills.
+bool isView(linalg::GenericOp op);
+
+/// Whether `value` is a tensor in a layout that a back end defines.
+bool isEncoded(Value value);
+bool hasEncodedResult(linalg::GenericOp op);
+
+/// The result's last loop that is longer than 1, along which its elements are
+/// adjacent.
+std::optional<unsigned> getInnermostLoop(linalg::GenericOp op);
+
+Sizes getLoopSizes(ImplicitLocOpBuilder &b, linalg::GenericOp op);
+
+} // namespace mlir::qdq
+
+#endif // QDQ_CODEGEN_IR_GENERICS_H

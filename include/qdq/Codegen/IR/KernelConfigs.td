@@ -1,0 +1,145 @@
+//===- KernelConfigs.td - How a kernel is scheduled --------*- tablegen -*-===//
+
+#ifndef QDQ_CODEGEN_IR_KERNELCONFIGS_TD
+#define QDQ_CODEGEN_IR_KERNELCONFIGS_TD
+
+include "qdq/Codegen/IR/KernelBase.td"
+
+class Kernel_Config<string name, string attrMnemonic> : AttrDef<Kernel_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// CPU
+//===----------------------------------------------------------------------===//
+
+def Kernel_CpuGemmAttr : Kernel_Config<"CpuGemm", "cpu_gemm"> {
+  let summary = "The blocking of a kernel's matmuls on one CPU target";
+  let description = [{
+    The microkernel keeps `m` x `n` accumulators in registers. A task multiplies a block
+    of rows by one panel of 64 columns. The block has about `block_rows` rows or
+    `block_bytes` bytes at most, and the epilogue runs after each `chunk_rows` of them.
+    A block of up to `gemv_rows` rows dequantizes its weight in registers, as a GEMV.
+
+    `n` is a whole number of the target's vectors, and divides its micro-panel.
+
+    ```mlir
+    #qdq_kernel.cpu_gemm<isa = "generic", m = 2, n = 16, block_rows = 132,
+                         block_bytes = 262144, chunk_rows = 24, gemv_rows = 3>
+    ```
+  }];
+  let parameters = (ins StringRefParameter<>:$isa, "int64_t":$m, "int64_t":$n,
+                        "int64_t":$block_rows, "int64_t":$block_bytes,
+                        "int64_t":$chunk_rows, "int64_t":$gemv_rows);
+}
+
+def Kernel_CpuAttentionAttr : Kernel_Config<"CpuAttention", "cpu_attention"> {
+  let summary = "The blocking of attention on one CPU target";
+  let description = [{
+    A task takes `queries` rows of one head through all three stages. `m` and `n` are as
+    in `cpu_gemm`.
+  }];
+  let parameters = (ins StringRefParameter<>:$isa, "int64_t":$m, "int64_t":$n,
+                        "int64_t":$queries);
+}
+
+def Kernel_CpuRowsAttr : Kernel_Config<"CpuRows", "cpu_rows"> {
+  let summary = "Vectors run along each row";
+  let description = [{
+    A task has about `task_elements` elements: several short rows or, if nothing is
+    reduced, a part of a long one.
+  }];
+  let parameters = (ins "int64_t":$task_elements);
+}
+
+def Kernel_CpuColumnsAttr : Kernel_Config<"CpuColumns", "cpu_columns"> {
+  let summary = "Vectors run across the rows of a reduction";
+  let description = [{
+    The lanes are neighbors along `loop`, which is not reduced. The bits are those of
+    `cpu_rows`.
+  }];
+  let parameters = (ins "unsigned":$loop);
+  let genVerifyDecl = 0;
+}
+
+def Kernel_CpuScatterAttr : Kernel_Config<"CpuScatter", "cpu_scatter"> {
+  let summary = "The tasks of a scatter";
+  let description = [{
+    A task has about `task_updates` updates, and `task_columns` steps of the last loop if
+    those are independent.
+  }];
+  let parameters = (ins "int64_t":$task_updates, "int64_t":$task_columns);
+}
+
+//===----------------------------------------------------------------------===//
+// GPU
+//===----------------------------------------------------------------------===//
+
+def Kernel_GpuGemmAttr : Kernel_Config<"GpuGemm", "gpu_gemm"> {
+  let summary = "A matmul by tiles in shared memory";
+  let description = [{
+    It runs if the result has at least `min_tiles` tiles. With an `arch`, it runs only on
+    that specific target, whose `wgmma` it may use.
+
+    | Part | Parameters |
+    |---|---|
+    | Scheduler | A block takes a tile of `m` x `n`. Neighboring blocks take `group_m` tiles along M in turn. |
+    | Loader | `stages` slices, each of `k_bytes` bytes along K, are on their way to shared memory. |
+    | MMA | Each warp accumulates `warp_m` x `warp_n`, by `mma.sync` or, with `warpgroup`, by `wgmma`. |
+    | Epilogue | A thread finishes `lanes` adjacent columns, with `unroll` such steps written out. |
+
+    ```mlir
+    #qdq_kernel.gpu_gemm<name = "small", m = 64, n = 64, group_m = 8, k_bytes = 64, stages = 4,
+                         warp_m = 32, warp_n = 32, lanes = 4, unroll = 1>
+    ```
+  }];
+  let parameters = (ins StringRefParameter<>:$name, "int64_t":$m, "int64_t":$n,
+                        "int64_t":$group_m, "int64_t":$k_bytes, "int64_t":$stages,
+                        "int64_t":$warp_m, "int64_t":$warp_n,
+                        "int64_t":$lanes, "int64_t":$unroll,
+                        DefaultValuedParameter<"int64_t", "0">:$min_tiles,
+                        DefaultValuedParameter<"bool", "false">:$warpgroup,
+                        OptionalParameter<"::mlir::StringAttr">:$arch);
+  let extraClassDeclaration = [{
+    int64_t getNumThreads() const;
+    /// Of one stage of the loader, which has the tile's rows and its columns.
+    int64_t getStageBytes() const { return (getM() + getN()) * getKBytes(); }
+    /// Of one row of a warp's accumulators, on their way to the epilogue.
+    int64_t getEpilogueRowBytes() const;
+    int64_t getSharedBytes() const;
+  }];
+}
+
+def Kernel_GpuGemvAttr : Kernel_Config<"GpuGemv", "gpu_gemv"> {
+  let summary = "A weight times a few rows, with split-K";
+  let description = [{
+    It runs for up to `max_m` rows. A block takes 16 columns, and its `split_k` warps share
+    K. A thread reads `run` elements at once, and has `runs_in_flight` such reads on their
+    way. `resident_blocks` fit a multiprocessor, which bounds the registers.
+  }];
+  let parameters = (ins StringRefParameter<>:$name, "int64_t":$max_m, "int64_t":$split_k,
+                        "int64_t":$run, "int64_t":$runs_in_flight,
+                        "int64_t":$resident_blocks);
+}
+
+def Kernel_GpuRowsAttr : Kernel_Config<"GpuRows", "gpu_rows"> {
+  let summary = "Elementwise ops and reductions, in vectors";
+  let description = [{
+    It runs if `lanes` divides the row's length and, with a `max_length`, the row has from
+    1 to that many elements. A block has `threads` threads. Without reductions each takes
+    one vector; with them, `team` threads take a row. An `unrolled` row stays in registers.
+  }];
+  let parameters = (ins StringRefParameter<>:$name, "int64_t":$threads, "int64_t":$lanes,
+                        DefaultValuedParameter<"int64_t", "0">:$team,
+                        DefaultValuedParameter<"int64_t", "0">:$max_length,
+                        DefaultValuedParameter<"bool", "false">:$unrolled);
+}
+
+def Kernel_GpuScatterAttr : Kernel_Config<"GpuScatter", "gpu_scatter"> {
+  let summary = "A thread for each point of a scatter's independent loops";
+  let parameters = (ins StringRefParameter<>:$name, "int64_t":$threads);
+}
+
+#endif // QDQ_CODEGEN_IR_KERNELCONFIGS_TD

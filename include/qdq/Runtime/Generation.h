@@ -1,0 +1,78 @@
+//===- Generation.h - Runs a language model's step --------------*- C++ -*-===//
+
+#ifndef QDQ_RUNTIME_GENERATION_H
+#define QDQ_RUNTIME_GENERATION_H
+
+#include "qdq/Runtime/Model.h"
+#include "qdq/Runtime/State.h"
+
+#include <mutex>
+#include <optional>
+
+namespace qdqrt {
+
+/// Some more tokens for each sequence of a batch.
+struct Tokens {
+  int64_t batch = 0;
+  int64_t count = 0;
+  /// Both [batch, count].
+  const int64_t *ids = nullptr;
+  const int64_t *positions = nullptr;
+  /// [batch, length + count], with 0 for padding.
+  const int64_t *mask = nullptr;
+};
+
+/// Feeds a batch of sequences to a model that was compiled for generation, and
+/// keeps their state. The model has to outlast it.
+class Generation {
+public:
+  explicit Generation(const Model &model);
+  /// Sequence `i` is a copy of sequence `sequences[i]` of `source`.
+  Generation(const Generation &source, const std::vector<int64_t> &sequences);
+
+  int64_t getVocabularySize() const { return vocabularySize; }
+  /// How many tokens each sequence has.
+  int64_t getLength() const { return state.getLength(); }
+
+  /// Writes the `logits` of the token after these, [batch, vocabulary]. After
+  /// an error the sequences are as they were.
+  void read(const Tokens &tokens, float *logits,
+            const RunOptions &options = {});
+
+  /// Reads one more token for each sequence, unmasked and at the next position.
+  /// Replaces each with the likeliest to follow it that is not `banned`.
+  void readGreedily(std::vector<int64_t> &tokens,
+                    const std::vector<int64_t> &banned,
+                    const RunOptions &options = {});
+
+private:
+  /// An entry, and where its inputs and outputs are.
+  struct Step {
+    const Entry *entry;
+    std::vector<const Tensor *> inputs;
+    /// The number of the state that each appends to, or none for the logits.
+    std::vector<std::optional<size_t>> outputs;
+  };
+
+  explicit Generation(ModelState &model);
+  Step bind(const Entry &entry);
+  void append(const Tokens &tokens, float *logits, const RunOptions &options);
+  void runStep(float *logits, const RunOptions &options);
+
+  ModelState &model;
+  mutable std::mutex mutex;
+  State state;
+  std::vector<Step> steps;
+  int64_t vocabularySize = 0;
+  Tensor ids, positions, mask;
+  /// What the step gives for each state, and for how many tokens.
+  std::vector<Tensor> additions;
+  std::vector<int64_t> additionsShape;
+  /// Of the tokens so far: [batch] and [batch, length].
+  std::vector<int64_t> lastPositions, lastMask;
+  std::vector<float> greedyLogits;
+};
+
+} // namespace qdqrt
+
+#endif // QDQ_RUNTIME_GENERATION_H

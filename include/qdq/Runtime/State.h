@@ -1,0 +1,45 @@
+//===- State.h - The tensors that a model keeps between calls ---*- C++ -*-===//
+
+#ifndef QDQ_RUNTIME_STATE_H
+#define QDQ_RUNTIME_STATE_H
+
+#include "qdq/Runtime/Artifact.h"
+
+namespace qdqrt {
+
+/// The declared state of a model, for a batch of sequences of one length. It is
+/// in the host's memory, and a call on a GPU copies it there.
+class State {
+public:
+  /// It has no sequences. `types` has to outlast it.
+  explicit State(const std::vector<StateType> &types);
+
+  int64_t getBatch() const { return batch; }
+  int64_t getLength() const { return length; }
+  /// The position of that state among the types. Throws if there is none.
+  size_t find(const std::string &name) const;
+  /// With room to spare along its growing axis. It keeps its address.
+  const Tensor &getTensor(size_t number) const { return tensors[number]; }
+
+  /// Sequence `i` becomes a copy of sequence `sequences[i]` of `source`.
+  void select(const State &source, const std::vector<int64_t> &sequences);
+  /// Makes room for `count` more. Only an empty state can change its batch.
+  void reserve(int64_t newBatch, int64_t count);
+
+  /// A tensor for each state that is `count` long, for `append`.
+  std::vector<Tensor> allocate(int64_t count) const;
+  /// After `reserve`.
+  void append(const std::vector<Tensor> &additions, int64_t count);
+
+private:
+  void reallocate(const State &source, const std::vector<int64_t> &sequences,
+                  int64_t newCapacity);
+
+  const std::vector<StateType> &types;
+  std::vector<Tensor> tensors;
+  int64_t batch = 0, length = 0, capacity = 0;
+};
+
+} // namespace qdqrt
+
+#endif // QDQ_RUNTIME_STATE_H

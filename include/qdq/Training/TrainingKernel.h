@@ -1,0 +1,89 @@
+//===- TrainingKernel.h - Quantizer code for single tensors -----*- C++ -*-===//
+
+#ifndef QDQ_TRAINING_TRAININGKERNEL_H
+#define QDQ_TRAINING_TRAININGKERNEL_H
+
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Runtime/Model.h"
+
+namespace mlir::qdq {
+
+/// What a kernel takes, and then what it gives. `scale`, `zero` (i32), `min`
+/// and `max` have one element per block; the others have the tensor's shape.
+enum class TrainingKernelKind : uint8_t {
+  /// x, scale, zero -> y
+  FakeQuant,
+  /// x, scale, zero -> y, and where the gradient passes
+  FakeQuantWithMask,
+  /// dy, mask -> dx
+  MaskGradient,
+  /// dy, x, scale, zero -> dx
+  Gradient,
+  /// dy, x, scale, zero -> dx, dscale
+  GradientWithScale,
+  /// x -> min, max
+  FindRange,
+  /// A batch's min and max, the recorded ones, and a momentum, which is
+  /// negative to widen the range instead -> min, max, scale, zero
+  Observe,
+  /// x -> y, with the parameters of each block of x itself
+  RoundBlocks,
+  /// dy, x -> dx
+  RoundBlocksGradient,
+  /// x, and k, i and f for each block -> y
+  RoundToWidths,
+  /// dy, x, k, i, f -> dx, di, df
+  WidthsGradient,
+  /// min, max, i, f, and how far i may fall -> the i that holds the range
+  TrackWidth,
+  /// A row of elements -> the index of each run of digits
+  ToIndices,
+  /// A row of indices -> `indices x digits` of f32
+  FromIndices,
+  /// `tokens x bits` of logits -> each token's entropy over all codes, and its
+  /// probabilities of the codes of the first and of the last bits. `block` has
+  /// the numbers of those bits.
+  Entropy,
+  /// The logits, and the gradients of those three -> that of the logits
+  EntropyGradient,
+  /// A row of elements -> bytes, absmax; as bitsandbytes stores them
+  Pack4Bit,
+  /// bytes, absmax, a row that is not read but for its length -> elements
+  Unpack4Bit,
+  /// A row of f32, a sorted table of 256 -> bytes, absmax
+  CompressScales,
+  /// bytes, absmax, the table, an offset -> a row of f32
+  ExpandScales,
+  /// `rows x size` or `rows x size x columns` -> rotated along `size`. `block`
+  /// has
+  /// that size, and a 1 for any columns.
+  Rotate,
+};
+
+struct TrainingKernelSpec {
+  TrainingKernelKind kind;
+  /// May be null unless `needsFormat`.
+  FormatAttr format;
+  /// Of `x` and its gradients.
+  FloatType type;
+  /// For each axis 1 or `kWholeAxis`, or a group's length where the kernel
+  /// takes the parameters from the values.
+  SmallVector<int64_t> block;
+  bool symmetric = false;
+};
+
+bool needsFormat(TrainingKernelKind kind);
+
+/// Builds the kernel as a module with one function, for any sizes. Null after
+/// an error, if the parts of `spec` do not go together.
+OwningOpRef<ModuleOp> buildTrainingKernel(const TrainingKernelSpec &spec,
+                                          Location loc);
+
+/// Compiles a module without weights for this CPU or the GPU that it names, or
+/// takes its code from the cache on disk. Null after an error.
+std::unique_ptr<qdqrt::Model> loadKernel(OwningOpRef<ModuleOp> module,
+                                         const qdqrt::CudaHooks &hooks = {});
+
+} // namespace mlir::qdq
+
+#endif // QDQ_TRAINING_TRAININGKERNEL_H

@@ -1,0 +1,14 @@
+qdq_library(QDQCalibration
+  Batches.cpp
+  Calibrator.cpp
+  ChooseSchemes.cpp
+  ErrorFeedback.cpp
+  FeatureStatistics.cpp
+  GPTQ.cpp
+  Histogram.cpp
+  Ladder.cpp
+  Probe.cpp
+  Quality.cpp
+  RangeFinder.cpp
+  Smooth.cpp
+  LINK QDQExecution)

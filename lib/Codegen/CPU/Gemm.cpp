@@ -1,0 +1,268 @@
+//===- Gemm.cpp - The accumulators of one matmul --------------------------===//
+//
+// The microkernel takes an unsigned left and a signed right side, so the other
+// kinds are shifted by 128 when they are packed, and their zero points with
+// them. Packing also sums the rows and the columns, for the correction.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Gemm.h"
+#include "qdq/Codegen/Emit/ZeroPoints.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::cpu;
+
+static Operands getOperands(kernel::MatmulOp op) {
+  if (op.hasPackedRhs())
+    return getOperands(getTensorType(op.getRhs().values.tensor));
+  if (op.isInteger())
+    return Operands::Int8;
+  return op.getLhsType().isBF16() && op.getRhsType().isBF16()
+             ? Operands::BF16Pairs
+             : Operands::F32;
+}
+
+Gemm::Gemm(CpuKernel &k, kernel::MatmulOp op, const GemmSchedule &schedule)
+    : op(op), nest(op), loops(op.getLoops()), schedule(schedule),
+      sizeN(k.getLoopSize(nest, loops.nLoop)),
+      numPanels(sizeN.ceilDiv(kPanelColumns)), k(k), b(k.b), lhs(op.getLhs()),
+      rhs(op.getRhs()), layout(k.target, ::getOperands(op)),
+      sizeK(k.countPoints(nest, loops.outerKLoops) *
+            k.getLoopSize(nest, loops.kLoop)),
+      // The padding keeps the rows of a tile out of each other's cache sets.
+      rowElements(sizeK.roundUp(kLanes) +
+                  kCacheLine / getByteWidth(layout.getLhsType(b))),
+      needsRowSums(layout.isInteger() &&
+                   (rhs.zeroPoint.tensor || rhs.isUnsigned)) {}
+
+//===----------------------------------------------------------------------===//
+// The left side
+//===----------------------------------------------------------------------===//
+
+Index Gemm::getRowBytes() {
+  return rowElements * getByteWidth(layout.getLhsType(b));
+}
+
+bool Gemm::readsRowsInPlace() {
+  auto [tensor, map] = lhs.values;
+  if (!k.getBuffer(tensor) ||
+      getElementTypeOrSelf(tensor) != layout.getLhsType(b) ||
+      (layout.isInteger() && !lhs.isUnsigned) || !loops.outerKLoops.empty())
+    return false;
+  // A window's rows are padded, so a step may reach past their end.
+  if (k.getWindow(tensor))
+    return map.getResults().back() == b.getAffineDimExpr(loops.kLoop);
+  SmallVector<AffineExpr> axes, wanted;
+  for (auto [axis, size] :
+       llvm::zip_equal(map.getResults(), getTensorType(tensor).getShape()))
+    if (size != 1)
+      axes.push_back(axis);
+  for (unsigned loop :
+       llvm::concat<const unsigned>(loops.mLoops, ArrayRef(loops.kLoop)))
+    if (nest.getStaticSize(loop) != 1)
+      wanted.push_back(b.getAffineDimExpr(loop));
+  return (op.hasPackedRhs() || op.dequantizesRhs()) && axes == wanted &&
+         sizeK.getConstant().value_or(1) % layout.stepK == 0;
+}
+
+void Gemm::reserve(Index blockRows, Index numKeptPanels) {
+  if (!readsRowsInPlace())
+    block = k.reserve(layout.getLhsType(b), blockRows * rowElements);
+  if (needsRowSums)
+    rowSums = k.reserve(b.getI32Type(), blockRows);
+  accumulators = k.reserve(getElementTypeOrSelf(op.getInit()),
+                           k.index(schedule.chunkRows * kPanelColumns));
+  if (op.hasPackedRhs())
+    return;
+  panels =
+      k.reserve(b.getI8Type(), layout.getPanelBytes(sizeK) * numKeptPanels);
+  packer.emplace(k, layout, getLines(rhs, /*wantsUnsigned=*/false), loops.nLoop,
+                 op.dequantizesRhs());
+}
+
+bool Gemm::tryToShareRows(const Gemm &other) {
+  auto describe = [](const Gemm &gemm) {
+    return std::tuple(gemm.lhs.values.tensor, gemm.lhs.values.map,
+                      gemm.lhs.isUnsigned, gemm.needsRowSums,
+                      gemm.layout.stepK);
+  };
+  if (describe(*this) != describe(other))
+    return false;
+  block = other.block;
+  rowSums = other.rowSums;
+  return true;
+}
+
+PackedRows Gemm::locateRows(const Rows &rows) {
+  if (block)
+    return {block, rows.slot * rowElements, rowElements};
+  Value buffer = k.getBuffer(lhs.values.tensor);
+  if (const RowWindow *window = k.getWindow(lhs.values.tensor))
+    return {buffer, rows.slot * k.index(window->rowStride),
+            k.index(window->rowStride)};
+  return {buffer, rows.first * sizeK, sizeK};
+}
+
+/// The rows are the inner loop, so im2col finds the position in the filter once
+/// for them all.
+void Gemm::copyRows(const Rows &run, ArrayRef<unsigned> outerLoops,
+                    Index offset) {
+  if (outerLoops.empty())
+    return k.forEachRow(run, [&](ArrayRef<Value> point, Index slot) {
+      getLines(lhs, /*wantsUnsigned=*/true)
+          .copy(k, point, block,
+                slot * rowElements + offset * k.getLoopSize(nest, loops.kLoop));
+    });
+  Index length = k.getLoopSize(nest, outerLoops.front());
+  k.forRange(length, 1, [&](Index position) {
+    Rows inner = run;
+    inner.point[outerLoops.front()] = position;
+    copyRows(inner, outerLoops.drop_front(), offset * length + position);
+  });
+}
+
+void Gemm::sumRow(Value elements, Index first, Index slot) {
+  VectorType sumType = getVectorType(b.getI32Type());
+  auto addVector = [&](const VectorStep &step,
+                       ValueRange soFar) -> SmallVector<Value> {
+    Value part;
+    VectorType type = getVectorType(layout.getLhsType(b));
+    if (step.mask && !block && !k.getWindow(lhs.values.tensor))
+      part = vector::MaskedLoadOp::create(b, type, elements,
+                                          ValueRange{first + step.start},
+                                          step.mask, k.zero(type));
+    else
+      part = k.recall(type, elements, first + step.start);
+    part = arith::ExtUIOp::create(b, sumType, part);
+    if (step.mask)
+      part = arith::SelectOp::create(b, step.mask, part, k.zero(sumType));
+    return {arith::AddIOp::create(b, soFar[0], part)};
+  };
+  Value sum =
+      k.forEachVector(k.index(0), sizeK, sizeK, k.zero(sumType), addVector)[0];
+  k.keep(vector::ReductionOp::create(b, vector::CombiningKind::ADD, sum),
+         rowSums, slot);
+}
+
+void Gemm::prepareRows(const Rows &rows) {
+  if (block)
+    k.forEachRun(rows, [&](const Rows &run) {
+      copyRows(run, loops.outerKLoops, k.index(0));
+    });
+  if (!needsRowSums)
+    return;
+  PackedRows packed = locateRows(rows);
+  k.forRange(rows.count, 1, [&](Index row) {
+    sumRow(packed.elements, packed.first + row * packed.stride,
+           rows.slot + row);
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// The product
+//===----------------------------------------------------------------------===//
+
+Value Gemm::findPanel(const GemmTask &task) {
+  if (!op.hasPackedRhs())
+    return getPanel(k, layout, panels, sizeK, task.slot);
+  auto [packed, map] = rhs.values;
+  Index matrix = k.index(0);
+  for (auto [axis, loop] : llvm::enumerate(map.getResults().drop_back(2)))
+    matrix = matrix * k.getSize(packed, static_cast<int64_t>(axis)) +
+             k.index(task.rows.point[cast<AffineDimExpr>(loop).getPosition()]);
+  return getPanel(k, layout, k.getBuffer(packed), sizeK,
+                  matrix * numPanels + task.panel);
+}
+
+void Gemm::preparePanel(const GemmTask &task) {
+  auto pack = [&] {
+    packer->pack(task.rows.point, task.panel * kPanelColumns, findPanel(task));
+  };
+  if (op.dequantizesRhs())
+    k.when(k.index(schedule.gemvRows) < task.rows.count, pack);
+  else if (!op.hasPackedRhs())
+    pack();
+}
+
+void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk) {
+  // The tiles share the job of prefetching the next panel of a weight.
+  auto [m, n] = schedule.tile;
+  Index panelBytes = layout.getPanelBytes(sizeK);
+  Index rowTileSteps =
+      sizeK.ceilDiv(layout.stepK << layout.hasNibbles()).max(1) *
+      (kPanelColumns / n);
+  Index numSteps = rowTileSteps * task.rows.count.ceilDiv(m).max(1);
+  Index stride = op.hasPackedRhs()
+                     ? panelBytes.ceilDiv(numSteps).min(kCacheLine)
+                     : k.index(0);
+  PanelProduct product{locateRows(chunk),
+                       chunk.count,
+                       findPanel(task),
+                       (sizeN - task.panel * kPanelColumns).min(kPanelColumns),
+                       sizeK,
+                       layout.getElementBytes(sizeK) /
+                           (kPanelColumns / layout.microPanelColumns),
+                       accumulators,
+                       panelBytes + chunk.slot / m * rowTileSteps * stride,
+                       stride,
+                       k.index(0)};
+  product.sizeN = sizeN.getConstant();
+  if (auto [scales, map] = op.getIndexedGroupScales(); scales) {
+    // They were laid out in panels at load time.
+    product.groupScales = k.getBuffer(scales);
+    product.groupLength = getGroupLength(map, loops.kLoop);
+    product.firstScale =
+        task.panel * sizeK.ceilDiv(product.groupLength) * kPanelColumns;
+  }
+  k.microkernel.multiply(k, layout, schedule.tile, product);
+}
+
+void Gemm::multiply(const GemmTask &task, const Rows &chunk) {
+  if (!op.dequantizesRhs())
+    return callMicrokernel(task, chunk);
+  Index numRows = task.rows.count;
+  k.when(k.index(schedule.gemvRows) < numRows,
+         [&] { callMicrokernel(task, chunk); });
+  k.when(numRows < schedule.gemvRows + 1, [&] {
+    PackedRows rows = locateRows(chunk);
+    k.forRange(numRows, 1, [&](Index row) {
+      emitGemv(k, {nest, rhs.values, loops.kLoop, /*shifts=*/false},
+               loops.nLoop, chunk.point, task.panel * kPanelColumns,
+               {rows.elements, rows.first + row * rows.stride, rows.stride},
+               accumulators, row * kPanelColumns);
+    });
+  });
+}
+
+Value Gemm::readZeroPoint(LaneEmitter &lanes, const MatmulOperand &operand,
+                          int64_t shift) {
+  Value zeroPoint = lanes.toVector(buildNumber(b, b.getI32Type(), shift));
+  if (!operand.zeroPoint.tensor)
+    return zeroPoint;
+  return arith::AddIOp::create(b, zeroPoint,
+                               lanes.toVector(lanes.read(operand.zeroPoint)));
+}
+
+Value Gemm::readAccumulators(LaneEmitter &lanes, const GemmTask &task,
+                             const Rows &chunk, Index slot, Index column) {
+  VectorType type = getVectorType(getElementTypeOrSelf(accumulators));
+  Value sums = k.recall(type, accumulators,
+                        (slot - chunk.slot) * kPanelColumns + column);
+  if (!layout.isInteger() || op.getGroupScales())
+    return sums;
+  Value columnSums = k.view(findPanel(task), layout.getElementBytes(sizeK),
+                            b.getI32Type(), k.index(kPanelColumns));
+  Value columnSum = k.recall(type, columnSums, column);
+  ZeroPointTerm left{readZeroPoint(lanes, lhs, lhs.isUnsigned ? 0 : 128),
+                     columnSum};
+  if (!needsRowSums)
+    return correctForZeroPoints(b, sums, left, {}, nullptr);
+  ZeroPointTerm right{readZeroPoint(lanes, rhs, rhs.isUnsigned ? -128 : 0),
+                      lanes.toVector(k.recall(b.getI32Type(), rowSums, slot))};
+  return correctForZeroPoints(
+      b, sums, left, right,
+      lanes.toVector(buildCast(b, sizeK, b.getI32Type())));
+}

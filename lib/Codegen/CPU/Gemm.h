@@ -1,0 +1,99 @@
+//===- Gemm.h - The accumulators of one matmul ------------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_CODEGEN_CPU_GEMM_H
+#define QDQ_LIB_CODEGEN_CPU_GEMM_H
+
+#include "Packing.h"
+#include "qdq/Codegen/Emit/LaneEmitter.h"
+
+namespace mlir::qdq::cpu {
+
+/// What `cpu_gemm` and `cpu_attention` have in common.
+struct GemmSchedule {
+  RegisterTile tile;
+  int64_t chunkRows, gemvRows;
+};
+
+/// One panel of a matmul, for a block of rows.
+struct GemmTask {
+  Rows rows;
+  Index panel;
+  /// Which of the panels in scratch it is.
+  Index slot;
+};
+
+/// The accumulators of a matmul. A kernel packs a block of rows and a panel of
+/// columns, and then multiplies them.
+class Gemm {
+public:
+  Gemm(CpuKernel &k, kernel::MatmulOp op, const GemmSchedule &schedule);
+
+  /// Of one packed row.
+  Index getRowBytes();
+  /// Reserves scratch, which holds `numKeptPanels` unless they come packed.
+  void reserve(Index blockRows, Index numKeptPanels);
+
+  /// Packs the left side unless the microkernel can read it where it is.
+  void prepareRows(const Rows &rows);
+  /// Whether `prepareRows` of `other` serves this matmul too, which it then
+  /// does.
+  bool tryToShareRows(const Gemm &other);
+  /// Packs a panel of the right side into scratch, unless it comes packed.
+  void preparePanel(const GemmTask &task);
+  /// For the rows in `chunk`, which are a few of the task's.
+  void multiply(const GemmTask &task, const Rows &chunk);
+  /// Those of the row at `slot`, for a vector of the panel's columns, and
+  /// without the op's `init`.
+  Value readAccumulators(LaneEmitter &lanes, const GemmTask &task,
+                         const Rows &chunk, Index slot, Index column);
+
+  kernel::MatmulOp op;
+  LoopNest nest;
+  MatmulLoops loops;
+  GemmSchedule schedule;
+  Index sizeN, numPanels;
+
+private:
+  OperandLines getLines(const MatmulOperand &operand,
+                        bool wantsUnsigned) const {
+    return {nest, operand.values, loops.kLoop,
+            operand.isUnsigned != wantsUnsigned, layout.hasPairs()};
+  }
+  bool readsRowsInPlace();
+  PackedRows locateRows(const Rows &rows);
+  void copyRows(const Rows &run, ArrayRef<unsigned> outerLoops, Index offset);
+  void sumRow(Value elements, Index first, Index slot);
+
+  Value findPanel(const GemmTask &task);
+  void callMicrokernel(const GemmTask &task, const Rows &chunk);
+  Value readZeroPoint(LaneEmitter &lanes, const MatmulOperand &operand,
+                      int64_t shift);
+
+  CpuKernel &k;
+  ImplicitLocOpBuilder &b;
+  MatmulOperand lhs, rhs;
+  PanelLayout layout;
+  Index sizeK, rowElements;
+  bool needsRowSums;
+
+  /// Scratch. Without a `block`, the rows are read in place.
+  Value block, rowSums, panels, accumulators;
+  std::optional<PanelPacker> packer;
+};
+
+/// Multiplies a prepared task, and runs the epilogues, a chunk of rows at a
+/// time. Each of `gemms` but the last feeds the epilogue of the next. The next
+/// task lies `lookahead` elements further in the epilogues' tensors, if that is
+/// not null.
+void emitGemmTask(CpuKernel &k, MutableArrayRef<Gemm> gemms,
+                  const GemmTask &task, Value lookahead);
+
+/// Sets a panel's worth of `accumulators`, from `offset` on, to the product of
+/// one row and the weight, which is dequantized in registers.
+void emitGemv(CpuKernel &k, const OperandLines &weight, unsigned nLoop,
+              ArrayRef<Value> point, Index firstColumn, const PackedRows &row,
+              Value accumulators, Index offset);
+
+} // namespace mlir::qdq::cpu
+
+#endif // QDQ_LIB_CODEGEN_CPU_GEMM_H

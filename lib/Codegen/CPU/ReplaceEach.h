@@ -1,0 +1,27 @@
+//===- ReplaceEach.h - Lowers all ops of one kind ---------------*- C++ -*-===//
+
+#ifndef QDQ_LIB_CODEGEN_CPU_REPLACEEACH_H
+#define QDQ_LIB_CODEGEN_CPU_REPLACEEACH_H
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::qdq::cpu {
+
+/// Replaces each op under `root` by what `emit` builds, unless that is null.
+template <typename OpTy, typename... Arguments>
+void replaceEach(Operation *root,
+                 Value (*emit)(ImplicitLocOpBuilder &, OpTy,
+                               const Arguments &...),
+                 const Arguments &...arguments) {
+  root->walk([&](OpTy op) {
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    if (Value result = emit(b, op, arguments...)) {
+      op.replaceAllUsesWith(result);
+      op.erase();
+    }
+  });
+}
+
+} // namespace mlir::qdq::cpu
+
+#endif // QDQ_LIB_CODEGEN_CPU_REPLACEEACH_H

@@ -1,0 +1,105 @@
+//===- Approximations.cpp - Polynomials that every target shares ----------===//
+
+#include "qdq/Codegen/Emit/Approximations.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+
+static Value buildReal(ImplicitLocOpBuilder &b, Value like, float value) {
+  return createScalarOrSplatConstant(b, b.getLoc(), like.getType(),
+                                     APFloat(value));
+}
+
+/// By comparisons, which unlike `minnumf` keep NaN.
+static Value clampReal(ImplicitLocOpBuilder &b, Value x, float least,
+                       float most) {
+  for (auto [isBeyond, end] : {std::pair(arith::CmpFPredicate::OGT, most),
+                               std::pair(arith::CmpFPredicate::OLT, least)}) {
+    Value limit = buildReal(b, x, end);
+    x = arith::SelectOp::create(b, arith::CmpFOp::create(b, isBeyond, x, limit),
+                                limit, x);
+  }
+  return x;
+}
+
+/// The highest power comes first.
+static Value evaluatePolynomial(ImplicitLocOpBuilder &b, Value x,
+                                ArrayRef<float> coefficients) {
+  Value sum = buildReal(b, x, coefficients.front());
+  for (float coefficient : coefficients.drop_front())
+    sum = math::FmaOp::create(b, sum, x, buildReal(b, x, coefficient));
+  return sum;
+}
+
+/// `exp(x) = 2^(n - 1) * 2 exp(r)`, with a minimax fit for `|r| <= ln(2) / 2`.
+/// It is 0 below 2e-38, and takes two thirds of the instructions of upstream's.
+static LogicalResult approximateExp(math::ExpOp op, PatternRewriter &rewriter) {
+  constexpr float kLn2High = 0.693359375F, kLn2Low = -2.12194440e-4F;
+  // Added to a number, this rounds it, and leaves `n - 1` as an exponent field
+  // in the lowest bits.
+  constexpr float kRounder = 0x1.8p23F + 126;
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return rewriter.notifyMatchFailure(op, "is not f32");
+
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value x = clampReal(b, op.getOperand(), -87.5F, 89);
+  Value rounder = buildReal(b, x, kRounder);
+  Value biased = math::FmaOp::create(
+      b, x, buildReal(b, x, llvm::numbers::log2ef), rounder);
+  Value n = arith::SubFOp::create(b, biased, rounder);
+  for (float part : {kLn2High, kLn2Low})
+    x = math::FmaOp::create(b, n, buildReal(b, x, -part), x);
+
+  Type bitsType = b.getI32Type();
+  if (auto shaped = dyn_cast<ShapedType>(x.getType()))
+    bitsType = shaped.clone(bitsType);
+  Value field = arith::ShLIOp::create(
+      b, arith::BitcastOp::create(b, bitsType, biased),
+      createScalarOrSplatConstant(b, b.getLoc(), bitsType, 23));
+  Value doubled =
+      evaluatePolynomial(b, x,
+                         {0.0027629197F, 0.016737434F, 0.0833367762F,
+                          0.333330412F, 0.999999868F, 2, 2});
+  rewriter.replaceOpWithNewOp<arith::MulFOp>(
+      op, doubled, arith::BitcastOp::create(b, x.getType(), field));
+  return success();
+}
+
+/// `erf(x) = x * P(x^2) / Q(x^2)`, a minimax fit on [-4, 4]. In f32 it is
+/// within 4e-7 of the true value, relatively, and exactly 1 at the end. It
+/// takes fewer instructions than upstream's, which matters in GELU.
+static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
+  constexpr float kEnd = 4;
+  constexpr float kP[] = {1.98678254e-06F, 0.000284566835F, 0.0038833695F,
+                          0.0531018227F,   0.19354561F,     1.12837911F};
+  constexpr float kQ[] = {3.74202245e-05F, 0.00118557806F, 0.0152073009F,
+                          0.115350232F,    0.504857898F,   1};
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return rewriter.notifyMatchFailure(op, "is not f32");
+
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value x = clampReal(b, op.getOperand(), -kEnd, kEnd);
+  Value square = arith::MulFOp::create(b, x, x);
+  Value numerator =
+      arith::MulFOp::create(b, x, evaluatePolynomial(b, square, kP));
+  rewriter.replaceOpWithNewOp<arith::DivFOp>(op, numerator,
+                                             evaluatePolynomial(b, square, kQ));
+  return success();
+}
+
+void qdq::populateMathApproximations(RewritePatternSet &patterns) {
+  // Not `sin` and `cos`, whose polynomials lose digits on large arguments.
+  auto isAccurate = [](StringRef name) {
+    return llvm::is_contained({"math.erf", "math.exp", "math.log", "math.tanh"},
+                              name);
+  };
+  populateMathF32ExpansionPatterns(patterns, isAccurate);
+  populateMathPolynomialApproximationPatterns(patterns, isAccurate);
+  patterns.add(approximateErf, /*benefit=*/2);
+  patterns.add(approximateExp, /*benefit=*/2);
+}

@@ -1,0 +1,140 @@
+//===- ApproximateMath.cpp - Polynomials for the common functions ---------===//
+
+#include "qdq/Codegen/Host/Passes.h"
+
+#include "qdq/Codegen/Emit/Approximations.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::qdq::host {
+#define GEN_PASS_DEF_APPROXIMATEMATHPASS
+#include "qdq/Codegen/Host/Passes.h.inc"
+} // namespace mlir::qdq::host
+
+using namespace mlir;
+
+/// Upstream's expansion chooses NaN among 16-bit values, which LLVM then does
+/// lane by lane.
+static LogicalResult roundToBFloat16(arith::TruncFOp op,
+                                     PatternRewriter &rewriter) {
+  auto type = dyn_cast<VectorType>(op.getIn().getType());
+  if (!type || !type.getElementType().isF32() || op.getRoundingmodeAttr() ||
+      !getElementTypeOrSelf(op.getType()).isBF16())
+    return rewriter.notifyMatchFailure(op, "is not a vector from f32 to bf16");
+
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value bits =
+      arith::BitcastOp::create(b, type.clone(b.getI32Type()), op.getIn());
+  auto number = [&](int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), bits.getType(), value);
+  };
+  Value isOdd = arith::AndIOp::create(
+      b, arith::ShRUIOp::create(b, bits, number(16)), number(1));
+  Value rounded = arith::AddIOp::create(
+      b, bits, arith::AddIOp::create(b, isOdd, number(0x7FFF)));
+  Value isNaN = arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, op.getIn(),
+                                      op.getIn());
+  Value quiet = arith::OrIOp::create(b, bits, number(0x400000));
+  Value upper = arith::ShRUIOp::create(
+      b, arith::SelectOp::create(b, isNaN, quiet, rounded), number(16));
+  rewriter.replaceOpWithNewOp<arith::BitcastOp>(
+      op, op.getType(),
+      arith::TruncIOp::create(b, type.clone(b.getI16Type()), upper));
+  return success();
+}
+
+/// Beside a constant, as in ReLU, one instruction passes NaN on instead of
+/// three.
+template <typename ExtremeOp, arith::CmpFPredicate IsBeyond>
+static LogicalResult limitByComparing(ExtremeOp op, PatternRewriter &rewriter) {
+  APFloat limit(0.0);
+  if (!matchPattern(op.getRhs(), m_ConstantFloat(&limit)) || limit.isNaN())
+    return rewriter.notifyMatchFailure(op, "has no constant number");
+  Value beyond = arith::CmpFOp::create(rewriter, op.getLoc(), IsBeyond,
+                                       op.getLhs(), op.getRhs());
+  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, beyond, op.getRhs(),
+                                               op.getLhs());
+  return success();
+}
+
+/// Rounds as it converts to an integer: `fptosi(clamp(roundeven(x) + z))`
+/// becomes `lrint(clamp(x, least - z, most - z)) + z`, for an integer `z`.
+static LogicalResult roundWhileConverting(arith::FPToSIOp op,
+                                          PatternRewriter &rewriter) {
+  auto upper = op.getIn().getDefiningOp<arith::MinNumFOp>();
+  auto lower =
+      upper ? upper.getLhs().getDefiningOp<arith::MaxNumFOp>() : nullptr;
+  auto isWhole = [](Value limit) {
+    APFloat number(0.0);
+    return matchPattern(limit, m_ConstantFloat(&number)) && number.isInteger();
+  };
+  if (!lower || !isWhole(lower.getRhs()) || !isWhole(upper.getRhs()) ||
+      !isa<VectorType>(op.getType()) ||
+      !getElementTypeOrSelf(op.getType()).isInteger(32))
+    return rewriter.notifyMatchFailure(
+        op, "is not of a vector between whole numbers");
+  Value whole = lower.getLhs(), offset;
+  if (auto sum = whole.getDefiningOp<arith::AddFOp>()) {
+    whole = sum.getLhs();
+    offset = sum.getRhs();
+  }
+  auto spread = offset ? offset.getDefiningOp<vector::BroadcastOp>() : nullptr;
+  auto round = whole.getDefiningOp<math::RoundEvenOp>();
+  if (!round || (offset && !(spread ? spread.getSource() : offset)
+                                .getDefiningOp<arith::SIToFPOp>()))
+    return rewriter.notifyMatchFailure(
+        op, "is not of a rounded number plus an integer");
+
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value x = round.getOperand();
+  for (auto [isWithin, limit] : {std::pair<arith::CmpFPredicate, Value>(
+                                     arith::CmpFPredicate::OGT, lower.getRhs()),
+                                 {arith::CmpFPredicate::OLT, upper.getRhs()}}) {
+    Value end = offset ? arith::SubFOp::create(b, limit, offset) : limit;
+    x = arith::SelectOp::create(b, arith::CmpFOp::create(b, isWithin, x, end),
+                                x, end);
+  }
+  Value code = LLVM::CallIntrinsicOp::create(b, op.getType(),
+                                             b.getStringAttr("llvm.lrint"), x)
+                   .getResult(0);
+  rewriter.replaceOp(
+      op, offset
+              ? arith::AddIOp::create(
+                    b, code, arith::FPToSIOp::create(b, op.getType(), offset))
+              : code);
+  return success();
+}
+
+namespace {
+struct ApproximateMathPass
+    : qdq::host::impl::ApproximateMathPassBase<ApproximateMathPass> {
+  LogicalResult initialize(MLIRContext *context) override {
+    RewritePatternSet set(context);
+    qdq::populateMathApproximations(set);
+    // Conversions of bf16 would call functions that not every system has.
+    arith::populateExpandBFloat16Patterns(set);
+    set.add(roundToBFloat16, /*benefit=*/2);
+    set.add(limitByComparing<arith::MaximumFOp, arith::CmpFPredicate::OLT>);
+    set.add(limitByComparing<arith::MinimumFOp, arith::CmpFPredicate::OGT>);
+    set.add(roundWhileConverting);
+    patterns = std::move(set);
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(applyPatternsGreedily(getOperation(), patterns)))
+      signalPassFailure();
+  }
+
+  FrozenRewritePatternSet patterns;
+};
+} // namespace

@@ -1,0 +1,203 @@
+//===- Configs.cpp - The bounds of each configuration ---------------------===//
+
+#include "qdq/Codegen/IR/Kernel.h"
+#include "qdq/Target/Target.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::kernel;
+
+using cuda::kChunkBytes;
+using cuda::kMmaM;
+using cuda::kMmaN;
+using cuda::kWarpThreads;
+
+static constexpr int64_t kMostBlockThreads = 1024;
+/// For the counts that only have to be sane.
+static constexpr int64_t kMostItems = 1 << 30;
+
+namespace {
+/// Reports the first rule that the parameters break.
+class Rules {
+public:
+  explicit Rules(function_ref<InFlightDiagnostic()> emitError)
+      : emitError(emitError) {}
+
+  Rules &require(bool holds, const Twine &rule) {
+    if (isValid && !holds)
+      emitError() << rule;
+    isValid = isValid && holds;
+    return *this;
+  }
+  Rules &within(StringRef name, int64_t value, int64_t least, int64_t most) {
+    return require(value >= least && value <= most,
+                   "'" + name + "' has to be from " + Twine(least) + " to " +
+                       Twine(most) + ", but is " + Twine(value));
+  }
+  Rules &powerOfTwo(StringRef name, int64_t value, int64_t least,
+                    int64_t most) {
+    return within(name, value, least, most)
+        .require(llvm::isPowerOf2_64(value),
+                 "'" + name + "' has to be a power of two, but is " +
+                     Twine(value));
+  }
+  Rules &multiple(StringRef name, int64_t value, int64_t factor, int64_t most) {
+    return within(name, value, factor, most)
+        .require(value % factor == 0,
+                 "'" + name + "' has to be a multiple of " + Twine(factor) +
+                     ", but is " + Twine(value));
+  }
+  /// It becomes part of a symbol in PTX.
+  Rules &variantName(StringRef name) {
+    return require(!name.empty() && llvm::all_of(name, llvm::isAlnum),
+                   "'name' has to be letters and digits");
+  }
+  Rules &microkernel(StringRef isa, int64_t m, int64_t n) {
+    const qdqrt::CpuTarget *target = qdqrt::findCpuTarget(isa);
+    require(target && isa == target->name, "'isa' has to be " +
+                                               qdqrt::listCpuTargets() +
+                                               ", but is '" + isa + "'");
+    if (!isValid)
+      return *this;
+    return within("m", m, 1, 32)
+        .powerOfTwo("n", n, target->vectorLanes, target->tileN);
+  }
+
+  operator LogicalResult() const { return success(isValid); }
+
+private:
+  function_ref<InFlightDiagnostic()> emitError;
+  bool isValid = true;
+};
+} // namespace
+
+LogicalResult CpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  StringRef isa, int64_t m, int64_t n,
+                                  int64_t blockRows, int64_t blockBytes,
+                                  int64_t chunkRows, int64_t gemvRows) {
+  return Rules(emitError)
+      .microkernel(isa, m, n)
+      .within("block_rows", blockRows, 1, 1 << 16)
+      .within("block_bytes", blockBytes, 1, kMostItems)
+      .within("chunk_rows", chunkRows, 1, 1 << 16)
+      .within("gemv_rows", gemvRows, 0, chunkRows);
+}
+
+LogicalResult
+CpuAttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                         StringRef isa, int64_t m, int64_t n, int64_t queries) {
+  return Rules(emitError).microkernel(isa, m, n).within("queries", queries, 1,
+                                                        1 << 16);
+}
+
+LogicalResult CpuRowsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  int64_t taskElements) {
+  return Rules(emitError).multiple("task_elements", taskElements, cpu::kLanes,
+                                   kMostItems);
+}
+
+LogicalResult
+CpuScatterAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                       int64_t taskUpdates, int64_t taskColumns) {
+  return Rules(emitError)
+      .within("task_updates", taskUpdates, 1, kMostItems)
+      .multiple("task_columns", taskColumns, cpu::kLanes, kMostItems);
+}
+
+int64_t GpuGemmAttr::getNumThreads() const {
+  return getM() / getWarpM() * (getN() / getWarpN()) * kWarpThreads;
+}
+
+/// The padding keeps four rows out of each other's banks.
+int64_t GpuGemmAttr::getEpilogueRowBytes() const {
+  return (getWarpN() + kMmaN) * 4;
+}
+
+int64_t GpuGemmAttr::getSharedBytes() const {
+  return std::max(getStages() * getStageBytes(), getNumThreads() /
+                                                     kWarpThreads * kMmaM *
+                                                     getEpilogueRowBytes());
+}
+
+LogicalResult GpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  StringRef name, int64_t m, int64_t n,
+                                  int64_t groupM, int64_t kBytes,
+                                  int64_t stages, int64_t warpM, int64_t warpN,
+                                  int64_t lanes, int64_t unroll,
+                                  int64_t minTiles, bool warpgroup,
+                                  StringAttr arch) {
+  Rules rules(emitError);
+  if (failed(rules.variantName(name)
+                 .powerOfTwo("m", m, 16, 256)
+                 .powerOfTwo("n", n, 16, 256)
+                 .within("group_m", groupM, 1, kMostItems)
+                 .powerOfTwo("k_bytes", kBytes, 64, 128)
+                 .within("stages", stages, 3, 8)
+                 .powerOfTwo("warp_m", warpM, kMmaM, m)
+                 .powerOfTwo("warp_n", warpN, 2 * kMmaN, n)
+                 .powerOfTwo("lanes", lanes, 1, 4)
+                 .powerOfTwo("unroll", unroll, 1,
+                             kMmaM * warpN / std::max<int64_t>(lanes, 1) /
+                                 kWarpThreads)
+                 .within("min_tiles", minTiles, 0, kMostItems)))
+    return failure();
+  int64_t threads = m / warpM * (n / warpN) * kWarpThreads;
+  int64_t rowsPerCopy = threads / (kBytes / kChunkBytes);
+  const qdqrt::GpuTarget *target =
+      arch ? qdqrt::findGpuTarget(arch.getValue()) : nullptr;
+  return rules
+      .require(threads <= kMostBlockThreads && rowsPerCopy % 8 == 0 &&
+                   rowsPerCopy <= std::min(m, n),
+               "its " + Twine(threads) +
+                   " threads have to copy from 8 rows to a whole side of the "
+                   "tile at once, and be 1024 at most")
+      .require(!arch || (target && target->isSpecific &&
+                         arch.getValue() == target->name),
+               "'arch' has to be a specific target")
+      .require(!warpgroup || (target && target->hasWarpgroupMma),
+               "'warpgroup' needs an 'arch' that has wgmma")
+      .require(!warpgroup || (m % cuda::kWarpgroupM == 0 && warpM == kMmaM &&
+                              warpN == n && kBytes == 128),
+               "'warpgroup' needs an 'm' from 64, warp_m = 16, warp_n = n and "
+               "k_bytes = 128");
+}
+
+LogicalResult GpuGemvAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  StringRef name, int64_t maxM, int64_t splitK,
+                                  int64_t run, int64_t runsInFlight,
+                                  int64_t residentBlocks) {
+  // Each accumulator of a block is finished by a thread of its own.
+  return Rules(emitError)
+      .variantName(name)
+      .within("max_m", maxM, 1, kMostItems)
+      .within("split_k", splitK, kMmaM * kMmaN / kWarpThreads,
+              kMostBlockThreads / kWarpThreads)
+      .powerOfTwo("run", run, 4, 64)
+      .within("runs_in_flight", runsInFlight, 1, 8)
+      .within("resident_blocks", residentBlocks, 1, 16);
+}
+
+LogicalResult GpuRowsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  StringRef name, int64_t threads,
+                                  int64_t lanes, int64_t team,
+                                  int64_t maxLength, bool unrolled) {
+  Rules rules(emitError);
+  if (failed(rules.variantName(name)
+                 .multiple("threads", threads, kWarpThreads, kMostBlockThreads)
+                 .powerOfTwo("lanes", lanes, 1, 8)
+                 .within("max_length", maxLength, 0, kMostItems)))
+    return failure();
+  // A team holds at least one whole set of partial sums.
+  return team == 0 ? rules.require(!unrolled, "'unrolled' needs a team")
+                   : rules.powerOfTwo("team", team, kPartialSums / lanes,
+                                      kWarpThreads);
+}
+
+LogicalResult
+GpuScatterAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                       StringRef name, int64_t threads) {
+  return Rules(emitError).variantName(name).multiple(
+      "threads", threads, kWarpThreads, kMostBlockThreads);
+}

@@ -1,0 +1,67 @@
+//===- CpuConfigs.cpp - The schedule of each kernel on a CPU --------------===//
+
+#include "Configs.h"
+#include "qdq/Codegen/IR/LoopNest.h"
+#include "qdq/Codegen/IR/Reads.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+
+/// The accumulators of this many rows are finished while they are in the first
+/// cache. At 128 keys, the same goes for the scores of this many queries. It is
+/// a multiple of every target's tile.
+static constexpr int64_t kChunkRows = 24;
+static constexpr int64_t kMostBlockRows = 132;
+/// Each block dequantizes the weight anew, which costs more than leaving the
+/// second-level cache.
+static constexpr int64_t kDequantizingBlockBytes = 2 << 20;
+/// Up to this many rows do better to dequantize it for each row, in registers.
+static constexpr int64_t kMostGemvRows = 3;
+/// About how many elements or updates make a task worth handing out.
+static constexpr int64_t kTaskElements = 4096;
+static constexpr int64_t kScatterTaskColumns = 128;
+/// With fewer neighbors than this, strided reads along a reduction are faster.
+static constexpr int64_t kLeastColumns = 4;
+
+/// The loop along which a reduction's input is adjacent, if that is not
+/// reduced.
+static std::optional<unsigned> findColumnLoop(kernel::RowsOp rows) {
+  linalg::GenericOp root = getMembers(rows.getRegion()).front();
+  RowLoops loops = rows.getLoops();
+  std::optional<Read> read = findFullRead(root);
+  std::optional<unsigned> loop = read ? read->getInnermostLoop() : std::nullopt;
+  if (!loop || !loops.laneLoop || !rows.hasReductions() ||
+      !llvm::is_contained(loops.rowLoops, *loop) ||
+      LoopNest(root).getStaticSize(*loop).value_or(kLeastColumns) <
+          kLeastColumns)
+    return std::nullopt;
+  return loop;
+}
+
+Attribute qdq::chooseCpuConfig(kernel::FuncOp function,
+                               const qdqrt::CpuTarget &target) {
+  Builder b(function.getContext());
+  return TypeSwitch<Operation *, Attribute>(function.getStages().front())
+      .Case([&](kernel::MatmulOp op) {
+        return b.getAttr<kernel::CpuGemmAttr>(
+            target.name, target.tileM, target.tileN, kMostBlockRows,
+            op.dequantizesRhs() ? kDequantizingBlockBytes : target.blockBytes,
+            kChunkRows, kMostGemvRows);
+      })
+      .Case([&](kernel::AttentionOp) {
+        return b.getAttr<kernel::CpuAttentionAttr>(target.name, target.tileM,
+                                                   target.tileN, kChunkRows);
+      })
+      .Case([&](kernel::RowsOp op) -> Attribute {
+        if (std::optional<unsigned> loop = findColumnLoop(op))
+          return b.getAttr<kernel::CpuColumnsAttr>(*loop);
+        return b.getAttr<kernel::CpuRowsAttr>(kTaskElements);
+      })
+      .Case([&](kernel::ScatterOp) {
+        return b.getAttr<kernel::CpuScatterAttr>(kTaskElements,
+                                                 kScatterTaskColumns);
+      })
+      .Default(Attribute());
+}

@@ -1,0 +1,6 @@
+qdq_library(QDQProgram
+  JsonView.cpp
+  Program.cpp
+  ReadProgram.cpp
+  RuntimeTypes.cpp
+  LINK QDQBuilders QDQRuntime)

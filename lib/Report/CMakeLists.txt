@@ -1,0 +1,4 @@
+qdq_library(QDQReport
+  Comparison.cpp
+  DescribeLayers.cpp
+  LINK QDQCalibration)

@@ -1,0 +1,182 @@
+//===- Generation.cpp - Runs a language model's step ----------------------===//
+
+#include "qdq/Runtime/Generation.h"
+#include "Call.h"
+
+#include <algorithm>
+#include <cmath>
+
+using namespace qdqrt;
+
+Generation::Generation(const Model &model) : Generation(*model.state) {}
+
+Generation::Step Generation::bind(const Entry &entry) {
+  Step step{&entry, {}, {}};
+  auto refuse = [&](const Port &port) {
+    fail(
+        "the step for generation has '", port.name,
+        "', which is neither state nor of the role and the type that it needs");
+  };
+  for (const Port &input : entry.inputs) {
+    if (!input.state.empty())
+      step.inputs.push_back(&state.getTensor(state.find(input.state)));
+    else if (input.role == Role::None || input.role == Role::Logits)
+      refuse(input);
+    else
+      step.inputs.push_back(input.role == Role::Tokens      ? &ids
+                            : input.role == Role::Positions ? &positions
+                                                            : &mask);
+  }
+  for (const Port &output : entry.outputs) {
+    const auto &[dtype, shape] = output.type;
+    step.outputs.emplace_back();
+    if (!output.state.empty())
+      step.outputs.back() = state.find(output.state);
+    else if (output.role == Role::Logits && dtype == DType::F32 &&
+             shape.size() == 2 && shape[1] > 0)
+      vocabularySize = shape[1];
+    else
+      refuse(output);
+  }
+  std::set distinct(step.outputs.begin(), step.outputs.end());
+  if (distinct.size() != step.outputs.size() ||
+      distinct.size() != model.signature.state.size() + 1)
+    fail("a step for generation has to give the logits, and to append to each "
+         "state once");
+  return step;
+}
+
+Generation::Generation(ModelState &model)
+    : model(model), state(model.signature.state) {
+  auto takesTokens = [](const Port &input) {
+    return input.role == Role::Tokens;
+  };
+  for (const Entry &entry : model.signature.entries)
+    if (std::any_of(entry.inputs.begin(), entry.inputs.end(), takesTokens))
+      steps.push_back(bind(entry));
+  if (steps.empty())
+    fail("the model was compiled without a step for generation");
+}
+
+Generation::Generation(const Generation &source,
+                       const std::vector<int64_t> &sequences)
+    : Generation(source.model) {
+  std::scoped_lock lock(source.mutex);
+  state.select(source.state, sequences);
+  int64_t length = getLength();
+  for (int64_t sequence : length > 0 ? sequences : std::vector<int64_t>()) {
+    auto row = source.lastMask.begin() + sequence * length;
+    lastMask.insert(lastMask.end(), row, row + length);
+    lastPositions.push_back(source.lastPositions[sequence]);
+  }
+}
+
+void Generation::runStep(float *logits, const RunOptions &options) {
+  auto admits = [](const Port &stated, const Tensor *input) {
+    return stated.type.admits(input->type);
+  };
+  std::string objection;
+  for (const Step &step : steps) {
+    const std::vector<Port> &ports = step.entry->inputs;
+    if (!std::equal(ports.begin(), ports.end(), step.inputs.begin(), admits))
+      continue;
+    std::vector<Tensor> outputs;
+    outputs.reserve(step.outputs.size());
+    for (std::optional<size_t> number : step.outputs)
+      outputs.push_back(
+          number
+              ? additions[*number]
+              : Tensor::borrow({DType::F32, {state.getBatch(), vocabularySize}},
+                               logits));
+    try {
+      return callInto(model, *step.entry, step.inputs, options, outputs);
+    } catch (const Rejection &rejection) {
+      if (objection.empty())
+        objection = std::string(": ") + rejection.what();
+    }
+  }
+  fail("the model cannot read ", ids.type.str(), " after ", getLength(),
+       " tokens", objection);
+}
+
+void Generation::append(const Tokens &tokens, float *logits,
+                        const RunOptions &options) {
+  if (tokens.batch < 1 || tokens.count < 1)
+    fail("there are no tokens to read");
+  state.reserve(tokens.batch, tokens.count);
+  int64_t total = getLength() + tokens.count;
+  auto borrow = [&](const int64_t *data, int64_t count) {
+    return Tensor::borrow({DType::I64, {tokens.batch, count}},
+                          const_cast<int64_t *>(data));
+  };
+  ids = borrow(tokens.ids, tokens.count);
+  positions = borrow(tokens.positions, tokens.count);
+  mask = borrow(tokens.mask, total);
+  if (additionsShape != ids.type.shape) {
+    additions = state.allocate(tokens.count);
+    additionsShape = ids.type.shape;
+  }
+  runStep(logits, options);
+
+  state.append(additions, tokens.count);
+  lastMask.assign(tokens.mask, tokens.mask + tokens.batch * total);
+  lastPositions.resize(tokens.batch);
+  for (int64_t sequence = 0; sequence < tokens.batch; ++sequence)
+    lastPositions[sequence] =
+        tokens.positions[(sequence + 1) * tokens.count - 1];
+}
+
+void Generation::read(const Tokens &tokens, float *logits,
+                      const RunOptions &options) {
+  std::scoped_lock lock(mutex);
+  append(tokens, logits, options);
+}
+
+/// The first of the greatest, or the first NaN, as in PyTorch.
+static int64_t findGreatest(const float *values, int64_t count) {
+  constexpr int64_t kBlock = 64;
+  int64_t best = 0;
+  for (int64_t start = 0; start < count; start += kBlock) {
+    // Most blocks hold nothing better, which a vector loop finds out.
+    int64_t end = std::min(start + kBlock, count);
+    int hasBetter = 0;
+    for (int64_t index = start; index < end; ++index)
+      hasBetter |= static_cast<int>(!(values[index] <= values[best]));
+    for (int64_t index = start; hasBetter != 0 && index < end; ++index) {
+      if (std::isnan(values[index]))
+        return index;
+      if (values[index] > values[best])
+        best = index;
+    }
+  }
+  return best;
+}
+
+void Generation::readGreedily(std::vector<int64_t> &tokens,
+                              const std::vector<int64_t> &banned,
+                              const RunOptions &options) {
+  std::scoped_lock lock(mutex);
+  int64_t batch = state.getBatch(), length = getLength();
+  if (length == 0 || static_cast<int64_t>(tokens.size()) != batch)
+    fail("got ", tokens.size(), " tokens to continue ", length > 0 ? batch : 0,
+         " sequences");
+  std::vector<int64_t> nextPositions = lastPositions,
+                       nextMask(batch * (length + 1), 1);
+  for (int64_t sequence = 0; sequence < batch; ++sequence) {
+    ++nextPositions[sequence];
+    std::copy_n(&lastMask[sequence * length], length,
+                &nextMask[sequence * (length + 1)]);
+  }
+  int64_t vocabulary = getVocabularySize();
+  greedyLogits.resize(batch * vocabulary);
+  append({batch, 1, tokens.data(), nextPositions.data(), nextMask.data()},
+         greedyLogits.data(), options);
+
+  for (int64_t sequence = 0; sequence < batch; ++sequence) {
+    float *logits = &greedyLogits[sequence * vocabulary];
+    for (int64_t token : banned)
+      if (token >= 0 && token < vocabulary)
+        logits[token] = -INFINITY;
+    tokens[sequence] = findGreatest(logits, vocabulary);
+  }
+}

@@ -1,0 +1,6 @@
+# Plain data, which the runtime links too.
+add_library(QDQTarget STATIC
+  Cpus.cpp
+  DetectCpu.cpp
+  Gpus.cpp)
+qdq_unify(QDQTarget)

@@ -1,0 +1,9 @@
+qdq_library(QDQTraining
+  Codebooks.cpp
+  FourBit.cpp
+  KernelBody.cpp
+  KernelCache.cpp
+  Scales.cpp
+  TrainingKernel.cpp
+  Widths.cpp
+  LINK QDQExecution)
