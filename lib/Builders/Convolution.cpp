@@ -1,8 +1,8 @@
-//===- Convolution.cpp - Convolutions as matrix products ------------------===//
+//===- Convolution.cpp - Convolutions as matmuls --------------------------===//
 //
-// The input lies on a canvas of zeros that holds the padding. The patches that
-// the kernel covers are then the rows of a matrix. A transposed convolution
-// spreads the input out on the canvas, and mirrors the kernel.
+// im2col: the patches of the padded input are the rows of a matmul. A
+// transposed convolution spreads its input out with zeros, and mirrors the
+// kernel.
 //
 // Channels come last, so that a patch is a few long runs of memory.
 //
@@ -63,7 +63,7 @@ private:
 
   Value buildZeros(const Sizes &sizes);
   Value arrangeInput();
-  Value buildCanvas();
+  Value buildPaddedInput();
   SmallVector<Value> locateTap(ArrayRef<Value> taps, Value channel);
   Value readPadded(Value tensor, SmallVector<Value> at);
   Value readWeight(Value group, Value output, Value channel,
@@ -159,7 +159,7 @@ Value ConvolutionBuilder::arrangeInput() {
       [&](ValueRange x) { return buildCast(b, x[0], getStoredType()); });
 }
 
-Value ConvolutionBuilder::buildCanvas() {
+Value ConvolutionBuilder::buildPaddedInput() {
   Value arranged = arrangeInput();
   Sizes lengths = getSizes(b, arranged), sizes = lengths,
         outputs = getOutputSizes({});
@@ -185,8 +185,8 @@ Value ConvolutionBuilder::buildCanvas() {
                                        lengths, strides);
 }
 
-/// The place on the canvas, within an op whose first loops are the batch and
-/// the spatial axes.
+/// The place in the padded input, within an op whose first loops are the batch
+/// and the spatial axes.
 SmallVector<Value> ConvolutionBuilder::locateTap(ArrayRef<Value> taps,
                                                  Value channel) {
   SmallVector<Value> at = getPositions(0, axes.size() + 1);
@@ -198,7 +198,8 @@ SmallVector<Value> ConvolutionBuilder::locateTap(ArrayRef<Value> taps,
   return at;
 }
 
-/// Reads a canvas that is never made, from the input with its channels last.
+/// Reads a padded input that is never made, from the input with its channels
+/// last.
 Value ConvolutionBuilder::readPadded(Value tensor, SmallVector<Value> at) {
   Value isInside = buildNumber(b, b.getI1Type(), 1);
   auto require = [&](arith::CmpIPredicate predicate, Value lhs, Value rhs) {
@@ -247,7 +248,7 @@ Value ConvolutionBuilder::readWeight(Value group, Value output, Value channel,
 }
 
 Value ConvolutionBuilder::buildDepthwise() {
-  Value canvas = buildCanvas();
+  Value padded = buildPaddedInput();
   // Channels last as well, so that neighboring lanes read neighboring weights.
   Sizes sizes = getAsIndexOpFoldResult(b.getContext(), kernel);
   sizes.push_back(b.getIndexAttr(groups));
@@ -266,7 +267,7 @@ Value ConvolutionBuilder::buildDepthwise() {
           llvm::map_to_vector(delinearize(tap, strides), [&](int64_t index) {
             return buildIndex(b, index);
           });
-      Value term = tensor::ExtractOp::create(b, canvas, locateTap(at, channel));
+      Value term = tensor::ExtractOp::create(b, padded, locateTap(at, channel));
       at.push_back(channel);
       Value factor = tensor::ExtractOp::create(b, filters, at);
       sum = addProduct(sum, buildTerm(input, term, inputZero),
@@ -310,8 +311,8 @@ static SmallVector<int64_t> join(ArrayRef<int64_t> lead,
 Value ConvolutionBuilder::buildPatches(ArrayRef<int64_t> lead) {
   if (isPointwise())
     return arrangeInput();
-  // A run along the taps may cross the border, so that needs a real canvas.
-  Value source = hasChannelsLast ? arrangeInput() : buildCanvas();
+  // A run along the taps may cross the border, so that needs real padding.
+  Value source = hasChannelsLast ? arrangeInput() : buildPaddedInput();
   auto groupLoop = static_cast<int64_t>(axes.size() + 1);
   Value patches = buildIndexed(
       b, getOutputSizes(join(lead, getPatchShape())), {},

@@ -3,8 +3,10 @@ qdq_library(QDQCalibration
   Calibrator.cpp
   ChooseSchemes.cpp
   ErrorFeedback.cpp
+  FeedbackKernels.cpp
   FeatureStatistics.cpp
   GPTQ.cpp
+  Hessian.cpp
   Histogram.cpp
   Ladder.cpp
   Probe.cpp

@@ -96,15 +96,15 @@ def test_memory_does_not_grow_with_the_data(recipe):
         import resource, sys, torch, qdq
 
         def batches():
-            x = torch.randn(8, 128, 768)
+            x = torch.randn(8, 6144, 16)
             for number in range(1, 513):
                 yield x + number / 512
                 if number in (32, 512):
                     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
         qdq._variants._MAX_EXTRA_EXPORTS = 0
-        model = torch.nn.Sequential(*(torch.nn.Linear(768, 768) for _ in range(4)))
-        qdq.quantize(model, torch.ones(8, 128, 768), sys.argv[1], batches())
+        model = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(4)))
+        qdq.quantize(model, torch.ones(8, 6144, 16), sys.argv[1], batches())
     """
     text = 'activations.calibration = "percentile"\n[[rule]]\npattern = "[23]"\n'
     path = recipe(text + 'activations.calibration = "entropy"')

@@ -8,7 +8,6 @@ what that commit computed, on the simulator for CUDA.
 import collections
 import pickle
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -26,8 +25,7 @@ TARGETS = [*(on_cpu(name, "cpu") for name in ("generic", "avx2", "avx512vnni")),
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(FROZEN / "compiled-5388d23.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(FROZEN / "compiled-5388d23.tar.xz", folder)
     return folder
 
 

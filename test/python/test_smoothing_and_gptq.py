@@ -137,7 +137,7 @@ def test_a_later_stage_aims_at_the_float_model(recipe):
     hidden = first(x)
     blind, best = model[1](hidden), hidden @ torch.linalg.lstsq(hidden, model(x)).solution
     share = ((fast(x) - blind) * (best - blind)).sum() / (best - blind).square().sum()
-    # A quarter of it is made up for, through a Gram matrix whose diagonal has grown by a fifth.
+    # A quarter of it is made up for, through a Hessian whose diagonal has grown by a fifth.
     assert share == pytest.approx(0.25 / 1.2, abs=0.05)
 
 

@@ -11,9 +11,9 @@ namespace mlir::qdq {
 /// `outputs, inputs of a group, taps...`. A transposed one has the weight
 /// `inputs, outputs of a group, taps...`.
 struct ConvolutionShape {
-  /// One spatial axis. Input `i` lies at `inset + i * spread` on a canvas of
-  /// zeros, and output `o` reads `start + o * stride + k * dilation` for each
-  /// tap `k`.
+  /// One spatial axis. Input `i` lies at `inset + i * spread` in a padded input
+  /// of zeros, and output `o` reads `start + o * stride + k * dilation` for
+  /// each tap `k`.
   struct Axis {
     int64_t taps, dilation;
     int64_t inset = 0, spread = 1, start = 0, stride = 1;

@@ -85,7 +85,7 @@ def GPTQPass : QDQ_CalibratingPass<"qdq-gptq"> {
     to 128. Then the features go group by group, and each group is rounded with eight
     scales from 0.91 to 1.13 times its own. The best become the global `NAME.scale`.
 
-    The Gram matrix is damped by its mean diagonal times 0.01, plus 0.2 for each feature
+    The Hessian is damped by its mean diagonal times 0.01, plus 0.2 for each feature
     per input. Its diagonal also grows by a fifth, so that the rounding suits inputs
     unlike the data.
 

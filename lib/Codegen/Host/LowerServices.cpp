@@ -5,6 +5,7 @@
 #include "qdq/Codegen/Host/HostDialect.h"
 #include "qdq/Codegen/Host/Passes.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Runtime/ABI.h"
 
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"

@@ -3,7 +3,7 @@
 // RUN: quant-opt %s --qdq-lower-to-cpu=isa=avx2 | FileCheck %s --check-prefix=AVX2
 // RUN: quant-opt %s --qdq-lower-to-cpu=isa=avx512vnni | FileCheck %s --check-prefix=AVX512
 
-// What is kept in memory stays at 4 bits, in strips of 64 columns.
+// What is kept in memory stays at 4 bits, in panels of 64 columns.
 // LOAD-DAG: ml_program.global private mutable @hoisted_{{.}} : tensor<2x64x64xi8>
 // LOAD-DAG: ml_program.global private mutable @hoisted_{{.}} : tensor<2x2x64xf32>
 

@@ -2,9 +2,9 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import torch
@@ -41,8 +41,7 @@ def main() -> int:
     runtime = Runtime(BUILD / "libQDQRuntime.so", shares_gpus=not options.simulator)
     passed = options.job == "bench" or run_checks(runtime, KIT / "checks", options.only)
     if options.job != "check" and not options.simulator:
-        with tarfile.open(KIT / "benchmarks.tar.xz") as archive:
-            archive.extractall(BUILD, filter="data")
+        shutil.unpack_archive(KIT / "benchmarks.tar.xz", BUILD)
         run_benchmarks(runtime, BUILD / "benchmarks", options.only, options.profile)
     return int(not passed)
 
