@@ -9,7 +9,6 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringExtras.h"
-
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;

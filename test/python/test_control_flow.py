@@ -62,6 +62,25 @@ def test_nested_branches_on_sizes_and_values_with_several_results():
         torch.testing.assert_close(fast(*inputs), function(*inputs))
 
 
+def test_a_model_with_a_branch_may_keep_a_record_but_no_state():
+    class Recording(Gated):
+        def forward(self, x):
+            self.last = super().forward(x)
+            return self.last
+
+    class Summing(Gated):
+        total = 0
+
+        def forward(self, x):
+            self.total = self.total + super().forward(x).sum()
+            return x + self.total
+
+    model, (x, other) = Recording().eval(), draw_both_signs(4)
+    torch.testing.assert_close(qdq.quantize(model, x, None)(other), model(other))
+    with pytest.raises(qdq.QDQError, match="keeps no state"):
+        qdq.quantize(Summing(), x, None)
+
+
 def test_a_saved_branch_imports(tmp_path):
     model, (x, other) = Gated().eval(), draw_both_signs(4)
     torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
@@ -141,5 +160,6 @@ def test_a_trained_recurrent_layer_converts_to_a_loop():
 
 
 def test_training_refuses_a_layer_in_a_branch():
-    with pytest.raises(qdq.QDQError, match=r"cannot train a layer that torch\.cond calls"):
+    # The second is how PyTorch 2.11 fails.
+    with pytest.raises(qdq.QDQError, match=r"a layer that torch\.cond calls|node cond in graph"):
         qdq.prepare(Gated(), torch.randn(4, 32), "w8a8")

@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from qdq._torch.backports import infer_free_sizes, match_shapes_by_place
-from qdq._torch.patching import TRACING, intercept
+from qdq._torch.patching import TRACING, intercept, without_dynamo
 from qdq._torch.trees import get_tensors, map_tensors
 
 
@@ -123,11 +123,13 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
 class _CheckReads(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Real kernels refuse to get elements from an empty tensor, but fake tensors let that pass."""
 
+    supports_higher_order_operators = True
     _READERS = ("convolution", "embedding", "gather", "index", "index_select")
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func.overloadpacket.__name__ in self._READERS and result.numel() > args[0].numel() == 0:
+        reads = func.__name__.partition(".")[0] in self._READERS
+        if reads and result.numel() > args[0].numel() == 0:
             raise IndexError("a read from an empty tensor")
         return result
 
@@ -139,7 +141,7 @@ def run_without_values(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
 
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     args, kwargs = map_tensors(mode.from_tensor, (args, kwargs))
-    with TRACING, mode, _CheckReads(), _compiling_state_context():  # type: ignore[no-untyped-call]
+    with TRACING, without_dynamo(), mode, _CheckReads(), _compiling_state_context():  # type: ignore[no-untyped-call]
         return model(*args, **kwargs)
 
 

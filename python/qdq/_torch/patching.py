@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
+
 # `torch.export` itself swaps globals of the process and the weights of the model, so traces
 # take turns. Whoever patches holds this.
 TRACING = threading.RLock()
@@ -83,3 +85,15 @@ def pause_collections() -> Iterator[None]:
             undo.callback(gc.enable)
         gc.disable()
         yield
+
+
+def without_dynamo() -> contextlib.AbstractContextManager[Any]:
+    """Keep `torch.cond` and its kin from compiling, for a call under a dispatch mode.
+
+    PyTorch 2.11 skips such a frame, remembers that, and then fails in every later call.
+    """
+
+    def leave(_: Any, model: Any = None, **options: Any) -> Any:
+        return (lambda function: function) if model is None else model
+
+    return intercept(torch, "compile", leave)

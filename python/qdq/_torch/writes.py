@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from qdq._torch.patching import without_dynamo
 from qdq._torch.trees import get_tensors
 
 _RESULTS_LOCK = threading.Lock()
@@ -23,6 +24,8 @@ def identify_memory(tensor: Tensor) -> int | None:
 
 
 class _CopyBeforeWrite(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, guarded: Iterable[int]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._guarded = set(guarded)
@@ -30,6 +33,9 @@ class _CopyBeforeWrite(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            # Export has refused any that writes.
+            return func(*args, **kwargs)
         parameters = func._schema.arguments
         given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
         # The schemas of batch norm do not say that it updates these.
@@ -47,7 +53,7 @@ def divert_writes(tensors: Iterable[Tensor]) -> Iterator[None]:
     owners = [(key, each) for each in tensors if (key := identify_memory(each)) is not None]
     mode = _CopyBeforeWrite(key for key, _ in owners)
     try:
-        with mode:
+        with without_dynamo(), mode:
             yield
     finally:
         for key, tensor in owners:
