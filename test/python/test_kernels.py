@@ -249,3 +249,28 @@ def test_dynamic_int8_is_generated_code_as_it_is_returned(tmp_path):
         *["rows", "matmul"] * 2,
     ]
     torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0.02)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_padding_that_leaves_half_of_a_vector_unread(dtype, tmp_path):
+    shapes = [
+        (width, left, right) for width in (3, 6, 13) for left in (0, 2, 9) for right in (2, 7)
+    ]
+    element = "f32" if dtype == torch.float32 else "f64"
+    inputs = [f"tensor<2x{width}x{element}>" for width, _, _ in shapes]
+    outputs = [f"tensor<4x{sum(shape)}x{element}>" for shape in shapes]
+    lines = [
+        f"%y{n} = tensor.pad %x{n} low[1, {left}] high[1, {right}] {{ ^bb0(%i: index, %j: index): "
+        f"tensor.yield %zero : {element} }} : {inputs[n]} to {outputs[n]}"
+        for n, (_, left, right) in enumerate(shapes)
+    ]
+    arguments = ", ".join(f"%x{n}: {each}" for n, each in enumerate(inputs))
+    results, types = ", ".join(f"%y{n}" for n in range(len(shapes))), ", ".join(outputs)
+    (tmp_path / "pads.mlir").write_text(
+        f"func.func @main({arguments}) -> ({types}) {{ %zero = arith.constant 0.0 : {element}\n"
+        + "\n".join([*lines, f"return {results} : {types} }}"])
+    )
+    tool("quant-compile", tmp_path / "pads.mlir", "-o", tmp_path / "pads.qdq")
+    xs = [torch.rand(2, width, dtype=dtype) + 1 for width, _, _ in shapes]
+    expected = [F.pad(x, (*shape[1:], 1, 1)) for x, shape in zip(xs, shapes, strict=True)]
+    assert_same(list(qdq.load(tmp_path / "pads.qdq")(*xs)), expected)

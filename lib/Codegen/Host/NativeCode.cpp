@@ -6,9 +6,12 @@
 #include "lld/Common/Driver.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Analysis/ValueTracking.h"
 #include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/PatternMatch.h"
@@ -112,6 +115,44 @@ static void scalarizeSingleLaneStores(llvm::Function &function) {
   }
 }
 
+/// Whether `mask` is put together from a constant, among others.
+static bool hasConstantPart(llvm::Value *mask, unsigned depth = 0) {
+  auto *op = dyn_cast<llvm::Instruction>(mask);
+  return op && depth < llvm::MaxAnalysisRecursionDepth &&
+         llvm::any_of(
+             op->operand_values(),
+             [&](llvm::Value *operand) {
+               return operand->getType() == mask->getType() &&
+                      !isa<llvm::UndefValue>(operand) &&
+                      (isa<llvm::Constant>(operand) ||
+                       hasConstantPart(operand, depth + 1));
+             });
+}
+
+/// When LLVM 22 splits a masked load, and learns only then that no lane of one
+/// half is on, it may load that half whole. So such masks pass through
+/// assembly.
+static void hidePartlyConstantMasks(llvm::Function &function) {
+  for (llvm::Instruction &op : llvm::instructions(function)) {
+    auto *call = dyn_cast<llvm::IntrinsicInst>(&op);
+    if (!call || !call->mayReadOrWriteMemory())
+      continue;
+    for (llvm::Use &mask : call->args()) {
+      auto *type = dyn_cast<llvm::FixedVectorType>(mask->getType());
+      if (!type || !type->isIntOrIntVectorTy(1) || !hasConstantPart(mask))
+        continue;
+      llvm::IRBuilder<> b(call);
+      llvm::Type *bits = b.getIntNTy(type->getNumElements()),
+                 *word = b.getInt64Ty();
+      llvm::Value *hidden = b.CreateCall(
+          llvm::InlineAsm::get(llvm::FunctionType::get(word, word, false), "",
+                               "=r,0", /*hasSideEffects=*/false),
+          b.CreateZExt(b.CreateBitCast(b.CreateFreeze(mask), bits), word));
+      mask.set(b.CreateBitCast(b.CreateTrunc(hidden, bits), type));
+    }
+  }
+}
+
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -130,6 +171,7 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O1)
       .run(module, modules);
   llvm::for_each(module, scalarizeSingleLaneStores);
+  llvm::for_each(module, hidePartlyConstantMasks);
 }
 
 /// The file of the system library that defines `function` in this process.

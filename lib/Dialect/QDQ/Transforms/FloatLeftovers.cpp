@@ -121,10 +121,13 @@ static void warnOfOtherReductions(ModuleOp module) {
   OriginAnalysis origins(module);
   auto isWeight = [&](Value value) { return origins.lookup(value).isWeight; };
   module.walk([&](linalg::LinalgOp op) {
-    auto matrices = llvm::filter_to_vector(op.getDpsInputs(), isRealMatrix);
+    // A pool's window gives only its shape.
+    SmallVector<Value> matrices;
+    for (OpOperand *input : op.getDpsInputOperands())
+      if (isRealMatrix(input->get()) && op.payloadUsesValueFromOperand(input))
+        matrices.push_back(input->get());
     if (op.getNumReductionLoops() > 0 && llvm::any_of(matrices, isWeight) &&
-        !llvm::all_of(matrices, isWeight) && !findLayer(op, origins) &&
-        !(isa<PoolingRole>(*op) && cast<PoolingRole>(*op).getPooling()))
+        !llvm::all_of(matrices, isWeight) && !findLayer(op, origins))
       emitWarning(op.getLoc())
           << describeOp(op) << " reads a weight, but is no sum of products of "
           << "two operands, and so stays in float; move the rest of its body "

@@ -44,3 +44,11 @@ func.func @more_than_a_product(%x: !t, %w: !t {qdq.weight = "w"}, %init: !t) -> 
   } -> !t
   return %y : !t
 }
+
+// -----
+
+func.func @a_window_is_no_weight(%x: tensor<1x2x4x4xf32>, %init: tensor<1x2x3x3xf32>) -> tensor<1x2x3x3xf32> {
+  %window = tensor.empty() : tensor<2x2xf32>
+  %y = linalg.pooling_nchw_max ins(%x, %window : tensor<1x2x4x4xf32>, tensor<2x2xf32>) outs(%init : tensor<1x2x3x3xf32>) -> tensor<1x2x3x3xf32>
+  return %y : tensor<1x2x3x3xf32>
+}
