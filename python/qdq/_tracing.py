@@ -184,7 +184,7 @@ def _export(
 ) -> Trace:
     from qdq._torch.shortcuts import take_shortcuts
 
-    layouts = internals.LayoutObserver()
+    layouts = internals.LayoutObserver(guards_views=keeps_strides)
     changed: list[str] = []
 
     def observe(call: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -205,6 +205,18 @@ def test_a_result_that_depends_on_strides():
         fast(x.t())
 
 
+def test_sizes_that_turn_a_copy_into_a_view():
+    def function(x):
+        y = (x + 1).transpose(0, 1).reshape(x.shape) * 2
+        y.transpose(0, 1).contiguous().add_(1)
+        return y
+
+    fast, x = compile_float(function, torch.randn(4, 5, 3)), torch.randn(6, 7, 3)
+    assert_same(fast(x), function(x))
+    with pytest.raises(qdq.QDQError):
+        fast(torch.randn(4, 4, 3))
+
+
 class Merging(nn.Linear):
     """Adds its update to its weight for inference, as LoRA layers do."""
 
