@@ -13,6 +13,10 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
+#include <atomic>
+#include <future>
+
 static nb::capsule own(QdqOutputs *outputs) {
   return {outputs, [](void *pointer) noexcept {
             qdqOutputsDestroy(static_cast<QdqOutputs *>(pointer));
@@ -151,15 +155,37 @@ struct Decoder {
 
 } // namespace
 
+static std::vector<uint64_t> computeChecksums(const std::vector<Array> &arrays,
+                                              int numThreads) {
+  // A thread takes as long to start as to read this much.
+  constexpr size_t kLeastBytesPerThread = 1 << 20;
+  nb::gil_scoped_release unlocked;
+  std::vector<uint64_t> checksums(arrays.size());
+  std::atomic<size_t> numTaken = 0;
+  auto work = [&] {
+    for (size_t i = numTaken++; i < arrays.size(); i = numTaken++)
+      checksums[i] = XXH3_64bits(arrays[i].data(), arrays[i].nbytes());
+  };
+  size_t numBytes = 0;
+  for (const Array &array : arrays)
+    numBytes += array.nbytes();
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 <
+         std::min({static_cast<size_t>(numThreads), arrays.size(),
+                   numBytes / kLeastBytesPerThread}))
+    helpers.push_back(std::async(std::launch::async, work));
+  work();
+  helpers.clear();
+  return checksums;
+}
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro decides.
 NB_MODULE(_native, module) {
   defineCompiler(module, defineArtifact(module));
   definePt2(module);
   defineTraining(module);
 
-  module.def("checksum", [](const Array &array) {
-    return XXH3_64bits(array.data(), array.nbytes());
-  });
+  module.def("checksums", computeChecksums);
 
   nb::class_<Model>(module, "Model")
       .def(nb::init<const Artifact &, bool, int, nb::callable>())

@@ -32,13 +32,9 @@ bool qdq::hasKernels(ModuleOp module) {
 
 /// The runtime calls one, and kernels that were written by hand may need none.
 static void addMissingInitializer(ModuleOp module) {
-  if (module.lookupSymbol(qdqrt::kInitializerSymbol))
-    return;
-  auto b = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
-  auto initializer = func::FuncOp::create(b, qdqrt::kInitializerSymbol,
-                                          b.getFunctionType({}, {}));
-  b.setInsertionPointToEnd(initializer.addEntryBlock());
-  func::ReturnOp::create(b);
+  SymbolTable symbols(module);
+  if (!symbols.lookup(qdqrt::kInitializerSymbol))
+    addInitializer(symbols, {});
 }
 
 FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module,

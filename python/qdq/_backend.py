@@ -1,6 +1,5 @@
 """The `qdq` backend of `torch.compile`, which PyTorch finds by its entry point."""
 
-import collections
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -9,18 +8,13 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from qdq import _native
 from qdq import _torch as internals
+from qdq._checksums import compute_checksums
 from qdq._compile import CompileOptions
 from qdq._model import QuantizedModel
 from qdq._quantize import compile_model
-from qdq._tensors import StrPath, dense, name_autocast
+from qdq._tensors import StrPath, name_autocast
 from qdq.errors import QDQError
-
-# In bytes.
-_LARGEST_ALWAYS_READ = 16384
-# Of each weight's elements.
-_NUM_SAMPLED = 64
 
 
 def _add_weight(root: torch.nn.Module, name: str, weight: Tensor) -> None:
@@ -89,36 +83,11 @@ class _WithoutGradient(torch.autograd.Function):
         raise QDQError("the qdq backend is for inference; to train, use qdq.prepare")
 
 
-def _compute_checksum(weight: Tensor) -> int:
-    return _native.checksum(dense(weight, "a weight").cpu())
-
-
-def _get_checksum(weight: Tensor) -> int:
-    """Version counters would not do: fused optimizers and `.data` bypass them."""
-    # Reading a small weight is as quick, and also finds writes through a pointer that was kept.
-    if weight.is_cpu and weight.nbytes <= _LARGEST_ALWAYS_READ:
-        return _compute_checksum(weight)
-    return internals.compute_until_written(_compute_checksum, weight)
-
-
-def _compute_sampled_checksums(weights: Sequence[Tensor]) -> list[int]:
-    """PyTorch does not see a write through a raw pointer, as when a CUDA graph replays a step."""
-    samples = collections.defaultdict(list)
-    for weight in weights:
-        span = sum(
-            (size - 1) * step for size, step in zip(weight.shape, weight.stride(), strict=True)
-        )
-        count = min(_NUM_SAMPLED, weight.numel())
-        step = max(span, 0) // max(count - 1, 1)
-        samples[weight.device, weight.dtype].append(weight.detach().as_strided([count], [step]))
-    return [_compute_checksum(torch.cat(each)) for each in samples.values()]
-
-
 class _CompiledGraph:
     """Compiles at the first call, since one graph may serve many modules, whose weights change."""
 
-    def __init__(self, graph: _Graph, recipe: StrPath | None) -> None:
-        self._graph, self._recipe = graph, recipe
+    def __init__(self, graph: _Graph, recipe: StrPath | None, is_frozen: bool) -> None:
+        self._graph, self._recipe, self._is_frozen = graph, recipe, is_frozen
         self._lock = threading.Lock()
         self._models: dict[tuple[Any, ...], tuple[list[int], QuantizedModel]] = {}
 
@@ -141,7 +110,9 @@ class _CompiledGraph:
         kind = weights[0].device.type
         autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
         key = (*map(id, weights), *(arguments[place] for place in self._graph.constants))
-        state = [*map(_get_checksum, weights), *_compute_sampled_checksums(weights)]
+        # Only reading finds every write: PyTorch does not see one through a raw pointer, as when
+        # a CUDA graph replays an optimizer's step.
+        state = [] if self._is_frozen else compute_checksums(weights)
         with self._lock:
             known = self._models.get(key)
             if known is None:
@@ -169,8 +140,15 @@ def compile_graph(
     """Quantize one graph. A graph without weights has nothing to quantize, and stays as it is."""
     if mode not in (None, "default"):
         raise QDQError(f"the qdq backend has no mode '{mode}'; pass options={{'recipe': ...}}")
-    settings = {"recipe": "w8a8-dynamic", **(options or {})}
-    if unknown := sorted(settings.keys() - {"recipe"}):
-        raise QDQError(f"the qdq backend has no option '{unknown[0]}'; its option is 'recipe'")
+    defaults = {"recipe": "w8a8-dynamic", "frozen": False}
+    settings: dict[str, Any] = {**defaults, **(options or {})}
+    if unknown := sorted(settings.keys() - defaults.keys()):
+        raise QDQError(
+            f"the qdq backend has no option '{unknown[0]}'; its options are 'recipe' and 'frozen'"
+        )
+    if not isinstance(settings["frozen"], bool):
+        raise QDQError(f"the option 'frozen' must be True or False, not {settings['frozen']!r}")
     graph = _Graph(module)
-    return _CompiledGraph(graph, settings["recipe"]) if graph.weights else module.forward
+    if not graph.weights:
+        return module.forward
+    return _CompiledGraph(graph, settings["recipe"], settings["frozen"])

@@ -36,3 +36,8 @@ def _describe(name: str) -> Format:
 @constant_when_compiled
 def describe(name: str) -> Format:
     return _describe(name)
+
+
+@functools.cache
+def get_code_range(format: str) -> tuple[int, int]:
+    return _native.code_range(encode_text(format, "the format"))

@@ -9,6 +9,7 @@ import torch
 from helpers import Attention, Function, assert_same, mlp, stated
 
 import qdq
+from qdq._checksums import hash_rows
 
 pytestmark = pytest.mark.usefixtures("one_export")
 
@@ -89,12 +90,29 @@ def test_weights_change_through_an_older_array():
     assert_same(fast(x), qdq.quantize(model, x, "w8a8-dynamic")(x))
 
 
-def test_weights_change_through_an_older_pointer():
-    model, x, other = torch.nn.Linear(128, 128), torch.randn(4, 128), torch.randn(128, 128)
+@pytest.mark.parametrize("position", [0, 1, 5001, 600 * 600 - 1])
+def test_one_element_changes_through_an_older_pointer(position):
+    model, x = torch.nn.Linear(600, 600), torch.randn(4, 600)
     pointer, fast = model.weight.data_ptr(), compiled(model)
     fast(x)
-    ctypes.memmove(pointer, other.data_ptr(), other.nbytes)
+    ctypes.c_float.from_address(pointer + 4 * position).value = 9
     assert_same(fast(x), qdq.quantize(model, x, "w8a8-dynamic")(x))
+
+
+def test_frozen_weights_are_read_once():
+    model, x = mlp(), torch.randn(4, 24)
+    expected = qdq.quantize(model, x, "w8a8-dynamic")(x)
+    fast = torch.compile(model, backend="qdq", options={"frozen": True})
+    assert_same(fast(x), expected)
+    model[0].weight.data.mul_(2)
+    assert_same(fast(x), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.float64])
+def test_the_hash_for_gpus_sees_signs_and_order(dtype):
+    x = torch.tensor([[1, -1], [-1, 1]], dtype=dtype)
+    others = [-x, x.abs(), x.sort().values, x[0, 0]]
+    assert len({tuple(hash_rows(each).tolist()) for each in [x, x.t(), *others]}) == 5
 
 
 def test_an_input_changes_in_place():
@@ -140,3 +158,5 @@ def test_refusals():
         compiled(mlp(), str(stated("w8a8")))(x)
     with pytest.raises(Exception, match="has no option 'recipes'"):
         torch.compile(mlp(), backend="qdq", options={"recipes": "fp8"})(x)
+    with pytest.raises(Exception, match="'frozen' must be True or False"):
+        torch.compile(mlp(), backend="qdq", options={"frozen": "no"})(x)

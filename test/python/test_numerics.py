@@ -7,7 +7,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import EVERY_CPU, HOST_CPUS, Function, mlp, run_artifact, stated, tool
+from helpers import EVERY_CPU, Function, mlp, run_artifact, stated, tool
 from safetensors.torch import load_file
 from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
 
@@ -121,26 +121,35 @@ class Block(torch.nn.Module):
         return self.down(F.gelu(self.up(x))).tanh() + x.mean(1, keepdim=True)
 
 
-@pytest.mark.parametrize("recipe", ["w8a8", "w8a8-dynamic", None])
-def test_every_path_gives_the_same_bits(recipe, tmp_path, monkeypatch, all_libraries):
+@pytest.fixture(scope="module")
+def block_artifacts():
+    return {}
+
+
+def compile_block(recipe, folder):
     model, ids = Block(), torch.randint(40, (3, 151))
     fast = qdq.quantize(model, ids, recipe, [ids])
     expected = fast(ids)
     torch.testing.assert_close(expected, model(ids), rtol=0, atol=0.1)
-    fast.save(tmp_path / "own")
+    fast.save(folder / "own")
     # These tiles run on any CPU, with the dot product's portable definition if need be.
-    tool(
-        "quant-compile",
-        tmp_path / "own/model.mlirbc",
-        "--cpu-tiles=avx512vnni",
-        "-o",
-        tmp_path / "wide",
-    )
-    for isa, threads in zip(HOST_CPUS[::-1], "153", strict=False):
-        monkeypatch.setenv("QDQ_CPU", isa)
+    options = "--cpu-tiles=avx512vnni", "-o", folder / "wide"
+    tool("quant-compile", folder / "own/model.mlirbc", *options)
+    return folder, ids, expected
+
+
+@pytest.mark.parametrize("isa", EVERY_CPU)
+@pytest.mark.parametrize("recipe", ["w8a8", "w8a8-dynamic", None])
+def test_every_path_gives_the_same_bits(
+    recipe, isa, block_artifacts, tmp_path, monkeypatch, all_libraries
+):
+    if recipe not in block_artifacts:
+        block_artifacts[recipe] = compile_block(recipe, tmp_path)
+    folder, ids, expected = block_artifacts[recipe]
+    monkeypatch.setenv("QDQ_CPU", isa)
+    for name, threads in ("own", "1"), ("own", "5"), ("wide", "3"):
         monkeypatch.setenv("QDQ_NUM_THREADS", threads)
-        for name in ("own", "wide"):
-            assert torch.equal(run_artifact(tmp_path / name, {"ids": ids})[0], expected)
+        assert torch.equal(run_artifact(folder / name, {"ids": ids})[0], expected)
 
 
 def test_calibration_does_not_depend_on_batching_and_skips_infinities():

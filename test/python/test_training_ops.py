@@ -9,7 +9,7 @@ from helpers import Function, assert_same
 from torch.ao.quantization import observer
 
 import qdq
-from qdq._operators import integer_fallback, integer_kernels, kernels
+from qdq._operators import kernels
 
 pytestmark = pytest.mark.trains
 ops = torch.ops.qdq
@@ -83,12 +83,7 @@ def test_ties_with_an_odd_zero_point(recipe):
     model = Function(lambda x: qdq.fake_quant(x, "int8", 1, 1) @ torch.eye(5))
     compiled = qdq.quantize(model, x, recipe=None)
     assert "qdq.quantize" in compiled.mlir()
-    scale, zero = torch.tensor(1.0), torch.tensor(1, dtype=torch.int32)
-    for y in (
-        qdq.fake_quant(x, "int8", 1, 1),
-        compiled(x),
-        integer_fallback.fake_quant(x, scale, zero, "int8"),
-    ):
+    for y in qdq.fake_quant(x, "int8", 1, 1), compiled(x):
         assert (y + 1).tolist() == [-1, 1, 1, 3, 3]
 
 
@@ -143,16 +138,6 @@ def draw_calls(chance, dtype):
         "observe": (low, high, low / 3 - 1, high * 2 + 9, momentum, format, symmetric),
         "choose_params": (x, axes, format, symmetric),
     }
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_other_devices_compute_the_same(seed):
-    calls = draw_calls(random.Random(seed), DTYPES[seed % 3])
-    del calls["choose_params"]
-    for name, args in calls.items():
-        tolerance = 1e-3 if name == "gradient_with_scale" else 0
-        results = getattr(integer_fallback, name)(*args), getattr(integer_kernels, name)(*args)
-        torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance, msg=name)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

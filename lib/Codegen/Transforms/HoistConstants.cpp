@@ -62,6 +62,16 @@ static SmallVector<Value> findResults(func::FuncOp function,
   return llvm::to_vector(llvm::reverse(results));
 }
 
+func::ReturnOp qdq::addInitializer(SymbolTable &symbols,
+                                   ArrayRef<Value> results) {
+  Operation *module = symbols.getOp();
+  auto initializer =
+      func::FuncOp::create(module->getLoc(), qdqrt::kInitializerSymbol,
+                           FunctionType::get(module->getContext(), {}, {}));
+  symbols.insert(initializer);
+  return cloneComputation(results, initializer);
+}
+
 namespace {
 struct HoistConstantsPass
     : qdq::impl::HoistConstantsPassBase<HoistConstantsPass> {
@@ -84,11 +94,8 @@ void HoistConstantsPass::runOnOperation() {
       llvm::append_range(results, findResults(function, origins));
 
   IRRewriter rewriter(&getContext());
-  auto initializer =
-      func::FuncOp::create(module.getLoc(), qdqrt::kInitializerSymbol,
-                           rewriter.getFunctionType({}, {}));
-  symbols.insert(initializer);
-  func::ReturnOp end = cloneComputation(results, initializer);
+  func::ReturnOp end = addInitializer(symbols, results);
+  Operation *initializer = end->getParentOp();
 
   DenseMap<Value, SymbolRefAttr> names;
   for (auto [result, clone] : llvm::zip_equal(results, end.getOperands())) {

@@ -9,16 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qdq import _cuda
 from qdq._formats import describe
-from qdq._operators import integer_fallback, integer_kernels
+from qdq._operators import integer_kernels
 from qdq._operators.shapes import check_like, check_params, check_real, get_range_shape
 
 Pair = tuple[Tensor, Tensor]
 
 
 def _define(name: str, check: Callable[..., None]) -> Callable[[Callable[..., Any]], Any]:
-    """Make the operator from a function that gives empty results, and from its two namesakes."""
+    """Make the operator from a function that gives empty results, and from its namesake."""
 
     def checked(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
@@ -27,19 +26,13 @@ def _define(name: str, check: Callable[..., None]) -> Callable[[Callable[..., An
 
         return call
 
-    def off_the_cpu(*args: Any) -> Any:
-        are_integers = all(describe(each).is_integer for each in args if isinstance(each, str))
-        falls_back = are_integers and not _cuda.has_kernels(args[0].device)
-        return getattr(integer_fallback if falls_back else integer_kernels, name)(*args)
-
     def define(allocate: Callable[..., Any]) -> Any:
         operator = torch.library.custom_op(
             f"qdq::{name}",
-            checked(off_the_cpu),
+            checked(getattr(integer_kernels, name)),
             mutates_args=(),
             schema=torch.library.infer_schema(allocate, mutates_args=()),
         )
-        operator.register_kernel("cpu", checked(getattr(integer_kernels, name)))
         operator.register_fake(checked(allocate))
         return operator
 

@@ -69,7 +69,7 @@ from qdq._torch.trees import (
     rotate_keys,
     unpack_dataclasses,
 )
-from qdq._torch.writes import compute_until_written, divert_writes, identify_memory
+from qdq._torch.writes import divert_writes, identify_memory
 
 __all__ = [
     "CLASS_KEY",
@@ -83,7 +83,6 @@ __all__ = [
     "bind_symbols",
     "break_graph",
     "broadcasts_a_symbol",
-    "compute_until_written",
     "constant_when_compiled",
     "decompose_unlowered",
     "depends_on_values",

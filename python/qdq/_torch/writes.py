@@ -1,9 +1,7 @@
-"""Notices writes to tensors, also those that PyTorch's version counters miss."""
+"""Keeps the memory of tensors from being written."""
 
 import contextlib
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,9 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from qdq._torch.patching import without_dynamo
 from qdq._torch.trees import get_tensors
-
-_RESULTS_LOCK = threading.Lock()
-_results: "weakref.WeakKeyDictionary[Any, dict[object, int]]" = weakref.WeakKeyDictionary()
 
 
 def identify_memory(tensor: Tensor) -> int | None:
@@ -61,24 +56,3 @@ def divert_writes(tensors: Iterable[Tensor]) -> Iterator[None]:
                 tensor.data = tensor.detach().clone()
         for storage, copy in mode.copies.values():
             storage.copy_(copy)
-
-
-def compute_until_written(function: Callable[[Tensor], int], tensor: Tensor) -> int:
-    """Return `function(tensor)`, from an earlier call if nothing can have written there since.
-
-    It marks the memory as copy-on-write, which PyTorch takes back before it writes. No copy
-    comes of that, as there is no second owner. Memory that PyTorch does not own alone, such as
-    NumPy's or a mapped file's, cannot be marked.
-    """
-    storage = tensor.untyped_storage()
-    key = function, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
-    with _RESULTS_LOCK:
-        if not torch._C._is_cow_tensor(tensor):  # type: ignore[attr-defined]
-            _results.pop(storage, None)
-        known = _results.setdefault(storage, {})
-        if key not in known:
-            known[key] = function(tensor)
-            if storage.resizable() and (tensor.is_cuda or not storage.is_shared()):
-                with contextlib.suppress(RuntimeError):
-                    torch._lazy_clone(tensor.detach())
-        return known[key]

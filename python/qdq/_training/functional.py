@@ -5,10 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from qdq._formats import describe
+from qdq._formats import describe, get_code_range
 from qdq._operators import integers
 from qdq._operators.blocks import WHOLE_AXIS, round_blocks
-from qdq._operators.integer_fallback import get_code_range
 from qdq._operators.shapes import require_dense
 from qdq.errors import QDQError
 

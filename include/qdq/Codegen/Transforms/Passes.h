@@ -3,6 +3,7 @@
 #ifndef QDQ_CODEGEN_TRANSFORMS_PASSES_H
 #define QDQ_CODEGEN_TRANSFORMS_PASSES_H
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
 
 namespace mlir::qdq {
@@ -21,6 +22,10 @@ void buildLayoutPipeline(OpPassManager &pm);
 
 /// From generic ops to launches of kernels.
 void buildOutliningPipeline(OpPassManager &pm);
+
+/// Adds the function that the runtime calls at load time. Its terminator, which
+/// this returns, has copies of `results` as its operands.
+func::ReturnOp addInitializer(SymbolTable &symbols, ArrayRef<Value> results);
 
 } // namespace mlir::qdq
 
