@@ -105,6 +105,7 @@ struct Decoder {
     handle.reset(decoder);
   }
 
+  bool isOnGpu() const { return qdqDecoderIsOnGpu(handle.get()); }
   int64_t getLength() const { return qdqDecoderGetLength(handle.get()); }
   int64_t getVocabularySize() const {
     return qdqDecoderGetVocabularySize(handle.get());
@@ -135,6 +136,21 @@ struct Decoder {
     Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
       return qdqDecoderReadGreedily(handle.get(), tokens.data(), tokens.size(),
                                     banned.data(), banned.size(), options);
+    });
+    return tokens;
+  }
+
+  std::vector<int64_t>
+  readSampling(std::vector<int64_t> tokens, const std::vector<int64_t> &banned,
+               const std::tuple<float, int64_t, float> &settings, uint64_t seed,
+               int numThreads, nb::callable fallback) {
+    auto [temperature, topK, topP] = settings;
+    QdqSampling sampling = {temperature, topK, topP, seed};
+    Turn turn = takeTurn();
+    Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
+      return qdqDecoderReadSampling(handle.get(), tokens.data(), tokens.size(),
+                                    banned.data(), banned.size(), &sampling,
+                                    options);
     });
     return tokens;
   }
@@ -199,6 +215,8 @@ NB_MODULE(_native, module) {
       .def(nb::init<const Model &>())
       .def(nb::init<const Decoder &, const std::vector<int64_t> &>())
       .def("read_greedily", &Decoder::readGreedily)
+      .def("read_sampling", &Decoder::readSampling)
+      .def("is_on_gpu", &Decoder::isOnGpu)
       .def("length", &Decoder::getLength)
       .def("vocabulary_size", &Decoder::getVocabularySize)
       .def("read", &Decoder::read, nb::arg(), nb::arg(), nb::arg(),

@@ -27,6 +27,17 @@ typedef struct QdqTokens {
   const int64_t *mask;
 } QdqTokens;
 
+/// The logits are divided by `temperature`, and cut to the `topK` greatest, and
+/// then to those whose probabilities add up to `topP`.
+typedef struct QdqSampling {
+  float temperature;
+  /// 0 for all.
+  int64_t topK;
+  float topP;
+  /// Each draw needs a new one.
+  uint64_t seed;
+} QdqSampling;
+
 /// The model has to outlast the decoder, and those selected from it.
 QdqError *qdqDecoderCreate(const QdqModel *model, QdqDecoder **decoder);
 /// Makes a decoder with copies of some sequences, as beam search needs.
@@ -43,6 +54,13 @@ QdqError *qdqDecoderRead(QdqDecoder *decoder, const QdqTokens *tokens,
 QdqError *qdqDecoderReadGreedily(QdqDecoder *decoder, int64_t *tokens,
                                  size_t batch, const int64_t *banned,
                                  size_t numBanned,
+                                 const QdqRunOptions *options);
+/// Whether the cache stays on a GPU, where tokens are then chosen too.
+bool qdqDecoderIsOnGpu(const QdqDecoder *decoder);
+/// As `qdqDecoderReadGreedily`, with a sample. The decoder has to be on a GPU.
+QdqError *qdqDecoderReadSampling(QdqDecoder *decoder, int64_t *tokens,
+                                 size_t batch, const int64_t *banned,
+                                 size_t numBanned, const QdqSampling *sampling,
                                  const QdqRunOptions *options);
 void qdqDecoderDestroy(QdqDecoder *decoder);
 

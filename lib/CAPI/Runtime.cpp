@@ -260,4 +260,22 @@ QdqError *qdqDecoderReadGreedily(QdqDecoder *decoder, int64_t *tokens,
   });
 }
 
+bool qdqDecoderIsOnGpu(const QdqDecoder *decoder) {
+  return decoder->generation.isOnGpu();
+}
+
+QdqError *qdqDecoderReadSampling(QdqDecoder *decoder, int64_t *tokens,
+                                 size_t batch, const int64_t *banned,
+                                 size_t numBanned, const QdqSampling *sampling,
+                                 const QdqRunOptions *options) {
+  return catchError([&] {
+    std::vector<int64_t> next(tokens, tokens + batch);
+    decoder->generation.readSampling(
+        next, {banned, banned + numBanned},
+        {sampling->temperature, sampling->topK, sampling->topP, sampling->seed},
+        unwrap(options));
+    std::copy(next.begin(), next.end(), tokens);
+  });
+}
+
 void qdqDecoderDestroy(QdqDecoder *decoder) { delete decoder; }

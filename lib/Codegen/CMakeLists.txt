@@ -8,7 +8,9 @@ qdq_library(QDQCodegenIR
   IR/KernelDialect.cpp
   IR/LoopNest.cpp
   IR/MatmulOp.cpp
+  IR/Prologue.cpp
   IR/Reads.cpp
+  IR/Softmax.cpp
   IR/Stages.cpp
   LINK QDQBuilders QDQTarget)
 
@@ -26,13 +28,16 @@ qdq_library(QDQCodegenTransforms
   Transforms/KernelOutliner.cpp
   Transforms/MatchMatmul.cpp
   Transforms/NarrowToSlices.cpp
+  Transforms/Narrowing.cpp
   Transforms/NormalizeLinalg.cpp
   Transforms/OutlineControlFlow.cpp
   Transforms/Pipelines.cpp
+  Transforms/Prologues.cpp
   Transforms/SinkScalarReads.cpp
   Transforms/SinkViews.cpp
   Transforms/SizeChecks.cpp
   Transforms/TargetOptions.cpp
+  Transforms/TileFile.cpp
   LINK QDQCodegenIR QDQConversion)
 
 qdq_library(QDQCodegenEmit
@@ -84,14 +89,20 @@ qdq_library(QDQCodegenCPU
 
 qdq_library(QDQCodegenCUDA
   CUDA/AssignDevices.cpp
+  CUDA/Attention.cpp
   CUDA/ByteFields.cpp
   CUDA/ChooseDevices.cpp
   CUDA/DeviceKernel.cpp
   CUDA/EmitKernels.cpp
   CUDA/EmitPTX.cpp
   CUDA/ExpandMath.cpp
+  CUDA/Faults.cpp
+  CUDA/FlashAttention.cpp
+  CUDA/Float8.cpp
+  CUDA/Fragments.cpp
   CUDA/Gemm.cpp
   CUDA/Gemv.cpp
+  CUDA/KeepState.cpp
   CUDA/Launcher.cpp
   CUDA/LowerToNVVM.cpp
   CUDA/MatmulBuilder.cpp
@@ -99,9 +110,13 @@ qdq_library(QDQCodegenCUDA
   CUDA/PrepareMatmuls.cpp
   CUDA/RowKernel.cpp
   CUDA/ScatterKernel.cpp
+  CUDA/ShuffleButterflies.cpp
+  CUDA/SpreadReductions.cpp
+  CUDA/TeamReducer.cpp
   CUDA/TileEpilogue.cpp
   CUDA/TileLoader.cpp
   CUDA/TileScheduler.cpp
+  CUDA/TokenChoice.cpp
   CUDA/WarpMma.cpp
   CUDA/WarpgroupMma.cpp
   LINK QDQCodegenHost QDQCodegenTransforms)

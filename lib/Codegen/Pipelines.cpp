@@ -27,11 +27,14 @@ void qdq::buildCudaKernelPipeline(OpPassManager &pm, StringRef arch) {
   buildNormalizationPipeline(pm, /*keepsDevices=*/true);
   buildLayoutPipeline(pm);
   pm.addPass(cuda::createAssignDevicesPass());
+  pm.addPass(cuda::createKeepStatePass());
+  pm.addPass(cuda::createShuffleButterfliesPass());
+  pm.addPass(cuda::createSpreadReductionsPass());
   pm.addPass(cuda::createPrepareMatmulsPass());
   // For the part of a split model that stays on the CPU.
   pm.addPass(cpu::createPackWeightsPass());
   buildOutliningPipeline(pm);
-  pm.addPass(createConfigureKernelsPass({arch.str()}));
+  pm.addPass(createConfigureKernelsPass({arch.str(), ""}));
 }
 
 void qdq::buildNativePipeline(OpPassManager &pm, StringRef isa,

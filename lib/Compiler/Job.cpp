@@ -5,9 +5,11 @@
 #include "qdq/Calibration/ChooseSchemes.h"
 #include "qdq/Calibration/Quality.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Program/RuntimeTypes.h"
 #include "qdq/Recipe/Recipe.h"
 
+#include "mlir/Pass/PassManager.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -149,6 +151,11 @@ FailureOr<qdqrt::Artifact> Job::finish(const CompileOptions &options) {
       module->removeDiscardableAttr(kRecipeAttrName));
   if (failed(Calibrator(program).finish(*batches, options.run)))
     return failure();
+  bool quantizesCache = recipe && recipe->quantizesCache;
+  PassManager pm(module.getContext());
+  pm.addPass(createQuantizeStatePass());
+  if (quantizesCache && failed(pm.run(module)))
+    return failure();
   FailureOr<qdqrt::Artifact> artifact = compile(std::move(program), options);
   if (failed(artifact) || !recipe)
     return artifact;
@@ -165,6 +172,8 @@ FailureOr<qdqrt::Artifact> Job::finish(const CompileOptions &options) {
       kQualityFile,
       llvm::formatv("{0:1}\n", json::Value(std::move(measured))).str());
   if (stated)
-    artifact->addFile(kRecipeFile, stated.getValue());
+    artifact->addFile(kRecipeFile,
+                      (quantizesCache ? "kv_cache = \"int8\"\n" : "") +
+                          stated.str());
   return artifact;
 }

@@ -55,6 +55,7 @@ qdq_library(QDQTransforms
   QDQ/Transforms/Place.cpp
   QDQ/Transforms/Preconditioner.cpp
   QDQ/Transforms/Presets.cpp
+  QDQ/Transforms/QuantizeState.cpp
   QDQ/Transforms/TrainingPlan.cpp
   QDQ/Transforms/Transfers.cpp
   QDQ/Transforms/VerifyDTypes.cpp

@@ -42,7 +42,7 @@ FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module,
   PassManager pm(module->getContext());
   std::string arch = cudaArch ? qdqrt::findGpuTarget(*cudaArch)->name : "";
   if (hasKernels(*module))
-    pm.addPass(createConfigureKernelsPass({arch}));
+    pm.addPass(createConfigureKernelsPass({arch, ""}));
   else if (cudaArch)
     buildCudaKernelPipeline(pm, arch);
   else
@@ -73,6 +73,9 @@ Executable::startObject(ModuleOp planned, const qdqrt::CpuTarget &cpu,
   SmallVector<std::string> entryPoints = {qdqrt::kInitializerSymbol};
   for (const qdqrt::Entry &entry : signature.entries)
     entryPoints.push_back(entry.symbol);
+  for (const char *symbol : qdqrt::kGenerationSymbols)
+    if (lowered->lookupSymbol(symbol))
+      entryPoints.emplace_back(symbol);
   return host::startCompiling(*lowered, cpu, entryPoints);
 }
 

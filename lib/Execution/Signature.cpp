@@ -89,6 +89,7 @@ static LogicalResult describeEntries(ModuleOp module,
     for (auto function : module.getOps<func::FuncOp>())
       if (function.isPublic() &&
           function.getName() != qdqrt::kInitializerSymbol &&
+          !llvm::is_contained(qdqrt::kGenerationSymbols, function.getName()) &&
           function->hasAttr(kVariantOfAttrName) == wantsVariants &&
           failed(addEntry(function, signature)))
         return failure();

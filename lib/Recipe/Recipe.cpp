@@ -174,6 +174,7 @@ struct Preset {
   StringLiteral name, weights;
   std::optional<int64_t> groupSize;
   enum Activations : uint8_t { Float, Dynamic, Calibrated } activations;
+  StringLiteral activationFormat = "uint8";
 };
 } // namespace
 
@@ -185,6 +186,7 @@ static constexpr Preset kPresets[] = {
     {"w4a8", "int4", 128, Preset::Dynamic},
     {"nf4", "nf4", std::nullopt, Preset::Float},
     {"fp8", "fp8_e4m3", std::nullopt, Preset::Float},
+    {"fp8-dynamic", "fp8_e4m3", std::nullopt, Preset::Dynamic, "fp8_e4m3"},
     {"mxfp4", "mxfp4", std::nullopt, Preset::Float}};
 
 StringRef qdq::listPresets() {
@@ -209,7 +211,7 @@ std::optional<LayerSchemes> qdq::lookupPreset(MLIRContext *context,
   schemes.weights.groupSize = preset->groupSize;
   if (preset->activations != Preset::Float)
     schemes.activations.format =
-        IntFormatAttr::get(context, 8, /*isUnsigned=*/true);
+        lookupFormat(preset->activationFormat, UnknownLoc::get(context));
   schemes.activations.calibrated = preset->activations == Preset::Calibrated;
   schemes.activations.perRow = !schemes.activations.calibrated;
   schemes.activations.observer = Observer::MovingAverage;

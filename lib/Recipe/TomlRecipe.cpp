@@ -406,6 +406,11 @@ FailureOr<Recipe> RecipeReader::read(StringRef text) {
         return failure();
     return success();
   };
+  std::optional<bool> quantizesCache;
+  auto readCache = [&](Node node) {
+    return readChoice<bool>(node, "kv_cache",
+                            {{"float", false}, {"int8", true}}, quantizesCache);
+  };
   if (failed(readTable(
           parsed.table(), "the recipe",
           {{"base", readBase},
@@ -414,10 +419,12 @@ FailureOr<Recipe> RecipeReader::read(StringRef text) {
             [&](Node n) { return readScheme(n, false, activations); }},
            {"rule", readRules},
            {"schedule",
-            [&](Node n) { return readSchedule(n, recipe.schedule); }}})) ||
+            [&](Node n) { return readSchedule(n, recipe.schedule); }},
+           {"kv_cache", readCache}})) ||
       !base)
     return failure();
 
+  recipe.quantizesCache = quantizesCache.value_or(false);
   recipe.defaults = *base;
   weights.applyTo(recipe.defaults.weights);
   activations.applyTo(recipe.defaults.activations);

@@ -8,8 +8,10 @@ add_library(QDQRuntime STATIC
   Files.cpp
   Fork.cpp
   Generation.cpp
+  GenerationGpu.cpp
   Gpu.cpp
   GpuQueue.cpp
+  GraphCache.cpp
   JsonLimits.cpp
   Library.cpp
   Manifest.cpp

@@ -22,7 +22,9 @@ struct Call {
   const RunOptions &options;
   Workspace &workspace;
   std::vector<Tensor> &outputs;
-  GpuQueue queue{model.gpus, model.hooks, workspace.channels};
+  /// Of the state in which the outputs lie; 0 if they are by themselves.
+  int64_t capacity;
+  GpuQueue queue{model.gpus, model.hooks, workspace.gpus};
   Team team{static_cast<int>(workspace.threads.size())};
   /// By body and device.
   std::map<std::pair<int64_t, int64_t>, Bytes> deviceBodyArenas = {};
@@ -116,7 +118,8 @@ static int64_t allocateOutput(Worker *worker, const int64_t *words) {
     fail("an output is ", TensorType{stated.dtype, {sizes, sizesEnd}}.str(),
          ", but was given as ", output.type.str());
   }
-  if (device != kHost && toWord(output.bytes) % kDeviceAlignment != 0)
+  if (device != kHost && call.capacity == 0 &&
+      toWord(output.bytes) % kDeviceAlignment != 0)
     fail("an output on ", nameDevice(device), " must be aligned to ",
          kDeviceAlignment, " bytes");
   return toWord(output.bytes);
@@ -230,8 +233,13 @@ static int64_t getDeviceBuffer(Worker *worker, const int64_t *words) {
 }
 
 static int64_t getDeviceArena(Worker *worker, const int64_t *words) {
+  // Calls of like sizes then get the same memory, and so can replay a graph.
+  int64_t step = 512;
+  while (words[0] / 16 > step)
+    step *= 2;
+  int64_t size = words[0] + (-words[0] & (step - 1));
   return reinterpret_cast<int64_t>(
-      worker->call->queue.allocateForCall(words[1], words[0]));
+      worker->call->queue.allocateForCall(words[1], size));
 }
 
 static int64_t copy(Worker *worker, const int64_t *words) {
@@ -249,6 +257,10 @@ static int64_t getSpecificCapability(Worker *worker, const int64_t *words) {
   return worker->call->model.gpus.at(words[0]).getSpecificCapability();
 }
 
+static int64_t getLaterCapability(Worker *worker, const int64_t *words) {
+  return worker->call->model.gpus.at(words[0]).getLaterCapability();
+}
+
 static int64_t hasBF16Dot(Worker *, const int64_t *) { return detectBF16Dot(); }
 
 static int64_t callBody(Worker *worker, const int64_t *words) {
@@ -261,9 +273,22 @@ static int64_t getBodyArena(Worker *worker, const int64_t *words) {
   if (words[2] == kHost)
     return reserve(call.workspace.bodyArenas[words[0]], words[1]);
   Bytes &arena = call.deviceBodyArenas[{words[0], words[2]}];
-  if (!arena.data() || arena.size() < static_cast<size_t>(words[1]))
+  if (!arena.data() || arena.size() < static_cast<size_t>(words[1])) {
+    // Kernels that were held back may still need the old one.
+    if (arena.data())
+      call.queue.flush();
     arena = call.queue.allocate(words[2], words[1]);
+  }
   return toWord(arena);
+}
+
+static int64_t getClearedArena(Worker *worker, const int64_t *words) {
+  return reinterpret_cast<int64_t>(
+      worker->call->queue.allocateCleared(words[1], words[0]));
+}
+
+static int64_t getCapacity(Worker *worker, const int64_t *words) {
+  return std::max(worker->call->capacity, words[0]);
 }
 
 static constexpr Service kServices[] = {getInput,
@@ -285,9 +310,12 @@ static constexpr Service kServices[] = {getInput,
                                         getSpecificCapability,
                                         hasBF16Dot,
                                         callBody,
-                                        getBodyArena};
+                                        getBodyArena,
+                                        getClearedArena,
+                                        getCapacity,
+                                        getLaterCapability};
 static_assert(std::size(kServices) ==
-              static_cast<size_t>(ServiceId::BodyArena) + 1);
+              static_cast<size_t>(ServiceId::LaterCapability) + 1);
 
 static void moveOutputsToHost(Call &call) {
   for (Tensor &output : call.outputs) {
@@ -318,7 +346,7 @@ static int chooseNumThreads(const RunOptions &options) {
 static void runEntry(ModelState &model, const Entry &entry,
                      const std::vector<const Tensor *> &inputs,
                      const RunOptions &options, std::vector<Tensor> &outputs,
-                     bool leavesOutputs) {
+                     bool leavesOutputs, int64_t capacity = 0) {
   Workspace workspace;
   if (std::scoped_lock lock(model.mutex); !model.idleWorkspaces.empty()) {
     workspace = std::move(model.idleWorkspaces.back());
@@ -328,19 +356,33 @@ static void runEntry(ModelState &model, const Entry &entry,
   if (workspace.threads.size() != numThreads)
     workspace.threads = std::vector<ThreadState>(numThreads);
 
-  Call call{model, entry, inputs, options, workspace, outputs};
+  auto keepWorkspace = [&] {
+    std::scoped_lock lock(model.mutex);
+    model.idleWorkspaces.push_back(std::move(workspace));
+  };
+
+  Call call{model, entry, inputs, options, workspace, outputs, capacity};
   Worker host{kServices, &call};
-  model.entryPoints.at(entry.symbol)(&host);
+  call.queue.reportEarlierFault();
+  try {
+    model.entryPoints.at(entry.symbol)(&host);
+  } catch (const Rejection &) {
+    // Every call of some sizes comes here, on its way to their own entry.
+    call.team.disband();
+    call.queue.finishChecks();
+    keepWorkspace();
+    throw;
+  }
   call.team.disband();
   if (!leavesOutputs)
     moveOutputsToHost(call);
   // Later calls may come on other streams.
   if (entry.symbol == kInitializerSymbol)
     call.queue.finish();
+  if (options.keepsOutputsOnDevices)
+    call.queue.deferChecks(outputs);
   call.queue.finishChecks();
-
-  std::scoped_lock lock(model.mutex);
-  model.idleWorkspaces.push_back(std::move(workspace));
+  keepWorkspace();
 }
 
 std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
@@ -367,4 +409,11 @@ void qdqrt::callInto(ModelState &model, const Entry &entry,
            output.type.str());
     result.bytes.view().copy(output.bytes.data(), result.bytes.size());
   }
+}
+
+void qdqrt::callInPlace(ModelState &model, const Entry &entry,
+                        const std::vector<const Tensor *> &inputs,
+                        const RunOptions &options, std::vector<Tensor> &outputs,
+                        int64_t capacity) {
+  runEntry(model, entry, inputs, options, outputs, true, capacity);
 }

@@ -33,7 +33,7 @@ struct Workspace {
   Bytes arena;
   std::map<int64_t, Bytes> bodyArenas;
   std::vector<ThreadState> threads;
-  std::map<int, FaultChannel> channels;
+  std::map<int, GpuWorkspace> gpus;
 };
 
 struct ModelState {
@@ -66,6 +66,13 @@ std::vector<Tensor> call(ModelState &model, const Entry &entry,
 void callInto(ModelState &model, const Entry &entry,
               const std::vector<const Tensor *> &inputs,
               const RunOptions &options, std::vector<Tensor> &outputs);
+
+/// The same, for a step whose given outputs lie in a GPU's state, which has
+/// room for `capacity` tokens. It allocates those that have no memory yet.
+void callInPlace(ModelState &model, const Entry &entry,
+                 const std::vector<const Tensor *> &inputs,
+                 const RunOptions &options, std::vector<Tensor> &outputs,
+                 int64_t capacity);
 
 } // namespace qdqrt
 

@@ -44,6 +44,7 @@ static Driver load() {
   bind(driver.getFunction, "cuModuleGetFunction");
   bind(driver.setFunctionAttribute, "cuFuncSetAttribute");
   bind(driver.launch, "cuLaunchKernel");
+  bind(driver.launchWithAttributes, "cuLaunchKernelEx");
   bind(driver.allocate, "cuMemAlloc_v2");
   bind(driver.release, "cuMemFree_v2");
   bind(driver.allocateInStream, "cuMemAllocAsync");
@@ -53,6 +54,7 @@ static Driver load() {
   bind(driver.getPointerAttribute, "cuPointerGetAttribute");
   bind(driver.upload, "cuMemcpyHtoDAsync_v2");
   bind(driver.download, "cuMemcpyDtoHAsync_v2");
+  bind(driver.fill, "cuMemsetD8Async");
   bind(driver.copy, "cuMemcpyDtoDAsync_v2");
   bind(driver.copyToPeer, "cuMemcpyPeerAsync");
   bind(driver.waitForStream, "cuStreamSynchronize");
@@ -62,6 +64,16 @@ static Driver load() {
   bind(driver.recordEvent, "cuEventRecord");
   bind(driver.waitForEvent, "cuEventSynchronize");
   bind(driver.makeStreamWait, "cuStreamWaitEvent");
+  bind(driver.exchangeCaptureMode, "cuThreadExchangeStreamCaptureMode");
+  bind(driver.createGraph, "cuGraphCreate");
+  bind(driver.addKernelNode, "cuGraphAddKernelNode");
+  driver.addEdges = reinterpret_cast<decltype(driver.addEdges)>(
+      dlsym(library, "cuGraphAddDependencies_v2"));
+  bind(driver.destroyGraph, "cuGraphDestroy");
+  bind(driver.instantiateGraph, "cuGraphInstantiateWithFlags");
+  bind(driver.updateKernelNode, "cuGraphExecKernelNodeSetParams");
+  bind(driver.launchGraph, "cuGraphLaunch");
+  bind(driver.destroyExecutable, "cuGraphExecDestroy");
   if (int result = driver.init(0))
     fail(kProblem, "cannot start: ", describe(driver, result));
   return driver;

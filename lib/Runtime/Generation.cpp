@@ -1,7 +1,7 @@
 //===- Generation.cpp - Runs a language model's step ----------------------===//
 
 #include "qdq/Runtime/Generation.h"
-#include "Call.h"
+#include "GenerationGpu.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +9,8 @@
 using namespace qdqrt;
 
 Generation::Generation(const Model &model) : Generation(*model.state) {}
+
+Generation::~Generation() = default;
 
 Generation::Step Generation::bind(const Entry &entry) {
   Step step{&entry, {}, {}};
@@ -47,7 +49,9 @@ Generation::Step Generation::bind(const Entry &entry) {
 }
 
 Generation::Generation(ModelState &model)
-    : model(model), state(model.signature.state) {
+    : model(model), gpu(GenerationGpu::create(model)),
+      state(model.signature.state,
+            gpu ? gpu->getMemory() : StateMemory::getHost()) {
   auto takesTokens = [](const Port &input) {
     return input.role == Role::Tokens;
   };
@@ -71,7 +75,7 @@ Generation::Generation(const Generation &source,
   }
 }
 
-void Generation::runStep(float *logits, const RunOptions &options) {
+Tensor Generation::runStep(float *logits, const RunOptions &options) {
   auto admits = [](const Port &stated, const Tensor *input) {
     return stated.type.admits(input->type);
   };
@@ -80,16 +84,25 @@ void Generation::runStep(float *logits, const RunOptions &options) {
     const std::vector<Port> &ports = step.entry->inputs;
     if (!std::equal(ports.begin(), ports.end(), step.inputs.begin(), admits))
       continue;
-    std::vector<Tensor> outputs;
-    outputs.reserve(step.outputs.size());
-    for (std::optional<size_t> number : step.outputs)
-      outputs.push_back(
-          number
-              ? additions[*number]
-              : Tensor::borrow({DType::F32, {state.getBatch(), vocabularySize}},
-                               logits));
+    std::vector<Tensor> outputs(step.outputs.size());
+    Tensor *result = nullptr;
+    for (size_t place = 0; place < outputs.size(); ++place) {
+      if (std::optional<size_t> number = step.outputs[place])
+        outputs[place] = gpu ? state.getRoom(*number, ids.type.shape[1])
+                             : additions[*number];
+      else
+        result = &outputs[place];
+    }
+    if (!gpu)
+      *result = Tensor::borrow({DType::F32, {state.getBatch(), vocabularySize}},
+                               logits);
     try {
-      return callInto(model, *step.entry, step.inputs, options, outputs);
+      if (gpu)
+        callInPlace(model, *step.entry, step.inputs, options, outputs,
+                    state.getCapacity());
+      else
+        callInto(model, *step.entry, step.inputs, options, outputs);
+      return *result;
     } catch (const Rejection &rejection) {
       if (objection.empty())
         objection = std::string(": ") + rejection.what();
@@ -99,8 +112,7 @@ void Generation::runStep(float *logits, const RunOptions &options) {
        " tokens", objection);
 }
 
-void Generation::append(const Tokens &tokens, float *logits,
-                        const RunOptions &options) {
+void Generation::prepare(const Tokens &tokens) {
   if (tokens.batch < 1 || tokens.count < 1)
     fail("there are no tokens to read");
   state.reserve(tokens.batch, tokens.count);
@@ -112,14 +124,20 @@ void Generation::append(const Tokens &tokens, float *logits,
   ids = borrow(tokens.ids, tokens.count);
   positions = borrow(tokens.positions, tokens.count);
   mask = borrow(tokens.mask, total);
-  if (additionsShape != ids.type.shape) {
+  if (!gpu && additionsShape != ids.type.shape) {
     additions = state.allocate(tokens.count);
     additionsShape = ids.type.shape;
   }
-  runStep(logits, options);
+}
 
-  state.append(additions, tokens.count);
-  lastMask.assign(tokens.mask, tokens.mask + tokens.batch * total);
+void Generation::commit(const Tokens &tokens) {
+  if (gpu) {
+    state.advance(tokens.count);
+    lastGpuMask = mask;
+  } else {
+    state.append(additions, tokens.count);
+  }
+  lastMask.assign(tokens.mask, tokens.mask + tokens.batch * getLength());
   lastPositions.resize(tokens.batch);
   for (int64_t sequence = 0; sequence < tokens.batch; ++sequence)
     lastPositions[sequence] =
@@ -129,7 +147,13 @@ void Generation::append(const Tokens &tokens, float *logits,
 void Generation::read(const Tokens &tokens, float *logits,
                       const RunOptions &options) {
   std::scoped_lock lock(mutex);
-  append(tokens, logits, options);
+  prepare(tokens);
+  if (gpu)
+    mask = gpu->upload(mask.type, tokens.mask);
+  Tensor result = runStep(logits, options);
+  if (gpu)
+    gpu->download(result, logits);
+  commit(tokens);
 }
 
 /// The first of the greatest, or the first NaN, as in PyTorch.
@@ -152,9 +176,9 @@ static int64_t findGreatest(const float *values, int64_t count) {
   return best;
 }
 
-void Generation::readGreedily(std::vector<int64_t> &tokens,
-                              const std::vector<int64_t> &banned,
-                              const RunOptions &options) {
+void Generation::readNext(std::vector<int64_t> &tokens,
+                          const std::vector<int64_t> &banned,
+                          const Sampling *sampling, const RunOptions &options) {
   std::scoped_lock lock(mutex);
   int64_t batch = state.getBatch(), length = getLength();
   if (length == 0 || static_cast<int64_t>(tokens.size()) != batch)
@@ -167,11 +191,22 @@ void Generation::readGreedily(std::vector<int64_t> &tokens,
     std::copy_n(&lastMask[sequence * length], length,
                 &nextMask[sequence * (length + 1)]);
   }
+  Tokens next{batch, 1, tokens.data(), nextPositions.data(), nextMask.data()};
+  prepare(next);
+  if (gpu) {
+    mask = lastGpuMask.bytes.data() ? gpu->extendMask(lastGpuMask, options)
+                                    : gpu->upload(mask.type, next.mask);
+    std::vector<int64_t> chosen =
+        gpu->choose(runStep(nullptr, options), banned, sampling, options);
+    commit(next);
+    tokens = std::move(chosen);
+    return;
+  }
+
   int64_t vocabulary = getVocabularySize();
   greedyLogits.resize(batch * vocabulary);
-  append({batch, 1, tokens.data(), nextPositions.data(), nextMask.data()},
-         greedyLogits.data(), options);
-
+  runStep(greedyLogits.data(), options);
+  commit(next);
   for (int64_t sequence = 0; sequence < batch; ++sequence) {
     float *logits = &greedyLogits[sequence * vocabulary];
     for (int64_t token : banned)
@@ -179,4 +214,25 @@ void Generation::readGreedily(std::vector<int64_t> &tokens,
         logits[token] = -INFINITY;
     tokens[sequence] = findGreatest(logits, vocabulary);
   }
+}
+
+void Generation::readGreedily(std::vector<int64_t> &tokens,
+                              const std::vector<int64_t> &banned,
+                              const RunOptions &options) {
+  readNext(tokens, banned, nullptr, options);
+}
+
+void Generation::readSampling(std::vector<int64_t> &tokens,
+                              const std::vector<int64_t> &banned,
+                              const Sampling &sampling,
+                              const RunOptions &options) {
+  if (!gpu)
+    fail("only a decoder on a GPU samples; read the logits instead");
+  if (!(sampling.temperature > 0) || std::isinf(sampling.temperature))
+    fail("the temperature must be finite and above 0, but is ",
+         sampling.temperature);
+  if (sampling.topK < 0 || !(sampling.topP >= 0 && sampling.topP <= 1))
+    fail("top-k must be 0 or more, and top-p from 0 to 1, but they are ",
+         sampling.topK, " and ", sampling.topP);
+  readNext(tokens, banned, &sampling, options);
 }

@@ -1,6 +1,7 @@
 //===- Gpu.cpp - A model's kernels on one GPU -----------------------------===//
 
 #include "Gpu.h"
+#include "qdq/Runtime/ABI.h"
 #include "qdq/Runtime/Error.h"
 #include "qdq/Runtime/Tensor.h"
 
@@ -19,7 +20,8 @@ static constexpr unsigned kWithoutTiming = 2;
 
 Gpu::Gpu(int device, const GpuTarget &oldest, std::string_view ptx,
          const FileMap &code)
-    : device(device) {
+    : device(device),
+      hasPoisonKernel(ptx.find(kPoisonKernel) != std::string_view::npos) {
   int count = 0, major = 0, minor = 0;
   driver.check(driver.countDevices(&count), "start", device);
   if (device >= count)
@@ -38,16 +40,19 @@ Gpu::Gpu(int device, const GpuTarget &oldest, std::string_view ptx,
                "start", device);
   // It stays retained, since tensors may outlast the model.
   driver.check(driver.retainContext(&context, device), "start", device);
-  module = load(ptx);
+  modules.push_back(load(ptx));
   int version = 0;
   driver.check(driver.getVersion(&version), "start", device);
   for (const GpuTarget &target : getGpuTargets()) {
     auto file = code.find(target.getFileName());
-    if (!target.isSpecific || target.capability != capability ||
-        version < target.driverVersion || file == code.end())
+    bool runs = target.isSpecific ? target.capability == capability
+                                  : target.capability <= capability;
+    if (&target == &oldest || !runs || version < target.driverVersion ||
+        file == code.end())
       continue;
-    specificModule = load(file->second.view());
-    specificCapability = capability;
+    modules.push_back(load(file->second.view()));
+    (target.isSpecific ? specificCapability : laterCapability) =
+        target.capability;
   }
 }
 
@@ -73,9 +78,12 @@ Handle Gpu::getKernel(const char *name, int sharedBytes) {
     return known->second;
   Handle kernel = nullptr;
   ContextScope scope(context);
-  if (!specificModule ||
-      driver.getFunction(&kernel, specificModule.get(), name) != 0)
-    call("load a kernel", &Driver::getFunction, &kernel, module.get(), name);
+  for (size_t later = modules.size() - 1; later > 0 && !kernel; --later)
+    if (driver.getFunction(&kernel, modules[later].get(), name) != 0)
+      kernel = nullptr;
+  if (!kernel)
+    call("load a kernel", &Driver::getFunction, &kernel, modules[0].get(),
+         name);
   call("reserve shared memory", &Driver::setFunctionAttribute, kernel,
        kMaxDynamicSharedBytes, sharedBytes);
   return kernels[name] = kernel;

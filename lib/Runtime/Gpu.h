@@ -15,8 +15,8 @@ namespace qdqrt {
 /// It works in the device's primary context, which PyTorch uses too.
 class Gpu {
 public:
-  /// Loads `ptx`, and what `code` has for this very generation. Throws if the
-  /// device is missing, or older than `oldest`.
+  /// Loads `ptx`, and what `code` has for later targets that this GPU runs.
+  /// Throws if the device is missing, or older than `oldest`.
   Gpu(int device, const GpuTarget &oldest, std::string_view ptx,
       const FileMap &code);
   Gpu(const Gpu &) = delete;
@@ -27,6 +27,9 @@ public:
   void call(std::string_view action, Function Driver::*function,
             Arguments... arguments) const {
     ContextScope scope(context);
+    // A call checks its own stream, and other threads' captures are not its
+    // concern.
+    RelaxedCaptureScope relaxed;
     driver.check((driver.*function)(arguments...), action, device);
   }
 
@@ -42,32 +45,39 @@ public:
   Bytes allocatePinned(size_t size) const;
   std::shared_ptr<void> createEvent() const;
 
-  /// Whether host memory is neither pinned nor managed.
-  bool isPageable(const void *memory) const;
-  /// Many virtual GPUs have no memory pools.
-  bool hasPools() const { return poolSupport != 0; }
-  /// That of the specific target whose kernels are loaded, or 0.
-  int getSpecificCapability() const { return specificCapability; }
-  Handle getContext() const { return context; }
-
-private:
-  std::shared_ptr<void> load(std::string_view ptx) const;
-
   /// Returns a function that passes a resource to `destroy`, and may outlast
   /// this.
   template <typename Destroy>
   auto getDeleter(Destroy destroy) const {
     return [context = context, destroy](void *resource) {
       ContextScope scope(context);
+      RelaxedCaptureScope relaxed;
       destroy(resource);
     };
   }
 
+  /// Whether host memory is neither pinned nor managed.
+  bool isPageable(const void *memory) const;
+  /// Many virtual GPUs have no memory pools.
+  bool hasPools() const { return poolSupport != 0; }
+  /// That of the specific target whose kernels are loaded, or 0.
+  int getSpecificCapability() const { return specificCapability; }
+  /// The same for a later portable target.
+  int getLaterCapability() const { return laterCapability; }
+  /// Whether the code has `kPoisonKernel`.
+  bool canPoison() const { return hasPoisonKernel; }
+  Handle getContext() const { return context; }
+
+private:
+  std::shared_ptr<void> load(std::string_view ptx) const;
+
   const Driver &driver = Driver::get();
   int device;
-  int poolSupport = 0, specificCapability = 0;
+  int poolSupport = 0, specificCapability = 0, laterCapability = 0;
+  bool hasPoisonKernel;
   Handle context = nullptr;
-  std::shared_ptr<void> module, specificModule;
+  /// The portable one comes first.
+  std::vector<std::shared_ptr<void>> modules;
   std::mutex mutex;
   std::unordered_map<const char *, Handle> kernels;
 };

@@ -4,10 +4,14 @@
 #include "qdq/Runtime/Error.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 #include <utility>
 
 using namespace qdqrt;
+
+/// A long loop keeps the GPU busy meanwhile.
+static constexpr size_t kMostHeldLaunches = 1024;
 
 std::string qdqrt::describeFault(const DeviceFault &fault) {
   std::string message = fault.message;
@@ -25,10 +29,14 @@ Handle GpuQueue::getStream(int device) {
 }
 
 bool GpuQueue::isCapturing(int device) {
-  int status = 0;
-  gpus.at(device).call("use the stream", &Driver::getCaptureStatus,
-                       getStream(device), &status);
-  return status != 0;
+  Handle stream = getStream(device);
+  std::optional<bool> &known = streams[device].isCapturing;
+  if (int status = 0; !known) {
+    gpus.at(device).call("use the stream", &Driver::getCaptureStatus, stream,
+                         &status);
+    known = status != 0;
+  }
+  return *known;
 }
 
 Bytes GpuQueue::allocateForModel(int device, size_t size) {
@@ -52,6 +60,14 @@ void *GpuQueue::allocateForCall(int device, size_t size) {
   return temporaries.emplace_back(allocate(device, size)).data();
 }
 
+void *GpuQueue::allocateCleared(int device, size_t size) {
+  void *memory = allocateForCall(device, size);
+  if (size > 0)
+    gpus.at(device).call("clear memory", &Driver::fill, memory, 0, size,
+                         getStream(device));
+  return memory;
+}
+
 void GpuQueue::order(int device, int waiter) {
   std::shared_ptr<void> event = gpus.at(device).createEvent();
   gpus.at(device).call("order a copy", &Driver::recordEvent, event.get(),
@@ -64,6 +80,7 @@ void GpuQueue::copy(void *to, int toDevice, const void *from, int fromDevice,
                     size_t size) {
   if (size == 0)
     return;
+  flush();
   int device = toDevice == kHost ? fromDevice : toDevice;
   Gpu &gpu = gpus.at(device);
   Handle stream = getStream(device);
@@ -94,14 +111,14 @@ void GpuQueue::copy(void *to, int toDevice, const void *from, int fromDevice,
   finishChecks();
 }
 
-FaultChannel &GpuQueue::getChannel(int device) {
-  FaultChannel &channel = channels[device];
-  if (!channel.event) {
-    channel.fault = gpus.at(device).allocatePinned(sizeof(DeviceFault));
-    new (channel.fault.data()) DeviceFault();
-    channel.event = gpus.at(device).createEvent();
+void *GpuQueue::getFault(int device) {
+  GpuWorkspace &workspace = workspaces[device];
+  if (!workspace.event) {
+    workspace.fault = gpus.at(device).allocatePinned(sizeof(DeviceFault));
+    new (workspace.fault.data()) DeviceFault();
+    workspace.event = gpus.at(device).createEvent();
   }
-  return channel;
+  return workspace.fault.data();
 }
 
 void GpuQueue::launch(const int64_t *words) {
@@ -109,48 +126,115 @@ void GpuQueue::launch(const int64_t *words) {
   const auto *text = reinterpret_cast<const char *>(words[0]);
   int device = words[1];
   int64_t blocks = words[2], threads = words[3], sharedBytes = words[4];
-  bool hasChecks = words[5] != 0;
+  bool hasChecks = (words[5] & kHasChecks) != 0;
   if (blocks == 0)
     return;
   if (blocks > std::numeric_limits<int32_t>::max())
     fail("a tensor is too large for the kernel '", text, "'");
 
-  // The host cannot look at a graph's replay, so there a check traps.
-  FaultChannel *channel =
-      hasChecks && !isCapturing(device) ? &getChannel(device) : nullptr;
-  void *fault = channel ? channel->fault.data() : nullptr;
-  std::vector<void *> parameters(words[6]);
-  for (size_t index = 0; index < parameters.size(); ++index)
-    parameters[index] = const_cast<int64_t *>(words + 7 + index);
+  bool reportsFaults = !isCapturing(device) && hasChecks;
+  Stream &stream = streams[device];
+  GridLaunch &launch = stream.held.emplace_back(
+      GridLaunch{gpus.at(device).getKernel(text, sharedBytes),
+                 static_cast<unsigned>(blocks),
+                 static_cast<unsigned>(threads),
+                 static_cast<unsigned>(sharedBytes),
+                 (words[5] & kOverlaps) != 0,
+                 {words + 7, words + 7 + words[6]}});
+  // The host cannot look at the replay of a caller's graph, so there a check
+  // traps.
   if (hasChecks)
-    parameters.insert(parameters.end(), {static_cast<void *>(&fault),
-                                         static_cast<void *>(&text)});
+    launch.words.insert(
+        launch.words.end(),
+        {reportsFaults ? reinterpret_cast<int64_t>(getFault(device)) : 0,
+         words[0]});
+  if (reportsFaults)
+    stream.numChecked = stream.held.size();
+  if (stream.held.size() >= kMostHeldLaunches)
+    flush();
+}
 
-  Gpu &gpu = gpus.at(device);
-  Handle stream = getStream(device);
-  gpu.call("run the model", &Driver::launch, gpu.getKernel(text, sharedBytes),
-           blocks, 1, 1, threads, 1, 1, sharedBytes, stream, parameters.data(),
-           nullptr);
-  if (!channel)
+void GpuQueue::flush() {
+  for (auto &[device, stream] : streams) {
+    if (stream.held.empty())
+      continue;
+    const Gpu &gpu = gpus.at(device);
+    GpuWorkspace &workspace = workspaces[device];
+    std::vector<GridLaunch> rest = std::exchange(stream.held, {});
+    // The checks mostly come first, and the host waits for nothing after them.
+    if (size_t count = std::exchange(stream.numChecked, 0)) {
+      auto end = rest.begin() + static_cast<ptrdiff_t>(count);
+      stream.hasOpenChecks = true;
+      workspace.graphs.submit(
+          gpu, stream.handle,
+          {std::make_move_iterator(rest.begin()), std::make_move_iterator(end)},
+          /*mayUseGraph=*/true);
+      gpu.call("run the model", &Driver::recordEvent, workspace.event.get(),
+               stream.handle);
+      rest.erase(rest.begin(), end);
+    }
+    workspace.graphs.submit(gpu, stream.handle, std::move(rest),
+                            !isCapturing(device));
+  }
+}
+
+void GpuQueue::deferChecks(const std::vector<Tensor> &outputs) {
+  if (streams.size() != 1 || streams.begin()->second.numChecked == 0)
     return;
-  gpu.call("run the model", &Driver::recordEvent, channel->event.get(), stream);
-  streams[device].hasOpenChecks = true;
+  auto &[device, stream] = *streams.begin();
+  Gpu &gpu = gpus.at(device);
+  auto canShowFailure = [&, device = device](const Tensor &output) {
+    return output.device == device && output.type.dtype >= DType::F16;
+  };
+  // PyTorch's users know this way to have an error where it arises.
+  const char *blocks = std::getenv("CUDA_LAUNCH_BLOCKING");
+  if ((blocks && std::string_view(blocks) == "1") || !gpu.canPoison() ||
+      stream.hasOpenChecks ||
+      !std::all_of(outputs.begin(), outputs.end(), canShowFailure))
+    return;
+  auto fault = reinterpret_cast<int64_t>(getFault(device));
+  for (const Tensor &output : outputs)
+    stream.held.push_back({gpu.getKernel(kPoisonKernel, 0),
+                           1,
+                           kPoisonThreads,
+                           0,
+                           false,
+                           {reinterpret_cast<int64_t>(output.bytes.data()),
+                            static_cast<int64_t>(output.bytes.size()), fault}});
+  stream.numChecked = stream.held.size();
+  flush();
+  stream.hasOpenChecks = false;
+}
+
+void GpuQueue::reportEarlierFault() {
+  for (auto &[device, workspace] : workspaces) {
+    auto *fault = reinterpret_cast<DeviceFault *>(workspace.fault.data());
+    if (!fault || !__atomic_load_n(&fault->message, __ATOMIC_ACQUIRE))
+      continue;
+    gpus.at(device).call("run the model", &Driver::waitForEvent,
+                         workspace.event.get());
+    fail("an earlier call failed on ", nameDevice(device),
+         ", and gave NaN: ", describeFault(*fault));
+  }
 }
 
 void GpuQueue::finishChecks() {
+  flush();
   for (auto &[device, stream] : streams) {
     if (!std::exchange(stream.hasOpenChecks, false))
       continue;
-    FaultChannel &channel = channels.at(device);
+    GpuWorkspace &workspace = workspaces.at(device);
     gpus.at(device).call("run the model", &Driver::waitForEvent,
-                         channel.event.get());
-    const auto &fault = *reinterpret_cast<DeviceFault *>(channel.fault.data());
+                         workspace.event.get());
+    const auto &fault =
+        *reinterpret_cast<DeviceFault *>(workspace.fault.data());
     if (fault.message)
       throw Error(describeFault(fault));
   }
 }
 
 void GpuQueue::finish() {
+  flush();
   for (auto &[device, stream] : streams)
     gpus.at(device).call("run the model", &Driver::waitForStream,
                          stream.handle);

@@ -24,6 +24,10 @@ Library::Library(const Bytes &image)
     fail("cannot load the model's code: ", dlerror());
 }
 
+bool Library::has(const std::string &symbol) const {
+  return dlsym(handle.get(), symbol.c_str()) != nullptr;
+}
+
 EntryPoint Library::getEntryPoint(const std::string &symbol) const {
   void *address = dlsym(handle.get(), symbol.c_str());
   if (!address)

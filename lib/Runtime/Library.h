@@ -14,6 +14,7 @@ class Library {
 public:
   explicit Library(const Bytes &image);
 
+  bool has(const std::string &symbol) const;
   EntryPoint getEntryPoint(const std::string &symbol) const;
   KernelDescription describeKernel(Kernel kernel) const;
 

@@ -71,6 +71,9 @@ Model::Model(const Signature &signature, const FileMap &code,
   for (const Entry &entry : entries)
     state->entryPoints[entry.symbol] =
         state->library.getEntryPoint(entry.symbol);
+  for (const char *symbol : kGenerationSymbols)
+    if (state->library.has(symbol))
+      state->entryPoints[symbol] = state->library.getEntryPoint(symbol);
   call(*state, entries.back(), {}, options);
 }
 

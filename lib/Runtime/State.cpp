@@ -11,8 +11,16 @@ using namespace qdqrt;
 
 static constexpr int64_t kFirstCapacity = 256;
 
-State::State(const std::vector<StateType> &types)
-    : types(types), tensors(types.size()) {
+StateMemory StateMemory::getHost() {
+  return {kHost, [](size_t size) { return Bytes::allocate(size); },
+          [](const std::vector<Run> &runs) {
+            for (const auto &[to, from, size] : runs)
+              std::memcpy(to, from, size);
+          }};
+}
+
+State::State(const std::vector<StateType> &types, StateMemory memory)
+    : types(types), memory(std::move(memory)), tensors(types.size()) {
   for (const StateType &state : types)
     if (state.growingAxis == 0 || state.growingAxis >= state.type.shape.size())
       fail("the state '", state.name, "' has no axis ", state.growingAxis,
@@ -28,7 +36,8 @@ size_t State::find(const std::string &name) const {
 
 /// All in one piece of memory.
 static std::vector<Tensor> allocateAll(const std::vector<StateType> &types,
-                                       int64_t batch, int64_t length) {
+                                       const StateMemory &where, int64_t batch,
+                                       int64_t length) {
   constexpr size_t kAlignment = 64;
   std::vector<Tensor> tensors;
   std::vector<size_t> offsets = {0};
@@ -41,9 +50,9 @@ static std::vector<Tensor> allocateAll(const std::vector<StateType> &types,
                                &end))
       fail("the KV cache is too large");
     offsets.push_back(end / kAlignment * kAlignment);
-    tensors.push_back({std::move(type), {}});
+    tensors.push_back({std::move(type), {}, where.device});
   }
-  Bytes memory = Bytes::allocate(offsets.back());
+  Bytes memory = where.allocate(offsets.back());
   for (size_t number = 0; number < tensors.size(); ++number)
     tensors[number].bytes =
         memory.slice(offsets[number], tensors[number].type.getByteSize());
@@ -51,42 +60,56 @@ static std::vector<Tensor> allocateAll(const std::vector<StateType> &types,
 }
 
 std::vector<Tensor> State::allocate(int64_t count) const {
-  return allocateAll(types, batch, count);
+  return allocateAll(types, memory, batch, count);
 }
 
-/// Copies the first `count` along `axis` of one sequence to `position` in
-/// another.
-static void copyAlong(size_t axis, const Tensor &from, int64_t fromSequence,
-                      const Tensor &to, int64_t toSequence, int64_t position,
-                      int64_t count) {
+static size_t countStepBytes(const TensorType &type, size_t axis) {
+  return std::accumulate(type.shape.begin() + static_cast<ptrdiff_t>(axis) + 1,
+                         type.shape.end(), getByteWidth(type.dtype),
+                         std::multiplies());
+}
+
+/// Adds the runs that copy the first `count` along `axis` of one sequence to
+/// `position` in another.
+static void addRuns(std::vector<StateMemory::Run> &runs, size_t axis,
+                    const Tensor &from, int64_t fromSequence, const Tensor &to,
+                    int64_t toSequence, int64_t position, int64_t count) {
   const int64_t *shape = to.type.shape.data();
-  auto multiply = [&](size_t begin, size_t end) {
-    return std::accumulate(shape + begin, shape + end, int64_t{1},
-                           std::multiplies());
-  };
-  int64_t numRuns = multiply(1, axis);
-  size_t stepBytes =
-      multiply(axis + 1, to.type.shape.size()) * getByteWidth(to.type.dtype);
+  int64_t numRuns =
+      std::accumulate(shape + 1, shape + axis, int64_t{1}, std::multiplies());
+  size_t stepBytes = countStepBytes(to.type, axis);
   auto locate = [&](const Tensor &tensor, int64_t sequence, int64_t run) {
     return tensor.bytes.data() +
            (sequence * numRuns + run) * tensor.type.shape[axis] * stepBytes;
   };
-  for (int64_t run = 0; run < numRuns && count > 0; ++run)
-    std::memcpy(locate(to, toSequence, run) + position * stepBytes,
-                locate(from, fromSequence, run), count * stepBytes);
+  if (count == 0)
+    return;
+  // On a GPU, one long copy takes less time than many short ones.
+  if (to.device != kHost && position == 0 &&
+      from.type.shape[axis] == shape[axis]) {
+    count = numRuns * shape[axis];
+    runs.push_back({locate(to, toSequence, 0), locate(from, fromSequence, 0),
+                    count * stepBytes});
+    return;
+  }
+  for (int64_t run = 0; run < numRuns; ++run)
+    runs.push_back({locate(to, toSequence, run) + position * stepBytes,
+                    locate(from, fromSequence, run), count * stepBytes});
 }
 
 void State::reallocate(const State &source,
                        const std::vector<int64_t> &sequences,
                        int64_t newCapacity) {
   auto newBatch = static_cast<int64_t>(sequences.size());
-  std::vector<Tensor> fresh = allocateAll(types, newBatch, newCapacity);
-  for (size_t number = 0; number < tensors.size(); ++number) {
+  std::vector<Tensor> fresh = allocateAll(types, memory, newBatch, newCapacity);
+  std::vector<StateMemory::Run> runs;
+  for (size_t number = 0; number < tensors.size(); ++number)
     for (int64_t to = 0; to < newBatch; ++to)
-      copyAlong(types[number].growingAxis, source.tensors[number],
-                sequences[to], fresh[number], to, 0, source.length);
-    tensors[number] = std::move(fresh[number]);
-  }
+      addRuns(runs, types[number].growingAxis, source.tensors[number],
+              sequences[to], fresh[number], to, 0, source.length);
+  memory.copy(runs);
+  // Element by element, since each keeps its address.
+  std::move(fresh.begin(), fresh.end(), tensors.begin());
   batch = newBatch;
   length = source.length;
   capacity = newCapacity;
@@ -96,7 +119,8 @@ void State::select(const State &source, const std::vector<int64_t> &sequences) {
   for (int64_t sequence : sequences)
     if (sequence < 0 || sequence >= source.batch)
       fail("there is no sequence ", sequence, " in a batch of ", source.batch);
-  reallocate(source, sequences, source.length + 1);
+  reallocate(source, sequences,
+             memory.device == kHost ? source.length + 1 : source.capacity);
 }
 
 void State::reserve(int64_t newBatch, int64_t count) {
@@ -110,9 +134,20 @@ void State::reserve(int64_t newBatch, int64_t count) {
 }
 
 void State::append(const std::vector<Tensor> &additions, int64_t count) {
+  std::vector<StateMemory::Run> runs;
   for (size_t number = 0; number < tensors.size(); ++number)
     for (int64_t sequence = 0; sequence < batch; ++sequence)
-      copyAlong(types[number].growingAxis, additions[number], sequence,
-                tensors[number], sequence, length, count);
-  length += count;
+      addRuns(runs, types[number].growingAxis, additions[number], sequence,
+              tensors[number], sequence, length, count);
+  memory.copy(runs);
+  advance(count);
+}
+
+Tensor State::getRoom(size_t number, int64_t count) const {
+  TensorType type = tensors[number].type;
+  size_t axis = types[number].growingAxis;
+  char *start =
+      tensors[number].bytes.data() + length * countStepBytes(type, axis);
+  type.shape[axis] = count;
+  return Tensor::borrow(std::move(type), start, memory.device);
 }

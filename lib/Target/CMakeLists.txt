@@ -2,5 +2,6 @@
 add_library(QDQTarget STATIC
   Cpus.cpp
   DetectCpu.cpp
+  GpuTiles.cpp
   Gpus.cpp)
 qdq_unify(QDQTarget)

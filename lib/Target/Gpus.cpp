@@ -13,13 +13,14 @@ const std::vector<GpuTarget> &qdqrt::getGpuTargets() {
       {"sm_80", 80, "+ptx80", 163 * kKiB},
       {"sm_86", 86, "+ptx80", 99 * kKiB},
       {"sm_87", 87, "+ptx80", 163 * kKiB},
-      {"sm_89", 89, "+ptx80", 99 * kKiB},
-      {"sm_90", 90, "+ptx80", 227 * kKiB},
+      {"sm_89", 89, "+ptx80", 99 * kKiB, "+ptx84", /*driverVersion=*/12040},
+      {"sm_90", 90, "+ptx80", 227 * kKiB, "+ptx84"},
       // CUDA 12.4 is the first whose `wgmma` mixes signed and unsigned codes.
-      {"sm_90a", 90, "+ptx84", 227 * kKiB, /*isSpecific=*/true,
-       /*hasWarpgroupMma=*/true, /*driverVersion=*/12040},
-      {"sm_100", 100, "+ptx87", 227 * kKiB},
-      {"sm_120", 120, "+ptx87", 99 * kKiB}};
+      {"sm_90a", 90, "+ptx84", 227 * kKiB, "+ptx84", /*driverVersion=*/12040,
+       /*isSpecific=*/true, /*hasWarpgroupMma=*/true,
+       /*overlapsLaunches=*/true},
+      {"sm_100", 100, "+ptx87", 227 * kKiB, "+ptx87"},
+      {"sm_120", 120, "+ptx87", 99 * kKiB, "+ptx87"}};
   return targets;
 }
 

@@ -178,17 +178,22 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
     ) -> Any:
         """The general loop costs a small model a good part of each token's time."""
         config = generation_config
-        limits = _find_limits(logits_processor, stopping_criteria, input_ids.size(1))
-        needs_more = config.do_sample or config.return_dict_in_generate or synced_gpus
-        if limits is None or needs_more or not config.use_cache:
+        # Only a GPU samples by itself, which spares it a copy of all logits for each token.
+        cache = model_kwargs.get(_CACHE)
+        samples = config.do_sample and cache is not None and cache.decoder.is_on_gpu()
+        others, sampling = _take_sampling(logits_processor) if samples else (logits_processor, None)
+        limits = _find_limits(others, stopping_criteria, input_ids.size(1))
+        needs_more = config.return_dict_in_generate or synced_gpus or not config.use_cache
+        if limits is None or needs_more or (config.do_sample and not samples):
             rules = (logits_processor, stopping_criteria, config, synced_gpus, streamer)
             return super()._sample(input_ids, *rules, **model_kwargs)
 
         logits = self._prefill(input_ids, config, model_kwargs).logits[:, -1]
-        decoder = model_kwargs[_CACHE].decoder
+        scores = logits_processor(input_ids, logits)
+        first = scores.softmax(1).multinomial(1)[:, 0] if samples else scores.argmax(1)
         pad = 0 if config._pad_token_tensor is None else int(config._pad_token_tensor)
         columns = []
-        for tokens in _decode_greedily(decoder, logits, limits, pad):
+        for tokens in _decode(model_kwargs[_CACHE].decoder, first.tolist(), limits, sampling, pad):
             columns.append(tokens)
             if streamer is not None:
                 streamer.put(torch.tensor(tokens))
@@ -198,11 +203,35 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
 
 
 class _Limits(NamedTuple):
-    """When greedy decoding stops."""
+    """When decoding stops."""
 
     min_new_tokens: int
     max_new_tokens: int
     end_tokens: list[int]
+
+
+class _Sampling(NamedTuple):
+    temperature: float = 1
+    top_k: int = 0
+    top_p: float = 1
+
+
+def _take_sampling(processors: Any) -> tuple[list[Any], _Sampling]:
+    """Split off the last processors, as far as the runtime has them, and in this order."""
+    others, settings = list(processors), {}
+    for name, kind in (
+        ("top_p", transformers.TopPLogitsWarper),
+        ("top_k", transformers.TopKLogitsWarper),
+        ("temperature", transformers.TemperatureLogitsWarper),
+    ):
+        last = others[-1] if others else None
+        if (
+            type(last) is kind
+            and getattr(last, "min_tokens_to_keep", 1) == 1
+            and getattr(last, "filter_value", -torch.inf) == -torch.inf
+        ):
+            settings[name] = getattr(others.pop(), name)
+    return others, _Sampling(**settings)
 
 
 def _find_limits(processors: Any, criteria: Any, prompt: int) -> _Limits | None:
@@ -229,15 +258,12 @@ def _find_limits(processors: Any, criteria: Any, prompt: int) -> _Limits | None:
     return _Limits(max(min_lengths) - prompt, min(max_lengths) - prompt, ends)
 
 
-def _decode_greedily(
-    decoder: _native.Decoder, logits: Tensor, limits: _Limits, pad: int
+def _decode(
+    decoder: _native.Decoder, tokens: list[int], limits: _Limits, sampling: _Sampling | None, pad: int
 ) -> Iterator[list[int]]:
-    """Yield the next token of each sequence, from the `logits` that the prompt gave on."""
+    """Yield the next token of each sequence, from the `tokens` that the prompt gave on."""
     least, most, ends = limits
     threads = torch.get_num_threads()
-    if least > 0:
-        logits[:, [token for token in ends if 0 <= token < logits.size(1)]] = -torch.inf
-    tokens: list[int] = logits.argmax(1).tolist()
     finished: set[int] = set()
     for count in itertools.count(1):
         for row, token in enumerate(tokens):
@@ -248,4 +274,10 @@ def _decode_greedily(
         yield tokens
         if len(finished) == len(tokens) or count >= most:
             return
-        tokens = decoder.read_greedily(tokens, ends if count < least else (), threads, run_fallback)
+        banned = ends if count < least else ()
+        if sampling is None:
+            tokens = decoder.read_greedily(tokens, banned, threads, run_fallback)
+        else:
+            # From PyTorch's generator, so that `torch.manual_seed` repeats a text.
+            seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+            tokens = decoder.read_sampling(tokens, banned, sampling, seed, threads, run_fallback)

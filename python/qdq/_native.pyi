@@ -91,6 +91,17 @@ class Decoder:
     def read_greedily(
         self, tokens: Sequence[int], banned: Sequence[int], threads: int, fallback: _Fallback, /
     ) -> list[int]: ...
+    def read_sampling(
+        self,
+        tokens: Sequence[int],
+        banned: Sequence[int],
+        temperature_top_k_top_p: tuple[float, int, float],
+        seed: int,
+        threads: int,
+        fallback: _Fallback,
+        /,
+    ) -> list[int]: ...
+    def is_on_gpu(self) -> bool: ...
     def length(self) -> int: ...
     def vocabulary_size(self) -> int: ...
     def read(

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <utility>
 
 using namespace cudasim;
 
@@ -99,6 +100,7 @@ struct Request {
   /// Checks the first `bytes` at a lane's address, and finds them.
   void locate(unsigned lane, unsigned bytes, bool reads);
   void locateAll(Mask mask, bool reads);
+  void checkOverlap(unsigned lane, Allocation &allocation, bool reads) const;
   void countGlobal();
   void countConflicts(uint64_t &conflicts) const;
 
@@ -106,6 +108,7 @@ struct Request {
   Block &block;
   Space space;
   unsigned size;
+  bool isNonCoherent = false;
   Mask global = 0, shared = 0;
   Lanes addresses;
   uint8_t *data[kLanes];
@@ -130,6 +133,27 @@ static void countDistinct(Block &block, Allocation &allocation, uint64_t offset,
   uint64_t bits = ((uint64_t(1) << bytes) - 1) << offset % 64;
   block.counts.distinctReadBytes += __builtin_popcountll(bits & ~word);
   word |= bits;
+}
+
+/// The rules of programmatic dependent launch, for whole allocations.
+void Request::checkOverlap(unsigned lane, Allocation &allocation,
+                           bool reads) const {
+  if (!reads && allocation.lastWriter != block.number)
+    allocation.formerWriter =
+        std::exchange(allocation.lastWriter, block.number);
+  if (!block.launch.overlaps)
+    return;
+  uint64_t writer = allocation.lastWriter == block.number
+                        ? allocation.formerWriter
+                        : allocation.lastWriter;
+  bool isInUse = writer >= block.firstRunning;
+  if (!(warp.waitedForGrids >> lane & 1) && (isInUse || !reads))
+    fail(LaunchFailed,
+         "%s before griddepcontrol.wait what an earlier kernel may still use",
+         reads ? "reads" : "writes");
+  if (isNonCoherent && isInUse)
+    fail(LaunchFailed,
+         "ld.global.nc reads what a kernel that it overlaps writes");
 }
 
 void Request::locate(unsigned lane, unsigned bytes, bool reads) {
@@ -169,6 +193,7 @@ void Request::locate(unsigned lane, unsigned bytes, bool reads) {
   Allocation *&found = block.lastAllocation;
   if (!found || !found->holds(address, bytes))
     found = &findAllocation(kernel.device, address, bytes, IllegalAddress);
+  checkOverlap(lane, *found, reads);
   global |= 1u << lane;
   data[lane] = found->data + (address - found->address);
   (reads ? block.counts.readBytes : block.counts.writeBytes) += bytes;
@@ -246,6 +271,7 @@ static T readAs(const uint8_t *data) {
 template <typename T>
 static void load(Warp &warp, const Instruction &in, Mask mask) {
   Request request(warp, in.addresses[0], in.space, in.count * sizeof(T));
+  request.isNonCoherent = in.isNonCoherent;
   // Lanes mostly read the same parameter, so one can read for all.
   unsigned first = getFirstLane(mask);
   uint64_t differences = in.space != Space::Param;
@@ -410,8 +436,9 @@ static Space takeSpace(Statement &s) {
 
 /// Caches are not modelled, and all accesses happen in one order.
 static void dropHints(Statement &s) {
-  s.takeOneOf({".volatile", ".relaxed", ".acquire", ".release", ".acq_rel",
-               ".sc", ".nc"});
+  s.isNonCoherent = s.take(".nc");
+  s.takeOneOf(
+      {".volatile", ".relaxed", ".acquire", ".release", ".acq_rel", ".sc"});
   s.takeOneOf({".cta", ".gpu", ".gl", ".sys"});
   s.takeOneOf({".ca", ".cg", ".cs", ".lu", ".cv", ".wb", ".wt",
                ".L1::no_allocate", ".L1::evict_first", ".L1::evict_last"});
@@ -465,6 +492,15 @@ Handler cudasim::decodeAccess(Statement &s) {
     return s.take(".to") ? LANEWISE(a - getWindow(in.space))
                          : LANEWISE(a + getWindow(in.space));
   }
+  // It changes nothing, but an address outside all memory would be a mistake.
+  if (op == "prefetch" && s.shape == "a" && s.take(".global") && s.take(".L2"))
+    return [](Warp &warp, const Instruction &in, Mask mask) {
+      Request request(warp, in.addresses[0], Space::Global, 1);
+      forEachLane(mask, [&](unsigned lane) {
+        findAllocation(warp.block->launch.kernel->device,
+                       request.addresses[lane], 1, IllegalAddress);
+      });
+    };
   if (op == "ldmatrix") {
     s.flow = Flow::Collective;
     s.space = takeSpace(s);

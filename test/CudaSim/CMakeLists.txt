@@ -5,6 +5,9 @@ add_library(QDQCudaSim SHARED
   Access.cpp
   Collectives.cpp
   Driver.cpp
+  DriverGraphs.cpp
+  DriverKernels.cpp
+  DriverMemory.cpp
   Floats.cpp
   Integers.cpp
   Launch.cpp

@@ -122,8 +122,9 @@ static void multiplyIntegers(Warp &warp, const Instruction &in, Mask mask) {
 }
 
 /// PTX fixes neither the order nor the rounding of the sum; this rounds once.
+template <unsigned PerWord>
 static void multiplyFloats(Warp &warp, const Instruction &in, Mask mask) {
-  multiply<double, 2>(
+  multiply<double, PerWord>(
       warp, in, mask, decodeNumber, [](double sum, uint32_t addend) {
         return bitCast<uint32_t>(float(sum + bitCast<float>(addend)));
       });
@@ -139,15 +140,17 @@ static Handler decodeProduct(Statement &s) {
   };
   // From here on, `source` is the type of A and `type` that of B.
   s.type = s.types[2];
-  if (sumsIn('s') && s.source.bits == 8 && s.type.bits == 8 &&
-      s.take(".m16n8k32")) {
+  if (sumsIn('s') && s.type.kind != 'f' && s.source.bits == 8 &&
+      s.type.bits == 8 && s.take(".m16n8k32")) {
     s.saturate = s.take(".satfinite");
     return multiplyIntegers;
   }
-  if (sumsIn('f') && s.type.kind == 'f' && s.type.bits == 16 &&
-      s.source.fractionBits == s.type.fractionBits && s.take(".m16n8k16"))
-    return multiplyFloats;
-  return nullptr;
+  if (!sumsIn('f') || s.type.kind != 'f' ||
+      s.source.fractionBits != s.type.fractionBits)
+    return nullptr;
+  if (s.type.bits == 8)
+    return s.take(".m16n8k32") ? multiplyFloats<4> : nullptr;
+  return s.type.bits == 16 && s.take(".m16n8k16") ? multiplyFloats<2> : nullptr;
 }
 
 Handler cudasim::decodeCollective(Statement &s) {
@@ -155,6 +158,12 @@ Handler cudasim::decodeCollective(Statement &s) {
   if (op == "trap")
     return [](Warp &, const Instruction &, Mask) {
       fail(LaunchFailed, "the kernel trapped");
+    };
+  if (op == "griddepcontrol" && s.take(".launch_dependents"))
+    return [](Warp &, const Instruction &, Mask) {};
+  if (op == "griddepcontrol" && s.take(".wait"))
+    return [](Warp &warp, const Instruction &, Mask mask) {
+      warp.waitedForGrids |= mask;
     };
   if (op == "activemask" && s.hasScalars(1))
     return [](Warp &warp, const Instruction &in, Mask mask) {

@@ -32,6 +32,15 @@ static uint64_t getInfinity(const Type &type) {
 double cudasim::decodeNumber(const Type &type, uint64_t bits) {
   if (type.bits == 64)
     return toDouble(bits);
+  if (type.bits == 8) {
+    // e4m3 has no infinity, and one magnitude for NaN.
+    int exponent = bits >> 3 & 15;
+    double magnitude = (bits & 0x7f) == 0x7f
+                           ? NAN
+                           : std::ldexp((bits & 7) + (exponent ? 8 : 0),
+                                        std::max(exponent, 1) - 10);
+    return bits & 0x80 ? -magnitude : magnitude;
+  }
   if (type.fractionBits != 10)
     return toFloat(bits << (32 - type.bits));
   double magnitude;

@@ -175,6 +175,7 @@ static void runBlock(Block &block, std::vector<Warp> &warps, unsigned threads,
     unsigned lanes = std::min(kLanes, threads - warp.getThread(0));
     warp.live = kAllLanes >> (kLanes - lanes);
     warp.pcs = {};
+    warp.waitedForGrids = 0;
     for (unsigned axis = 0; axis < 3; ++axis)
       warp[BlockIndex + axis].fill(index[axis]);
     if (block.counts.cpAsync)
@@ -208,6 +209,10 @@ Counts cudasim::execute(const Launch &launch, bool countAll) {
   DefaultFloatEnvironment environment;
   unsigned threads = launch.block[0] * launch.block[1] * launch.block[2];
   Block block(launch);
+  static uint64_t numLaunches = 0, firstRunning = 0;
+  block.number = ++numLaunches;
+  block.firstRunning = firstRunning =
+      launch.overlaps ? firstRunning : block.number;
   block.countAll = countAll;
   block.shared.resize(launch.kernel->staticSharedBytes +
                       launch.dynamicSharedBytes);

@@ -20,6 +20,8 @@ static constexpr uint64_t kGap = 1 << 24;
 // Never destroyed: a client may free memory from its own static destructors.
 static auto &allocations = *new std::map<uint64_t, Allocation>;
 static auto &usedBytes = *new std::map<int, uint64_t>;
+static auto &pools =
+    *new std::map<std::pair<int, uint64_t>, std::vector<uint64_t>>;
 
 void cudasim::fail(Status status, const char *format, ...) {
   char message[1024];
@@ -35,7 +37,7 @@ uint64_t cudasim::getSetting(const char *name, uint64_t fallback) {
   return text && *text ? std::strtoull(text, nullptr, 10) : fallback;
 }
 
-Allocation &cudasim::allocate(int device, uint64_t size) {
+Allocation &cudasim::allocate(int device, uint64_t size, bool fromPool) {
   static uint64_t next = kGap;
   if (size == 0)
     fail(InvalidValue, "an allocation of 0 bytes");
@@ -55,12 +57,16 @@ Allocation &cudasim::allocate(int device, uint64_t size) {
   used += size;
 
   auto address = reinterpret_cast<uint64_t>(data);
-  if (device != kPinned) {
+  if (fromPool && !pools[{device, size}].empty()) {
+    address = pools[{device, size}].back();
+    pools[{device, size}].pop_back();
+  } else if (device != kPinned) {
     address = (uint64_t(device + 1) << kDeviceShift) + next;
     next += padded + kGap;
   }
   return allocations[address] = {
-             address, size, static_cast<uint8_t *>(data), device, {}};
+             address, size, static_cast<uint8_t *>(data), device, fromPool, 0,
+             0,       {}};
 }
 
 void cudasim::release(uint64_t address, bool pinned) {
@@ -69,6 +75,8 @@ void cudasim::release(uint64_t address, bool pinned) {
     fail(InvalidValue, "0x%" PRIx64 " is not a live allocation of %s memory",
          address, pinned ? "pinned" : "device");
   usedBytes[found->second.device] -= found->second.size;
+  if (found->second.isPooled)
+    pools[{found->second.device, found->second.size}].push_back(address);
   std::free(found->second.data);
   allocations.erase(found);
 }

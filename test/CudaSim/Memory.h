@@ -49,12 +49,15 @@ constexpr uint8_t kGarbage = 0xff;
 /// In place of a device: pinned host memory, which all devices reach.
 constexpr int kPinned = -1;
 
-/// Device addresses are ones that the host cannot map, and are never reused.
+/// Device addresses are ones that the host cannot map. Only a pool reuses them.
 struct Allocation {
   uint64_t address = 0;
   uint64_t size = 0;
   uint8_t *data = nullptr;
   int device = kPinned;
+  bool isPooled = false;
+  /// The numbers of the last two launches that wrote to it.
+  uint64_t lastWriter = 0, formerWriter = 0;
   /// A bit for each byte that the running kernel has read.
   std::vector<uint64_t> readBits;
 
@@ -63,7 +66,8 @@ struct Allocation {
   }
 };
 
-Allocation &allocate(int device, uint64_t size);
+/// A pool gives the address that was freed last among those of the same size.
+Allocation &allocate(int device, uint64_t size, bool fromPool = false);
 void release(uint64_t address, bool pinned);
 
 /// The allocation that holds the bytes, which must be pinned or on `device`.

@@ -37,6 +37,8 @@ static Type parseType(string_view name) {
                                    : 0;
   if (name == ".pred")
     type.kind = 'p', type.bits = 1;
+  else if (name == ".e4m3")
+    type.kind = 'f', type.bits = 8, type.fractionBits = 3;
   else if (name == ".bf16")
     type.kind = 'f', type.bits = 16, type.fractionBits = 7;
   else if (bits && std::strchr("busf", name[1]))
@@ -113,6 +115,7 @@ private:
   std::vector<std::unordered_map<std::string, Symbol>> scopes{1};
 
   bool isForHopper = false;
+  unsigned targetNumber = 0;
   Kernel *kernel = nullptr;
   std::unordered_map<uint64_t, uint32_t> constants;
   std::vector<Symbol> dynamicShared;
@@ -375,6 +378,8 @@ void Parser::parseInstruction(const char *begin, Statement &s) {
   }
   if (!(s.run || decodeFlow(s)) || !s.modifiers.empty() ||
       (s.opcode == "wgmma" && !isForHopper) ||
+      (s.opcode == "griddepcontrol" && targetNumber < 90) ||
+      (s.type.fractionBits == 3 && targetNumber < 89) ||
       (s.flow == Flow::Barrier && kernel->registers[s.operands[0]] != 0))
     refuse("unknown instruction", s.text);
   kernel->code.push_back(s);
@@ -481,6 +486,7 @@ void Parser::parseModule(unsigned architecture) {
   if (target.substr(0, 3) != "sm_" ||
       std::strtoul(target.data() + 3, nullptr, 10) > architecture)
     refuse("the device is too old for the target", target);
+  targetNumber = std::strtoul(target.data() + 3, nullptr, 10);
   isForHopper = target == "sm_90a";
   if (isForHopper && architecture != 90)
     refuse("the device is too new for the target", target);

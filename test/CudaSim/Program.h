@@ -65,6 +65,8 @@ struct Instruction {
   Space space = Space::Generic;
   Rounding rounding = Rounding::Nearest;
   bool flush = false, saturate = false, relu = false;
+  /// A load by the cache that does not see later writes.
+  bool isNonCoherent = false;
   /// Elements of a vector, matrices or bytes.
   unsigned count = 1;
   /// A choice among the forms that share a handler.
@@ -155,6 +157,8 @@ struct Launch {
   Dim3 grid, block;
   unsigned dynamicSharedBytes;
   std::vector<uint8_t> parameters;
+  /// Whether it may start while the kernels ahead of it still run.
+  bool overlaps = false;
 };
 
 /// Some are counted only on request, as they take time.

@@ -44,6 +44,8 @@ struct Block {
   }
 
   const Launch &launch;
+  /// The numbers of this launch, and of the first that may still be running.
+  uint64_t number = 0, firstRunning = 0;
   bool countAll = false;
   Counts counts;
   std::vector<uint8_t> shared, local;
@@ -78,6 +80,8 @@ struct Warp {
   std::vector<Lanes> registers;
   std::array<uint32_t, kLanes> pcs = {};
   Mask live = 0, atBarrier = 0, atCollective = 0;
+  /// The lanes that are past griddepcontrol.wait.
+  Mask waitedForGrids = 0;
   /// The lane that a fault is reported for.
   unsigned culprit = 0;
   /// When each pair of lanes last met at a bar.warp.sync.

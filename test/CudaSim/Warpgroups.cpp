@@ -82,12 +82,13 @@ static void multiplyIntegers(Warp &warp, const Instruction &in, Mask) {
       [](uint32_t sum, uint32_t addend) { return sum + addend; });
 }
 
+template <typename Word>
 static void multiplyFloats(Warp &warp, const Instruction &in, Mask) {
-  // The signs of A and B, and whether each is transposed.
-  for (unsigned i = 0; i < 4; ++i)
+  // The signs of A and B, and for 16 bits whether each is transposed.
+  for (unsigned i = 0; i < 2 * sizeof(Word); ++i)
     if (warp[in.manyOperands[in.count + 3 + i]][0] != (i < 2))
       fail(LaunchFailed, "unknown form, which negates or transposes");
-  multiply<uint16_t, double>(
+  multiply<Word, double>(
       warp, in, decodeNumber, [](double sum, uint32_t addend) {
         return bitCast<uint32_t>(float(sum + bitCast<float>(addend)));
       });
@@ -115,14 +116,16 @@ static Handler decodeProduct(Statement &s) {
   bool isInteger =
       s.types[0].kind == 's' && s.source.bits == 8 && s.type.bits == 8;
   bool isFloat = s.types[0].kind == 'f' && s.type.kind == 'f' &&
-                 s.type.bits == 16 &&
+                 s.type.bits <= 16 &&
                  s.source.fractionBits == s.type.fractionBits;
-  std::string scalars(isInteger ? 3 : 7, '1');
+  std::string scalars(isInteger ? 3 : s.type.bits == 8 ? 5 : 7, '1');
   s.count = s.manyOperands.size() - scalars.size();
   bool isValid = (isInteger || isFloat) && s.shape.substr(1) == scalars &&
                  s.take(".m64n" + std::to_string(s.count * 2) +
-                        (isInteger ? "k32" : "k16"));
-  return !isValid ? nullptr : isInteger ? multiplyIntegers : multiplyFloats;
+                        (s.type.bits == 8 ? "k32" : "k16"));
+  if (!isValid || isInteger)
+    return isValid ? multiplyIntegers : nullptr;
+  return s.type.bits == 8 ? multiplyFloats<uint8_t> : multiplyFloats<uint16_t>;
 }
 
 Handler cudasim::decodeWarpgroup(Statement &s) {

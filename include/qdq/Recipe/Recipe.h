@@ -201,6 +201,8 @@ struct Recipe {
   std::vector<OperatorRule> operatorRules = {};
   /// What the file meant to checkpoints of version 1, if that was different.
   std::shared_ptr<const Recipe> version1 = nullptr;
+  /// Whether generation keeps its keys and values in int8.
+  bool quantizesCache = false;
 };
 
 /// Such as `fc.linear`; a layer's name is this and its number.

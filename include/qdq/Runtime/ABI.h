@@ -25,6 +25,27 @@ using EntryPoint = void (*)(Worker *);
 /// Runs once, when the code is loaded.
 inline constexpr char kInitializerSymbol[] = "qdq_initialize";
 
+// Code whose steps append to their state on a GPU also has these entries, whose
+// tensors are there too. Logits are f32 [batch, vocabulary].
+
+/// (i64 mask [batch, length]) -> the mask, and a column of ones
+inline constexpr char kExtendMaskSymbol[] = "qdq_extend_mask";
+/// (logits, i64 tokens [count]) -> logits, with -inf for those tokens
+inline constexpr char kBanSymbol[] = "qdq_ban";
+/// (logits, i64 {k}) -> logits, with -inf below the k greatest
+inline constexpr char kTopKSymbol[] = "qdq_top_k";
+/// (logits, f32 {temperature, p}) -> logits, with -inf below the greatest whose
+/// probabilities add up to p
+inline constexpr char kTopPSymbol[] = "qdq_top_p";
+/// (logits, i64 {seed, bits of the f32 temperature}) -> logits whose greatest
+/// is a sample
+inline constexpr char kPerturbSymbol[] = "qdq_perturb";
+/// (logits) -> i64 [batch]: the first of the greatest, or the first NaN
+inline constexpr char kArgmaxSymbol[] = "qdq_argmax";
+inline constexpr const char *kGenerationSymbols[] = {
+    kExtendMaskSymbol, kBanSymbol,     kTopKSymbol,
+    kTopPSymbol,       kPerturbSymbol, kArgmaxSymbol};
+
 /// Text for profiles, which older code lacks. Each line has the symbol of a
 /// kernel, a tab, and the modules that launch it.
 inline constexpr char kKernelListSymbol[] = "qdq_kernels";
@@ -43,6 +64,15 @@ struct DeviceFault {
   int64_t numValues;
   int64_t values[2];
 };
+
+/// A kernel in the portable PTX of code with checks. It takes (memory, bytes,
+/// `DeviceFault`), and after a fault fills the memory with NaN, as one block.
+inline constexpr char kPoisonKernel[] = "qdq_poison";
+inline constexpr int64_t kPoisonThreads = 256;
+
+/// The traits of a GPU's kernel. One that overlaps may start before the kernel
+/// ahead of it has ended, by programmatic dependent launch.
+inline constexpr int64_t kHasChecks = 1, kOverlaps = 2;
 
 enum class ServiceId : uint8_t {
   /// (input) -> its address, on the device that the signature names
@@ -76,7 +106,7 @@ enum class ServiceId : uint8_t {
   DeviceArena,
   /// (to, its device, from, its device, bytes), where a device is a GPU
   Copy,
-  /// (text, device, blocks, threads, shared bytes, has checks, number of words,
+  /// (text, device, blocks, threads, shared bytes, traits, number of words,
   /// words...): queues the GPU kernel whose name starts `text`. One with checks
   /// also gets a `DeviceFault`, or null if it has to trap, and then `text`.
   LaunchGrid,
@@ -89,8 +119,16 @@ enum class ServiceId : uint8_t {
   /// that launches others
   Call,
   /// (body's number, bytes, device) -> an `Arena` that lasts until that body
-  /// asks again
+  /// asks again. The number -1 is for what one launch leaves to the next.
   BodyArena,
+  /// (bytes, device) -> a `DeviceArena` full of zeros
+  ClearedArena,
+  /// (length) -> the size that the memory of an output has along its growing
+  /// axis: that of the state in which it lies, or else its own length
+  Capacity,
+  /// (device) -> the capability of the portable `GpuTarget`, later than the
+  /// artifact's own, whose kernels are loaded there, or 0
+  LaterCapability,
 };
 
 } // namespace qdqrt

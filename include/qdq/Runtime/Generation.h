@@ -22,6 +22,19 @@ struct Tokens {
   const int64_t *mask = nullptr;
 };
 
+/// How a token is drawn: the logits are divided by `temperature`, and cut to
+/// the `topK` greatest, and then to those whose probabilities add up to `topP`.
+struct Sampling {
+  float temperature = 1;
+  /// 0 for all.
+  int64_t topK = 0;
+  float topP = 1;
+  /// Each draw needs a new one.
+  uint64_t seed = 0;
+};
+
+class GenerationGpu;
+
 /// Feeds a batch of sequences to a model that was compiled for generation, and
 /// keeps their state. The model has to outlast it.
 class Generation {
@@ -29,7 +42,10 @@ public:
   explicit Generation(const Model &model);
   /// Sequence `i` is a copy of sequence `sequences[i]` of `source`.
   Generation(const Generation &source, const std::vector<int64_t> &sequences);
+  ~Generation();
 
+  /// Whether the state stays on a GPU, where tokens are then chosen too.
+  bool isOnGpu() const { return gpu != nullptr; }
   int64_t getVocabularySize() const { return vocabularySize; }
   /// How many tokens each sequence has.
   int64_t getLength() const { return state.getLength(); }
@@ -44,6 +60,10 @@ public:
   void readGreedily(std::vector<int64_t> &tokens,
                     const std::vector<int64_t> &banned,
                     const RunOptions &options = {});
+  /// The same with a sample, if `isOnGpu`.
+  void readSampling(std::vector<int64_t> &tokens,
+                    const std::vector<int64_t> &banned,
+                    const Sampling &sampling, const RunOptions &options = {});
 
 private:
   /// An entry, and where its inputs and outputs are.
@@ -56,11 +76,17 @@ private:
 
   explicit Generation(ModelState &model);
   Step bind(const Entry &entry);
-  void append(const Tokens &tokens, float *logits, const RunOptions &options);
-  void runStep(float *logits, const RunOptions &options);
+  void prepare(const Tokens &tokens);
+  /// Returns the logits. On the host, they are written to `logits`.
+  Tensor runStep(float *logits, const RunOptions &options);
+  void commit(const Tokens &tokens);
+  void readNext(std::vector<int64_t> &tokens,
+                const std::vector<int64_t> &banned, const Sampling *sampling,
+                const RunOptions &options);
 
   ModelState &model;
   mutable std::mutex mutex;
+  std::unique_ptr<GenerationGpu> gpu;
   State state;
   std::vector<Step> steps;
   int64_t vocabularySize = 0;
@@ -70,6 +96,8 @@ private:
   std::vector<int64_t> additionsShape;
   /// Of the tokens so far: [batch] and [batch, length].
   std::vector<int64_t> lastPositions, lastMask;
+  /// `lastMask` on the GPU, if it is there.
+  Tensor lastGpuMask;
   std::vector<float> greedyLogits;
 };
 

@@ -5,17 +5,34 @@
 
 #include "qdq/Runtime/Artifact.h"
 
+#include <functional>
+
 namespace qdqrt {
 
-/// The declared state of a model, for a batch of sequences of one length. It is
-/// in the host's memory, and a call on a GPU copies it there.
+/// Where state lies.
+struct StateMemory {
+  struct Run {
+    void *to;
+    const void *from;
+    size_t size;
+  };
+
+  static StateMemory getHost();
+
+  int device;
+  std::function<Bytes(size_t)> allocate;
+  std::function<void(const std::vector<Run> &)> copy;
+};
+
+/// The declared state of a model, for a batch of sequences of one length.
 class State {
 public:
   /// It has no sequences. `types` has to outlast it.
-  explicit State(const std::vector<StateType> &types);
+  State(const std::vector<StateType> &types, StateMemory memory);
 
   int64_t getBatch() const { return batch; }
   int64_t getLength() const { return length; }
+  int64_t getCapacity() const { return capacity; }
   /// The position of that state among the types. Throws if there is none.
   size_t find(const std::string &name) const;
   /// With room to spare along its growing axis. It keeps its address.
@@ -31,11 +48,18 @@ public:
   /// After `reserve`.
   void append(const std::vector<Tensor> &additions, int64_t count);
 
+  /// For code that appends in place: where the next `count` of a state start.
+  /// The tensor is dense only if they fill the capacity.
+  Tensor getRoom(size_t number, int64_t count) const;
+  /// After that code has run.
+  void advance(int64_t count) { length += count; }
+
 private:
   void reallocate(const State &source, const std::vector<int64_t> &sequences,
                   int64_t newCapacity);
 
   const std::vector<StateType> &types;
+  StateMemory memory;
   std::vector<Tensor> tensors;
   int64_t batch = 0, length = 0, capacity = 0;
 };

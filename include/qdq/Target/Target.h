@@ -75,13 +75,18 @@ struct GpuTarget {
   const char *ptxFeature;
   /// The most dynamic shared memory of a block.
   int64_t sharedBytes;
+  /// The oldest PTX for FP8 on its tensor cores; null if they have none.
+  const char *float8PtxFeature = nullptr;
+  /// The least CUDA driver, as that numbers itself, that loads its code where
+  /// this only adds variants to an older target's.
+  int driverVersion = 0;
 
   /// Whether its code runs on this capability alone, and not on later ones.
   /// Such a target only adds faster variants to a portable one.
   bool isSpecific = false;
   bool hasWarpgroupMma = false;
-  /// The least CUDA driver that loads its code, as the driver numbers it.
-  int driverVersion = 0;
+  /// Whether its kernels use programmatic dependent launch.
+  bool overlapsLaunches = false;
 };
 
 /// By capability. The first is the default.

@@ -22,20 +22,6 @@ static Index splitRows(CpuKernel &k, Index sizeM, Index rowBytes,
       .roundUp(config.getM());
 }
 
-/// Cuts `gemms` into the runs that finish their tiles together.
-static SmallVector<MutableArrayRef<Gemm>>
-findChains(MutableArrayRef<Gemm> gemms) {
-  SmallVector<MutableArrayRef<Gemm>> chains;
-  while (!gemms.empty()) {
-    size_t length = 1;
-    while (gemms[length - 1].op.feedsNextEpilogue())
-      ++length;
-    chains.push_back(gemms.take_front(length));
-    gemms = gemms.drop_front(length);
-  }
-  return chains;
-}
-
 void cpu::emitMatmulKernel(CpuKernel &k, ArrayRef<kernel::MatmulOp> ops,
                            kernel::CpuGemmAttr config) {
   std::vector<Gemm> gemms;
@@ -44,7 +30,13 @@ void cpu::emitMatmulKernel(CpuKernel &k, ArrayRef<kernel::MatmulOp> ops,
                        GemmSchedule{{config.getM(), config.getN()},
                                     config.getChunkRows(),
                                     config.getGemvRows()});
-  SmallVector<MutableArrayRef<Gemm>> chains = findChains(gemms);
+  SmallVector<MutableArrayRef<Gemm>> chains;
+  MutableArrayRef<Gemm> rest = gemms;
+  for (ArrayRef<kernel::MatmulOp> chain :
+       findChains(ops[0]->getParentOfType<kernel::FuncOp>())) {
+    chains.push_back(rest.take_front(chain.size()));
+    rest = rest.drop_front(chain.size());
+  }
   Gemm &first = gemms.front();
   const MatmulLoops &loops = first.loops;
   Index sizeM = k.countPoints(first.nest, loops.mLoops);

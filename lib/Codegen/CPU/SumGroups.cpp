@@ -5,6 +5,7 @@
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/IR/Kernel.h"
 #include "qdq/Codegen/IR/Reads.h"
+#include "qdq/Codegen/Transforms/Dequantizers.h"
 #include "qdq/Codegen/Transforms/MatchMatmul.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
@@ -25,77 +26,6 @@ static constexpr int64_t kElementsOfByteStep = 8;
 /// The microkernel takes a nibble as the upper half of a byte, and sums that in
 /// i32.
 static constexpr int64_t kLongestGroup = (1LL << 31) / (256 * 128);
-
-namespace {
-/// `(codes - zeroPoint) * scale` in f32, as a matmul's loops read it.
-struct Dequantized {
-  IndexedTensor codes, zeroPoint, scale;
-  bool isUnsigned;
-};
-} // namespace
-
-static std::optional<Dequantized> matchDequantized(GenericOp reader,
-                                                   OpOperand *factor) {
-  auto op = factor->get().getDefiningOp<GenericOp>();
-  if (!op || !op.getIndexingMapsArray().back().isIdentity() ||
-      !op.isAllParallelLoops())
-    return std::nullopt;
-  auto asInput = [&](Value element) -> IndexedTensor {
-    for (OpOperand *input : op.getDpsInputOperands())
-      if (op.getMatchingBlockArgument(input) == element &&
-          isa<TensorType>(input->get().getType()))
-        return {input->get(), op.getMatchingIndexingMap(input).compose(
-                                  reader.getMatchingIndexingMap(factor))};
-    return {};
-  };
-  Value real = op.getBody()->getTerminator()->getOperand(0), steps, scale,
-        zeroPoint, code;
-  using matchers::m_Any;
-  if (!real.getType().isF32() ||
-      !matchPattern(real,
-                    m_Op<arith::MulFOp>(m_Op<arith::SIToFPOp>(m_Any(&steps)),
-                                        m_Any(&scale))))
-    return std::nullopt;
-  if (auto difference = steps.getDefiningOp<arith::SubIOp>()) {
-    steps = difference.getLhs();
-    zeroPoint = difference.getRhs();
-  }
-  bool isUnsigned = matchPattern(steps, m_Op<arith::ExtUIOp>(m_Any(&code)));
-  if (!isUnsigned && !matchPattern(steps, m_Op<arith::ExtSIOp>(m_Any(&code))))
-    return std::nullopt;
-  Dequantized found{asInput(code), asInput(zeroPoint), asInput(scale),
-                    isUnsigned};
-  if (!code.getType().isInteger(8) || !found.codes.tensor ||
-      !found.scale.tensor || (zeroPoint && !found.zeroPoint.tensor))
-    return std::nullopt;
-  return found;
-}
-
-/// Whether the codes are the four highest bits of a word, as `qdq.unpack` has
-/// them.
-static bool hasSignedNibbles(Value codes) {
-  auto op = codes.getDefiningOp<GenericOp>();
-  APInt shift;
-  Value word;
-  return op &&
-         matchPattern(op.getBody()->getTerminator()->getOperand(0),
-                      m_Op<arith::TruncIOp>(m_Op<arith::ShRSIOp>(
-                          matchers::m_Any(&word), m_ConstantInt(&shift)))) &&
-         word.getType().isInteger(32) && shift == 28;
-}
-
-/// Scales that were stored in bf16 stay so, since a GEMV is bound by memory.
-static Value skipWidening(Value scales) {
-  auto op = scales.getDefiningOp<GenericOp>();
-  if (!op || op.getNumDpsInputs() != 1 ||
-      !getElementTypeOrSelf(op.getInputs()[0]).isBF16() ||
-      !llvm::all_of(op.getIndexingMapsArray(),
-                    [](AffineMap map) { return map.isIdentity(); }) ||
-      !llvm::hasSingleElement(op.getBody()->without_terminator()) ||
-      !isa<arith::ExtFOp>(op.getBody()->front()))
-    return scales;
-  return op.getInputs()[0];
-}
 
 /// The sum of each column of the dequantized weight.
 static Value buildColumnSums(ImplicitLocOpBuilder &b, IndexedTensor weight,
@@ -163,8 +93,14 @@ static void tryToSumGroups(GenericOp op, const OriginAnalysis &origins) {
       !matchPattern(start, m_AnyZeroFloat()) ||
       !origins.lookup(loops->rhs.values->get()).isConstant)
     return;
-  std::optional<Dequantized> input = matchDequantized(op, loops->lhs.values);
-  std::optional<Dequantized> weight = matchDequantized(op, loops->rhs.values);
+  auto match = [&](OpOperand *factor) {
+    return getElementTypeOrSelf(factor->get()).isF32()
+               ? matchDequantized(
+                     {factor->get(), op.getMatchingIndexingMap(factor)})
+               : std::nullopt;
+  };
+  std::optional<Dequantized> input = match(loops->lhs.values);
+  std::optional<Dequantized> weight = match(loops->rhs.values);
   if (!input || !weight || !input->isUnsigned || weight->isUnsigned ||
       weight->zeroPoint.tensor || !hasSignedNibbles(weight->codes.tensor) ||
       !getTensorType(weight->codes.tensor).hasStaticShape())

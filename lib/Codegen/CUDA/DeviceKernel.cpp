@@ -1,12 +1,18 @@
 //===- DeviceKernel.cpp - The threads and memory of a GPU kernel ----------===//
 
 #include "DeviceKernel.h"
+#include "Float8.h"
 #include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -24,14 +30,21 @@ MemRefType cuda::getSharedMemoryType(MLIRContext *context) {
 }
 
 DeviceKernel::DeviceKernel(kernel::FuncOp source, Block *entry,
-                           int64_t numLanes)
+                           int64_t numLanes, const qdqrt::GpuTarget &target)
     : KernelBuilder(
           source, entry,
           getBytesType(source.getContext(), NVVM::NVVMMemorySpace::Global),
           numLanes),
       block(b, gpu::BlockIdOp::create(b, gpu::Dimension::x)),
       thread(b, gpu::ThreadIdOp::create(b, gpu::Dimension::x)),
-      warp(thread / kWarpThreads), laneId(thread % kWarpThreads) {}
+      warp(thread / kWarpThreads), laneId(thread % kWarpThreads),
+      target(target) {}
+
+void DeviceKernel::addScratch(Block &entry) {
+  Value bytes = entry.addArgument(
+      getBytesType(b.getContext(), NVVM::NVVMMemorySpace::Global), b.getLoc());
+  scratch = view(bytes, index(0), b.getF32Type(), index(0));
+}
 
 /// Each thread holds one entry, and each segment of the warp the whole table.
 Value DeviceKernel::lookUp(Value table, int64_t size, Value indices,
@@ -52,8 +65,9 @@ Value DeviceKernel::lookUp(Value table, int64_t size, Value indices,
 }
 
 LaneEmitter DeviceKernel::getLanes(SmallVector<Value> point,
-                                   std::optional<unsigned> loop, Index start) {
-  LaneEmitter lanes(*this, {start, nullptr, {}});
+                                   std::optional<unsigned> loop, Index start,
+                                   Value mask) {
+  LaneEmitter lanes(*this, {start, mask, {}});
   if (loop && numLanes == 1)
     point[*std::exchange(loop, std::nullopt)] = start;
   lanes.setPoint(point, loop);
@@ -72,8 +86,11 @@ static Value getSharedMemory(ImplicitLocOpBuilder &b) {
 }
 
 Value DeviceKernel::viewShared(Index byte, Type elementType) {
-  return view(getSharedMemory(b), byte, elementType,
-              index(kChunkBytes / getByteWidth(elementType)));
+  return viewShared(byte, elementType, kChunkBytes / getByteWidth(elementType));
+}
+
+Value DeviceKernel::viewShared(Index byte, Type elementType, int64_t count) {
+  return view(getSharedMemory(b), byte, elementType, index(count));
 }
 
 Index DeviceKernel::getSharedAddress() {
@@ -98,6 +115,132 @@ void DeviceKernel::storeShared(Index byte, Value vector) {
   vector::StoreOp::create(b, vector, viewShared(byte, type.getElementType()),
                           ValueRange{index(0)})
       .setAlignment(countBytes(type));
+}
+
+SmallVector<Value> DeviceKernel::loadMatrices(Index byte, bool transposed) {
+  // Only pairs of 16 bits can be transposed, whatever they stand for.
+  Type element = transposed ? Type(b.getF16Type()) : b.getI32Type();
+  Value matrices = nvgpu::LdMatrixOp::create(
+      b, VectorType::get({4, transposed ? 2 : 1}, element),
+      viewShared(byte, element), ValueRange{index(0)}, transposed,
+      /*numTiles=*/4);
+  return llvm::map_to_vector(llvm::seq(4), [&](int64_t matrix) -> Value {
+    return LLVM::BitcastOp::create(
+        b, b.getI32Type(), vector::ExtractOp::create(b, matrices, matrix));
+  });
+}
+
+void DeviceKernel::prefetch(Value tensor, Index byte) {
+  Index address = index(
+      memref::ExtractAlignedPointerAsIndexOp::create(b, getBuffer(tensor)));
+  auto type = LLVM::LLVMPointerType::get(
+      b.getContext(), llvm::to_underlying(NVVM::NVVMMemorySpace::Global));
+  NVVM::PrefetchOp::create(
+      b, b.getAttr<NVVM::PrefetchCacheLevelAttr>(NVVM::PrefetchCacheLevel::L2),
+      /*evictPriority=*/nullptr,
+      LLVM::IntToPtrOp::create(b, type,
+                               buildCast(b, address + byte, b.getI64Type())),
+      /*predicate=*/nullptr);
+}
+
+void DeviceKernel::startCopy(Index to, Value from, Value size) {
+  Value first = index(0);
+  nvgpu::DeviceAsyncCopyOp::create(b, viewShared(to, b.getI8Type()), first,
+                                   from, first, b.getIndexAttr(kChunkBytes),
+                                   size,
+                                   /*bypassL1=*/b.getUnitAttr());
+}
+
+/// A power of two up to 16 that divides `number`.
+static int64_t findFactor(Value number) {
+  if (std::optional<int64_t> constant = getConstantIntValue(number))
+    return std::gcd(*constant, kChunkBytes);
+  Operation *op = number.getDefiningOp();
+  if (!isa_and_present<arith::MulIOp, arith::AddIOp, arith::SubIOp,
+                       arith::RemUIOp, arith::MinUIOp>(op))
+    return 1;
+  int64_t right = findFactor(op->getOperand(1));
+  if (isa<arith::MulIOp>(op))
+    return right == kChunkBytes
+               ? right
+               : std::min(right * findFactor(op->getOperand(0)), kChunkBytes);
+  return right == 1 ? 1 : std::min(right, findFactor(op->getOperand(0)));
+}
+
+void DeviceKernel::stageChunk(Index to, Value chunk) {
+  if (auto branch = chunk.getDefiningOp<scf::IfOp>();
+      branch && branch->getBlock() == b.getInsertionBlock()) {
+    OpBuilder::InsertionGuard guard(b);
+    for (scf::YieldOp end : {branch.thenYield(), branch.elseYield()}) {
+      b.setInsertionPoint(end);
+      stageChunk(to, end.getOperand(cast<OpResult>(chunk).getResultNumber()));
+    }
+    return;
+  }
+  auto load = chunk.getDefiningOp<vector::LoadOp>();
+  int64_t width = getByteWidth(getElementTypeOrSelf(chunk));
+  if (!load || findFactor(load.getIndices()[0]) * width < kChunkBytes)
+    return storeShared(to, chunk);
+  Value bytes = load.getBase().getDefiningOp<memref::ViewOp>().getSource();
+  startCopy(to, view(bytes, index(load.getIndices()[0]) * width, b.getI8Type(),
+                     index(kChunkBytes)));
+}
+
+void DeviceKernel::commitCopies() { NVVM::CpAsyncCommitGroupOp::create(b); }
+
+void DeviceKernel::waitForCopies(int64_t numPending) {
+  NVVM::CpAsyncWaitGroupOp::create(b, numPending);
+}
+
+/// Not through `nvgpu.mma.sync`, which has no unsigned codes, and saturates.
+void DeviceKernel::mma(Type typeA, ValueRange wordsA, Type typeB,
+                       ValueRange wordsB, MutableArrayRef<Value> accumulators) {
+  using NVVM::MMATypes;
+  if (isa<Float8E4M3FNType>(typeA) && !target.float8PtxFeature)
+    return multiplyFloat8AsF16(*this, wordsA, wordsB, accumulators);
+  usesFloat8Mma |= isa<Float8E4M3FNType>(typeA);
+  auto getType = [](Type type) {
+    if (isa<Float8E4M3FNType>(type))
+      return MMATypes::e4m3;
+    if (type.isInteger())
+      return type.isUnsignedInteger() ? MMATypes::u8 : MMATypes::s8;
+    return type.isF16() ? MMATypes::f16 : MMATypes::bf16;
+  };
+  auto getFragment = [&](ValueRange words) {
+    return llvm::map_to_vector(words, [&](Value word) -> Value {
+      return typeA.isF16()
+                 ? LLVM::BitcastOp::create(b, VectorType::get({2}, typeA), word)
+                 : word;
+    });
+  };
+  SmallVector<Value> fragmentA = getFragment(wordsA);
+  Value result = NVVM::MmaOp::create(
+      b,
+      LLVM::LLVMStructType::getLiteral(
+          b.getContext(),
+          SmallVector<Type>(accumulators.size(), accumulators[0].getType())),
+      fragmentA, getFragment(wordsB), ValueRange(ArrayRef<Value>(accumulators)),
+      {kMmaM, kMmaN, 2 * kChunkBytes / getByteWidth(typeA)},
+      /*b1Op=*/std::nullopt,
+      typeA.isInteger() ? std::optional(NVVM::MMAIntOverflow::wrapped)
+                        : std::nullopt,
+      std::array{getType(typeA), getType(typeB)},
+      std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
+  for (auto [number, accumulator] : llvm::enumerate(accumulators))
+    accumulator = LLVM::ExtractValueOp::create(b, result, number);
+}
+
+void DeviceKernel::fma(Value left, Value right, Value &accumulator) {
+  left = b.createOrFold<arith::BitcastOp>(b.getF32Type(), left);
+  accumulator = math::FmaOp::create(
+      b, left, b.createOrFold<arith::BitcastOp>(b.getF32Type(), right),
+      accumulator);
+}
+
+Value DeviceKernel::packPair(Value first, Value second, Type type) {
+  first = buildCast(b, first, type);
+  return LLVM::BitcastOp::create(b, b.getI32Type(),
+                                 join({first, buildCast(b, second, type)}));
 }
 
 SmallVector<Value> DeviceKernel::split(Value vector) {
@@ -133,6 +276,12 @@ Value DeviceKernel::shuffle(Value value, Index source) {
       vector::BitCastOp::create(b, VectorType::get({2}, i32), join(value));
   return split(vector::BitCastOp::create(b, VectorType::get({1}, type),
                                          shuffleAll(halves)))[0];
+}
+
+Value DeviceKernel::holdsAnywhereInWarp(Value condition) {
+  return NVVM::VoteSyncOp::create(b, b.getI1Type(),
+                                  buildNumber(b, b.getI32Type(), -1), condition,
+                                  NVVM::VoteSyncKind::any);
 }
 
 void DeviceKernel::waitForWarp() {

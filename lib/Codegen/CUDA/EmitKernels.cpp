@@ -71,20 +71,24 @@ SmallVector<unsigned> Launches::findEqualSizes(kernel::FuncOp kernel) const {
   return firstEqual;
 }
 
-static LogicalResult addVariant(Launcher &launcher, Operation *stage,
+static LogicalResult addVariant(Launcher &launcher, kernel::FuncOp source,
                                 Attribute config) {
+  launcher.setStages(getConfiguredStages(source, config));
   return TypeSwitch<Attribute, LogicalResult>(config)
       .Case([&](kernel::GpuGemmAttr gemm) {
-        return addGemm(launcher, cast<kernel::MatmulOp>(stage), gemm);
+        return addGemm(launcher, source, gemm);
       })
       .Case([&](kernel::GpuGemvAttr gemv) {
-        return addGemv(launcher, cast<kernel::MatmulOp>(stage), gemv);
+        return addGemv(launcher, source, gemv);
+      })
+      .Case([&](kernel::GpuAttentionAttr attention) {
+        return addAttention(launcher, source, attention);
       })
       .Case([&](kernel::GpuRowsAttr rows) {
-        return addRows(launcher, cast<kernel::RowsOp>(stage), rows);
+        return addRows(launcher, source, rows);
       })
       .Case([&](kernel::GpuScatterAttr scatter) {
-        return addScatter(launcher, cast<kernel::ScatterOp>(stage), scatter);
+        return addScatter(launcher, source, scatter);
       });
 }
 
@@ -110,7 +114,7 @@ struct EmitKernelsPass : cuda::impl::EmitKernelsPassBase<EmitKernelsPass> {
       Launcher launcher(source, function, modules, firstEqual);
       for (Attribute config :
            source.getConfigs().value_or(launcher.b.getArrayAttr({})))
-        if (failed(addVariant(launcher, source.getStages().front(), config)))
+        if (failed(addVariant(launcher, source, config)))
           return failure();
       return launcher.finish();
     };

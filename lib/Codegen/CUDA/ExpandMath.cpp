@@ -7,11 +7,13 @@
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -329,6 +331,39 @@ static WalkResult expandOrRefuse(Operation *op) {
          << getElementTypeOrSelf(op->getResult(0)) << describeModule(op);
 }
 
+/// A GPU rounds and converts at an eighth of the rate at which it adds. Adding
+/// 1.5 x 2^23 does both: the sum is whole, and has that integer as its low
+/// bits. What is too large for that is clamped anyway.
+static LogicalResult roundByAdding(arith::FPToSIOp op,
+                                   PatternRewriter &rewriter) {
+  constexpr float kRounder = 0x1.8p23F, kWidestLimit = 0x1p20F;
+  std::optional<ClampedRounding> code = ClampedRounding::match(op);
+  auto isNarrow = [&](Value limit) {
+    APFloat number(0.0);
+    return matchPattern(limit, m_ConstantFloat(&number)) &&
+           std::abs(number.convertToDouble()) <= kWidestLimit;
+  };
+  if (!code || !getElementTypeOrSelf(code->x).isF32() ||
+      !isNarrow(code->least) || !isNarrow(code->most))
+    return rewriter.notifyMatchFailure(op, "is no narrow code of an f32");
+
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value rounder = createScalarOrSplatConstant(b, b.getLoc(), code->x.getType(),
+                                              APFloat(kRounder));
+  auto raise = [&](Value x) -> Value {
+    return b.createOrFold<arith::AddFOp>(x, rounder);
+  };
+  Value raised = raise(code->x);
+  if (code->offset)
+    raised = arith::AddFOp::create(b, raised, code->offset);
+  raised = arith::MaxNumFOp::create(b, raised, raise(code->least));
+  raised = arith::MinNumFOp::create(b, raised, raise(code->most));
+  Value bits = arith::BitcastOp::create(b, op.getType(), raised);
+  rewriter.replaceOpWithNewOp<arith::SubIOp>(
+      op, bits, b.createOrFold<arith::BitcastOp>(op.getType(), rounder));
+  return success();
+}
+
 namespace {
 struct ExpandMathPass : cuda::impl::ExpandMathPassBase<ExpandMathPass> {
   LogicalResult initialize(MLIRContext *context) override {
@@ -341,6 +376,7 @@ struct ExpandMathPass : cuda::impl::ExpandMathPassBase<ExpandMathPass> {
     };
     RewritePatternSet set(context);
     populateMathApproximations(set);
+    set.add(roundByAdding);
     populateMathF32ExpansionPatterns(set, isForeign);
     populateMathPolynomialApproximationPatterns(set, isForeign);
     math::populateExpansionPatterns(

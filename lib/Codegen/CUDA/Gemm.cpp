@@ -6,33 +6,57 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
 
-static void emitGemm(DeviceKernel &k, kernel::MatmulOp op,
-                     kernel::GpuGemmAttr config) {
+static Index countTiles(KernelBuilder &k, kernel::MatmulOp op,
+                        kernel::GpuGemmAttr config) {
+  MatmulShape shape(k, op);
+  return shape.numBatches * shape.sizeM.ceilDiv(config.getM()) *
+         shape.sizeN.ceilDiv(config.getN());
+}
+
+/// The next matmul of a chain finds the results in memory, where the same
+/// thread has left them. Registers would not hold two tiles.
+static void emitTile(DeviceKernel &k, kernel::MatmulOp op,
+                     kernel::GpuGemmAttr config, Index number) {
   MatmulBuilder matmul(k, op);
-  Tile tile = scheduleTile(matmul, config);
+  Tile tile = scheduleTile(matmul, config, number);
   TileLoader loader(matmul, config, tile);
   auto createMma = config.getWarpgroup() ? createWarpgroupMma : createWarpMma;
   SmallVector<Value> accumulators =
       createMma(matmul, config, tile, loader)->emitMainLoop();
-  loader.waitForCopies(0);
+  k.waitForCopies(0);
   k.waitForBlock();
   emitTileEpilogue(matmul, config, tile, accumulators);
+  for (Value result : op.getResults())
+    k.markStored(result);
+  if (op.feedsNextEpilogue())
+    k.waitForBlock();
 }
 
-LogicalResult cuda::addGemm(Launcher &launcher, kernel::MatmulOp op,
+LogicalResult cuda::addGemm(Launcher &launcher, kernel::FuncOp function,
                             kernel::GpuGemmAttr config) {
-  MatmulShape shape(launcher, op);
-  Index numTiles = shape.numBatches * shape.sizeM.ceilDiv(config.getM()) *
-                   shape.sizeN.ceilDiv(config.getN());
-  int64_t minTiles = config.getMinTiles();
+  SmallVector<SmallVector<kernel::MatmulOp>> chains = findChains(function);
+  Index numTiles = launcher.index(0);
+  for (ArrayRef<kernel::MatmulOp> chain : chains)
+    numTiles = numTiles + countTiles(launcher, chain.front(), config);
+  Value fits = launcher.index(0) < 1;
+  if (config.getMinTiles() > 0)
+    fits = launcher.index(config.getMinTiles() - 1) < numTiles;
+  if (config.getMaxM() > 0)
+    fits = launcher.b.createOrFold<arith::AndIOp>(
+        fits, MatmulShape(launcher, chains[0][0]).sizeM < config.getMaxM() + 1);
   StringAttr arch = config.getArch();
   return launcher.add(
-      {config.getName(),
-       minTiles ? launcher.index(minTiles - 1) < numTiles : Value(), numTiles,
-       config.getNumThreads(), config.getLanes(), config.getSharedBytes(),
+      {config.getName(), fits, numTiles, config.getNumThreads(),
+       config.getLanes(), config.getSharedBytes(),
        arch ? qdqrt::findGpuTarget(arch.getValue()) : nullptr},
       [&](DeviceKernel &k) {
-        emitGemm(k, op, config);
+        shareOutChains(
+            k, chains, k.block,
+            [&](kernel::MatmulOp op) { return countTiles(k, op, config); },
+            [&](ArrayRef<kernel::MatmulOp> chain, Index number) {
+              for (kernel::MatmulOp op : chain)
+                emitTile(k, op, config, number);
+            });
         return Value();
       });
 }

@@ -8,6 +8,7 @@
 #ifndef QDQ_LIB_CODEGEN_CUDA_GEMM_H
 #define QDQ_LIB_CODEGEN_CUDA_GEMM_H
 
+#include "Fragments.h"
 #include "MatmulBuilder.h"
 
 namespace mlir::qdq::cuda {
@@ -18,24 +19,28 @@ struct Tile {
   Index warpRow, warpColumn;
   /// Of the block's tile.
   Index firstRow, firstColumn;
+  /// From one 16 of the warp's rows to its next.
+  int64_t rowStep;
 };
 
-/// The scheduler. It also takes `matmul` to the block's batch.
-Tile scheduleTile(MatmulBuilder &matmul, kernel::GpuGemmAttr config);
+/// The scheduler. It also takes `matmul` to the batch of that tile.
+Tile scheduleTile(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
+                  Index number);
 
 /// The loader goes along K in slices, which `cp.async` brings ahead of time
-/// into a ring of stages. A stage has the tile's rows and then its columns. A
-/// quantized weight is dequantized in registers on its way there, once for the
-/// block.
+/// into a ring of stages. A stage has a part for each 128 bytes of a slice, and
+/// a part the tile's rows and then its columns. A quantized weight is
+/// dequantized in registers on its way there, once for the block.
 class TileLoader {
 public:
   TileLoader(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
              const Tile &tile);
 
   Index countSlices() const;
-  /// The bytes of shared memory at which a slice's row or column starts.
-  Index locateRow(Index slice, Index row) const;
-  Index locateColumn(Index slice, Index column) const;
+  /// The bytes of shared memory at which a slice's row or column starts, in
+  /// the part that has `chunk`.
+  Index locateRow(Index slice, Index row, int64_t chunk) const;
+  Index locateColumn(Index slice, Index column, int64_t chunk) const;
   /// The byte of a chunk, from the start of row 0, or of any eighth row. The
   /// same chunk of eight rows is in eight groups of banks.
   Index swizzle(Index row, Index chunk) const;
@@ -44,34 +49,45 @@ public:
   void prefetch(int64_t numSlices);
   /// As one group of copies.
   void startCopies(Index slice);
-  /// For this thread's copies, but for its last groups.
-  void waitForCopies(int64_t numPending);
-  /// These do nothing unless the kernel dequantizes its right side.
-  SmallVector<Value> dequantizeSlice(Index slice);
-  void storeSlice(Index slice, ValueRange chunks);
+  /// These do nothing unless the kernel dequantizes its right side. The first
+  /// gives the registers that the second takes.
+  SmallVector<Value> fetchWeights(Index slice);
+  void storeWeights(Index slice, ValueRange fetched);
 
 private:
+  /// A row or a column of which this thread fills a chunk in each part.
   struct Source {
-    Value tensor;
-    /// Of the thread's chunk of the first slice.
-    Index globalByte, sharedByte;
+    const MatmulOperand *operand;
+    SmallVector<Value> point;
+    Index sharedByte;
+    /// Of the chunk in the first slice; none if producers give the operand.
+    std::optional<Index> globalByte;
   };
 
   Index getStage(Index slice) const;
+  Index getOwnChunk(Index slice, int64_t part) const;
+  void goToLine(const MatmulOperand &operand, Index line);
   /// Calls `visit` at each row or column of which this thread fills a chunk,
-  /// with the byte of that chunk in a stage.
+  /// with the byte of that chunk in a part.
   void forEachChunk(const MatmulOperand &operand,
                     function_ref<void(Index)> visit);
+  void copyChunk(const Source &source, Index slice, int64_t part);
+  void copyByWords(const MatmulOperand &operand, Index slice);
+  /// Calls `visit` for each chunk of codes in fragment order that this thread
+  /// takes, with its tile of 16 columns in the block's, its part, and its lane.
+  void forEachFragment(function_ref<void(Index, Index, Index)> visit);
 
   MatmulBuilder &matmul;
   DeviceKernel &k;
   kernel::GpuGemmAttr config;
   const Tile &tile;
-  int64_t sliceChunks;
-  /// The chunk of each slice that this thread fills.
-  Index ownChunk;
+  /// Of one row in a part.
+  int64_t rowBytes, rowChunks;
+  int64_t numParts, partBytes, chunkElements;
   SmallVector<Source> sources;
-  Value token;
+  /// Those that do not come in chunks.
+  SmallVector<const MatmulOperand *, 2> raggedOperands;
+  std::optional<FragmentReader> fragments;
 };
 
 /// The MMA: a main loop over the loader's slices.

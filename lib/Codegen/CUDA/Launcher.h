@@ -4,6 +4,7 @@
 #define QDQ_LIB_CODEGEN_CUDA_LAUNCHER_H
 
 #include "DeviceKernel.h"
+#include "qdq/Codegen/IR/Prologue.h"
 #include "qdq/Target/Target.h"
 
 #include <map>
@@ -17,6 +18,7 @@ public:
 
   /// Creates it on first use.
   SymbolTable &getModule(const qdqrt::GpuTarget &target);
+  void requireFloat8(const qdqrt::GpuTarget &target);
 
   SymbolTable host;
   const qdqrt::GpuTarget &portable;
@@ -34,10 +36,16 @@ struct Variant {
   int64_t numThreads;
   int64_t numLanes;
   int64_t sharedBytes = 0;
-  /// The specific target that it needs, if any.
-  const qdqrt::GpuTarget *specific = nullptr;
+  /// The target that it needs, if the portable one will not do.
+  const qdqrt::GpuTarget *arch = nullptr;
   /// On one multiprocessor, which bounds the registers of a thread.
   int64_t leastResidentBlocks = 1;
+  /// How many f32 its `scratch` has.
+  std::optional<Index> scratchLength = std::nullopt;
+  /// Whether it is a further launch of the last variant, and runs if that does.
+  bool continuesLast = false;
+  /// Whether it starts before the kernel ahead has ended, and waits by itself.
+  bool overlaps = false;
 };
 
 /// Builds the host's function for a kernel, which gets the kernel's arguments.
@@ -47,6 +55,8 @@ public:
   Launcher(kernel::FuncOp source, func::FuncOp function, Modules &modules,
            ArrayRef<unsigned> firstEqual);
 
+  /// Says which stages the next variants run.
+  void setStages(StageRange range) { stages = range; }
   /// `emit` builds the variant's body. It may return a size that the condition
   /// makes a multiple of the lanes, so that vector accesses are known aligned.
   LogicalResult add(const Variant &variant,
@@ -55,6 +65,8 @@ public:
   LogicalResult finish();
 
 private:
+  /// Builds whether a variant runs. Null if it never does.
+  Value claim(const Variant &variant);
   SmallVector<Value> mergeArguments(Block &entry, Value multiple,
                                     int64_t factor);
 
@@ -62,18 +74,22 @@ private:
   func::FuncOp function;
   Modules &modules;
   ArrayRef<unsigned> firstEqual;
-  /// Whether no variant so far runs.
-  Value isOpen;
+  StageRange stages{0, 0};
+  /// For each stage, whether no variant so far runs it.
+  SmallVector<Value> isOpen;
+  Value lastRuns;
 };
 
 /// Each adds the variant that a configuration describes.
-LogicalResult addGemm(Launcher &launcher, kernel::MatmulOp op,
+LogicalResult addGemm(Launcher &launcher, kernel::FuncOp function,
                       kernel::GpuGemmAttr config);
-LogicalResult addGemv(Launcher &launcher, kernel::MatmulOp op,
+LogicalResult addGemv(Launcher &launcher, kernel::FuncOp function,
                       kernel::GpuGemvAttr config);
-LogicalResult addRows(Launcher &launcher, kernel::RowsOp op,
+LogicalResult addAttention(Launcher &launcher, kernel::FuncOp function,
+                           kernel::GpuAttentionAttr config);
+LogicalResult addRows(Launcher &launcher, kernel::FuncOp function,
                       kernel::GpuRowsAttr config);
-LogicalResult addScatter(Launcher &launcher, kernel::ScatterOp op,
+LogicalResult addScatter(Launcher &launcher, kernel::FuncOp function,
                          kernel::GpuScatterAttr config);
 
 } // namespace mlir::qdq::cuda

@@ -2,8 +2,6 @@
 
 #include "MatmulBuilder.h"
 
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -13,7 +11,7 @@ using namespace mlir::qdq::cuda;
 
 MatmulShape::MatmulShape(KernelBuilder &k, kernel::MatmulOp op)
     : MatmulLoops(op.getLoops()), op(op), nest(op), lhs(op.getLhs()),
-      rhs(op.getRhs()), elementType(getElementTypeOrSelf(lhs.values.tensor)),
+      rhs(op.getRhs()), elementType(op.getCommonType()),
       accumulatorType(getElementTypeOrSelf(op.getInit())),
       numBatches(k.countPoints(nest, batchLoops)),
       sizeM(k.countPoints(nest, mLoops)), sizeN(k.getLoopSize(nest, nLoop)),
@@ -47,59 +45,67 @@ Value MatmulBuilder::readWords(const MatmulOperand &operand, Index start,
                                    lanes.toVector(lanes.read(operand.values)));
 }
 
-/// Not through `nvgpu.mma.sync`, which has no unsigned codes, and saturates.
-void MatmulBuilder::mma(const MatmulOperand &operandA, ValueRange wordsA,
-                        const MatmulOperand &operandB, ValueRange wordsB,
-                        MutableArrayRef<Value> accumulators) {
-  using NVVM::MMATypes;
-  auto getType = [&](const MatmulOperand &operand) {
-    if (op.isInteger())
-      return operand.isUnsigned ? MMATypes::u8 : MMATypes::s8;
-    return elementType.isF16() ? MMATypes::f16 : MMATypes::bf16;
+Value MatmulBuilder::readOrZeros(const MatmulOperand &operand, unsigned loop,
+                                 Index start, int64_t count, Type type,
+                                 bool isRagged, Value exists) {
+  llvm::SaveAndRestore width(k.numLanes, count);
+  Index size = k.getLoopSize(nest, loop);
+  Value zeros = k.zero(VectorType::get({count}, type));
+  Value isInside = start < size;
+  auto read = [&]() -> SmallVector<Value> {
+    Value mask;
+    if (isRagged && count > 1)
+      mask = vector::CreateMaskOp::create(
+          b, VectorType::get({count}, b.getI1Type()), Value(size - start));
+    LaneEmitter lanes = k.getLanes(point, loop, start, mask);
+    Value elements = lanes.toVector(lanes.read(operand.values));
+    if (elements.getType() != zeros.getType())
+      elements = arith::ExtFOp::create(b, zeros.getType(), elements);
+    return {mask ? arith::SelectOp::create(b, mask, elements, zeros)
+                 : elements};
   };
-  auto getFragment = [&](ValueRange words) {
-    return llvm::map_to_vector(words, [&](Value word) -> Value {
-      return elementType.isF16()
-                 ? LLVM::BitcastOp::create(b, VectorType::get({2}, elementType),
-                                           word)
-                 : word;
-    });
-  };
-  SmallVector<Value> fragmentA = getFragment(wordsA);
-  Value result = NVVM::MmaOp::create(
-      b,
-      LLVM::LLVMStructType::getLiteral(
-          b.getContext(),
-          SmallVector<Type>(accumulators.size(), accumulatorType)),
-      fragmentA, getFragment(wordsB), ValueRange(ArrayRef<Value>(accumulators)),
-      {kMmaM, kMmaN, 2 * countChunkElements(elementType)},
-      /*b1Op=*/std::nullopt,
-      op.isInteger() ? std::optional(NVVM::MMAIntOverflow::wrapped)
-                     : std::nullopt,
-      std::array{getType(operandA), getType(operandB)},
-      std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
-  for (auto [number, accumulator] : llvm::enumerate(accumulators))
-    accumulator = LLVM::ExtractValueOp::create(b, result, number);
+  return k.ifElse(exists ? arith::AndIOp::create(b, isInside, exists)
+                         : isInside,
+                  read, [&] { return SmallVector<Value>{zeros}; })[0];
 }
 
-void MatmulBuilder::fma(Value left, Value right, Value &accumulator) {
-  left = arith::BitcastOp::create(b, accumulatorType, left);
-  accumulator = math::FmaOp::create(
-      b, left, arith::BitcastOp::create(b, accumulatorType, right),
-      accumulator);
+void MatmulBuilder::defineAccumulators(LaneEmitter &lanes, Value accumulators) {
+  Lanes initial = lanes.read(op.getIndexedInit());
+  lanes.define(op.getAccumulators(), lanes.add(accumulators, initial));
 }
 
-void MatmulBuilder::finish(Index row, Index column, Value accumulators) {
+void MatmulBuilder::finish(Index row, Index column, Value accumulators,
+                           Handover *handover) {
   goToRow(row);
+  finishRow(column, accumulators, row < sizeM, handover);
+}
+
+void MatmulBuilder::finishRow(Index column, Value accumulators, Value stores,
+                              Handover *handover) {
   Index start = (column / k.numLanes).min(sizeN / k.numLanes - 1) * k.numLanes;
   LaneEmitter lanes = k.getLanes(point, nLoop, start);
-  Value isRealRow = row < sizeM;
-  lanes.guardStores(arith::AndIOp::create(b, isRealRow, column < sizeN));
-  Lanes initial = lanes.read(op.getIndexedInit());
-  lanes.define(
-      op.getAccumulators(),
-      lanes.add(k.numLanes == 1 ? k.split(accumulators)[0] : accumulators,
-                initial));
+  lanes.guardStores(arith::AndIOp::create(b, stores, column < sizeN));
+  for (auto [tensor, value] : handover ? *handover : Handover())
+    lanes.bind(tensor, value);
+  defineAccumulators(lanes,
+                     k.numLanes == 1 ? k.split(accumulators)[0] : accumulators);
   for (linalg::GenericOp member : getMembers(op.getEpilogue()))
-    lanes.define(member, lanes.compute(member));
+    lanes.run(member);
+  if (handover && op.feedsNextEpilogue())
+    for (Value result : op.getResults())
+      (*handover)[result] = lanes.getBinding(result);
+}
+
+void cuda::shareOutChains(
+    DeviceKernel &k, ArrayRef<SmallVector<kernel::MatmulOp>> chains,
+    Index number, function_ref<Index(kernel::MatmulOp)> countTiles,
+    function_ref<void(ArrayRef<kernel::MatmulOp>, Index)> emit) {
+  if (chains.size() == 1)
+    return emit(chains.front(), number);
+  for (ArrayRef<kernel::MatmulOp> chain : chains) {
+    Index count = countTiles(chain.front());
+    k.when(number < count, [&] { emit(chain, number); });
+    // It wraps around, and is then in no later chain.
+    number = number - count;
+  }
 }

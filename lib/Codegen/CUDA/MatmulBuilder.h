@@ -5,6 +5,8 @@
 
 #include "Launcher.h"
 
+#include "llvm/ADT/MapVector.h"
+
 namespace mlir::qdq::cuda {
 
 inline int64_t countChunkElements(Type elementType) {
@@ -37,25 +39,38 @@ public:
   Index locate(const MatmulOperand &operand);
   /// `count` elements of it from `start` along K, as a vector of i32.
   Value readWords(const MatmulOperand &operand, Index start, int64_t count);
+  /// `count` elements from `start` along `loop`, as a vector of `type`. They
+  /// are zeros past its end, and if `exists` is false. Unless `isRagged`, the
+  /// end is not among them.
+  Value readOrZeros(const MatmulOperand &operand, unsigned loop, Index start,
+                    int64_t count, Type type, bool isRagged,
+                    Value exists = nullptr);
 
-  /// One `mma.sync`: adds A, of 16 rows in four words, times B, of 8 columns in
-  /// two, to four accumulators.
-  void mma(const MatmulOperand &operandA, ValueRange wordsA,
-           const MatmulOperand &operandB, ValueRange wordsB,
-           MutableArrayRef<Value> accumulators);
-  /// Adds the product of two words that hold f32.
-  void fma(Value left, Value right, Value &accumulator);
-
+  /// What the earlier matmuls of a chain gave at the same position.
+  using Handover = llvm::SmallMapVector<Value, Lanes, 2>;
   /// Runs the epilogue on a vector of accumulators in adjacent columns. Stores
   /// nothing if they lie outside the result.
-  void finish(Index row, Index column, Value accumulators);
+  void finish(Index row, Index column, Value accumulators,
+              Handover *handover = nullptr);
+  /// The same in the current row, if `stores` holds.
+  void finishRow(Index column, Value accumulators, Value stores,
+                 Handover *handover = nullptr);
+  /// Adds the start of the sums, and makes that what the epilogue reads.
+  void defineAccumulators(LaneEmitter &lanes, Value accumulators);
 
   DeviceKernel &k;
   ImplicitLocOpBuilder &b;
-
-private:
+  /// In the matmul's loops.
   SmallVector<Value> point;
 };
+
+/// Numbers the tiles of all chains in turn. Runs `emit` for the chain that has
+/// the tile `number`, with its number there.
+void shareOutChains(DeviceKernel &k,
+                    ArrayRef<SmallVector<kernel::MatmulOp>> chains,
+                    Index number,
+                    function_ref<Index(kernel::MatmulOp)> countTiles,
+                    function_ref<void(ArrayRef<kernel::MatmulOp>, Index)> emit);
 
 } // namespace mlir::qdq::cuda
 

@@ -1,15 +1,22 @@
 //===- PrepareMatmuls.cpp - Operands that tensor cores can read -----------===//
 
+#include "Float8.h"
+#include "Fragments.h"
 #include "MatmulBuilder.h"
+#include "Rewriting.h"
 #include "qdq/Builders/Slices.h"
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/Emit/ZeroPoints.h"
+#include "qdq/Codegen/IR/Reads.h"
+#include "qdq/Codegen/IR/Softmax.h"
 #include "qdq/Codegen/Transforms/Dequantizers.h"
 #include "qdq/Codegen/Transforms/MatchMatmul.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/Matchers.h"
 
 namespace mlir::qdq::cuda {
 #define GEN_PASS_DEF_PREPAREMATMULSPASS
@@ -25,52 +32,82 @@ namespace {
 class MatmulRewriter {
 public:
   MatmulRewriter(GenericOp op, const MatchedMatmul &loops)
-      : op(op), loops(loops), b(op.getLoc(), op), sizes(getLoopSizes(b, op)),
+      : op(op), loops(loops), b(op), sizes(getLoopSizes(b, op)),
         loopK(b.getAffineDimExpr(loops.kLoop)) {}
 
   void run(bool hasConstantRhs);
+  /// Flash attention reads its operands wherever they are.
+  void prepareForAttention(bool multipliesValues);
 
 private:
   IndexedTensor get(OpOperand *operand) {
     return {operand->get(), op.getMatchingIndexingMap(operand)};
   }
+  IndexedTensor lookThrough(IndexedTensor side, bool widenings);
+  bool haveSameSourceType();
   bool needsPadding(Type elementType) const;
+  IndexedTensor leaveWindowsToLoader(IndexedTensor side, Type elementType);
   IndexedTensor copy(IndexedTensor side, Type elementType);
   IndexedTensor store(IndexedTensor side, Type elementType);
-  Value dequantize(IndexedTensor weight, Type elementType);
+  IndexedTensor dequantize(IndexedTensor weight, Type elementType);
   IndexedTensor sumRows(IndexedTensor side, bool isUnsigned);
+  Value multiply(IndexedTensor lhs, IndexedTensor rhs);
+  bool multiplyFloat8(IndexedTensor lhs, IndexedTensor rhs);
   Value correct(Value accumulators, IndexedTensor rowSums,
                 IndexedTensor columnSums);
 
   GenericOp op;
   MatchedMatmul loops;
-  ImplicitLocOpBuilder b;
+  GpuBuilder b;
   Sizes sizes;
   AffineExpr loopK;
+  bool isRagged = false;
 };
 } // namespace
 
-/// Reads the source of views instead, and that of widenings too if asked.
-static IndexedTensor lookThrough(IndexedTensor side, bool widenings) {
-  while (auto op = side.tensor.getDefiningOp<GenericOp>()) {
-    Value element = op.getBody()->getTerminator()->getOperand(0);
-    if (auto wide = element.getDefiningOp<arith::ExtFOp>(); wide && widenings)
-      element = wide.getIn();
-    if (op.getNumDpsInputs() != 1 || !op.isAllParallelLoops() ||
-        element != op.getRegionInputArgs()[0] ||
-        !isa<TensorType>(op.getInputs()[0].getType()))
-      break;
-    SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-    side = {op.getInputs()[0],
-            maps[0]
-                .compose(inverseAndBroadcastProjectedPermutation(maps[1]))
-                .compose(side.map)};
-  }
-  return side;
-}
-
 static Type getOperandType(IndexedTensor side) {
   return getElementTypeOrSelf(side.tensor);
+}
+
+/// What a view reads, or a widening too if asked. The tensor is null if
+/// `tensor` is neither.
+static IndexedTensor getSource(Value tensor, bool widenings) {
+  auto op = tensor.getDefiningOp<GenericOp>();
+  if (!op || op.getNumDpsInputs() != 1 || !op.isAllParallelLoops() ||
+      !isa<TensorType>(op.getInputs()[0].getType()))
+    return {};
+  Value element = op.getBody()->getTerminator()->getOperand(0);
+  if (auto wide = element.getDefiningOp<arith::ExtFOp>(); wide && widenings)
+    element = wide.getIn();
+  if (element != op.getRegionInputArgs()[0])
+    return {};
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  return {op.getInputs()[0],
+          maps[0].compose(inverseAndBroadcastProjectedPermutation(maps[1]))};
+}
+
+/// Reads the source of views instead, and that of widenings too if asked.
+IndexedTensor MatmulRewriter::lookThrough(IndexedTensor side, bool widenings) {
+  while (true) {
+    if (IndexedTensor source = getSource(side.tensor, widenings);
+        source.tensor) {
+      side = {source.tensor, source.map.compose(side.map)};
+      continue;
+    }
+    auto reshape = side.tensor.getDefiningOp<tensor::ReshapeOp>();
+    IndexedTensor narrow = reshape && widenings
+                               ? getSource(reshape.getSource(), widenings)
+                               : IndexedTensor();
+    if (!narrow.tensor || !narrow.map.isIdentity())
+      return side;
+    side.tensor = buildReshape(b, narrow.tensor, getSizes(b, reshape));
+  }
+}
+
+/// Products of 16-bit floats are exact in f32, on tensor cores too.
+bool MatmulRewriter::haveSameSourceType() {
+  return getOperandType(lookThrough(get(loops.lhs.values), true)) ==
+         getOperandType(lookThrough(get(loops.rhs.values), true));
 }
 
 bool MatmulRewriter::needsPadding(Type elementType) const {
@@ -126,6 +163,58 @@ IndexedTensor MatmulRewriter::store(IndexedTensor side, Type elementType) {
   return side;
 }
 
+/// Whether `op` only picks elements by their positions, as im2col does.
+static bool onlyGathers(GenericOp op) {
+  auto picks = [](Operation *inner) {
+    bool isArithmetic = isa<arith::ArithDialect>(inner->getDialect()) &&
+                        !isa<FloatType>(inner->getResult(0).getType());
+    return isArithmetic || isa<linalg::LinalgDialect, scf::SCFDialect,
+                               tensor::TensorDialect>(inner->getDialect())
+               ? WalkResult::advance()
+               : WalkResult::interrupt();
+  };
+  return op && op->hasOneUse() && op.isAllParallelLoops() &&
+         op.hasIndexSemantics() && op.getNumDpsInputs() == 0 &&
+         !op->walk(picks).wasInterrupted();
+}
+
+/// If `side` is im2col, a producer of it that is not stored, which makes the
+/// matmul an implicit GEMM. Else the tensor is null.
+IndexedTensor MatmulRewriter::leaveWindowsToLoader(IndexedTensor side,
+                                                   Type elementType) {
+  auto reshape = side.tensor.getDefiningOp<tensor::ReshapeOp>();
+  Value windows = reshape ? reshape.getSource() : side.tensor;
+  unsigned rank = side.map.getNumResults();
+  if (!onlyGathers(windows.getDefiningOp<GenericOp>()) ||
+      getOperandType(side) != elementType || rank == 0 ||
+      side.map.getResult(rank - 1) != loopK ||
+      side.map.dropResult(rank - 1).isFunctionOfDim(loops.kLoop))
+    return {};
+  Sizes from = getSizes(b, windows), to = getSizes(b, side.tensor);
+  if (from.size() < rank || !llvm::equal(ArrayRef(from).take_front(rank - 1),
+                                         ArrayRef(to).drop_back(), isSameSize))
+    return {};
+  ArrayRef<int64_t> merged =
+      getTensorType(windows).getShape().drop_front(rank - 1);
+  if (ShapedType::isDynamicShape(merged) || llvm::product_of(merged) == 0 ||
+      llvm::product_of(merged) != getTensorType(side.tensor).getShape().back())
+    return {};
+
+  if (reshape) {
+    SmallVector<AffineExpr> axes(b.getMultiDimIdentityMap(rank).getResults());
+    AffineExpr flat = axes.pop_back_val();
+    for (auto [size, stride] : llvm::zip_equal(merged, computeStrides(merged)))
+      axes.push_back(flat.floorDiv(stride) % size);
+    side.tensor = buildIndexed(
+        b, to,
+        IndexedTensor{windows, AffineMap::get(rank, 0, axes, b.getContext())},
+        [](ValueRange x) { return x[0]; });
+  }
+  isRagged = merged.back() % countChunkElements(elementType) != 0 ||
+             transposes(windows.getDefiningOp<GenericOp>());
+  return needsPadding(elementType) ? copy(side, elementType) : side;
+}
+
 /// Moves the columns' axis to the front, so that a column's codes are adjacent.
 static IndexedTensor putColumnsFirst(ImplicitLocOpBuilder &b,
                                      IndexedTensor source, unsigned axis) {
@@ -143,26 +232,34 @@ static IndexedTensor putColumnsFirst(ImplicitLocOpBuilder &b,
   return {moved, permutation.compose(source.map)};
 }
 
-/// Null unless the kernel can dequantize the weight, in runs of
+/// The tensor is null unless the kernel can dequantize the weight, in runs of
 /// `kLeastDequantizedRun`.
-Value MatmulRewriter::dequantize(IndexedTensor weight, Type elementType) {
+IndexedTensor MatmulRewriter::dequantize(IndexedTensor weight,
+                                         Type elementType) {
   std::optional<unsigned> axis =
       weight.map.getResultPosition(b.getAffineDimExpr(loops.nLoop));
   int64_t length = getConstantIntValue(sizes[loops.kLoop]).value_or(0);
   if (loops.isInteger || !axis || !loops.batchLoops.empty() ||
       getOperandType(weight) != elementType || needsPadding(elementType) ||
       length == 0 || length % kLeastDequantizedRun != 0)
-    return nullptr;
-  return cloneDequantizer(b, weight.tensor, *axis, putColumnsFirst);
+    return {};
+  AffineMap matrix = b.getMultiDimIdentityMap(sizes.size())
+                         .getSubMap({loops.nLoop, loops.kLoop});
+  if (Value fragments = buildFragments(
+          b,
+          {weight.tensor,
+           weight.map.compose(inverseAndBroadcastProjectedPermutation(matrix))},
+          {getTensorType(weight.tensor).getDimSize(*axis), length}))
+    return {fragments, matrix};
+  return {cloneDequantizer(b, weight.tensor, *axis, putColumnsFirst),
+          weight.map};
 }
 
 IndexedTensor MatmulRewriter::sumRows(IndexedTensor side, bool isUnsigned) {
   Sizes shape = getSizes(b, side.tensor);
   AffineMap identity = b.getMultiDimIdentityMap(shape.size());
   shape.pop_back();
-  // With nothing in its body it is a view, and needs no kernel.
-  Value zero = buildNumber(b, b.getI32Type(), 0);
-  Value zeros = buildIndexed(b, shape, {}, [&](ValueRange) { return zero; });
+  Value zeros = buildUniformTensor(b, shape, buildNumber(b, b.getI32Type(), 0));
   Value sums = buildAccumulation(
       b, IndexedTensor{side.tensor, identity},
       {zeros, identity.dropResult(shape.size())}, [&](ValueRange x) {
@@ -196,28 +293,7 @@ Value MatmulRewriter::correct(Value accumulators, IndexedTensor rowSums,
   });
 }
 
-void MatmulRewriter::run(bool hasConstantRhs) {
-  // Products of 16-bit floats are exact in f32, on tensor cores too.
-  bool staysNarrow = getOperandType(lookThrough(get(loops.lhs.values), true)) ==
-                     getOperandType(lookThrough(get(loops.rhs.values), true));
-  IndexedTensor lhs = lookThrough(get(loops.lhs.values), staysNarrow);
-  IndexedTensor rhs = lookThrough(get(loops.rhs.values), staysNarrow);
-  Type elementType = getOperandType(lhs) == getOperandType(rhs)
-                         ? getOperandType(lhs)
-                         : b.getF32Type();
-  lhs = store(lhs, elementType);
-  if (Value dequantized =
-          hasConstantRhs ? dequantize(rhs, elementType) : nullptr)
-    rhs.tensor = dequantized;
-  else
-    rhs = store(rhs, elementType);
-
-  // Before the matmul, so that the correction can join its kernel.
-  IndexedTensor rowSums, columnSums;
-  if (loops.rhs.zeroPoint)
-    rowSums = sumRows(lhs, loops.lhs.isUnsigned);
-  if (loops.lhs.zeroPoint)
-    columnSums = sumRows(rhs, loops.rhs.isUnsigned);
+Value MatmulRewriter::multiply(IndexedTensor lhs, IndexedTensor rhs) {
   Value accumulators = buildAccumulation(
       b, {lhs, rhs}, get(op.getDpsInitOperand(0)), [&](ValueRange x) -> Value {
         if (loops.isInteger) {
@@ -226,13 +302,120 @@ void MatmulRewriter::run(bool hasConstantRhs) {
           return arith::AddIOp::create(b, x[2],
                                        arith::MulIOp::create(b, left, right));
         }
-        Value left = buildCast(b, x[0], b.getF32Type());
-        Value right = buildCast(b, x[1], b.getF32Type());
+        auto widen = [&](Value element) -> Value {
+          if (!element.getType().isInteger())
+            return buildCast(b, element, b.getF32Type());
+          Value float8 = arith::BitcastOp::create(
+              b, b.getType<Float8E4M3FNType>(), element);
+          return arith::ExtFOp::create(b, b.getF32Type(), float8);
+        };
+        Value left = widen(x[0]), right = widen(x[1]);
         return arith::AddFOp::create(b, x[2],
                                      arith::MulFOp::create(b, left, right));
       });
+  if (isRagged)
+    accumulators.getDefiningOp()->setDiscardableAttr(kRaggedAttrName,
+                                                     b.getUnitAttr());
+  return accumulators;
+}
+
+/// If both sides are decoded from FP8, multiplies the codes and scales the
+/// sums.
+bool MatmulRewriter::multiplyFloat8(IndexedTensor lhs, IndexedTensor rhs) {
+  Value start = getFilling(op.getOutputs()[0]);
+  std::optional<Float8Factor> left, right;
+  if (loops.isInteger || !start || !matchPattern(start, m_AnyZeroFloat()) ||
+      !(left = Float8Factor::match(lhs, loops.kLoop)) ||
+      !(right = Float8Factor::match(rhs, loops.kLoop)))
+    return false;
+  lhs = store(lookThrough(left->codes, false), b.getI8Type());
+  Value sums =
+      multiply(lhs, store(lookThrough(right->codes, false), b.getI8Type()));
+  SmallVector<IndexedTensor> inputs = {
+      {sums, op.getIndexingMapsArray().back()}, left->scale, right->scale};
+  AffineMap toLoops = inverseAndBroadcastProjectedPermutation(inputs[0].map);
+  for (IndexedTensor &input : inputs)
+    input.map = input.map.compose(toLoops);
   op.getResult(0).replaceAllUsesWith(
-      correct(accumulators, rowSums, columnSums));
+      buildIndexed(b, getSizes(b, sums), inputs, [&](ValueRange x) {
+        return arith::MulFOp::create(b, arith::MulFOp::create(b, x[0], x[1]),
+                                     x[2]);
+      }));
+  return true;
+}
+
+void MatmulRewriter::run(bool hasConstantRhs) {
+  bool staysNarrow = haveSameSourceType();
+  IndexedTensor lhs = lookThrough(get(loops.lhs.values), staysNarrow);
+  IndexedTensor rhs = lookThrough(get(loops.rhs.values), staysNarrow);
+  if (multiplyFloat8(lhs, rhs))
+    return;
+  Type elementType = getOperandType(lhs) == getOperandType(rhs)
+                         ? getOperandType(lhs)
+                         : b.getF32Type();
+  // The sums of the rows would read the windows a second time.
+  IndexedTensor windows = hasConstantRhs && !loops.rhs.zeroPoint
+                              ? leaveWindowsToLoader(lhs, elementType)
+                              : IndexedTensor();
+  lhs = windows.tensor ? windows : store(lhs, elementType);
+  IndexedTensor dequantized =
+      hasConstantRhs ? dequantize(rhs, elementType) : IndexedTensor();
+  rhs = dequantized.tensor ? dequantized : store(rhs, elementType);
+
+  // Before the matmul, so that the correction can join its kernel.
+  IndexedTensor rowSums, columnSums;
+  if (loops.rhs.zeroPoint)
+    rowSums = sumRows(lhs, loops.lhs.isUnsigned);
+  if (loops.lhs.zeroPoint)
+    columnSums = sumRows(rhs, loops.rhs.isUnsigned);
+  op.getResult(0).replaceAllUsesWith(
+      correct(multiply(lhs, rhs), rowSums, columnSums));
+}
+
+void MatmulRewriter::prepareForAttention(bool multipliesValues) {
+  // Should the fusion be refused, a GEMM reads them so too.
+  isRagged = true;
+  bool staysNarrow = multipliesValues || haveSameSourceType();
+  IndexedTensor lhs = lookThrough(get(loops.lhs.values), staysNarrow);
+  IndexedTensor rhs = lookThrough(get(loops.rhs.values), staysNarrow);
+  op.getResult(0).replaceAllUsesWith(multiply(lhs, rhs));
+}
+
+/// The float matmul from which elementwise ops compute `scores`, or null.
+static GenericOp findScores(Value scores, unsigned depth = 0) {
+  constexpr unsigned kMostSteps = 8;
+  auto op = scores.getDefiningOp<GenericOp>();
+  if (!op || depth > kMostSteps)
+    return nullptr;
+  if (std::optional<MatchedMatmul> matmul = matchMatmul(op))
+    return matmul->isInteger ? nullptr : op;
+  for (Value input : op.isAllParallelLoops() ? op.getInputs() : ValueRange())
+    if (GenericOp found = findScores(input, depth + 1))
+      return found;
+  return nullptr;
+}
+
+/// The two matmuls of each attention, and whether each is the second.
+static DenseMap<Operation *, bool>
+findAttention(ModuleOp module, const OriginAnalysis &origins) {
+  DenseMap<Operation *, bool> found;
+  auto hasWeight = [&](GenericOp op) {
+    return origins.lookup(matchMatmul(op)->rhs.values->get()).isConstant;
+  };
+  module.walk([&](GenericOp op) {
+    std::optional<MatchedMatmul> matmul = matchMatmul(op);
+    if (!matmul || matmul->isInteger || hasWeight(op))
+      return;
+    std::optional<Softmax> softmax = Softmax::match(matmul->lhs.values->get());
+    GenericOp scores = softmax ? findScores(softmax->scores) : nullptr;
+    // Weights that are also a result are in memory anyway.
+    if (!scores || hasWeight(scores) || !softmax->normalize->hasOneUse() ||
+        !matmul->lhs.values->get().hasOneUse())
+      return;
+    found[scores] = false;
+    found[op] = true;
+  });
+  return found;
 }
 
 namespace {
@@ -240,19 +423,17 @@ struct PrepareMatmulsPass
     : cuda::impl::PrepareMatmulsPassBase<PrepareMatmulsPass> {
   void runOnOperation() override {
     OriginAnalysis origins(getOperation());
+    DenseMap<Operation *, bool> attention =
+        findAttention(getOperation(), origins);
     getOperation().walk([&](GenericOp op) {
       std::optional<MatchedMatmul> loops = matchMatmul(op);
       if (!loops || !getGPU(op))
         return;
-      Operation *previous = op->getPrevNode();
-      Block *block = op->getBlock();
-      MatmulRewriter(op, *loops)
-          .run(origins.lookup(loops->rhs.values->get()).isConstant);
-      for (Operation &made : llvm::make_range(
-               previous ? std::next(previous->getIterator()) : block->begin(),
-               op->getIterator()))
-        if (isa<GenericOp>(made))
-          setGPU(&made, getGPU(op));
+      MatmulRewriter rewriter(op, *loops);
+      if (attention.contains(op))
+        rewriter.prepareForAttention(attention[op]);
+      else
+        rewriter.run(origins.lookup(loops->rhs.values->get()).isConstant);
     });
     eraseDeadOps(getOperation());
   }

@@ -1,59 +1,76 @@
 //===- RowKernel.cpp - Elementwise ops and reductions over rows -----------===//
 //
 // Without reductions, a thread takes one vector. With them, a team of threads
-// in one warp takes a row, and a later sweep computes again what it needs of an
-// earlier one. A thread past the end repeats the last vector, and stores
-// nothing. Float sums keep the order that they have on the CPU.
+// takes a row. Unless that is unrolled, a later sweep computes again what it
+// needs of an earlier one. A thread past the end repeats the last vector, and
+// stores nothing.
 //
 //===----------------------------------------------------------------------===//
 
+#include "RowKernel.h"
 #include "Launcher.h"
-#include "qdq/Codegen/Emit/RowPlan.h"
+#include "TeamReducer.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
 using linalg::GenericOp;
 
+/// Of an unrolled row; else 0.
+static int64_t countSteps(kernel::RowsOp op, RowSchedule schedule,
+                          int64_t numLanes) {
+  if (!schedule.isUnrolled)
+    return 0;
+  int64_t length =
+      schedule.maxLength > 0 ? schedule.maxLength : *op.getStaticLength();
+  return llvm::divideCeilSigned(length / numLanes, schedule.team);
+}
+
 namespace {
 class RowKernel {
 public:
-  RowKernel(DeviceKernel &k, const RowPlan &plan, kernel::GpuRowsAttr config)
-      : k(k), b(k.b), plan(plan), config(config), teamSize(config.getTeam()),
-        rank(k.thread % teamSize),
+  RowKernel(DeviceKernel &k, kernel::RowsOp op, RowSchedule schedule)
+      : k(k), b(k.b), plan(op), schedule(schedule),
+        numSteps(countSteps(op, schedule, k.numLanes)),
+        reducer(k, op, schedule, numSteps), rank(k.thread % schedule.team),
         numVectors(plan.getLaneLoopSize(k) / k.numLanes),
         point(plan.nest.getNumLoops()) {}
 
-  void emit();
+  void emit(Index block);
 
 private:
+  /// One vector of a thread.
+  struct Step {
+    LaneEmitter lanes;
+    Value isInside;
+  };
+
   LaneEmitter getLanes(std::optional<unsigned> loop, Index start, Value stores);
   LaneEmitter getRowLanes();
-  Value combine(GenericOp reduction, Value lhs, Value rhs);
-  Value accumulate(GenericOp reduction, Value soFar, Value elements);
-  SmallVector<Value> emitStep(const Sweep &sweep, Index first,
-                              ValueRange partial);
-  Value finishReduction(GenericOp reduction, Value partial);
+  Step beginStep(Index first);
+  SmallVector<Value> runStep(const Sweep &sweep, Step &step);
+  SmallVector<Value> sweepUnrolled(const Sweep &sweep,
+                                   SmallVector<Value> partial);
+  SmallVector<Value> sweepInLoops(const Sweep &sweep,
+                                  SmallVector<Value> partial);
   void emitSweep(const Sweep &sweep);
 
   DeviceKernel &k;
   ImplicitLocOpBuilder &b;
-  const RowPlan &plan;
-  kernel::GpuRowsAttr config;
-  int64_t teamSize;
+  RowPlan plan;
+  RowSchedule schedule;
+  int64_t numSteps;
+  TeamReducer reducer;
   /// The thread's position in its team.
   Index rank;
   Index numVectors;
   SmallVector<Value> point;
   Value isRealRow;
   DenseMap<Value, Value> rowValues;
+  /// Of an unrolled row. They remember what earlier sweeps computed.
+  SmallVector<Step, 0> steps;
 };
 } // namespace
-
-/// Whether the result depends on the order of the elements.
-static bool isOrdered(GenericOp reduction) {
-  return isa<arith::AddFOp, arith::MulFOp>(matchCombiner(reduction));
-}
 
 LaneEmitter RowKernel::getLanes(std::optional<unsigned> loop, Index start,
                                 Value stores) {
@@ -68,65 +85,85 @@ LaneEmitter RowKernel::getRowLanes() {
   return getLanes(std::nullopt, k.index(0), rank < 1);
 }
 
-Value RowKernel::combine(GenericOp reduction, Value lhs, Value rhs) {
-  return LaneEmitter(k).apply(matchCombiner(reduction), {lhs, rhs}).value;
-}
-
-Value RowKernel::accumulate(GenericOp reduction, Value soFar, Value elements) {
-  // This many threads hold one set of partial sums. Each set takes all
-  // elements.
-  int64_t holders = kPartialSums / k.numLanes;
-  if (!isOrdered(reduction) || holders == teamSize)
-    return combine(reduction, soFar, elements);
-  Index first = k.laneId - rank + rank % holders;
-  for (int64_t offset = 0; offset < teamSize; offset += holders)
-    soFar = combine(reduction, soFar, k.shuffle(elements, first + offset));
-  return soFar;
-}
-
-SmallVector<Value> RowKernel::emitStep(const Sweep &sweep, Index first,
-                                       ValueRange partial) {
+RowKernel::Step RowKernel::beginStep(Index first) {
   Index vector = first + rank;
-  bool isWhole = numVectors.getConstant().value_or(1) % teamSize == 0;
+  bool isWhole = numVectors.getConstant().value_or(1) % schedule.team == 0;
   Value isInside = isWhole ? k.index(0) < 1 : vector < numVectors;
-  LaneEmitter lanes = getLanes(
-      plan.laneLoop,
-      (isWhole ? vector : vector.min(numVectors - 1)) * k.numLanes, isInside);
-  for (const Sweep *earlier = plan.sweeps.data();
-       earlier != &sweep && !sweep.reloaded.empty(); ++earlier)
-    for (GenericOp member : earlier->perElement)
-      lanes.bind(member.getResult(0), lanes.compute(member));
-  for (GenericOp member : sweep.perElement)
-    lanes.define(member, lanes.compute(member));
+  return {getLanes(plan.laneLoop,
+                   (isWhole ? vector : vector.min(numVectors - 1)) * k.numLanes,
+                   isInside),
+          isInside};
+}
 
-  SmallVector<Value> updated;
-  for (auto [member, soFar] : llvm::zip_equal(sweep.reductions, partial)) {
+/// Returns the elements for each reduction.
+SmallVector<Value> RowKernel::runStep(const Sweep &sweep, Step &step) {
+  LaneEmitter &lanes = step.lanes;
+  for (GenericOp member : sweep.perElement)
+    lanes.run(member);
+  return llvm::map_to_vector(sweep.reductions, [&](GenericOp member) {
     Value elements =
         lanes.toVector(lanes.compute(member, getReducedElement(member)));
-    elements = b.createOrFold<arith::SelectOp>(
-        isInside, elements, lanes.toVector(buildNeutral(b, member)));
-    updated.push_back(accumulate(member, soFar, elements));
-  }
-  return updated;
+    return b.createOrFold<arith::SelectOp>(
+        step.isInside, elements, lanes.toVector(buildNeutral(b, member)));
+  });
 }
 
-/// Leaves the result in every thread of the team.
-Value RowKernel::finishReduction(GenericOp reduction, Value partial) {
-  int64_t holders = isOrdered(reduction) ? kPartialSums / k.numLanes : teamSize;
-  auto foldLanes = [&] {
-    SmallVector<Value> lanes = k.split(partial);
-    for (size_t half = lanes.size() / 2; half > 0; half /= 2)
-      for (size_t lane : llvm::seq(half))
-        lanes[lane] = combine(reduction, lanes[lane], lanes[lane + half]);
-    return lanes[0];
+/// These two return the result of each reduction.
+SmallVector<Value> RowKernel::sweepUnrolled(const Sweep &sweep,
+                                            SmallVector<Value> partial) {
+  SmallVector<SmallVector<Value>> elements(partial.size());
+  for (Step &step : steps) {
+    for (auto [tensor, value] : rowValues)
+      step.lanes.bind(tensor, value);
+    for (auto [all, vector] : llvm::zip_equal(elements, runStep(sweep, step)))
+      all.push_back(vector);
+  }
+  for (auto [member, soFar, all] :
+       llvm::zip_equal(sweep.reductions, partial, elements)) {
+    if (reducer.isStaged(member)) {
+      soFar = reducer.sumStaged(
+          member, all, isFloatSum(member) && plan.hasLongSums(k, sweep));
+      continue;
+    }
+    for (Value vector : all)
+      soFar = reducer.accumulate(member, soFar, vector);
+    soFar = reducer.finish(member, soFar);
+  }
+  return partial;
+}
+
+SmallVector<Value> RowKernel::sweepInLoops(const Sweep &sweep,
+                                           SmallVector<Value> partial) {
+  auto emitStep = [&](Index first, ValueRange carried) {
+    Step step = beginStep(first);
+    for (const Sweep *earlier = plan.sweeps.data();
+         earlier != &sweep && !sweep.reloaded.empty(); ++earlier)
+      for (GenericOp member : earlier->perElement)
+        if (!member->hasAttr(kFlagsAttrName))
+          step.lanes.bind(member.getResult(0), step.lanes.compute(member));
+    SmallVector<Value> updated = runStep(sweep, step);
+    for (auto [member, soFar, elements] :
+         llvm::zip_equal(sweep.reductions, carried, updated))
+      elements = reducer.accumulate(member, soFar, elements);
+    return updated;
   };
-  // Where the order is free, that saves shuffles.
-  if (!isOrdered(reduction))
-    partial = foldLanes();
-  for (int64_t distance = holders / 2; distance > 0; distance /= 2)
-    partial =
-        combine(reduction, partial, k.shuffle(partial, k.laneId ^ distance));
-  return isOrdered(reduction) ? foldLanes() : partial;
+  auto sweepSegment = [&](const Segment &segment, ValueRange values) {
+    return k.forRange(segment.firstLine, segment.endLine, 1, values,
+                      [&](Index middle, ValueRange carried) {
+                        k.locate(plan.nest, plan.middleLoops, middle, point);
+                        return k.forRange(segment.begin / k.numLanes,
+                                          segment.end / k.numLanes,
+                                          schedule.team, carried, emitStep);
+                      });
+  };
+  partial = plan.hasLongSums(k, sweep)
+                ? plan.sumSegments(k, sweep, partial, sweepSegment)
+                : sweepSegment(plan.getWholeRow(k), partial);
+  for (unsigned loop : plan.middleLoops)
+    point[loop] = nullptr;
+  for (auto [member, soFar] : llvm::zip_equal(sweep.reductions, partial))
+    soFar = reducer.finish(member, soFar);
+  return partial;
 }
 
 void RowKernel::emitSweep(const Sweep &sweep) {
@@ -142,93 +179,113 @@ void RowKernel::emitSweep(const Sweep &sweep) {
   if (sweep.perElement.empty() && sweep.reductions.empty())
     return;
 
-  SmallVector<Value> partial;
+  SmallVector<Value> totals;
   for (GenericOp member : sweep.reductions)
-    partial.push_back(LaneEmitter(k).toVector(buildNeutral(b, member)));
-  if (config.getUnrolled()) {
-    int64_t mostVectors = config.getMaxLength() > 0
-                              ? config.getMaxLength() / k.numLanes
-                              : *numVectors.getConstant();
-    for (int64_t first = 0; first < mostVectors; first += teamSize)
-      partial = emitStep(sweep, k.index(first), partial);
-  } else {
-    auto sweepSegment = [&](const Segment &segment, ValueRange values) {
-      return k.forRange(segment.firstLine, segment.endLine, 1, values,
-                        [&](Index middle, ValueRange carried) {
-                          k.locate(plan.nest, plan.middleLoops, middle, point);
-                          return k.forRange(
-                              segment.begin / k.numLanes,
-                              segment.end / k.numLanes, teamSize, carried,
-                              [&](Index first, ValueRange soFar) {
-                                return emitStep(sweep, first, soFar);
-                              });
-                        });
-    };
-    partial = plan.hasLongSums(k, sweep)
-                  ? plan.sumSegments(k, sweep, partial, sweepSegment)
-                  : sweepSegment(plan.getWholeRow(k), partial);
-    for (unsigned loop : plan.middleLoops)
-      point[loop] = nullptr;
-  }
-
-  for (auto [member, soFar] : llvm::zip_equal(sweep.reductions, partial)) {
+    totals.push_back(LaneEmitter(k).toVector(buildNeutral(b, member)));
+  totals = schedule.isUnrolled ? sweepUnrolled(sweep, totals)
+                               : sweepInLoops(sweep, totals);
+  for (auto [member, total] : llvm::zip_equal(sweep.reductions, totals)) {
     GenericOp op = member;
-    Value total = finishReduction(op, soFar);
     LaneEmitter lanes = getRowLanes();
     Lanes initial = lanes.read(op, *op.getDpsInitOperand(0));
     defineForRow(lanes, op, lanes.apply(matchCombiner(op), {initial, total}));
   }
 }
 
-void RowKernel::emit() {
+void RowKernel::emit(Index block) {
   Index numRows = k.countPoints(plan.nest, plan.rowLoops);
-  Index blockStart = k.block * (config.getThreads() / teamSize);
-  Index row = blockStart + k.thread / teamSize;
-  // Whole warps stay together for the shuffles.
-  k.when(blockStart + k.warp * (kWarpThreads / teamSize) < numRows, [&] {
-    isRealRow = row < numRows;
+  Index blockStart = block * (schedule.threads / schedule.team);
+  Index row = blockStart + k.thread / schedule.team;
+  auto emitRow = [&] {
     k.locate(plan.nest, plan.rowLoops, row.min(numRows - 1), point);
+    for (int64_t step : llvm::seq(numSteps))
+      steps.push_back(beginStep(k.index(step * schedule.team)));
     for (const Sweep &sweep : plan.sweeps)
       emitSweep(sweep);
-  });
+  };
+  if (schedule.team == schedule.threads) {
+    row = block;
+    isRealRow = k.index(0) < 1;
+    return emitRow();
+  }
+  // Whole warps stay together for the shuffles.
+  isRealRow = row < numRows;
+  k.when(blockStart + k.warp * (kWarpThreads / schedule.team) < numRows,
+         emitRow);
 }
 
-static void emitElementwise(DeviceKernel &k, const RowPlan &plan,
-                            int64_t numThreads) {
-  Index numVectors = plan.getLaneLoopSize(k) / k.numLanes;
-  Index vector = k.block * numThreads + k.thread;
-  k.when(vector < k.countPoints(plan.nest, plan.rowLoops) * numVectors, [&] {
+int64_t cuda::countSharedBytes(kernel::RowsOp op, RowSchedule schedule,
+                               int64_t numLanes) {
+  return TeamReducer::countSharedBytes(op, schedule,
+                                       countSteps(op, schedule, numLanes) *
+                                           schedule.team * numLanes);
+}
+
+void cuda::emitRows(DeviceKernel &k, kernel::RowsOp op, RowSchedule schedule,
+                    Index block) {
+  RowKernel(k, op, schedule).emit(block);
+}
+
+Index cuda::countVectors(KernelBuilder &k, kernel::RowsOp op,
+                         int64_t numLanes) {
+  RowPlan plan(op);
+  return k.countPoints(plan.nest, plan.rowLoops) *
+         (plan.getLaneLoopSize(k) / numLanes);
+}
+
+void cuda::emitElementwise(DeviceKernel &k, kernel::RowsOp op, Index vector) {
+  RowPlan plan(op);
+  Index total = countVectors(k, op, k.numLanes);
+  Index rowVectors = plan.getLaneLoopSize(k) / k.numLanes;
+  // Whole warps stay together for the shuffles.
+  bool exchanges = getExchangeSpan(op) > k.numLanes;
+  k.when((exchanges ? vector - k.laneId : vector) < total, [&] {
+    Index own = exchanges ? vector.min(total - 1) : vector;
     SmallVector<Value> point(plan.nest.getNumLoops());
-    k.locate(plan.nest, plan.rowLoops, vector / numVectors, point);
+    k.locate(plan.nest, plan.rowLoops, own / rowVectors, point);
     LaneEmitter lanes =
-        k.getLanes(point, plan.laneLoop, vector % numVectors * k.numLanes);
+        k.getLanes(point, plan.laneLoop, own % rowVectors * k.numLanes);
+    if (exchanges)
+      lanes.guardStores(vector < total);
     for (const Sweep &sweep : plan.sweeps)
       for (GenericOp member :
            llvm::concat<const GenericOp>(sweep.perRow, sweep.perElement))
-        lanes.define(member, lanes.compute(member));
+        lanes.run(member);
   });
 }
 
-LogicalResult cuda::addRows(Launcher &launcher, kernel::RowsOp op,
+LogicalResult cuda::addRows(Launcher &launcher, kernel::FuncOp function,
                             kernel::GpuRowsAttr config) {
+  auto op = cast<kernel::RowsOp>(function.getStages()[config.getStage()]);
   RowPlan plan(op);
   Index length = plan.getLaneLoopSize(launcher);
-  Index numRows = launcher.countPoints(plan.nest, plan.rowLoops);
   int64_t lanes = config.getLanes(), threads = config.getThreads();
   Value fits = length % lanes < 1;
+  auto require = [&](Value condition) {
+    fits = launcher.b.createOrFold<arith::AndIOp>(fits, condition);
+  };
   // 0 wraps around, and so is too long.
   if (config.getMaxLength() > 0)
-    fits = launcher.b.createOrFold<arith::AndIOp>(
-        fits, length - 1 < config.getMaxLength());
-  Index numBlocks = config.getTeam() > 0
-                        ? numRows.ceilDiv(threads / config.getTeam())
-                        : (numRows * (length / lanes)).ceilDiv(threads);
-  return launcher.add({config.getName(), fits, numBlocks, threads, lanes},
+    require(length - 1 < config.getMaxLength());
+  if (config.getMinLength() > 0)
+    require(launcher.index(config.getMinLength() - 1) < length);
+  if (config.getTeam() == 0)
+    return launcher.add({config.getName(), fits,
+                         countVectors(launcher, op, lanes).ceilDiv(threads),
+                         threads, lanes},
+                        [&](DeviceKernel &k) -> Value {
+                          emitElementwise(k, op, k.block * threads + k.thread);
+                          return plan.getLaneLoopSize(k);
+                        });
+
+  RowSchedule schedule{threads, config.getTeam(), config.getMaxLength(),
+                       config.getUnrolled()};
+  Index numRows = launcher.countPoints(plan.nest, plan.rowLoops);
+  return launcher.add({config.getName(), fits,
+                       numRows.ceilDiv(threads / schedule.team), threads, lanes,
+                       countSharedBytes(op, schedule, lanes)},
                       [&](DeviceKernel &k) -> Value {
-                        if (config.getTeam() > 0)
-                          RowKernel(k, plan, config).emit();
-                        else
-                          emitElementwise(k, plan, threads);
+                        emitRows(k, op, schedule, k.block);
                         return plan.getLaneLoopSize(k);
                       });
 }

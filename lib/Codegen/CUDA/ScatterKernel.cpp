@@ -38,9 +38,9 @@ static void emitOrderedLoops(DeviceKernel &k, const ScatterNest &nest,
              });
 }
 
-LogicalResult cuda::addScatter(Launcher &launcher, kernel::ScatterOp op,
+LogicalResult cuda::addScatter(Launcher &launcher, kernel::FuncOp function,
                                kernel::GpuScatterAttr config) {
-  ScatterNest nest = op.getNest();
+  ScatterNest nest = cast<kernel::ScatterOp>(function.getMainStage()).getNest();
   int64_t threads = config.getThreads();
   Index numBlocks = countIndependentPoints(launcher, nest).ceilDiv(threads);
   return launcher.add(

@@ -38,7 +38,8 @@ void cuda::emitTileEpilogue(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
         Index row = first + k.laneId / rowVectors + skipped / rowVectors;
         Index column =
             (k.laneId % rowVectors + skipped % rowVectors) * k.numLanes;
-        matmul.finish(tile.firstRow + tile.warpRow + top + row,
+        matmul.finish(tile.firstRow + tile.warpRow +
+                          top * (tile.rowStep / kMmaM) + row,
                       tile.firstColumn + tile.warpColumn + column,
                       k.loadShared(base + row * rowBytes + column * 4,
                                    matmul.accumulatorType, k.numLanes));

@@ -6,15 +6,19 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
 
-Tile cuda::scheduleTile(MatmulBuilder &matmul, kernel::GpuGemmAttr config) {
+Tile cuda::scheduleTile(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
+                        Index number) {
   DeviceKernel &k = matmul.k;
   int64_t warpsAcross = config.getN() / config.getWarpN();
   Index warpRow = k.warp / warpsAcross * config.getWarpM();
   Index warpColumn = k.warp % warpsAcross * config.getWarpN();
+  // The four warps of a group take turns, within the 64 rows of each `wgmma`.
+  int64_t rowStep = config.getWarpgroup() ? kWarpgroupM : kMmaM;
+  if (config.getWarpgroup())
+    warpRow = k.warp / 4 * (4 * config.getWarpM()) + k.warp % 4 * kMmaM;
 
   Index down = matmul.sizeM.ceilDiv(config.getM()),
         across = matmul.sizeN.ceilDiv(config.getN());
-  Index number = k.block;
   if (!matmul.batchLoops.empty()) {
     matmul.goToBatch(number / (down * across));
     number = number % (down * across);
@@ -25,5 +29,5 @@ Tile cuda::scheduleTile(MatmulBuilder &matmul, kernel::GpuGemmAttr config) {
   Index inGroup = number % (across * groupM);
   Index height = (down - groupStart).min(groupM);
   return {warpRow, warpColumn, (groupStart + inGroup % height) * config.getM(),
-          inGroup / height * config.getN()};
+          inGroup / height * config.getN(), rowStep};
 }

@@ -8,9 +8,6 @@
 
 #include "Gemm.h"
 
-#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
@@ -33,7 +30,7 @@ private:
 } // namespace
 
 void WarpMma::waitForNextSlice() {
-  loader.waitForCopies(config.getStages() - 2);
+  k.waitForCopies(config.getStages() - 2);
   k.waitForBlock();
 }
 
@@ -41,12 +38,13 @@ void WarpMma::waitForNextSlice() {
 SmallVector<Value> WarpMma::loadFragments(Index slice, int64_t step) {
   Type i32 = b.getI32Type();
   SmallVector<Value> words;
-  Index left = loader.locateRow(slice, tile.warpRow);
-  Index right = loader.locateColumn(slice, tile.warpColumn);
+  int64_t firstChunk = isF32 ? step : 2 * step;
+  Index left = loader.locateRow(slice, tile.warpRow, firstChunk);
+  Index right = loader.locateColumn(slice, tile.warpColumn, firstChunk);
+  int64_t rowBytes = std::min(config.getKBytes(), kSwizzleBytes);
   if (isF32) {
     auto load = [&](Index base, Index row, int64_t first) {
-      Index byte = base + loader.swizzle(row, k.index(step)) +
-                   first * config.getKBytes();
+      Index byte = base + loader.swizzle(row, k.index(step)) + first * rowBytes;
       llvm::append_range(words, k.split(k.loadShared(byte, i32, 4)));
     };
     for (int64_t first = 0; first < config.getWarpM(); first += kMmaM / 2)
@@ -57,19 +55,11 @@ SmallVector<Value> WarpMma::loadFragments(Index slice, int64_t step) {
     return words;
   }
 
-  // Each eight threads name the rows of one 8 x 16-byte matrix.
   auto load = [&](Index base, Index row, Index chunk, int64_t numRows) {
-    for (int64_t first = 0; first < numRows; first += 16) {
-      Value memory = k.viewShared(base + loader.swizzle(row, chunk + 2 * step) +
-                                      first * config.getKBytes(),
-                                  i32);
-      Value matrices = nvgpu::LdMatrixOp::create(
-          b, VectorType::get({4, 1}, i32), memory, ValueRange{k.index(0)},
-          /*transpose=*/false, /*numTiles=*/4);
-      for (int64_t matrix : llvm::seq(4))
-        words.push_back(vector::ExtractOp::create(
-            b, matrices, ArrayRef<int64_t>{matrix, 0}));
-    }
+    for (int64_t first = 0; first < numRows; first += 16)
+      llvm::append_range(
+          words, k.loadMatrices(base + loader.swizzle(row, chunk + firstChunk) +
+                                first * rowBytes));
   };
   load(left, k.laneId % 16, k.laneId / 16, config.getWarpM());
   load(right, k.laneId / 16 * 8 + k.laneId % 8, k.laneId / 8 % 2,
@@ -84,16 +74,15 @@ void WarpMma::multiplyFragments(ArrayRef<Value> words,
     for (int64_t j : llvm::seq(across)) {
       MutableArrayRef<Value> own = accumulators.slice((i * across + j) * 4, 4);
       if (!isF32) {
-        matmul.mma(matmul.lhs, words.slice(i * 4, 4), matmul.rhs,
-                   words.slice(down * 4 + j * 2, 2), own);
+        k.mma(matmul.op.getLhsType(), words.slice(i * 4, 4),
+              matmul.op.getRhsType(), words.slice(down * 4 + j * 2, 2), own);
         continue;
       }
       // In the order of K, as on the CPU.
       for (int64_t element : llvm::seq(4))
         for (auto [number, accumulator] : llvm::enumerate(own))
-          matmul.fma(words[i * 8 + number / 2 * 4 + element],
-                     words[(down + j) * 8 + number % 2 * 4 + element],
-                     accumulator);
+          k.fma(words[i * 8 + number / 2 * 4 + element],
+                words[(down + j) * 8 + number % 2 * 4 + element], accumulator);
     }
 }
 
@@ -103,7 +92,7 @@ SmallVector<Value> WarpMma::addSlice(Index slice, ValueRange carried) {
   SmallVector<Value> current = carried.drop_front(countAccumulators());
   // Into the stage that every warp left before the last barrier.
   Index ahead = slice + (config.getStages() - 1);
-  SmallVector<Value> dequantized = loader.dequantizeSlice(ahead);
+  SmallVector<Value> weights = loader.fetchWeights(ahead);
   int64_t numSteps = config.getKBytes() / (isF32 ? 1 : 2) / kChunkBytes;
   for (int64_t step : llvm::seq<int64_t>(1, numSteps + 1)) {
     if (step == numSteps)
@@ -115,7 +104,7 @@ SmallVector<Value> WarpMma::addSlice(Index slice, ValueRange carried) {
     multiplyFragments(current, accumulators);
     current = std::move(next);
   }
-  loader.storeSlice(ahead, dequantized);
+  loader.storeWeights(ahead, weights);
   llvm::append_range(accumulators, current);
   return accumulators;
 }

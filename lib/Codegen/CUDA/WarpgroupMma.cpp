@@ -1,8 +1,8 @@
 //===- WarpgroupMma.cpp - The main loop with wgmma ------------------------===//
 //
-// Four warps multiply 64 rows of the tile by all its columns, straight from the
-// stages, whose swizzle the tensor cores know. That runs in the background
-// while the threads fetch or dequantize a later slice.
+// Four warps multiply 64 rows of the tile at a time by all its columns,
+// straight from the stages, whose swizzle the tensor cores know. That runs in
+// the background while the threads fetch or dequantize a later slice.
 //
 //===----------------------------------------------------------------------===//
 
@@ -16,7 +16,7 @@ using namespace mlir::qdq::cuda;
 
 /// Along K, in one `wgmma`.
 static constexpr int64_t kStepChunks = 2;
-/// Of a slice: the 128 bytes that the descriptors' swizzle spans.
+/// Of a part of a slice: the 128 bytes that the descriptors' swizzle spans.
 static constexpr int64_t kRowChunks = 8;
 
 namespace {
@@ -28,7 +28,7 @@ private:
   SmallVector<Value> emitMainLoop() override;
   Index describeRows(Index byte);
   NVVM::WGMMATypes getType(const MatmulOperand &operand) const;
-  Value startMmas(Index slice, Value accumulators);
+  SmallVector<Value> startMmas(Index slice, ValueRange accumulators);
 };
 } // namespace
 
@@ -42,59 +42,77 @@ Index WarpgroupMma::describeRows(Index byte) {
 
 NVVM::WGMMATypes WarpgroupMma::getType(const MatmulOperand &operand) const {
   using NVVM::WGMMATypes;
+  if (matmul.op.isFloat8())
+    return WGMMATypes::e4m3;
   if (matmul.op.isInteger())
     return operand.isUnsigned ? WGMMATypes::u8 : WGMMATypes::s8;
   return matmul.elementType.isF16() ? WGMMATypes::f16 : WGMMATypes::bf16;
 }
 
-Value WarpgroupMma::startMmas(Index slice, Value accumulators) {
+/// Has a struct of accumulators for each 64 rows.
+SmallVector<Value> WarpgroupMma::startMmas(Index slice,
+                                           ValueRange accumulators) {
   using namespace NVVM;
   Index groupRow = tile.warpRow / kWarpgroupM * kWarpgroupM;
-  Index left = describeRows(loader.locateRow(slice, groupRow));
-  Index right = describeRows(loader.locateColumn(slice, tile.warpColumn));
   auto shape = b.getAttr<MMAShapeAttr>(
       kWarpgroupM, config.getWarpN(),
       kStepChunks * countChunkElements(matmul.elementType));
+  SmallVector<Value> updated = accumulators;
   WgmmaFenceAlignedOp::create(b);
-  for (int64_t chunk = 0; chunk < kRowChunks; chunk += kStepChunks)
-    accumulators = WgmmaMmaAsyncOp::create(
-        b, accumulators.getType(), accumulators,
-        buildCast(b, left + chunk, b.getI64Type()),
-        buildCast(b, right + chunk, b.getI64Type()), shape, getType(matmul.lhs),
-        getType(matmul.rhs),
-        matmul.op.isInteger() ? WGMMATypes::s32 : WGMMATypes::f32,
-        WGMMAScaleOut::one, WGMMAScaleIn::one, WGMMAScaleIn::one,
-        MMALayout::row, MMALayout::col, /*satfinite=*/nullptr);
+  for (int64_t chunk = 0; chunk < config.getKBytes() / kChunkBytes;
+       chunk += kStepChunks) {
+    auto describe = [&](Index byte) {
+      return buildCast(b, describeRows(byte) + chunk % kRowChunks,
+                       b.getI64Type());
+    };
+    Value right = describe(loader.locateColumn(slice, tile.warpColumn, chunk));
+    for (auto [number, sums] : llvm::enumerate(updated)) {
+      Index row = groupRow + static_cast<int64_t>(number) * kWarpgroupM;
+      sums = WgmmaMmaAsyncOp::create(
+          b, sums.getType(), sums,
+          describe(loader.locateRow(slice, row, chunk)), right, shape,
+          getType(matmul.lhs), getType(matmul.rhs),
+          matmul.op.isInteger() ? WGMMATypes::s32 : WGMMATypes::f32,
+          WGMMAScaleOut::one, WGMMAScaleIn::one, WGMMAScaleIn::one,
+          MMALayout::row, MMALayout::col, /*satfinite=*/nullptr);
+    }
+  }
   WgmmaGroupSyncAlignedOp::create(b);
-  return accumulators;
+  return updated;
 }
 
 SmallVector<Value> WarpgroupMma::emitMainLoop() {
-  Index numSlices = loader.countSlices();
-  // At a barrier, the last slice's MMAs may still be reading their stage.
-  int64_t lead = config.getStages() - 2;
+  int64_t lead = config.getStages() - 1, numSums = config.getWarpM() / kMmaM;
+  int64_t sumLength = countAccumulators() / numSums;
   loader.prefetch(lead);
   Value zeros = LLVM::ZeroOp::create(
       b, LLVM::LLVMStructType::getLiteral(
              b.getContext(),
-             SmallVector<Type>(countAccumulators(), matmul.accumulatorType)));
-  auto addSlice = [&](Index slice, ValueRange carried) -> SmallVector<Value> {
-    loader.waitForCopies(lead - 1);
+             SmallVector<Type>(sumLength, matmul.accumulatorType)));
+  // Weights to dequantize are fetched a step before they are stored.
+  SmallVector<Value> state(numSums, zeros);
+  llvm::append_range(state, loader.fetchWeights(k.index(lead)));
+  auto addSlice = [&](Index slice, ValueRange carried) {
+    k.waitForCopies(lead - 1);
     NVVM::FenceProxyOp::create(
         b, NVVM::ProxyKind::async_shared,
         b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
     k.waitForBlock();
-    Value accumulators = startMmas(slice, carried[0]);
-    loader.startCopies(slice + lead);
-    loader.storeSlice(slice + lead, loader.dequantizeSlice(slice + lead));
+    SmallVector<Value> next = startMmas(slice, carried.take_front(numSums));
+    // The last slice's stage is free once every warp's MMAs on it have ended.
     NVVM::WgmmaWaitGroupSyncOp::create(b, 1);
-    return {accumulators};
+    k.waitForBlock();
+    loader.startCopies(slice + lead);
+    loader.storeWeights(slice + lead, carried.drop_front(numSums));
+    llvm::append_range(next, loader.fetchWeights(slice + (lead + 1)));
+    return next;
   };
-  Value all = k.forRange(k.index(0), numSlices, 1, zeros, addSlice)[0];
+  state = k.forRange(k.index(0), loader.countSlices(), 1, state, addSlice);
   NVVM::WgmmaWaitGroupSyncOp::create(b, uint64_t{0});
   return llvm::map_to_vector(
       llvm::seq(countAccumulators()), [&](int64_t number) -> Value {
-        return LLVM::ExtractValueOp::create(b, all, number);
+        return LLVM::ExtractValueOp::create(b, state[number / sumLength],
+                                            number % sumLength);
       });
 }
 

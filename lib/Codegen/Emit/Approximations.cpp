@@ -6,6 +6,8 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -15,16 +17,11 @@ static Value buildReal(ImplicitLocOpBuilder &b, Value like, float value) {
                                      APFloat(value));
 }
 
-/// By comparisons, which unlike `minnumf` keep NaN.
+/// It keeps NaN.
 static Value clampReal(ImplicitLocOpBuilder &b, Value x, float least,
                        float most) {
-  for (auto [isBeyond, end] : {std::pair(arith::CmpFPredicate::OGT, most),
-                               std::pair(arith::CmpFPredicate::OLT, least)}) {
-    Value limit = buildReal(b, x, end);
-    x = arith::SelectOp::create(b, arith::CmpFOp::create(b, isBeyond, x, limit),
-                                limit, x);
-  }
-  return x;
+  x = arith::MinimumFOp::create(b, x, buildReal(b, x, most));
+  return arith::MaximumFOp::create(b, x, buildReal(b, x, least));
 }
 
 /// The highest power comes first.
@@ -102,4 +99,30 @@ void qdq::populateMathApproximations(RewritePatternSet &patterns) {
   populateMathPolynomialApproximationPatterns(patterns, isAccurate);
   patterns.add(approximateErf, /*benefit=*/2);
   patterns.add(approximateExp, /*benefit=*/2);
+}
+
+std::optional<qdq::ClampedRounding>
+qdq::ClampedRounding::match(arith::FPToSIOp op) {
+  auto upper = op.getIn().getDefiningOp<arith::MinNumFOp>();
+  auto lower =
+      upper ? upper.getLhs().getDefiningOp<arith::MaxNumFOp>() : nullptr;
+  auto isWhole = [](Value limit) {
+    APFloat number(0.0);
+    return matchPattern(limit, m_ConstantFloat(&number)) && number.isInteger();
+  };
+  if (!lower || !isWhole(lower.getRhs()) || !isWhole(upper.getRhs()) ||
+      !getElementTypeOrSelf(op.getType()).isInteger(32))
+    return std::nullopt;
+  Value whole = lower.getLhs(), offset;
+  if (auto sum = whole.getDefiningOp<arith::AddFOp>()) {
+    whole = sum.getLhs();
+    offset = sum.getRhs();
+  }
+  auto spread = offset ? offset.getDefiningOp<vector::BroadcastOp>() : nullptr;
+  auto round = whole.getDefiningOp<math::RoundEvenOp>();
+  if (!round || (offset && !(spread ? spread.getSource() : offset)
+                                .getDefiningOp<arith::SIToFPOp>()))
+    return std::nullopt;
+  return ClampedRounding{round.getOperand(), offset, lower.getRhs(),
+                         upper.getRhs()};
 }

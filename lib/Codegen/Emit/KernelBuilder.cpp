@@ -32,6 +32,20 @@ void LoopBuilder::when(Value condition, function_ref<void()> body) {
   body();
 }
 
+SmallVector<Value>
+LoopBuilder::ifElse(Value condition, function_ref<SmallVector<Value>()> then,
+                    function_ref<SmallVector<Value>()> otherwise) {
+  auto fill = [&](function_ref<SmallVector<Value>()> body) {
+    return [this, body](OpBuilder &inner, Location) {
+      OpBuilder::InsertionGuard guard(b);
+      b.restoreInsertionPoint(inner.saveInsertionPoint());
+      scf::YieldOp::create(b, body());
+    };
+  };
+  return scf::IfOp::create(b, condition, fill(then), fill(otherwise))
+      .getResults();
+}
+
 SmallVector<Value> LoopBuilder::forRange(
     Index begin, Index end, int64_t step, ValueRange carried,
     function_ref<SmallVector<Value>(Index, ValueRange)> body) {
@@ -82,7 +96,10 @@ KernelBuilder::KernelBuilder(kernel::FuncOp source, Block *entry,
   for (auto [result, destination] : llvm::zip_equal(
            results, source.getArguments().take_back(results.size()))) {
     Value buffer = buffers.lookup(destination);
-    buffers[lookThroughStages(result)] = buffer;
+    setBuffer(result, buffer);
+    if (Operation *member = lookThroughStages(result).getDefiningOp();
+        member && member->hasAttr(kAppendsAttrName))
+      destinations[member->getResult(0)] = destination;
   }
   source.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (isa<arith::ConstantOp>(op))
@@ -105,7 +122,8 @@ const RowWindow *KernelBuilder::getWindow(Value tensor) const {
 }
 
 void KernelBuilder::setWindow(Value tensor, Value buffer, RowWindow window) {
-  buffers[lookThroughStages(tensor)] = buffer;
+  setBuffer(tensor, buffer);
+  markStored(tensor);
   windows[lookThroughStages(tensor)] = window;
 }
 
@@ -117,6 +135,10 @@ Index KernelBuilder::getSize(Value tensor, int64_t axis) {
   if (empty.getType().isDynamicDim(axis))
     return index(getScalar(empty.getDynamicSize(axis)));
   return index(empty.getType().getDimSize(axis));
+}
+
+Index KernelBuilder::getExtent(Value tensor, int64_t axis) {
+  return getSize(destinations.lookup_or(tensor, tensor), axis);
 }
 
 Index KernelBuilder::getLoopSize(const LoopNest &nest, unsigned loop) {

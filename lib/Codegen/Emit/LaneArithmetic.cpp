@@ -111,6 +111,9 @@ std::optional<Lanes> LaneEmitter::divideLaneLoop(Lanes dividend, Lanes divisor,
   if (!wantsRemainder) {
     if (number % numLanes != 0 && numLanes % number != 0)
       return std::nullopt;
+    // Where nothing is hoisted, what is the same in a step is uniform.
+    if (number % numLanes == 0 && !outside.isSet())
+      return Lanes(first / number);
     return Lanes(first / number, dividend.step, std::min(number, numLanes));
   }
   if (number % numLanes == 0)

@@ -22,7 +22,7 @@ Lanes LaneEmitter::evaluate(Value tensor, const Point &indices) {
   if (tensor.getDefiningOp<tensor::EmptyOp>())
     return buildUniform([&] { return k.zero(type.getElementType()); });
   auto op = tensor.getDefiningOp<GenericOp>();
-  if (!op || k.getWindow(tensor))
+  if (!op || k.isStored(tensor))
     return load(tensor, indices);
 
   Point loops(op.getNumLoops());
@@ -223,9 +223,16 @@ Lanes LaneEmitter::emitRead(Frame &frame, tensor::ExtractOp read,
     indices.back() = position;
     found = &frame.exchanged.emplace_back(read, evaluate(tensor, indices));
   }
+  return emitExchange(found->second, within);
+}
+
+Lanes LaneEmitter::emitExchange(Lanes value, int64_t distance) {
+  if (distance >= numLanes)
+    value = k.exchange(toVector(value), distance / numLanes);
+  int64_t within = distance % numLanes;
   if (within == 0)
-    return found->second;
-  Value whole = toVector(found->second);
+    return value;
+  Value whole = toVector(value);
   return Value(vector::ShuffleOp::create(
       b, whole, whole, mapLanes([&](int64_t lane) { return lane ^ within; })));
 }
@@ -254,6 +261,9 @@ void LaneEmitter::emitBlock(Frame &frame, Block &block, Operation *skipped) {
       result = frame.point[index.getDim()];
     else if (auto read = dyn_cast<tensor::ExtractOp>(op))
       result = emitRead(frame, read, evaluateAll(read.getIndices()));
+    else if (auto exchange = dyn_cast<kernel::ExchangeOp>(op))
+      result = emitExchange(evaluate(frame, exchange.getValue()),
+                            static_cast<int64_t>(exchange.getDistance()));
     else
       result = apply(&op, evaluateAll(op.getOperands()));
     if (result.value)

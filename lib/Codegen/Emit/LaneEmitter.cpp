@@ -108,6 +108,13 @@ void LaneEmitter::define(IndexedTensor result, Lanes value) {
   define(result.tensor, value, [&] { return getIndices(result.map, point); });
 }
 
+void LaneEmitter::run(GenericOp member) {
+  if (member->hasAttr(kFlagsAttrName))
+    raiseFlags(member);
+  else
+    define(member, compute(member));
+}
+
 void LaneEmitter::update(const ScatterNest &nest) {
   Frame frame{nullptr, point, DenseMap<Value, Lanes>()};
   for (auto [loop, position] : llvm::zip_equal(nest.loops, point))

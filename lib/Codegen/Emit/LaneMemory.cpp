@@ -1,9 +1,11 @@
 //===- LaneMemory.cpp - Loads and stores of a vector step -----------------===//
 
 #include "qdq/Codegen/Emit/LaneEmitter.h"
+#include "qdq/Codegen/Emit/RowPlan.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -22,7 +24,7 @@ Lanes LaneEmitter::getOffset(Value tensor, const Point &indices) {
   Lanes offset = constant(b.getIndexType(), 0);
   for (auto [axis, index] : llvm::enumerate(indices)) {
     auto position = static_cast<int64_t>(axis);
-    Value size = buildUniform([&] { return k.getSize(tensor, position); });
+    Value size = buildUniform([&] { return k.getExtent(tensor, position); });
     offset = binary<arith::AddIOp>(binary<arith::MulIOp>(offset, size), index);
   }
   return offset;
@@ -111,4 +113,17 @@ void LaneEmitter::store(Value tensor, const Point &indices, Lanes value) {
   } else {
     vector::StoreOp::create(b, toVector(value), buffer, offset.value);
   }
+}
+
+void LaneEmitter::raiseFlags(linalg::GenericOp member) {
+  Value isSet = toVector(compute(member, getReducedElement(member)));
+  if (storeGuard)
+    isSet = arith::AndIOp::create(b, isSet, toVector(storeGuard));
+  Value flags = member.getResult(0);
+  k.when(vector::ReductionOp::create(b, vector::CombiningKind::OR, isSet), [&] {
+    llvm::SaveAndRestore narrowed(mask, isSet);
+    store(flags,
+          getIndices(member.getIndexingMapsArray().back(), getPoint(member)),
+          constant(b.getI1Type(), 1));
+  });
 }

@@ -22,7 +22,7 @@ RowPlan::RowPlan(kernel::RowsOp op)
     sweeps.resize(std::max(sweeps.size(), index + 1));
     Sweep &sweep = sweeps[index];
 
-    bool reduces = !member.isAllParallelLoops();
+    bool reduces = isReduction(member);
     bool isPerRow = !reduces && laneLoop &&
                     !llvm::is_contained(getStageLoops(member), *laneLoop);
     (reduces    ? sweep.reductions

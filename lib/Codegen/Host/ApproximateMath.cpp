@@ -70,47 +70,27 @@ static LogicalResult limitByComparing(ExtremeOp op, PatternRewriter &rewriter) {
 /// becomes `lrint(clamp(x, least - z, most - z)) + z`, for an integer `z`.
 static LogicalResult roundWhileConverting(arith::FPToSIOp op,
                                           PatternRewriter &rewriter) {
-  auto upper = op.getIn().getDefiningOp<arith::MinNumFOp>();
-  auto lower =
-      upper ? upper.getLhs().getDefiningOp<arith::MaxNumFOp>() : nullptr;
-  auto isWhole = [](Value limit) {
-    APFloat number(0.0);
-    return matchPattern(limit, m_ConstantFloat(&number)) && number.isInteger();
-  };
-  if (!lower || !isWhole(lower.getRhs()) || !isWhole(upper.getRhs()) ||
-      !isa<VectorType>(op.getType()) ||
-      !getElementTypeOrSelf(op.getType()).isInteger(32))
-    return rewriter.notifyMatchFailure(
-        op, "is not of a vector between whole numbers");
-  Value whole = lower.getLhs(), offset;
-  if (auto sum = whole.getDefiningOp<arith::AddFOp>()) {
-    whole = sum.getLhs();
-    offset = sum.getRhs();
-  }
-  auto spread = offset ? offset.getDefiningOp<vector::BroadcastOp>() : nullptr;
-  auto round = whole.getDefiningOp<math::RoundEvenOp>();
-  if (!round || (offset && !(spread ? spread.getSource() : offset)
-                                .getDefiningOp<arith::SIToFPOp>()))
-    return rewriter.notifyMatchFailure(
-        op, "is not of a rounded number plus an integer");
+  std::optional<qdq::ClampedRounding> code = qdq::ClampedRounding::match(op);
+  if (!code || !isa<VectorType>(op.getType()))
+    return rewriter.notifyMatchFailure(op, "is no vector of codes");
+  auto [x, offset, least, most] = *code;
 
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  Value x = round.getOperand();
   for (auto [isWithin, limit] : {std::pair<arith::CmpFPredicate, Value>(
-                                     arith::CmpFPredicate::OGT, lower.getRhs()),
-                                 {arith::CmpFPredicate::OLT, upper.getRhs()}}) {
+                                     arith::CmpFPredicate::OGT, least),
+                                 {arith::CmpFPredicate::OLT, most}}) {
     Value end = offset ? arith::SubFOp::create(b, limit, offset) : limit;
     x = arith::SelectOp::create(b, arith::CmpFOp::create(b, isWithin, x, end),
                                 x, end);
   }
-  Value code = LLVM::CallIntrinsicOp::create(b, op.getType(),
-                                             b.getStringAttr("llvm.lrint"), x)
-                   .getResult(0);
+  Value whole = LLVM::CallIntrinsicOp::create(b, op.getType(),
+                                              b.getStringAttr("llvm.lrint"), x)
+                    .getResult(0);
   rewriter.replaceOp(
       op, offset
               ? arith::AddIOp::create(
-                    b, code, arith::FPToSIOp::create(b, op.getType(), offset))
-              : code);
+                    b, whole, arith::FPToSIOp::create(b, op.getType(), offset))
+              : whole);
   return success();
 }
 

@@ -42,6 +42,8 @@ private:
 
   LogicalResult bindSources();
   void bindSinks();
+  Attribute getMemberAttr(OpResult result, StringRef name);
+  void bindFlags();
   void planArenas();
   /// `gpu` holds `to`, and the device of `tensor` holds `from`.
   void copy(Value tensor, Value from, Value to, DeviceAttr gpu);
@@ -60,6 +62,7 @@ private:
   Convention &convention;
   ImplicitLocOpBuilder b;
   Type bytesType;
+  SymbolTableCollection symbols;
   /// By root.
   DenseMap<Value, Value> buffers;
   /// Where each returned or stored tensor has to end up.
@@ -125,6 +128,35 @@ void FunctionPlanner::bindSinks() {
          convention.isOutputFree(result));
 }
 
+/// Of the op that gives a result of a launch, or null.
+Attribute FunctionPlanner::getMemberAttr(OpResult result, StringRef name) {
+  auto op = dyn_cast<kernel::LaunchOp>(result.getOwner());
+  if (!op || !getGPU(op.getOperation()))
+    return nullptr;
+  return symbols.lookupNearestSymbolFrom<kernel::FuncOp>(op, op.getKernelAttr())
+      .getMemberAttr(result.getResultNumber(), name);
+}
+
+/// All flags of a call lie side by side, so that they are cleared at once.
+void FunctionPlanner::bindFlags() {
+  llvm::MapVector<DeviceAttr, SmallVector<Value>> byGPU;
+  for (auto op : function.getOps<kernel::LaunchOp>())
+    for (OpResult result : op.getResults())
+      if (getMemberAttr(result, kFlagsAttrName))
+        byGPU[getGPU(result)].push_back(result);
+  for (const auto &[gpu, flags] : byGPU) {
+    SmallVector<Index> offsets = {Index(b, 0)};
+    for (Value tensor : flags)
+      offsets.push_back(offsets.back() +
+                        getTensorBytes(b, tensor).roundUp(cuda::kChunkBytes));
+    Value arena = callService(b, Service::ClearedArena, bytesType,
+                              {offsets.back(), buildDeviceNumber(b, gpu)});
+    for (auto [tensor, offset] : llvm::zip(flags, offsets))
+      buffers[tensor] = memref::ViewOp::create(
+          b, bytesType, arena, offset, Value(getTensorBytes(b, tensor)));
+  }
+}
+
 void FunctionPlanner::planArenas() {
   // A destination only gives sizes, and needs no memory.
   DenseMap<Value, Operation *> lastReaders;
@@ -172,7 +204,14 @@ SmallVector<Value> FunctionPlanner::encode(ValueRange inputs,
   for (Value value : llvm::concat<Value>(inputs, results)) {
     bool isTensor = isa<TensorType>(value.getType());
     words.push_back(isTensor ? getBuffer(value) : value);
-    for (OpFoldResult size : isTensor ? getSizes(b, value) : Sizes())
+    Sizes sizes = isTensor ? getSizes(b, value) : Sizes();
+    if (auto axis = llvm::is_contained(results, value)
+                        ? cast_if_present<IntegerAttr>(getMemberAttr(
+                              cast<OpResult>(value), kAppendsAttrName))
+                        : nullptr)
+      sizes[axis.getInt()] = callService(b, Service::Capacity, b.getIndexType(),
+                                         cast<Value>(sizes[axis.getInt()]));
+    for (OpFoldResult size : sizes)
       if (auto dynamic = dyn_cast<Value>(size))
         words.push_back(dynamic);
   }
@@ -321,6 +360,7 @@ LogicalResult FunctionPlanner::run() {
   }));
   if (failed(bindSources()))
     return failure();
+  bindFlags();
   bindSinks();
   planArenas();
   emitSteps();

@@ -7,8 +7,8 @@
 
 namespace mlir::qdq::kernel {
 
-/// The kernel's stages are valid.
-LogicalResult verifyConfig(FuncOp kernel, Attribute config);
+/// Whether each configuration suits the kernel, and they are in order.
+LogicalResult verifyConfigs(FuncOp kernel);
 
 } // namespace mlir::qdq::kernel
 

@@ -126,14 +126,14 @@ LogicalResult GpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   int64_t groupM, int64_t kBytes,
                                   int64_t stages, int64_t warpM, int64_t warpN,
                                   int64_t lanes, int64_t unroll,
-                                  int64_t minTiles, bool warpgroup,
-                                  StringAttr arch) {
+                                  int64_t minTiles, int64_t maxM,
+                                  bool warpgroup, StringAttr arch) {
   Rules rules(emitError);
   if (failed(rules.variantName(name)
                  .powerOfTwo("m", m, 16, 256)
                  .powerOfTwo("n", n, 16, 256)
                  .within("group_m", groupM, 1, kMostItems)
-                 .powerOfTwo("k_bytes", kBytes, 64, 128)
+                 .powerOfTwo("k_bytes", kBytes, 64, 256)
                  .within("stages", stages, 3, 8)
                  .powerOfTwo("warp_m", warpM, kMmaM, m)
                  .powerOfTwo("warp_n", warpN, 2 * kMmaN, n)
@@ -141,10 +141,12 @@ LogicalResult GpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                  .powerOfTwo("unroll", unroll, 1,
                              kMmaM * warpN / std::max<int64_t>(lanes, 1) /
                                  kWarpThreads)
-                 .within("min_tiles", minTiles, 0, kMostItems)))
+                 .within("min_tiles", minTiles, 0, kMostItems)
+                 .within("max_m", maxM, 0, kMostItems)))
     return failure();
   int64_t threads = m / warpM * (n / warpN) * kWarpThreads;
-  int64_t rowsPerCopy = threads / (kBytes / kChunkBytes);
+  int64_t rowsPerCopy =
+      threads / (std::min(kBytes, cuda::kSwizzleBytes) / kChunkBytes);
   const qdqrt::GpuTarget *target =
       arch ? qdqrt::findGpuTarget(arch.getValue()) : nullptr;
   return rules
@@ -153,21 +155,24 @@ LogicalResult GpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                "its " + Twine(threads) +
                    " threads have to copy from 8 rows to a whole side of the "
                    "tile at once, and be 1024 at most")
-      .require(!arch || (target && target->isSpecific &&
+      .require(!arch || (target && target->driverVersion > 0 &&
                          arch.getValue() == target->name),
-               "'arch' has to be a specific target")
+               "'arch' has to be a target that adds variants to older ones")
       .require(!warpgroup || (target && target->hasWarpgroupMma),
                "'warpgroup' needs an 'arch' that has wgmma")
-      .require(!warpgroup || (m % cuda::kWarpgroupM == 0 && warpM == kMmaM &&
-                              warpN == n && kBytes == 128),
-               "'warpgroup' needs an 'm' from 64, warp_m = 16, warp_n = n and "
-               "k_bytes = 128");
+      .require(!warpgroup || (m % (cuda::kWarpgroupM / kMmaM * warpM) == 0 &&
+                              warpN == n && kBytes >= cuda::kSwizzleBytes),
+               "'warpgroup' needs an 'm' from 4 x warp_m, warp_n = n and "
+               "k_bytes from 128");
 }
 
 LogicalResult GpuGemvAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   StringRef name, int64_t maxM, int64_t splitK,
                                   int64_t run, int64_t runsInFlight,
-                                  int64_t residentBlocks) {
+                                  int64_t residentBlocks, int64_t prologueLanes,
+                                  int64_t maxBlocks, StringAttr overlapsOn) {
+  const qdqrt::GpuTarget *target =
+      overlapsOn ? qdqrt::findGpuTarget(overlapsOn.getValue()) : nullptr;
   // Each accumulator of a block is finished by a thread of its own.
   return Rules(emitError)
       .variantName(name)
@@ -176,23 +181,57 @@ LogicalResult GpuGemvAttr::verify(function_ref<InFlightDiagnostic()> emitError,
               kMostBlockThreads / kWarpThreads)
       .powerOfTwo("run", run, 4, 64)
       .within("runs_in_flight", runsInFlight, 1, 8)
-      .within("resident_blocks", residentBlocks, 1, 16);
+      .within("resident_blocks", residentBlocks, 1, 16)
+      .powerOfTwo("prologue_lanes", prologueLanes == 0 ? 1 : prologueLanes, 1,
+                  8)
+      .within("max_blocks", maxBlocks, 0, kMostItems)
+      .require(prologueLanes == 0 ||
+                   (maxM == 1 && maxBlocks > 0 && llvm::isPowerOf2_64(splitK)),
+               "'prologue_lanes' needs max_m = 1, 'max_blocks', and a power of "
+               "two as 'split_k'")
+      .require(!overlapsOn ||
+                   (target && target->overlapsLaunches && prologueLanes > 0),
+               "'overlaps_on' needs 'prologue_lanes', and a target that "
+               "overlaps launches");
+}
+
+LogicalResult
+GpuAttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                         StringRef name, int64_t rows, int64_t keys,
+                         int64_t lanes, int64_t keyWarps, int64_t maxQueries,
+                         int64_t splitBlocks, int64_t prologueLanes) {
+  return Rules(emitError)
+      .variantName(name)
+      .powerOfTwo("rows", rows, kMmaM, 128)
+      .powerOfTwo("keys", keys, 2 * kMmaN, 128)
+      .powerOfTwo("lanes", lanes, 1, 4)
+      .powerOfTwo("key_warps", keyWarps, 1, 4)
+      .within("max_queries", maxQueries, 0, kMostItems)
+      .within("split_blocks", splitBlocks, 0, kMostItems)
+      .powerOfTwo("prologue_lanes", prologueLanes == 0 ? 1 : prologueLanes, 1,
+                  8)
+      .require(keyWarps == 1 || splitBlocks > 0,
+               "several 'key_warps' need 'split_blocks'");
 }
 
 LogicalResult GpuRowsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   StringRef name, int64_t threads,
                                   int64_t lanes, int64_t team,
-                                  int64_t maxLength, bool unrolled) {
+                                  int64_t minLength, int64_t maxLength,
+                                  bool unrolled, unsigned /*stage*/) {
   Rules rules(emitError);
   if (failed(rules.variantName(name)
                  .multiple("threads", threads, kWarpThreads, kMostBlockThreads)
                  .powerOfTwo("lanes", lanes, 1, 8)
+                 .within("min_length", minLength, 0, kMostItems)
                  .within("max_length", maxLength, 0, kMostItems)))
     return failure();
+  if (team == 0)
+    return rules.require(!unrolled, "'unrolled' needs a team");
   // A team holds at least one whole set of partial sums.
-  return team == 0 ? rules.require(!unrolled, "'unrolled' needs a team")
-                   : rules.powerOfTwo("team", team, kPartialSums / lanes,
-                                      kWarpThreads);
+  return rules.powerOfTwo("team", team, kPartialSums / lanes, kMostBlockThreads)
+      .require(team <= kWarpThreads || team == threads,
+               "a 'team' of several warps has to be the whole block");
 }
 
 LogicalResult

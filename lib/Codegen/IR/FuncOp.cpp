@@ -32,6 +32,23 @@ SmallVector<Operation *> FuncOp::getStages() {
   return stages;
 }
 
+SmallVector<RowsOp, 2> FuncOp::getPrologue() {
+  SmallVector<Operation *> stages = getStages();
+  SmallVector<RowsOp, 2> prologue;
+  while (prologue.size() + 1 < stages.size() &&
+         isa<RowsOp>(stages[prologue.size()]))
+    prologue.push_back(cast<RowsOp>(stages[prologue.size()]));
+  return prologue;
+}
+
+Operation *FuncOp::getMainStage() { return getStages()[getPrologue().size()]; }
+
+Attribute FuncOp::getMemberAttr(unsigned result, StringRef name) {
+  Operation *member =
+      lookThroughStages(front().back().getOperand(result)).getDefiningOp();
+  return member ? member->getAttr(name) : nullptr;
+}
+
 Attribute FuncOp::findCpuConfig(StringRef isa) {
   for (Attribute config :
        getConfigs().value_or(ArrayAttr::get(getContext(), {}))) {
@@ -54,22 +71,26 @@ LogicalResult FuncOp::verifyRegions() {
                        "arguments");
   // (C2)
   SmallVector<Operation *> stages = getStages();
-  if (stages.empty() ||
-      (stages.size() > 1 &&
-       (getGPU(*this) || !llvm::all_of(stages, llvm::IsaPred<MatmulOp>))))
-    return emitOpError() << "needs one stage, or on the CPU several matmuls, "
-                            "but has "
+  ArrayRef<Operation *> main =
+      ArrayRef(stages).drop_front(getGPU(*this) ? getPrologue().size() : 0);
+  if (main.empty() ||
+      (main.size() > 1 && !llvm::all_of(main, llvm::IsaPred<MatmulOp>)) ||
+      (main.size() < stages.size() && !isa<MatmulOp, AttentionOp>(main[0])))
+    return emitOpError() << "needs one stage, or several matmuls, but has "
                          << stages.size() << " stages";
   for (Value result : end.getValues())
     if (!llvm::is_contained(stages, result.getDefiningOp()))
       return emitOpError("has to yield results of its stages");
-  if (getGPU(*this) && isa<AttentionOp, kernel::PackOp>(stages[0]))
-    return emitOpError() << "is on a GPU, where '" << stages[0]->getName()
+  if (getGPU(*this) && isa<kernel::PackOp>(main[0]))
+    return emitOpError() << "is on a GPU, where '" << main[0]->getName()
                          << "' has no code";
+  // (C4)
+  for (Operation *stage : stages)
+    for (Value result : stage->getResults())
+      if (getGPU(*this) && !result.use_empty() &&
+          !llvm::is_contained(end.getValues(), result))
+        return emitOpError("is on a GPU, and so has to yield what one stage "
+                           "reads of another");
   // (C3)
-  for (Attribute config :
-       getConfigs().value_or(ArrayAttr::get(getContext(), {})))
-    if (failed(verifyConfig(*this, config)))
-      return failure();
-  return success();
+  return verifyConfigs(*this);
 }

@@ -52,6 +52,24 @@ Operation *qdq::matchCombiner(GenericOp op) {
   return combiner;
 }
 
+bool qdq::isReduction(Operation *op) {
+  auto generic = dyn_cast<GenericOp>(op);
+  return generic && !generic.isAllParallelLoops() &&
+         !op->hasAttr(kFlagsAttrName);
+}
+
+bool qdq::isOrdered(GenericOp reduction) {
+  return isa<arith::AddFOp, arith::MulFOp>(matchCombiner(reduction));
+}
+
+int64_t qdq::getExchangeSpan(Operation *root) {
+  uint64_t span = 1;
+  root->walk([&](kernel::ExchangeOp op) {
+    span = std::max(span, llvm::NextPowerOf2(op.getDistance()));
+  });
+  return static_cast<int64_t>(span);
+}
+
 bool qdq::isView(GenericOp op) {
   return op.isAllParallelLoops() && llvm::hasSingleElement(*op.getBody()) &&
          !hasEncodedResult(op);
@@ -60,10 +78,12 @@ bool qdq::isView(GenericOp op) {
 bool qdq::hasEncodedResult(GenericOp op) { return isEncoded(op.getResult(0)); }
 
 std::optional<unsigned> qdq::getInnermostLoop(GenericOp op) {
-  AffineMap map = op.getIndexingMapsArray().back();
+  OpOperand &leader = op->hasAttr(kFlagsAttrName) ? op->getOpOperand(0)
+                                                  : *op.getDpsInitOperand(0);
+  AffineMap map = op.getMatchingIndexingMap(&leader);
   for (unsigned axis : llvm::reverse(llvm::seq(map.getNumResults())))
     if (auto loop = dyn_cast<AffineDimExpr>(map.getResult(axis));
-        loop && getTensorType(op.getResult(0)).getDimSize(axis) != 1)
+        loop && getTensorType(leader.get()).getDimSize(axis) != 1)
       return loop.getPosition();
   return std::nullopt;
 }

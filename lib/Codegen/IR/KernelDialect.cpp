@@ -59,8 +59,27 @@ LogicalResult KernelDialect::verifyOperationAttribute(Operation *op,
         "is for a private function of one block, whose last "
         "arguments have the types of its results");
   }
-  if (llvm::is_contained(
-          {kStoredAttrName, kRepacksAttrName, kDequantizesAttrName}, name))
+  if (name == kFlagsAttrName)
+    return require(generic && generic.getNumDpsInputs() > 0 &&
+                       generic.getNumResults() == 1 &&
+                       getElementTypeOrSelf(op->getResult(0)).isInteger(1) &&
+                       isa_and_present<arith::OrIOp>(matchCombiner(generic)),
+                   "is for a generic op that is an 'or' of truth values");
+  if (name == kAppendsAttrName) {
+    auto axis = dyn_cast<IntegerAttr>(value);
+    auto type = generic && generic.getNumResults() == 1
+                    ? dyn_cast<RankedTensorType>(op->getResult(0).getType())
+                    : nullptr;
+    return require(type && axis && axis.getValue().ult(type.getRank()) &&
+                       type.isDynamicDim(axis.getValue().getZExtValue()),
+                   "has to be a dynamic axis of a generic op's result");
+  }
+  if (name == kRaggedAttrName)
+    return require((generic || isa<MatmulOp>(op)) && isa<UnitAttr>(value),
+                   "is a unit attribute of matmuls");
+  if (llvm::is_contained({kStoredAttrName, kRepacksAttrName,
+                          kDequantizesAttrName, kFragmentsAttrName},
+                         name))
     return require(generic && isa<UnitAttr>(value),
                    "is a unit attribute of generic ops");
   return require(false, "the dialect does not define");

@@ -41,6 +41,42 @@ bool MatmulOp::dequantizesRhs() {
   return producer && producer->hasAttr(kDequantizesAttrName);
 }
 
+linalg::GenericOp MatmulOp::getFragments() {
+  auto producer = getRhs().values.tensor.getDefiningOp<linalg::GenericOp>();
+  return producer && producer->hasAttr(kFragmentsAttrName) ? producer : nullptr;
+}
+
+Type MatmulOp::getCommonType() {
+  Type type = getElementTypeOrSelf(getLhs().values.tensor);
+  return type == getElementTypeOrSelf(getRhs().values.tensor)
+             ? type
+             : Float32Type::get(getContext());
+}
+
+bool MatmulOp::hasChunks(const MatmulOperand &operand) {
+  auto [tensor, map] = operand.values;
+  unsigned kLoop = getLoops().kLoop, rank = map.getNumResults();
+  if (!(isa<BlockArgument>(tensor) || tensor.getDefiningOp<RowsOp>()) ||
+      getElementTypeOrSelf(tensor) != getCommonType() || rank == 0 ||
+      map.getResult(rank - 1) != getAffineDimExpr(kLoop, getContext()) ||
+      map.dropResult(rank - 1).isFunctionOfDim(kLoop))
+    return false;
+  int64_t length = getTensorType(tensor).getShape().back();
+  if (ShapedType::isDynamic(length))
+    return !(*this)->hasAttr(kRaggedAttrName);
+  return length * getByteWidth(getCommonType()) % cuda::kChunkBytes == 0;
+}
+
+SmallVector<SmallVector<MatmulOp>> qdq::findChains(FuncOp kernel) {
+  SmallVector<SmallVector<MatmulOp>> chains;
+  for (MatmulOp op : kernel.getOps<MatmulOp>()) {
+    if (chains.empty() || !chains.back().back().feedsNextEpilogue())
+      chains.emplace_back();
+    chains.back().push_back(op);
+  }
+  return chains;
+}
+
 bool MatmulOp::feedsNextEpilogue() {
   return llvm::any_of((*this)->getUsers(), [](Operation *user) {
     return user->getParentOfType<MatmulOp>() != nullptr;
@@ -99,6 +135,9 @@ static LogicalResult verifyTypes(MatmulOp op) {
                           actual.isInteger(8)
                     : stated == actual &&
                           isa<Float32Type, Float16Type, BFloat16Type>(stated);
+    if (op.isFloat8())
+      fits = stated == op.getLhsType() && actual.isInteger(8) &&
+             getGPU(op->getParentOfType<FuncOp>());
     if (!fits)
       return op.emitOpError() << "cannot read " << actual << " as " << stated
                               << " in a product with " << op.getLhsType();

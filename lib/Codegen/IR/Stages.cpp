@@ -59,8 +59,7 @@ LogicalResult kernel::verifyMembers(Operation *stage, Region &region,
       if (loop < kUnitLoop || loop >= numLoops)
         return member.emitOpError()
                << "names loop " << loop << ", but its stage has " << numLoops;
-    if (!member.isAllParallelLoops() &&
-        (!isa<RowsOp>(stage) || !matchCombiner(member)))
+    if (isReduction(member) && (!isa<RowsOp>(stage) || !matchCombiner(member)))
       return member.emitOpError("is a reduction that its stage cannot hold");
   }
   return success();
@@ -72,12 +71,18 @@ LogicalResult kernel::verifyMembers(Operation *stage, Region &region,
 
 static GenericOp findReduction(RowsOp rows) {
   for (GenericOp member : getMembers(rows.getRegion()))
-    if (!member.isAllParallelLoops())
+    if (isReduction(member))
       return member;
   return nullptr;
 }
 
 bool RowsOp::hasReductions() { return findReduction(*this) != nullptr; }
+
+std::optional<int64_t> RowsOp::getStaticLength() {
+  std::optional<unsigned> loop = getLoops().laneLoop;
+  return loop ? LoopNest(getMembers(getRegion()).front()).getStaticSize(*loop)
+              : 1;
+}
 
 RowLoops RowsOp::getLoops() {
   GenericOp root = getMembers(getRegion()).front();
@@ -112,6 +117,21 @@ LogicalResult RowsOp::verifyRegions() {
   return verifyMembers(*this, getRegion(), members.front().getNumLoops());
 }
 
+LogicalResult ExchangeOp::verify() {
+  // (C1)
+  auto parent = dyn_cast<GenericOp>((*this)->getParentOp());
+  if (!parent || !parent.isAllParallelLoops() || parent.getNumLoops() == 0)
+    return emitOpError("has to be directly in an elementwise linalg.generic");
+  // (C2)
+  int64_t length = parent.getStaticLoopRanges().back();
+  int64_t span = getExchangeSpan(*this);
+  if (length <= 0 || span <= 0 || length % span != 0)
+    return emitOpError() << "needs a last loop whose static length is a "
+                            "multiple of "
+                         << span;
+  return success();
+}
+
 //===----------------------------------------------------------------------===//
 // AttentionOp
 //===----------------------------------------------------------------------===//
@@ -130,11 +150,23 @@ int64_t AttentionOp::inferKvGroup() {
   if (getQueryLoop() == 0)
     return 1;
   unsigned headLoop = getQueryLoop() - 1;
+  auto countSharers = [&](MatmulOp op) {
+    IndexedTensor shared = op.getRhs().values;
+    return std::max(countRepetitions(shared, headLoop),
+                    getGroupLength(shared.map, headLoop));
+  };
   int64_t group =
-      std::gcd(countRepetitions(getScores().getRhs().values, headLoop),
-               countRepetitions(getOutput().getRhs().values, headLoop));
+      std::gcd(countSharers(getScores()), countSharers(getOutput()));
   int64_t numHeads = LoopNest(getScores()).getStaticSize(headLoop).value_or(1);
   return numHeads % group == 0 ? group : 1;
+}
+
+int64_t AttentionOp::getKeyWidth() {
+  return LoopNest(getScores()).getStaticSize(getScores().getK()[0]).value_or(0);
+}
+
+int64_t AttentionOp::getValueWidth() {
+  return LoopNest(getOutput()).getStaticSize(getOutput().getN()).value_or(0);
 }
 
 LogicalResult AttentionOp::verifyRegions() {

@@ -4,6 +4,7 @@
 #define QDQ_LIB_CODEGEN_TRANSFORMS_CONFIGS_H
 
 #include "qdq/Codegen/IR/Kernel.h"
+#include "qdq/Target/GpuTiles.h"
 #include "qdq/Target/Target.h"
 
 namespace mlir::qdq {
@@ -12,9 +13,11 @@ namespace mlir::qdq {
 Attribute chooseCpuConfig(kernel::FuncOp function,
                           const qdqrt::CpuTarget &target);
 
-/// The variants of a kernel for GPUs from `oldest` on, in the order of trial.
-SmallVector<Attribute> chooseGpuConfigs(kernel::FuncOp function,
-                                        const qdqrt::GpuTarget &oldest);
+/// Gives a kernel its variants for GPUs from `oldest` on, in the order of
+/// trial. Fails after an error if one of `tiles` is not valid.
+LogicalResult addGpuConfigs(kernel::FuncOp function,
+                            const qdqrt::GpuTarget &oldest,
+                            ArrayRef<qdqrt::GpuTile> tiles);
 
 } // namespace mlir::qdq
 

@@ -12,14 +12,8 @@ namespace mlir::qdq {
 using namespace mlir;
 using namespace mlir::qdq;
 
-static void configure(kernel::FuncOp function, const qdqrt::GpuTarget &oldest) {
+static void addCpuConfigs(kernel::FuncOp function) {
   Builder b(function.getContext());
-  if (getGPU(function)) {
-    if (!function.getConfigs())
-      function.setConfigsAttr(
-          b.getArrayAttr(chooseGpuConfigs(function, oldest)));
-    return;
-  }
   for (const qdqrt::CpuTarget &target : qdqrt::getCpuTargets()) {
     Attribute config = function.findCpuConfig(target.name)
                            ? nullptr
@@ -43,8 +37,19 @@ struct ConfigureKernelsPass
         parseGpuTarget(arch, UnknownLoc::get(&getContext()));
     if (!oldest)
       return signalPassFailure();
-    for (auto function : getOperation().getOps<kernel::FuncOp>())
-      configure(function, *oldest);
+    const char *setting = std::getenv("QDQ_GPU_TILES");
+    FailureOr<std::vector<qdqrt::GpuTile>> table = readGpuTiles(
+        tiles.empty() && findGPU(getOperation()) ? StringRef(setting) : tiles,
+        UnknownLoc::get(&getContext()));
+    if (failed(table))
+      return signalPassFailure();
+    for (auto function : getOperation().getOps<kernel::FuncOp>()) {
+      if (!getGPU(function))
+        addCpuConfigs(function);
+      else if (!function.getConfigs() &&
+               failed(addGpuConfigs(function, *oldest, *table)))
+        return signalPassFailure();
+    }
   }
 };
 } // namespace

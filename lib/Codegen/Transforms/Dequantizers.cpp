@@ -4,6 +4,7 @@
 #include "qdq/Codegen/IR/Kernel.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -110,4 +111,65 @@ Value qdq::cloneDequantizer(ImplicitLocOpBuilder &b, Value weight,
       *bytes >= 2 * getTensorType(weight).getNumElements())
     return nullptr;
   return cloneSteps(b, getStep(weight), columnAxis, rearrange);
+}
+
+std::optional<Dequantized> qdq::matchDequantized(IndexedTensor factor) {
+  auto op = factor.tensor.getDefiningOp<GenericOp>();
+  if (!op || !op.getIndexingMapsArray().back().isIdentity() ||
+      !op.isAllParallelLoops())
+    return std::nullopt;
+  auto asInput = [&](Value element) -> IndexedTensor {
+    for (OpOperand *input : op.getDpsInputOperands())
+      if (op.getMatchingBlockArgument(input) == element &&
+          isa<TensorType>(input->get().getType()))
+        return {input->get(),
+                op.getMatchingIndexingMap(input).compose(factor.map)};
+    return {};
+  };
+  Value real = op.getBody()->getTerminator()->getOperand(0), steps, scale,
+        zeroPoint, code;
+  if (auto rounded = real.getDefiningOp<arith::TruncFOp>())
+    real = rounded.getIn();
+  using matchers::m_Any;
+  if (!real.getType().isF32() ||
+      !matchPattern(real,
+                    m_Op<arith::MulFOp>(m_Op<arith::SIToFPOp>(m_Any(&steps)),
+                                        m_Any(&scale))))
+    return std::nullopt;
+  if (auto difference = steps.getDefiningOp<arith::SubIOp>()) {
+    steps = difference.getLhs();
+    zeroPoint = difference.getRhs();
+  }
+  bool isUnsigned = matchPattern(steps, m_Op<arith::ExtUIOp>(m_Any(&code)));
+  if (!isUnsigned && !matchPattern(steps, m_Op<arith::ExtSIOp>(m_Any(&code))))
+    return std::nullopt;
+  Dequantized found{asInput(code), asInput(zeroPoint), asInput(scale),
+                    isUnsigned};
+  if (!code.getType().isInteger(8) || !found.codes.tensor ||
+      !found.scale.tensor || (zeroPoint && !found.zeroPoint.tensor))
+    return std::nullopt;
+  return found;
+}
+
+bool qdq::hasSignedNibbles(Value codes) {
+  auto op = codes.getDefiningOp<GenericOp>();
+  APInt shift;
+  Value word;
+  return op &&
+         matchPattern(op.getBody()->getTerminator()->getOperand(0),
+                      m_Op<arith::TruncIOp>(m_Op<arith::ShRSIOp>(
+                          matchers::m_Any(&word), m_ConstantInt(&shift)))) &&
+         word.getType().isInteger(32) && shift == 28;
+}
+
+Value qdq::skipWidening(Value scales) {
+  auto op = scales.getDefiningOp<GenericOp>();
+  if (!op || op.getNumDpsInputs() != 1 ||
+      !getElementTypeOrSelf(op.getInputs()[0]).isBF16() ||
+      !llvm::all_of(op.getIndexingMapsArray(),
+                    [](AffineMap map) { return map.isIdentity(); }) ||
+      !llvm::hasSingleElement(op.getBody()->without_terminator()) ||
+      !isa<arith::ExtFOp>(op.getBody()->front()))
+    return scales;
+  return op.getInputs()[0];
 }

@@ -31,7 +31,7 @@ private:
 } // namespace
 
 static StringRef nameKernel(kernel::FuncOp function) {
-  Operation *stage = function.getStages().front();
+  Operation *stage = function.getMainStage();
   auto rows = dyn_cast<kernel::RowsOp>(stage);
   return rows && !rows.hasReductions() ? "elementwise"
                                        : stage->getName().stripDialect();
@@ -63,10 +63,19 @@ static void launch(const Step &step, const Grouping &grouping, Block &block,
   auto isOutside = [&](OpOperand &use) {
     return !llvm::is_contained(ops, use.getOwner());
   };
-  ImplicitLocOpBuilder b(ops.front()->getLoc(), marker);
+  // A GPU's stages hand their results on in memory, but for those of attention.
+  DenseSet<Operation *> handedOn;
+  ArrayRef<Stage> stages = step.isAttention ? ArrayRef<Stage>() : step.stages;
+  for (const Stage &stage : llvm::concat<const Stage>(step.prologue, stages))
+    for (Operation *op : stage.ops)
+      if (getGPU(op) && llvm::any_of(op->getUsers(), [&](Operation *user) {
+            return !llvm::is_contained(stage.ops, user);
+          }))
+        handedOn.insert(op);
+  ImplicitLocOpBuilder b(step.stages.front().ops.front()->getLoc(), marker);
   for (Operation *op : ops) {
     Value result = op->getResult(0);
-    if (llvm::none_of(result.getUses(), isOutside))
+    if (llvm::none_of(result.getUses(), isOutside) && !handedOn.contains(op))
       continue;
     results.push_back(result);
     RankedTensorType type = getTensorType(result);

@@ -2,6 +2,7 @@
 
 #include "Fusion.h"
 #include "qdq/Codegen/IR/Reads.h"
+#include "qdq/Codegen/IR/Softmax.h"
 
 #include "mlir/IR/Remarks.h"
 #include "mlir/Interfaces/CallInterfaces.h"
@@ -45,9 +46,12 @@ private:
 
   unsigned countHeadAndQueryLoops(size_t step) const;
   StringRef findObstacleToAttention(size_t first, size_t rows, size_t last);
+  StringRef findObstacleToFlashAttention(size_t first, size_t rows,
+                                         size_t last);
   void fuseAttention(size_t last);
   bool isLayer(size_t step) const;
   unsigned countLayerAxes(size_t step) const;
+  bool canShareConfigs(size_t one, size_t other) const;
   bool fuseGatedMlp(size_t step);
   StringRef findObstacleToSharingRows(size_t first, size_t step) const;
   void fuseHorizontally(size_t step);
@@ -162,6 +166,25 @@ unsigned StageFuser::countHeadAndQueryLoops(size_t step) const {
              : 0;
 }
 
+StringRef StageFuser::findObstacleToFlashAttention(size_t first, size_t rows,
+                                                   size_t last) {
+  const MatchedMatmul &scores = *getMatmul(first), &output = *getMatmul(last);
+  auto hasCodes = [](const MatchedMatmul &matmul) {
+    return getElementTypeOrSelf(matmul.lhs.values->get()).isInteger();
+  };
+  if (hasCodes(scores) || hasCodes(output))
+    return "on a GPU, only products of floats have a kernel";
+  std::optional<Softmax> softmax = Softmax::match(output.lhs.values->get());
+  if (!softmax || !softmax->isAllOf(llvm::map_to_vector(
+                      steps[rows].getOps(), llvm::CastTo<GenericOp>)))
+    return "a GPU needs a plain softmax between the matmuls";
+  for (int64_t width : {getRoot(first).getStaticLoopRanges()[scores.kLoop],
+                        getRoot(last).getStaticLoopRanges()[output.nLoop]})
+    if (width < 1 || width > cuda::kMostHeadWidth)
+      return "a GPU needs heads of a static width up to 256";
+  return {};
+}
+
 StringRef StageFuser::findObstacleToAttention(size_t first, size_t rows,
                                               size_t last) {
   unsigned numLeading = countHeadAndQueryLoops(last);
@@ -173,8 +196,6 @@ StringRef StageFuser::findObstacleToAttention(size_t first, size_t rows,
       return getStageLoops(member)[loop] == numLeading;
     });
   };
-  if (getGPU(getRoot(last)))
-    return "only the CPU has a kernel for it";
   if (countHeadAndQueryLoops(first) != numLeading ||
       getRoot(rows).getNumLoops() != numLeading + 1)
     return "the stages differ in their heads";
@@ -189,7 +210,8 @@ StringRef StageFuser::findObstacleToAttention(size_t first, size_t rows,
   if (!staysWithin(first, all, numLeading, numLeading + 1) ||
       !staysWithin(rows, all, numLeading, numLeading + 1))
     return "the scores or their softmax are read elsewhere too";
-  return {};
+  return getGPU(getRoot(last)) ? findObstacleToFlashAttention(first, rows, last)
+                               : StringRef();
 }
 
 void StageFuser::fuseAttention(size_t last) {
@@ -248,6 +270,22 @@ unsigned StageFuser::countLayerAxes(size_t step) const {
              : 0;
 }
 
+/// On a GPU, one variant has to suit all matmuls of a kernel.
+bool StageFuser::canShareConfigs(size_t one, size_t other) const {
+  auto describe = [&](size_t step) {
+    const MatchedMatmul &matmul = *getMatmul(step);
+    Operation *weight = matmul.rhs.values->get().getDefiningOp();
+    return std::tuple(matmul.isInteger,
+                      getElementTypeOrSelf(matmul.lhs.values->get()),
+                      getElementTypeOrSelf(matmul.rhs.values->get()),
+                      matmul.hasPreparedWeight(),
+                      weight && weight->hasAttr(kFragmentsAttrName));
+  };
+  DeviceAttr gpu = getGPU(getRoot(one));
+  return gpu == getGPU(getRoot(other)) &&
+         (!gpu || describe(one) == describe(other));
+}
+
 /// Fuses two layers whose results only meet, element by element.
 bool StageFuser::fuseGatedMlp(size_t step) {
   unsigned numAxes = countLayerAxes(step);
@@ -258,9 +296,9 @@ bool StageFuser::fuseGatedMlp(size_t step) {
   for (size_t gate : findSources(step)) {
     if (ofOperands.contains(gate) || countLayerAxes(gate) != numAxes)
       continue;
-    if (getGPU(getRoot(step)) || getGPU(getRoot(gate))) {
+    if (!canShareConfigs(gate, step)) {
       remarkMissedFusion(getRoot(step), "gated-mlp",
-                         "only the CPU has a kernel for it");
+                         "the layers differ in their types or devices");
     } else if (!staysWithin(gate, {gate, step}, numAxes, numAxes)) {
       remarkMissedFusion(getRoot(step), "gated-mlp",
                          "the other layer's result is read elsewhere too");
@@ -293,8 +331,8 @@ static bool haveSameRows(GenericOp one, const MatchedMatmul &oneMatmul,
 
 StringRef StageFuser::findObstacleToSharingRows(size_t first,
                                                 size_t step) const {
-  if (getGPU(getRoot(step)))
-    return "only the CPU has a kernel for it";
+  if (!canShareConfigs(first, step))
+    return "the layers differ in their types or devices";
   if (steps[first].stages.size() >= kMostFusedMatmuls)
     return "the kernel has too many matmuls";
   if (!haveSameRows(getRoot(first), *getMatmul(first), getRoot(step),

@@ -1,158 +1,321 @@
 //===- GpuConfigs.cpp - The variants of each kernel on a GPU --------------===//
 
 #include "Configs.h"
+#include "qdq/Codegen/IR/AttentionLayout.h"
 #include "qdq/Codegen/IR/LoopNest.h"
+#include "qdq/Codegen/IR/Prologue.h"
 
 #include <numeric>
 
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
+using qdqrt::GpuTile;
 
 using Configs = SmallVector<Attribute>;
 
-//===----------------------------------------------------------------------===//
-// Matmuls
-//===----------------------------------------------------------------------===//
-
-/// About what keeps a large GPU busy.
-static constexpr int64_t kLeastLargeTiles = 96;
-/// Neighboring blocks then share both operands in the cache.
-static constexpr int64_t kGroupTiles = 8;
-/// N and K from which a matmul fills a large tile.
-static constexpr int64_t kLeastLargeSize = 256;
-
-static void addGemv(kernel::MatmulOp op, int64_t sizeK, Configs &configs) {
-  // Each group of rows reads the weight again, from the cache.
-  constexpr int64_t kMostRowGroups = 4;
-  constexpr int64_t kLeastWarps = 4, kMostWarps = 8, kMostRunsInFlight = 2;
-  // A run of 4-bit codes is then one chunk.
-  constexpr int64_t kDequantizedRun = 32;
-  // Dequantizing hides the wait for memory only if many small blocks run.
-  constexpr int64_t kDequantizingBlocks = 7;
-
-  bool isF32 = op.getLhsType().isF32(), dequantizes = op.dequantizesRhs();
-  // A plain f32 matmul keeps the CPU's order along K, which only a GEMM has.
-  if (!op.getBatch().empty() || sizeK == 0 || (isF32 && !dequantizes))
-    return;
-  int64_t run = kChunkBytes * 8 / op.getLhsType().getIntOrFloatBitWidth();
-  if (dequantizes)
-    run = sizeK % kDequantizedRun == 0 ? kDequantizedRun : kLeastDequantizedRun;
-  int64_t numQuadRuns = llvm::divideCeilSigned(sizeK, run * kQuadThreads);
-  int64_t splitK =
-      std::clamp<int64_t>(llvm::bit_floor<uint64_t>(numQuadRuns), kLeastWarps,
-                          dequantizes ? kLeastWarps : kMostWarps);
-  configs.push_back(kernel::GpuGemvAttr::get(
-      op.getContext(), "gemv", kMostRowGroups * (isF32 ? 1 : kMmaN), splitK,
-      run, std::clamp<int64_t>(numQuadRuns / splitK, 1, kMostRunsInFlight),
-      dequantizes && !isF32 ? kDequantizingBlocks : 1));
-}
-
-static Configs chooseForMatmul(kernel::MatmulOp op,
-                               const qdqrt::GpuTarget &oldest) {
-  LoopNest nest(op);
-  std::optional<int64_t> sizeN = nest.getStaticSize(op.getN());
-  int64_t sizeK = nest.getStaticSize(op.getK().back()).value_or(0);
-  Configs configs;
-  addGemv(op, sizeK, configs);
-
-  struct Tile {
-    StringRef name;
-    int64_t m, n, warpM, warpN, kBytes, stages, unroll, minTiles;
-  };
-  auto addGemm = [&](const Tile &tile, const qdqrt::GpuTarget *specific) {
-    MLIRContext *context = op.getContext();
-    configs.push_back(kernel::GpuGemmAttr::get(
-        context, tile.name, tile.m, tile.n, kGroupTiles, tile.kBytes,
-        tile.stages, tile.warpM, tile.warpN,
-        std::gcd<int64_t>(4, sizeN.value_or(1)), tile.unroll, tile.minTiles,
-        /*warpgroup=*/specific != nullptr,
-        specific ? StringAttr::get(context, specific->name) : nullptr));
-  };
-  if (!op.getLhsType().isF32() && op.getBatch().empty() &&
-      std::min(sizeN.value_or(0), sizeK) >= kLeastLargeSize) {
-    for (const qdqrt::GpuTarget &target : qdqrt::getGpuTargets()) {
-      if (!target.hasWarpgroupMma || target.capability < oldest.capability)
-        continue;
-      addGemm({"wide", 128, 256, kMmaM, 256, 128, 4, 8, kLeastLargeTiles},
-              &target);
-      addGemm({"narrow", 128, 128, kMmaM, 128, 128, 5, 4, kLeastLargeTiles / 2},
-              &target);
-    }
-    // Dequantizing needs some of the registers.
-    addGemm({"large", 128, 128, 64, op.dequantizesRhs() ? 32 : 64, 64, 4, 4,
-             kLeastLargeTiles},
-            nullptr);
-  }
-  addGemm({"small", 64, 64, 32, 32, 64, 4, 1, 0}, nullptr);
-  return configs;
-}
+/// Two blocks for each multiprocessor of a large GPU.
+static constexpr int64_t kBlocksToFillGpu = 264;
 
 //===----------------------------------------------------------------------===//
 // Rows
 //===----------------------------------------------------------------------===//
 
 /// Enough to fill a chunk of the widest tensor that has rows, up to 8.
-static int64_t countLanes(kernel::FuncOp function) {
+static int64_t countLanes(kernel::RowsOp op) {
   int64_t widest = 2;
-  for (Type type : function.getArgumentTypes())
+  for (Type type : op->getParentOfType<kernel::FuncOp>().getArgumentTypes())
     if (auto tensor = dyn_cast<RankedTensorType>(type);
         tensor && tensor.getRank() > 0 && tensor.getShape().back() != 1)
       widest = std::max(widest, getByteWidth(tensor.getElementType()));
-  return kChunkBytes / std::min<int64_t>(widest, 4);
+  int64_t lanes = kChunkBytes / std::min<int64_t>(widest, 4);
+  return std::gcd(lanes, op.getStaticLength().value_or(lanes));
 }
 
 /// The variants whose vectors have `lanes` elements.
-static void addRows(kernel::RowsOp op, std::optional<int64_t> length,
-                    int64_t lanes, Configs &configs) {
+static void addRows(kernel::RowsOp op, unsigned stage, int64_t lanes,
+                    Configs &configs) {
   constexpr int64_t kElementwiseThreads = 256, kReductionThreads = 128;
-  constexpr int64_t kMostUnrolledSteps = 8;
+  constexpr int64_t kMostTeam = 512, kLoopingTeam = 256, kMostUnrolledSteps = 8;
+  // From here on, a warp would take longer than a launch does.
+  constexpr int64_t kLeastLongRow = 2048;
   MLIRContext *context = op.getContext();
   StringRef name = lanes > 1 ? "vector" : "scalar";
   if (!op.hasReductions())
     return configs.push_back(kernel::GpuRowsAttr::get(
-        context, name, kElementwiseThreads, lanes, 0, 0, false));
+        context, name, kElementwiseThreads, lanes, 0, 0, 0, false, stage));
 
+  std::optional<int64_t> length = op.getStaticLength();
   bool hasOneLoop = op.getLoops().middleLoops.empty();
-  auto add = [&](StringRef variant, int64_t maxLength) {
+  auto addForWarp = [&](StringRef variant, int64_t maxLength) {
     std::optional<int64_t> bound = maxLength > 0 ? maxLength : length;
     int64_t team = std::clamp<int64_t>(
         llvm::PowerOf2Ceil(bound ? *bound / lanes : kWarpThreads),
         kPartialSums / lanes, kWarpThreads);
     configs.push_back(kernel::GpuRowsAttr::get(
-        context, variant, kReductionThreads, lanes, team, maxLength,
-        hasOneLoop && bound && *bound / lanes <= kMostUnrolledSteps * team));
+        context, variant, kReductionThreads, lanes, team, 0, maxLength,
+        hasOneLoop && bound && *bound / lanes <= kMostUnrolledSteps * team,
+        stage));
   };
+  auto addForBlock = [&](int64_t team, int64_t minLength, bool unrolled) {
+    configs.push_back(kernel::GpuRowsAttr::get(
+        context, lanes > 1 ? "block" : "scalarblock", team, lanes, team,
+        minLength, 0, unrolled, stage));
+  };
+
+  int64_t numVectors = length.value_or(0) / lanes;
+  if (hasOneLoop && numVectors > kMostUnrolledSteps * kWarpThreads &&
+      numVectors <= kMostUnrolledSteps * kMostTeam &&
+      *length <= kMostBlockElements / (hasOrderedReductions(op) ? 2 : 1))
+    return addForBlock(
+        std::min<int64_t>(llvm::PowerOf2Ceil(numVectors / 4), kMostTeam), 0,
+        true);
+  if (!hasOrderedReductions(op) && length >= kLeastLongRow)
+    return addForBlock(kLoopingTeam, 0, false);
+  if (!hasOrderedReductions(op) && !length)
+    addForBlock(kLoopingTeam, kLeastLongRow, false);
   // The groups of quantizers often have these lengths.
   if (!length && lanes > 1 && hasOneLoop) {
-    add("short", 32);
-    add("medium", 128);
+    addForWarp("short", 32);
+    addForWarp("medium", 128);
   }
-  add(name, 0);
+  addForWarp(name, 0);
 }
 
-static Configs chooseForRows(kernel::RowsOp op, int64_t lanes) {
-  std::optional<unsigned> laneLoop = op.getLoops().laneLoop;
-  std::optional<int64_t> length =
-      laneLoop ? LoopNest(getMembers(op.getRegion()).front())
-                     .getStaticSize(*laneLoop)
-               : 1;
-  Configs configs;
-  addRows(op, length, length ? std::gcd(lanes, *length) : lanes, configs);
-  if (!length)
-    addRows(op, length, 1, configs);
-  return configs;
+static void addRows(kernel::RowsOp op, unsigned stage, Configs &configs) {
+  addRows(op, stage, countLanes(op), configs);
+  if (!op.getStaticLength())
+    addRows(op, stage, 1, configs);
 }
 
-Configs qdq::chooseGpuConfigs(kernel::FuncOp function,
-                              const qdqrt::GpuTarget &oldest) {
+static void addPrologue(kernel::FuncOp function, Configs &configs) {
+  for (auto [stage, rows] : llvm::enumerate(function.getPrologue()))
+    addRows(rows, stage, configs);
+}
+
+//===----------------------------------------------------------------------===//
+// Matmuls
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// The matmuls of a kernel, which share their variants.
+struct Layer {
+  explicit Layer(kernel::FuncOp function);
+
+  kernel::MatmulOp first;
+  bool dequantizes, isF32;
+  /// Of each; 0 if one is not static.
+  int64_t leastN = INT64_MAX, leastK = INT64_MAX;
+  /// What divides that size of each.
+  int64_t factorN = 0, factorK = 0;
+};
+} // namespace
+
+Layer::Layer(kernel::FuncOp function)
+    : first(cast<kernel::MatmulOp>(function.getMainStage())),
+      dequantizes(first.dequantizesRhs()),
+      isF32(first.getCommonType().isF32()) {
+  for (auto op : function.getOps<kernel::MatmulOp>()) {
+    std::optional<int64_t> sizeN = LoopNest(op).getStaticSize(op.getN());
+    std::optional<int64_t> sizeK = LoopNest(op).getStaticSize(op.getK().back());
+    leastN = std::min(leastN, sizeN.value_or(0));
+    leastK = std::min(leastK, sizeK.value_or(0));
+    factorN = std::gcd(factorN, sizeN.value_or(1));
+    factorK = std::gcd(factorK, sizeK.value_or(1));
+  }
+}
+
+static StringAttr nameTarget(MLIRContext *context,
+                             const qdqrt::GpuTarget *target) {
+  return target ? StringAttr::get(context, target->name) : nullptr;
+}
+
+/// Null where there is none. With `prologueLanes`, it is for one row.
+static Attribute chooseGemv(Layer &layer, int64_t maxM, int64_t prologueLanes,
+                            const qdqrt::GpuTarget *overlapping = nullptr) {
+  // Many warps with few registers keep the most loads on their way.
+  constexpr int64_t kLeastWarps = 4, kMostWarps = 16, kMostRunsInFlight = 2;
+  // A run of 4-bit codes is then one chunk.
+  constexpr int64_t kDequantizedRun = 32;
+  // Dequantizing each weight hides the wait only if many small blocks run.
+  constexpr int64_t kDequantizingBlocks = 7;
+
+  kernel::MatmulOp op = layer.first;
+  // A plain f32 matmul keeps the CPU's order along K, which only a GEMM has.
+  if (!op.getBatch().empty() || layer.leastK == 0 ||
+      (layer.isF32 && !layer.dequantizes) || op.getM().size() > 2)
+    return nullptr;
+  bool convertsEach = layer.dequantizes && !op.getFragments();
+  int64_t run = kChunkBytes / getByteWidth(op.getCommonType());
+  if (op.getFragments())
+    run = kLineElements / kQuadThreads;
+  else if (convertsEach)
+    run = layer.factorK % kDequantizedRun == 0 ? kDequantizedRun
+                                               : kLeastDequantizedRun;
+  if (layer.factorK % run != 0)
+    return nullptr;
+  int64_t numQuadRuns =
+      llvm::divideCeilSigned(layer.leastK, run * kQuadThreads);
+  bool isSmall = convertsEach && prologueLanes == 0;
+  int64_t splitK =
+      std::clamp<int64_t>(llvm::bit_floor<uint64_t>(numQuadRuns), kLeastWarps,
+                          isSmall        ? kLeastWarps
+                          : convertsEach ? kMostWarps / 2
+                                         : kMostWarps);
+  return kernel::GpuGemvAttr::get(
+      op.getContext(),
+      overlapping         ? "overlapped"
+      : prologueLanes > 0 ? "token"
+                          : "gemv",
+      maxM, splitK, run,
+      std::clamp<int64_t>(numQuadRuns / splitK, 1, kMostRunsInFlight),
+      layer.isF32 ? 1
+      : isSmall   ? kDequantizingBlocks
+                  : 2,
+      prologueLanes, prologueLanes > 0 ? kBlocksToFillGpu : 0,
+      nameTarget(op.getContext(), overlapping));
+}
+
+static LogicalResult addGemm(Layer &layer, const GpuTile &tile,
+                             const qdqrt::GpuTarget *arch, Configs &configs) {
+  // Neighboring blocks then share both operands in the cache.
+  constexpr int64_t kGroupTiles = 8;
+  MLIRContext *context = layer.first.getContext();
+  auto emitTileError = [&] {
+    return emitError(UnknownLoc::get(context))
+           << "the tile '" << tile.name << "' is not valid: ";
+  };
+  int64_t unroll = tile.warpN >= 64 ? 4 : 1;
+  configs.push_back(kernel::GpuGemmAttr::getChecked(
+      emitTileError, context, StringRef(tile.name), tile.m, tile.n, kGroupTiles,
+      tile.kBytes, tile.stages, tile.warpM, tile.warpN,
+      std::gcd<int64_t>(4, layer.factorN), unroll, tile.minTiles, tile.maxM,
+      tile.warpgroup, nameTarget(context, arch)));
+  return success(configs.back() != nullptr);
+}
+
+/// A variant for each target that has a way of its own to multiply.
+static LogicalResult addTile(Layer &layer, const GpuTile &tile,
+                             const qdqrt::GpuTarget &oldest, Configs &configs) {
+  bool gainsFloat8 = layer.first.isFloat8() && !oldest.float8PtxFeature;
+  for (const qdqrt::GpuTarget &target : qdqrt::getGpuTargets()) {
+    bool suits =
+        tile.warpgroup
+            ? target.hasWarpgroupMma && target.capability >= oldest.capability
+            : gainsFloat8 && target.float8PtxFeature && !target.isSpecific &&
+                  target.driverVersion > 0;
+    if (suits && failed(addGemm(layer, tile, &target, configs)))
+      return failure();
+  }
+  return tile.warpgroup ? success() : addGemm(layer, tile, nullptr, configs);
+}
+
+/// The variants that run the prologue too.
+static void addTokenGemvs(kernel::FuncOp function, Layer &layer,
+                          const qdqrt::GpuTarget &oldest, Configs &configs) {
+  SmallVector<kernel::RowsOp> prologue = function.getPrologue();
+  int64_t lanes = prologue.empty() ? 0 : countLanes(prologue[0]);
+  if (lanes == 0 || layer.leastN == 0 || !fitsOneBlock(prologue, lanes) ||
+      !chooseGemv(layer, 1, lanes))
+    return;
+  // Overlapping gains only where weights are fetched early.
+  for (const qdqrt::GpuTarget &target : qdqrt::getGpuTargets())
+    if (layer.first.getFragments() && target.overlapsLaunches &&
+        target.capability >= oldest.capability)
+      configs.push_back(chooseGemv(layer, 1, lanes, &target));
+  configs.push_back(chooseGemv(layer, 1, lanes));
+}
+
+static LogicalResult addMatmuls(kernel::FuncOp function,
+                                const qdqrt::GpuTarget &oldest,
+                                ArrayRef<GpuTile> tiles, Configs &configs) {
+  // A layer with less N or K is bound by its memory, whatever its tiles.
+  constexpr int64_t kLeastTunedN = 128, kLeastTunedK = 256;
+  // Each group of rows reads the weight again, from the cache.
+  constexpr int64_t kMostRowGroups = 4;
+  Layer layer(function);
+  auto weights = layer.dequantizes ? qdqrt::TileWeights::Quantized
+                                   : qdqrt::TileWeights::Plain;
+  bool isTuned = !layer.isF32 && layer.first.getBatch().empty() &&
+                 layer.leastN >= kLeastTunedN && layer.leastK >= kLeastTunedK;
+
+  addTokenGemvs(function, layer, oldest, configs);
+  addPrologue(function, configs);
+  int64_t numGroups = isTuned && !layer.dequantizes ? 1 : kMostRowGroups;
+  if (Attribute gemv =
+          chooseGemv(layer, numGroups * (layer.isF32 ? 1 : kMmaN), 0))
+    configs.push_back(gemv);
+
+  for (const GpuTile &tile : isTuned ? tiles : ArrayRef<GpuTile>()) {
+    // A convolution seldom has so few rows.
+    bool suits = tile.weights == weights &&
+                 (tile.maxM == 0 || layer.first.getM().size() <= 2);
+    if (suits && failed(addTile(layer, tile, oldest, configs)))
+      return failure();
+  }
+  return addTile(layer, qdqrt::getFallbackTile(weights), oldest, configs);
+}
+
+//===----------------------------------------------------------------------===//
+// Attention
+//===----------------------------------------------------------------------===//
+
+static void addAttention(kernel::FuncOp function, Configs &configs) {
+  auto op = cast<kernel::AttentionOp>(function.getMainStage());
+  MLIRContext *context = op.getContext();
+  int64_t lanes = std::gcd<int64_t>(4, op.getValueWidth());
+  int64_t leastShared = INT64_MAX;
+  for (const qdqrt::GpuTarget &target : qdqrt::getGpuTargets())
+    leastShared = std::min(leastShared, target.sharedBytes);
+  auto fits = [&](int64_t rows, int64_t keys) {
+    return AttentionLayout(op, rows, keys).countBytes() <= leastShared;
+  };
+
+  SmallVector<kernel::RowsOp> prologue = function.getPrologue();
+  int64_t prologueLanes = 0;
+  for (kernel::RowsOp rows : prologue)
+    prologueLanes = std::gcd(prologueLanes, countLanes(rows));
+  if (!isComputableAnywhere(prologue, prologueLanes))
+    prologueLanes = 0;
+  int64_t keyWarps = 4;
+  while (!fits(kMmaM, keyWarps * 2 * kMmaN))
+    keyWarps /= 2;
+  Attribute split = kernel::GpuAttentionAttr::get(
+      context, "split", kMmaM, 2 * kMmaN, lanes, keyWarps,
+      std::max<int64_t>(kMmaM / op.getKvGroup(), 1), kBlocksToFillGpu,
+      prologueLanes);
+  if (prologueLanes > 0)
+    configs.push_back(split);
+  addPrologue(function, configs);
+  if (prologueLanes == 0)
+    configs.push_back(split);
+
+  // Wide heads and f32 need the registers that more scores would take.
+  bool isLight = std::max(op.getKeyWidth(), op.getValueWidth()) <= 64 &&
+                 !op.getScores().getCommonType().isF32();
+  int64_t rows = 64, keys = isLight ? 64 : 32;
+  while (!fits(rows, keys))
+    (keys > 2 * kMmaN ? keys : rows) /= 2;
+  configs.push_back(kernel::GpuAttentionAttr::get(context, "flash", rows, keys,
+                                                  lanes, 1, 0, 0, 0));
+}
+
+LogicalResult qdq::addGpuConfigs(kernel::FuncOp function,
+                                 const qdqrt::GpuTarget &oldest,
+                                 ArrayRef<GpuTile> tiles) {
   // Few, so that the threads there are spread over many multiprocessors.
   constexpr int64_t kScatterThreads = 64;
-  Operation *stage = function.getStages().front();
-  if (auto matmul = dyn_cast<kernel::MatmulOp>(stage))
-    return chooseForMatmul(matmul, oldest);
+  Operation *stage = function.getMainStage();
+  Configs configs;
   if (auto rows = dyn_cast<kernel::RowsOp>(stage))
-    return chooseForRows(rows, countLanes(function));
-  return {kernel::GpuScatterAttr::get(function.getContext(), "ordered",
-                                      kScatterThreads)};
+    addRows(rows, 0, configs);
+  else if (isa<kernel::AttentionOp>(stage))
+    addAttention(function, configs);
+  else if (isa<kernel::ScatterOp>(stage))
+    configs.push_back(kernel::GpuScatterAttr::get(function.getContext(),
+                                                  "ordered", kScatterThreads));
+  else if (failed(addMatmuls(function, oldest, tiles, configs)))
+    return failure();
+  function.setConfigsAttr(ArrayAttr::get(function.getContext(), configs));
+  return success();
 }

@@ -7,6 +7,8 @@
 
 #include "Grouping.h"
 #include "Fusion.h"
+#include "Narrowing.h"
+#include "Prologues.h"
 #include "qdq/Builders/Scatter.h"
 #include "qdq/Codegen/IR/Reads.h"
 
@@ -47,6 +49,13 @@ struct Group {
   Sizes sizes;
   llvm::SmallBitVector reduced;
   std::optional<unsigned> innermost;
+  /// The loop along which members exchange values.
+  std::optional<unsigned> exchanged;
+
+  /// That which the lanes of its kernel would run along.
+  std::optional<unsigned> getLaneLoop() const {
+    return reduced.any() ? reduced.find_last() : innermost;
+  }
 };
 
 /// What a reader takes on if it computes an op itself.
@@ -66,10 +75,12 @@ private:
   Inlining measureInlining(GenericOp op) const;
   bool isMask(GenericOp op) const;
   bool dequantizesSharedCodes(GenericOp op) const;
+  bool onlyTranslatesFlags(GenericOp op) const;
   Time getLatestInput(Operation *op) const;
   std::optional<SmallVector<int64_t>> alignLoops(GenericOp op, size_t step,
                                                  const Sizes &sizes) const;
   bool join(GenericOp op, size_t step, const Sizes &sizes);
+  bool joinSibling(GenericOp op, Time latest, const Sizes &sizes);
   bool inlineIntoReaders(GenericOp op, Time latest);
   void startGroup(GenericOp op, Sizes sizes);
   void addMember(GenericOp op, size_t step, ArrayRef<int64_t> loops);
@@ -84,14 +95,15 @@ private:
   DenseMap<Operation *, Inlining> inlinings;
   /// Ops whose every element would be computed once if they were inlined.
   DenseSet<Operation *> readOnce;
+  /// Flags, and what is computed from them wherever it is read.
+  DenseSet<Value> flags;
   Grouping result;
 };
 } // namespace
 
 static bool isCopy(GenericOp op) { return isView(op) || isSlice(op); }
 
-/// The generic op that has `use` as an operand or in its body, or null.
-static GenericOp getReader(OpOperand &use) {
+GenericOp qdq::getReader(OpOperand &use) {
   Operation *user = use.getOwner();
   return isa<tensor::ExtractOp>(user) ? user->getParentOfType<GenericOp>()
                                       : dyn_cast<GenericOp>(user);
@@ -134,7 +146,7 @@ static bool needsBuffer(GenericOp op) {
            read.getInnermostLoop() == getInnermostLoop(reader);
   };
   return hasEncodedResult(op) || op->hasAttr(kStoredAttrName) ||
-         !llvm::all_of(op->getUses(), canCompute);
+         getExchangeSpan(op) > 1 || !llvm::all_of(op->getUses(), canCompute);
 }
 
 void Grouper::findSingleReads() {
@@ -188,14 +200,14 @@ Inlining Grouper::measureInlining(GenericOp op) const {
   return inlining;
 }
 
+static bool isCheap(Operation &inner) {
+  return isa<linalg::LinalgDialect, arith::ArithDialect>(inner.getDialect()) &&
+         !isa<arith::DivFOp, arith::RemFOp>(inner);
+}
+
 /// Whether `op` cheaply spreads its inputs over more dynamic axes, as a causal
 /// mask does. Stored, it would take memory that grows with their product.
 bool Grouper::isMask(GenericOp op) const {
-  auto isCheap = [](Operation &inner) {
-    return isa<linalg::LinalgDialect, arith::ArithDialect>(
-               inner.getDialect()) &&
-           !isa<arith::DivFOp, arith::RemFOp>(inner);
-  };
   int64_t numAxes = getTensorType(op.getResult(0)).getNumDynamicDims();
   Inlining inlining = measureInlining(op);
   return numAxes > 1 && inlining.numStoredAxes < numAxes &&
@@ -210,6 +222,17 @@ bool Grouper::dequantizesSharedCodes(GenericOp op) const {
   Value codes = op.getInputs()[0];
   return getElementTypeOrSelf(codes).isInteger(8) && !codes.hasOneUse() &&
          isa<FloatType>(getElementTypeOrSelf(op.getResult(0)));
+}
+
+/// Whether `op` is as small as the flags that it reads, and not worth a launch.
+bool Grouper::onlyTranslatesFlags(GenericOp op) const {
+  return llvm::any_of(getReads(op),
+                      [&](const Read &read) {
+                        return flags.contains(read.tensor) &&
+                               isFullRead(op, read);
+                      }) &&
+         measureInlining(op).numOps <= kMaxMaskOps &&
+         (isSlice(op) || llvm::all_of(*op.getBody(), isCheap));
 }
 
 Time Grouper::getLatestInput(Operation *op) const {
@@ -262,11 +285,6 @@ Grouper::alignLoops(GenericOp op, size_t step, const Sizes &sizes) const {
   return loops;
 }
 
-static bool isReduction(Operation *op) {
-  auto generic = dyn_cast<GenericOp>(op);
-  return generic && !generic.isAllParallelLoops();
-}
-
 bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
   Group &group = groups[step];
   auto refuse = [&](StringRef reason) {
@@ -289,6 +307,10 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
   if (!loops)
     return refuse("it reads results of the matmul at other positions than its "
                   "own, or broadcasts them");
+  bool exchanges = getExchangeSpan(op) > 1;
+  if (exchanges &&
+      (group.kind == Kind::Matmul || loops->back() != group.getLaneLoop()))
+    return refuse("it exchanges values along a row, which a tile cuts");
 
   llvm::SmallBitVector all(group.sizes.size()), covered = all, reduced = all;
   for (auto [loop, size] : llvm::enumerate(group.sizes))
@@ -305,12 +327,15 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
     // Reducing everything would leave the group to one thread.
     bool fits =
         group.kind == Kind::Rows ? reduced == group.reduced : reduced != all;
-    if (covered != all || reduced.none() || !fits)
+    if (covered != all || reduced.none() || !fits ||
+        (group.exchanged &&
+         *group.exchanged != static_cast<unsigned>(reduced.find_last())))
       return false;
     group.kind = Kind::Rows;
     group.reduced = reduced;
   } else if (covered != all) {
-    if (group.kind != Kind::Rows || covered != (all ^ group.reduced))
+    if (group.kind != Kind::Rows || covered != (all ^ group.reduced) ||
+        !op.isAllParallelLoops())
       return refuse("it lacks some of the matmul's loops");
   } else if (std::optional<unsigned> innermost = getInnermostLoop(op);
              isView(op) && !needsBuffer(op) && innermost &&
@@ -321,15 +346,36 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
   return true;
 }
 
+/// Two reductions of like tensors, as for the ends of a range, share a launch.
+bool Grouper::joinSibling(GenericOp op, Time latest, const Sizes &sizes) {
+  size_t step = groups.size() - 1;
+  const Group &group = groups[step];
+  if (!getGPU(op) || !isReduction(op) || group.kind != Kind::Rows ||
+      latest.first >= step || group.ops.size() >= kMaxMembers)
+    return false;
+  auto first = cast<GenericOp>(group.ops.front());
+  if (getGPU(first) != getGPU(op) ||
+      first.getIndexingMaps() != op.getIndexingMaps() ||
+      first.getIteratorTypes() != op.getIteratorTypes() ||
+      !llvm::equal(group.sizes, sizes, isSameSize))
+    return false;
+  addMember(op, step, getStageLoops(first));
+  return true;
+}
+
 bool Grouper::inlineIntoReaders(GenericOp op, Time latest) {
   Inlining inlining = measureInlining(op);
-  // Also where the last layer reads only one of its rows.
-  bool isReadMask = isMask(op) && !op->hasAttr(kStoredAttrName) &&
-                    llvm::all_of(op->getUses(), getReader);
-  if (isReduction(op) || (needsBuffer(op) && !isReadMask) ||
+  bool translatesFlags = onlyTranslatesFlags(op);
+  // Also where the last layer reads only one of a mask's rows.
+  bool isTrifle = (isMask(op) || translatesFlags) &&
+                  !op->hasAttr(kStoredAttrName) &&
+                  llvm::all_of(op->getUses(), getReader);
+  if (!op.isAllParallelLoops() || (needsBuffer(op) && !isTrifle) ||
       inlining.depth > kMaxInlineDepth || inlining.numOps > kMaxInlinedOps ||
-      !(isCopy(op) || readOnce.contains(op) || isReadMask))
+      !(isCopy(op) || readOnce.contains(op) || isTrifle))
     return false;
+  if (translatesFlags)
+    flags.insert(op.getResult(0));
   inlinings[op] = inlining;
   result.inlined.insert(op);
   times[op.getResult(0)] = {latest.first, true};
@@ -340,7 +386,13 @@ void Grouper::addMember(GenericOp op, size_t step, ArrayRef<int64_t> loops) {
   groups[step].ops.push_back(op);
   op->setDiscardableAttr(kLoopsAttrName,
                          DenseI64ArrayAttr::get(op.getContext(), loops));
-  times[op.getResult(0)] = {step, false};
+  if (getExchangeSpan(op) > 1)
+    groups[step].exchanged = loops.back();
+  // Flags are complete only when all threads have ended.
+  bool raisesFlags = op->hasAttr(kFlagsAttrName);
+  if (raisesFlags)
+    flags.insert(op.getResult(0));
+  times[op.getResult(0)] = {step, raisesFlags};
 }
 
 void Grouper::startGroup(GenericOp op, Sizes sizes) {
@@ -374,7 +426,8 @@ void Grouper::place(GenericOp op) {
     return;
   if (!startsKernel && !latest.second && join(op, latest.first, sizes))
     return;
-  if (!inlineIntoReaders(op, latest))
+  if (!inlineIntoReaders(op, latest) &&
+      (startsKernel || !joinSibling(op, latest, sizes)))
     startGroup(op, std::move(sizes));
 }
 
@@ -437,7 +490,7 @@ SmallVector<Operation *> Step::getOps() const {
   if (other)
     return {other};
   SmallVector<Operation *> ops;
-  for (const Stage &stage : stages)
+  for (const Stage &stage : llvm::concat<const Stage>(prologue, stages))
     llvm::append_range(ops, stage.ops);
   return ops;
 }
@@ -476,6 +529,8 @@ Grouping Grouper::run() {
       result.steps.push_back({{}, false, reshape});
   }
   fuseStages(result);
+  narrowStoredResults(result);
+  fusePrologues(result);
   return std::move(result);
 }
 

@@ -27,6 +27,8 @@ struct Step {
   /// Whether the stages are the three of attention.
   bool isAttention = false;
   Operation *other = nullptr;
+  /// Rows that come before the stages, on a GPU.
+  SmallVector<Stage, 0> prologue = {};
 };
 
 struct Grouping {
@@ -35,6 +37,9 @@ struct Grouping {
   /// Generic ops that have no buffer: each reader computes what it reads.
   llvm::SetVector<Operation *> inlined;
 };
+
+/// The generic op that has `use` as an operand or in its body, or null.
+linalg::GenericOp getReader(OpOperand &use);
 
 /// Groups the generic ops of a normalized block, and gives each member its
 /// `qdq_kernel.loops`. Ops that need no tensor's contents are in no step.

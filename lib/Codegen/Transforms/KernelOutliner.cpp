@@ -116,9 +116,11 @@ void KernelOutliner::addMatmul(const Stage &stage, ValueRange results) {
                    : AffineMapAttr();
   };
   auto getType = [&](const MatchedMatmul::Side &side) {
-    return TypeAttr::get(matched.isInteger
-                             ? b.getIntegerType(8, !side.isUnsigned)
-                             : getElementTypeOrSelf(side.values->get()));
+    Type type = getElementTypeOrSelf(side.values->get());
+    if (matched.isInteger)
+      return TypeAttr::get(b.getIntegerType(8, !side.isUnsigned));
+    return TypeAttr::get(type.isInteger() ? b.getType<Float8E4M3FNType>()
+                                          : type);
   };
   auto getLoops = [&](ArrayRef<unsigned> loops) {
     return b.getDenseI32ArrayAttr(llvm::to_vector_of<int32_t>(loops));
@@ -134,6 +136,8 @@ void KernelOutliner::addMatmul(const Stage &stage, ValueRange results) {
       getMap(rhs.values), getValue(init), getMap(init), getValue(lhs.zeroPoint),
       getMap(lhs.zeroPoint), getValue(rhs.zeroPoint), getMap(rhs.zeroPoint),
       getValue(matched.groupScales), getMap(matched.groupScales));
+  if (root->hasAttr(kRaggedAttrName))
+    op->setDiscardableAttr(kRaggedAttrName, b.getUnitAttr());
   b.createBlock(&op.getLhsRegion());
   kernel::YieldOp::create(b, getValue(lhs.values));
   b.createBlock(&op.getRhsRegion());
@@ -171,7 +175,7 @@ void KernelOutliner::addStage(const Stage &stage) {
 }
 
 void KernelOutliner::addAttention(const Step &step) {
-  SmallVector<Value> results = findEscapingResults(step.getOps());
+  SmallVector<Value> results = findEscapingResults(step.stages.back().ops);
   auto op = kernel::AttentionOp::create(b, ValueRange(results).getTypes(),
                                         /*kv_group=*/1);
   b.createBlock(&op.getRegion());
@@ -210,8 +214,15 @@ OutlinedKernel KernelOutliner::run(const Step &step, ValueRange results,
   // Until they are cloned, so that they are taken for no inputs.
   for (Operation *op : ops)
     clones.map(op->getResult(0), op->getResult(0));
-  for (Operation *op : ops)
-    provideInputs(op);
+  // Producers of the other stages may read what the prologue gives.
+  for (const Stage &stage : step.prologue) {
+    for (Operation *op : stage.ops)
+      provideInputs(op);
+    addStage(stage);
+  }
+  for (const Stage &stage : step.stages)
+    for (Operation *op : stage.ops)
+      provideInputs(op);
   for (Value destination : destinations)
     function.front().addArgument(destination.getType(), b.getLoc());
   if (isScatter(ops.front()))

@@ -14,7 +14,8 @@ static OpOperand *getInputOf(GenericOp op, Value value) {
   return op.isDpsInput(operand) ? operand : nullptr;
 }
 
-/// Matches `extend(values) - zeroPoint`, or a float that may be widened.
+/// Matches `extend(values) - zeroPoint`, or a float that may be widened. On a
+/// GPU, a byte may stand for FP8.
 static MatchedMatmul::Side matchSide(GenericOp op, Value factor) {
   MatchedMatmul::Side side;
   if (auto difference = factor.getDefiningOp<arith::SubIOp>()) {
@@ -27,6 +28,9 @@ static MatchedMatmul::Side matchSide(GenericOp op, Value factor) {
   side.isUnsigned = isa_and_present<arith::ExtUIOp>(extension);
   if (isa_and_present<arith::ExtUIOp, arith::ExtSIOp, arith::ExtFOp>(extension))
     factor = extension->getOperand(0);
+  if (auto code = factor.getDefiningOp<arith::BitcastOp>();
+      code && isa<Float8E4M3FNType>(code.getType()) && getGPU(op))
+    factor = code.getIn();
   if (factor.getType().isInteger(8) ||
       isa<Float32Type, Float16Type, BFloat16Type>(factor.getType()))
     side.values = getInputOf(op, factor);

@@ -297,6 +297,7 @@ private:
   AffineMap regroup(AffineMap map, std::optional<unsigned> group);
   Sizes regroup(Value tensor, unsigned group);
   bool isReadyInTime(OpOperand &operand, std::optional<unsigned> group);
+  bool isOnlyReducedAcrossGroup();
 
   GenericOp op;
   ImplicitLocOpBuilder b;
@@ -366,7 +367,21 @@ bool ReshapeSinker::isReadyInTime(OpOperand &operand,
   return llvm::equal(wanted, sizes, isSameSize);
 }
 
+/// Such reductions cannot follow, so the op would only add a tensor to store.
+bool ReshapeSinker::isOnlyReducedAcrossGroup() {
+  return llvm::all_of(op->getUses(), [&](OpOperand &use) {
+    auto reader = dyn_cast<GenericOp>(use.getOwner());
+    return reader && !matchMatmul(reader) && !axes.to.empty() &&
+           reader.getMatchingIndexingMap(&use).isIdentity() &&
+           axes.first < reader.getNumLoops() &&
+           linalg::isReductionIterator(
+               reader.getIteratorTypesArray()[axes.first]);
+  });
+}
+
 GenericOp ReshapeSinker::run() {
+  if (isOnlyReducedAcrossGroup())
+    return nullptr;
   SmallVector<std::optional<unsigned>> groups;
   for (OpOperand &operand : op->getOpOperands()) {
     FailureOr<std::optional<unsigned>> group = findGroup(operand);

@@ -31,13 +31,60 @@ def PrepareMatmulsPass
   let description = [{
     Both sides end up in memory, of one type, with K last and padded
     with zeros to a multiple of 16 bytes. Only a side that is not so already is
-    copied. A float weight that is dequantized from smaller tensors stays so.
+    copied. These are not stored:
+
+    - The windows of a convolution, which makes it an implicit GEMM.
+    - A float weight that is dequantized from smaller tensors. Signed 4-bit codes for 16-bit
+      floats are copied into fragment order, at load time.
+    - The operands of attention, which only get their 16-bit types back.
 
     Zero points leave the sum. They come back in an elementwise op after it, from
-    the sums of the rows and the columns.
+    the sums of the rows and the columns. So do the scales, where both sides are
+    `fp8_e4m3`.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def ShuffleButterfliesPass
+    : Pass<"qdq-cuda-shuffle-butterflies", "::mlir::ModuleOp"> {
+  let summary = "Lets the steps of a rotation pass values between threads";
+  let description = [{
+    A generic op that reads its neighbors within 128 elements of the last axis becomes an
+    elementwise one, with `qdq_kernel.exchange`. A norm, a rotation and a quantizer are then
+    one kernel.
+  }];
+  let dependentDialects = [
+    "::mlir::qdq::kernel::KernelDialect", "::mlir::arith::ArithDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def SpreadReductionsPass
+    : Pass<"qdq-cuda-spread-reductions", "::mlir::ModuleOp"> {
+  let summary = "Gives many threads a share in reductions whose order is free";
+  let description = [{
+    A search for NaN and infinity becomes `qdq_kernel.flags`, which the kernel that makes
+    the tensor raises. Any other long reduction, such as the range of a sample, gets two
+    levels. Float sums keep their order, and so their bits.
+  }];
+  let dependentDialects = [
+    "::mlir::qdq::kernel::KernelDialect", "::mlir::arith::ArithDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def KeepStatePass : Pass<"qdq-cuda-keep-state", "::mlir::ModuleOp"> {
+  let summary = "Keeps generation on the GPU";
+  let description = [{
+    If the steps of a language model are on one GPU, each result for the state gets
+    `qdq_kernel.appends`. The module also gets the functions that extend the mask and choose
+    a token, which `qdq/Runtime/ABI.h` lists.
+  }];
+  let dependentDialects = [
+    "::mlir::qdq::kernel::KernelDialect", "::mlir::arith::ArithDialect",
+    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
   ];
 }
 
@@ -70,6 +117,7 @@ def ExpandMathPass : Pass<"qdq-cuda-expand-math", "::mlir::gpu::GPUModuleOp"> {
     Users have no toolkit, and so no `libdevice`. Up to f32, `exp`, `erf`, `log` and
     `tanh` are the CPU's polynomials. `sin`, `cos`, `atan2`, `powf`, the other
     logarithms, `remf` and the f64 functions are computed in f64. A function without an expansion is an error.
+    A quantizer rounds by an addition, which gives the same bits as two slower conversions.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect",

@@ -25,6 +25,9 @@ public:
                    Value offset);
 
   void when(Value condition, function_ref<void()> body);
+  SmallVector<Value> ifElse(Value condition,
+                            function_ref<SmallVector<Value>()> then,
+                            function_ref<SmallVector<Value>()> otherwise);
   void forRange(Index end, int64_t step, function_ref<void(Index)> body);
   SmallVector<Value>
   forRange(Index begin, Index end, int64_t step, ValueRange carried,
@@ -65,9 +68,20 @@ public:
   /// Null unless `setWindow` gave the tensor its buffer.
   const RowWindow *getWindow(Value tensor) const;
   void setWindow(Value tensor, Value buffer, RowWindow window);
+  /// Makes `buffer` the memory of a member's result.
+  void setBuffer(Value tensor, Value buffer) {
+    buffers[lookThroughStages(tensor)] = buffer;
+  }
+  /// From now on, a member's result is read from its buffer, and not computed.
+  void markStored(Value tensor) { stored.insert(lookThroughStages(tensor)); }
+  bool isStored(Value tensor) const {
+    return stored.contains(lookThroughStages(tensor));
+  }
   /// The counterpart of a scalar that is defined outside the generic ops.
   Value getScalar(Value scalar) const { return scalars.lookup(scalar); }
   Index getSize(Value tensor, int64_t axis);
+  /// The size that its buffer has, which is more where it appends to state.
+  Index getExtent(Value tensor, int64_t axis);
   Index getLoopSize(const LoopNest &nest, unsigned loop);
   Index countPoints(const LoopNest &nest, ArrayRef<unsigned> loops);
   /// Sets `point[loops]` to the `flat`-th point of those loops.
@@ -81,12 +95,20 @@ public:
     return nullptr;
   }
 
+  /// The `vector` that the thread at `distance` has, by exclusive or.
+  virtual Value exchange(Value vector, int64_t distance) {
+    llvm_unreachable("only a GPU's configurations take exchanges");
+  }
+
   /// The length of the vectors of each `LaneEmitter` that is made from now on.
   int64_t numLanes;
 
 private:
   DenseMap<Value, Value> buffers;
   DenseMap<Value, RowWindow> windows;
+  DenseSet<Value> stored;
+  /// Of the members that append.
+  DenseMap<Value, Value> destinations;
   DenseMap<Value, Value> scalars;
   DenseMap<Value, SmallVector<Value>> argumentSizes;
 };

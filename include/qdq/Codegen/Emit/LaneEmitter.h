@@ -51,8 +51,16 @@ public:
   /// Makes `value` what later members read, and stores it if it is a result.
   void define(linalg::GenericOp member, Lanes value);
   void define(IndexedTensor result, Lanes value);
+  /// Computes a member, and defines it.
+  void run(linalg::GenericOp member);
   /// Makes `value` what members read of `tensor`.
-  void bind(Value tensor, Lanes value) { known[tensor] = value; }
+  void bind(Value tensor, Lanes value) {
+    known[lookThroughStages(tensor)] = value;
+  }
+
+  Lanes getBinding(Value tensor) const {
+    return known.at(lookThroughStages(tensor));
+  }
 
   /// Runs the body of a scatter, whose loops the current point is in.
   void update(const ScatterNest &nest);
@@ -85,6 +93,7 @@ private:
   Lanes evaluate(Value tensor, const Point &indices);
   Lanes evaluate(Frame &frame, Value scalar);
   Lanes emitRead(Frame &frame, tensor::ExtractOp read, Point indices);
+  Lanes emitExchange(Lanes value, int64_t distance);
   Lanes emitBody(linalg::GenericOp op, Point point, Value wanted);
   void emitBlock(Frame &frame, Block &block, Operation *skipped);
   void emitBranch(Frame &frame, Operation *op, Value condition);
@@ -117,6 +126,7 @@ private:
   Lanes load(Value tensor, const Point &indices);
   void store(Value tensor, const Point &indices, Lanes value);
   void define(Value tensor, Lanes value, function_ref<Point()> getPosition);
+  void raiseFlags(linalg::GenericOp member);
   Value getMask();
 
   VectorType getVectorType(Type element) const {

@@ -38,7 +38,10 @@ def Host_Service : I32EnumAttr<"Service", "service of the runtime", [
     I32EnumAttrCase<"SpecificCapability", 16, "specific_capability">,
     I32EnumAttrCase<"HasBF16Dot", 17, "has_bf16_dot">,
     I32EnumAttrCase<"Call", 18, "call">,
-    I32EnumAttrCase<"BodyArena", 19, "body_arena">]> {
+    I32EnumAttrCase<"BodyArena", 19, "body_arena">,
+    I32EnumAttrCase<"ClearedArena", 20, "cleared_arena">,
+    I32EnumAttrCase<"Capacity", 21, "capacity">,
+    I32EnumAttrCase<"LaterCapability", 22, "later_capability">]> {
   let cppNamespace = "::mlir::qdq::host";
 }
 

@@ -20,6 +20,14 @@ int64_t getGroupLength(AffineMap map, unsigned loop);
 /// is the result's only use, and the order of the elements may change.
 Operation *matchCombiner(linalg::GenericOp op);
 
+/// Whether `op` reduces, other than by `qdq_kernel.flags`.
+bool isReduction(Operation *op);
+/// Whether the result of a reduction depends on the order of the elements.
+bool isOrdered(linalg::GenericOp reduction);
+/// The length of the aligned runs within which `qdq_kernel.exchange` ops under
+/// `root` read; 1 if there are none.
+int64_t getExchangeSpan(Operation *root);
+
 /// Whether `op` only copies, permutes, broadcasts or fills.
 bool isView(linalg::GenericOp op);
 
@@ -28,7 +36,7 @@ bool isEncoded(Value value);
 bool hasEncodedResult(linalg::GenericOp op);
 
 /// The result's last loop that is longer than 1, along which its elements are
-/// adjacent.
+/// adjacent. For flags, it is the input's.
 std::optional<unsigned> getInnermostLoop(linalg::GenericOp op);
 
 Sizes getLoopSizes(ImplicitLocOpBuilder &b, linalg::GenericOp op);

@@ -12,6 +12,8 @@
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
 
 namespace mlir::qdq {
 
@@ -21,6 +23,10 @@ inline constexpr StringLiteral kGPUAttrName = "qdq_kernel.gpu";
 inline constexpr StringLiteral kStoredAttrName = "qdq_kernel.stored";
 inline constexpr StringLiteral kRepacksAttrName = "qdq_kernel.repacks";
 inline constexpr StringLiteral kDequantizesAttrName = "qdq_kernel.dequantizes";
+inline constexpr StringLiteral kFragmentsAttrName = "qdq_kernel.fragments";
+inline constexpr StringLiteral kRaggedAttrName = "qdq_kernel.ragged";
+inline constexpr StringLiteral kFlagsAttrName = "qdq_kernel.flags";
+inline constexpr StringLiteral kAppendsAttrName = "qdq_kernel.appends";
 inline constexpr StringLiteral kBodyAttrName = "qdq_kernel.body";
 /// The entry in `qdq_kernel.loops` for a loop of length 1.
 inline constexpr int64_t kUnitLoop = -1;
@@ -68,6 +74,9 @@ SmallVector<linalg::GenericOp> getMembers(Region &region);
 ArrayRef<int64_t> getStageLoops(linalg::GenericOp member);
 /// What a stage yields for its result; any other value stays as it is.
 Value lookThroughStages(Value tensor);
+
+/// Cuts the matmuls of a kernel into the runs that finish their tiles together.
+SmallVector<SmallVector<kernel::MatmulOp>> findChains(kernel::FuncOp kernel);
 
 /// The argument that has the memory of a result, if `function` is the body of a
 /// `repeat` or a `branch`. Else null.

@@ -80,8 +80,9 @@ def Kernel_CpuScatterAttr : Kernel_Config<"CpuScatter", "cpu_scatter"> {
 def Kernel_GpuGemmAttr : Kernel_Config<"GpuGemm", "gpu_gemm"> {
   let summary = "A matmul by tiles in shared memory";
   let description = [{
-    It runs if the result has at least `min_tiles` tiles. With an `arch`, it runs only on
-    that specific target, whose `wgmma` it may use.
+    It runs if the results have at least `min_tiles` tiles and, with a `max_m`, at most that
+    many rows. With an `arch`, it runs only where that target's code does, and may use its
+    `wgmma` or its FP8.
 
     | Part | Parameters |
     |---|---|
@@ -100,6 +101,7 @@ def Kernel_GpuGemmAttr : Kernel_Config<"GpuGemm", "gpu_gemm"> {
                         "int64_t":$warp_m, "int64_t":$warp_n,
                         "int64_t":$lanes, "int64_t":$unroll,
                         DefaultValuedParameter<"int64_t", "0">:$min_tiles,
+                        DefaultValuedParameter<"int64_t", "0">:$max_m,
                         DefaultValuedParameter<"bool", "false">:$warpgroup,
                         OptionalParameter<"::mlir::StringAttr">:$arch);
   let extraClassDeclaration = [{
@@ -118,23 +120,54 @@ def Kernel_GpuGemvAttr : Kernel_Config<"GpuGemv", "gpu_gemv"> {
     It runs for up to `max_m` rows. A block takes 16 columns, and its `split_k` warps share
     K. A thread reads `run` elements at once, and has `runs_in_flight` such reads on their
     way. `resident_blocks` fit a multiprocessor, which bounds the registers.
+
+    With `prologue_lanes` it takes one row, and each block first runs the prologue on that,
+    in vectors of this length, into shared memory. There are then at most `max_blocks`
+    blocks, which take the columns in turn. With `overlaps_on`, it runs only on that target,
+    where it starts to fetch its weights before the kernel ahead of it has ended.
   }];
   let parameters = (ins StringRefParameter<>:$name, "int64_t":$max_m, "int64_t":$split_k,
                         "int64_t":$run, "int64_t":$runs_in_flight,
-                        "int64_t":$resident_blocks);
+                        "int64_t":$resident_blocks,
+                        DefaultValuedParameter<"int64_t", "0">:$prologue_lanes,
+                        DefaultValuedParameter<"int64_t", "0">:$max_blocks,
+                        OptionalParameter<"::mlir::StringAttr">:$overlaps_on);
+}
+
+def Kernel_GpuAttentionAttr : Kernel_Config<"GpuAttention", "gpu_attention"> {
+  let summary = "Flash attention";
+  let description = [{
+    A block takes `rows` queries, from all heads that share their keys, and goes through
+    those keys in tiles. Each of its `key_warps` warps for 16 rows takes `keys` of a tile. A
+    thread finishes `lanes` adjacent columns. With `max_queries`, it runs for up to that many.
+
+    With `split_blocks`, about that many blocks share out the keys, and a second launch
+    merges what their warps found. With `prologue_lanes`, the prologue is computed where
+    it is read, and further blocks store it, in vectors of this length.
+  }];
+  let parameters = (ins StringRefParameter<>:$name, "int64_t":$rows, "int64_t":$keys,
+                        "int64_t":$lanes,
+                        DefaultValuedParameter<"int64_t", "1">:$key_warps,
+                        DefaultValuedParameter<"int64_t", "0">:$max_queries,
+                        DefaultValuedParameter<"int64_t", "0">:$split_blocks,
+                        DefaultValuedParameter<"int64_t", "0">:$prologue_lanes);
 }
 
 def Kernel_GpuRowsAttr : Kernel_Config<"GpuRows", "gpu_rows"> {
   let summary = "Elementwise ops and reductions, in vectors";
   let description = [{
-    It runs if `lanes` divides the row's length and, with a `max_length`, the row has from
-    1 to that many elements. A block has `threads` threads. Without reductions each takes
-    one vector; with them, `team` threads take a row. An `unrolled` row stays in registers.
+    It runs if `lanes` divides the row's length, and the row has at least `min_length`
+    elements and, with a `max_length`, from 1 to that many. A block has `threads` threads.
+    Without reductions each takes one vector; with them, `team` threads take a row: part of
+    a warp, or the whole block. An `unrolled` row stays in registers. `stage` counts the
+    stages of a prologue.
   }];
   let parameters = (ins StringRefParameter<>:$name, "int64_t":$threads, "int64_t":$lanes,
                         DefaultValuedParameter<"int64_t", "0">:$team,
+                        DefaultValuedParameter<"int64_t", "0">:$min_length,
                         DefaultValuedParameter<"int64_t", "0">:$max_length,
-                        DefaultValuedParameter<"bool", "false">:$unrolled);
+                        DefaultValuedParameter<"bool", "false">:$unrolled,
+                        DefaultValuedParameter<"unsigned", "0">:$stage);
 }
 
 def Kernel_GpuScatterAttr : Kernel_Config<"GpuScatter", "gpu_scatter"> {

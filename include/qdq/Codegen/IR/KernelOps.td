@@ -6,6 +6,8 @@
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "mlir/Interfaces/FunctionInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
 include "qdq/Codegen/IR/KernelConfigs.td"
 
 class Kernel_Op<string mnemonic, list<Trait> traits = []>
@@ -18,15 +20,19 @@ def Kernel_FuncOp : Kernel_Op<"func", [FunctionOpInterface, IsolatedFromAbove]> 
     runs them on the same rows, which is horizontal fusion. If one's results are read by
     the epilogue of the next, both finish each tile together, as in a gated MLP.
 
+    On a GPU, stages of rows may come first, as the *prologue* of the matmuls or of
+    attention. What one stage leaves for another there is a result of the kernel.
+
     `configs` says how it is scheduled. A CPU's library takes the first that is for its
-    target, or for any. On a GPU each is a variant, and a launch runs the first whose
-    condition holds.
+    target, or for any. On a GPU each is a variant. A launch runs the first whose condition
+    holds for each stage of the prologue, and then for the rest; or one variant for all.
 
     Constraints:
 
     - (C1) It has a destination of each result's type, and yields those types.
-    - (C2) It holds one stage, or several matmuls.
-    - (C3) Each configuration suits its stages and its device.
+    - (C2) After any prologue, it holds one stage, or several matmuls.
+    - (C3) Each configuration suits its stages and its device, and comes in their order.
+    - (C4) On a GPU, it yields what one of its stages reads of another.
 
     ```mlir
     qdq_kernel.func private @rows_0(%x: tensor<8xf32>, %out: tensor<8xf32>) -> tensor<8xf32>
@@ -50,6 +56,11 @@ def Kernel_FuncOp : Kernel_Op<"func", [FunctionOpInterface, IsolatedFromAbove]> 
     Region *getCallableRegion() { return &getBody(); }
 
     SmallVector<Operation *> getStages();
+    SmallVector<RowsOp, 2> getPrologue();
+    /// The first stage after the prologue.
+    Operation *getMainStage();
+    /// That attribute of the member that gives a result, or null.
+    Attribute getMemberAttr(unsigned result, StringRef name);
     /// The one for that CPU target, or null.
     Attribute findCpuConfig(StringRef isa);
   }];
@@ -60,6 +71,27 @@ def Kernel_YieldOp : Kernel_Op<"yield", [Terminator,
   let summary = "Ends a kernel, or a region of a stage";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+def Kernel_ExchangeOp : Kernel_Op<"exchange", [Pure, SameOperandsAndResultType]> {
+  let summary = "A neighbor's value, in a butterfly";
+  let description = [{
+    In the body of a generic op, gives the `value` at the position `i xor distance` of the
+    last loop. On a GPU that is a shuffle, so a rotation needs no memory between its steps.
+
+    Constraints:
+
+    - (C1) It is directly in an elementwise `linalg.generic`.
+    - (C2) The last loop has a static length, in which each position has that neighbor.
+
+    ```mlir
+    %neighbor = qdq_kernel.exchange %x by 4 : f32
+    ```
+  }];
+  let arguments = (ins AnyFloat:$value, ConfinedAttr<I64Attr, [IntPositive]>:$distance);
+  let results = (outs AnyFloat:$result);
+  let assemblyFormat = "$value `by` $distance attr-dict `:` type($value)";
+  let hasVerifier = 1;
 }
 
 //===----------------------------------------------------------------------===//
@@ -87,7 +119,8 @@ def Kernel_MatmulOp : Kernel_Op<"matmul", [AttrSizedOperandSegments,
     - (C1) `batch`, `m`, `n` and `k` name each loop once, and `k` at least one.
     - (C2) Each map leads from all loops to its operand's axes.
     - (C3) Both types are `si8` or `ui8`, or both are floats, and each is that of its
-      operand but for the sign. Only bytes have zero points or group scales.
+      operand but for the sign. On a GPU, both may read bytes as `f8E4M3FN`. Only
+      integers have zero points or group scales.
     - (C4) `lhs` does not vary along `n`, nor `rhs` along `m`, nor a zero point or `init`
       along `k`.
     - (C5) The epilogue takes the type of `init`, holds no reduction, and yields the results.
@@ -139,10 +172,17 @@ def Kernel_MatmulOp : Kernel_Op<"matmul", [AttrSizedOperandSegments,
     IndexedTensor getIndexedGroupScales();
 
     bool isInteger() { return getLhsType().isInteger(); }
+    bool isFloat8() { return isa<Float8E4M3FNType>(getLhsType()); }
     /// Whether `rhs` is in a back end's layout, made at load time.
     bool hasPackedRhs();
     /// Whether producers compute `rhs` from codes that were laid out at load time.
     bool dequantizesRhs();
+    /// That producer, if it has `qdq_kernel.fragments`.
+    linalg::GenericOp getFragments();
+    /// What a GPU multiplies: the operands' type, or f32 if they differ.
+    Type getCommonType();
+    /// Whether `operand` is in memory, in aligned chunks along K.
+    bool hasChunks(const MatmulOperand &operand);
     /// Whether the next matmul's epilogue reads the results.
     bool feedsNextEpilogue();
   }];
@@ -171,6 +211,8 @@ def Kernel_RowsOp : Kernel_StageOp<"rows", [ParentOneOf<["FuncOp", "AttentionOp"
   let extraClassDeclaration = [{
     RowLoops getLoops();
     bool hasReductions();
+    /// The length of the lane loop, if that is static.
+    std::optional<int64_t> getStaticLength();
   }];
 }
 
@@ -208,6 +250,9 @@ def Kernel_AttentionOp : Kernel_StageOp<"attention", [HasParent<"FuncOp">]> {
     unsigned getQueryLoop();
     /// The greatest `kv_group` that the producers bear out.
     int64_t inferKvGroup();
+    /// The lengths of a key and of a value; 0 if not static.
+    int64_t getKeyWidth();
+    int64_t getValueWidth();
   }];
 }
 

@@ -23,7 +23,7 @@ struct MatchedMatmul : MatmulLoops {
            getElementTypeOrSelf(rhs.values->get()).isBF16();
   }
 
-  /// i8 by i8 into i32, or else floats into f32.
+  /// i8 by i8 into i32, or else floats into f32, which bytes are as FP8.
   bool isInteger = false;
   /// The right side is the one that has the result's last axis.
   Side lhs, rhs;

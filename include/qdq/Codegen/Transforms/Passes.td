@@ -111,7 +111,9 @@ def ConfigureKernelsPass : Pass<"qdq-configure-kernels", "::mlir::ModuleOp"> {
     variants, unless it has any. So what was set by hand stays.
   }];
   let options = [
-    Option<"arch", "arch", "std::string", "", "The oldest GPU to run on">
+    Option<"arch", "arch", "std::string", "", "The oldest GPU to run on">,
+    Option<"tiles", "gpu-tiles", "std::string", "",
+           "A JSON file with the tiles of a GPU's GEMM; by default QDQ_GPU_TILES, or the built-in ones">
   ];
   let dependentDialects = ["::mlir::qdq::kernel::KernelDialect"];
 }

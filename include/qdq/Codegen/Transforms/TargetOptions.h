@@ -3,6 +3,7 @@
 #ifndef QDQ_CODEGEN_TRANSFORMS_TARGETOPTIONS_H
 #define QDQ_CODEGEN_TRANSFORMS_TARGETOPTIONS_H
 
+#include "qdq/Target/GpuTiles.h"
 #include "qdq/Target/Target.h"
 
 #include "mlir/IR/Location.h"
@@ -13,6 +14,11 @@ namespace mlir::qdq {
 /// first target of its table. Only a portable GPU target can be named.
 const qdqrt::CpuTarget *parseCpuTarget(StringRef name, Location loc);
 const qdqrt::GpuTarget *parseGpuTarget(StringRef name, Location loc);
+
+/// The tiles in a JSON file, as the GPU kit's tuner writes it. An empty path
+/// stands for the built-in ones.
+FailureOr<std::vector<qdqrt::GpuTile>> readGpuTiles(StringRef path,
+                                                    Location loc);
 
 } // namespace mlir::qdq
 

@@ -110,6 +110,12 @@ void qdq::chooseWeightFormats(MutableArrayRef<Layer> layers) {
     if (isWide)
       scheme.format = IntFormatAttr::get(layer.op->getContext(), 8,
                                          /*isUnsigned=*/false);
+    // No tensor core multiplies integers by FP8, so rounding the input gains
+    // nothing.
+    if (Scheme &input = layer.schemes.activations;
+        isWide && input.isOpen &&
+        isa_and_present<FloatFormatAttr>(input.format))
+      input.format = nullptr;
     if (!scheme.statesGroups && isa<IntFormatAttr>(scheme.format))
       scheme.groupSize = isWide ? 0 : kPresetGroupSize;
   }
@@ -120,12 +126,15 @@ static bool takesMethods(const LayerSchemes &schemes) {
   return schemes.weights.isOpen && schemes.activations.isOpen;
 }
 
-/// An 8-bit float errs by a share of each weight, which no change of basis
+/// An 8-bit float errs by a share of each number, which no change of basis
 /// lowers.
 static bool errsByShare(const LayerSchemes &schemes) {
-  FormatAttr format = schemes.weights.format;
-  return isa_and_present<FloatFormatAttr>(format) &&
-         format.getTraits().codeWidth >= 8 && !schemes.activations.format;
+  auto isFloat8 = [](FormatAttr format) {
+    return isa_and_present<FloatFormatAttr>(format) &&
+           format.getTraits().codeWidth >= 8;
+  };
+  FormatAttr input = schemes.activations.format;
+  return isFloat8(schemes.weights.format) && (!input || isFloat8(input));
 }
 
 SmallVector<Rung> qdq::listRungs(const Features &features) {
@@ -150,7 +159,8 @@ SmallVector<Rung> qdq::listRungs(const Features &features) {
     rungs.clear();
   if (mayRotate)
     rungs.push_back(Rung::Rotated);
-  if (hasOpenRange)
+  // That share is alike in all layers, so none stands out.
+  if (hasOpenRange && !errsByShare(schemes))
     rungs.push_back(Rung::Wide);
   return rungs;
 }
@@ -169,9 +179,10 @@ static Rung chooseRungByKind(const Features &features, const Census &census) {
                    (features.isDepthwise || isPooled(features))
                ? Rung::Wide
                : Rung::Plain;
-  if (layer.schemes.activations.format || layer.isHead)
-    return Rung::Rotated;
-  return errsByShare(layer.schemes) ? Rung::Plain : Rung::Equalized;
+  if (errsByShare(layer.schemes) && !layer.isHead)
+    return Rung::Plain;
+  return layer.schemes.activations.format || layer.isHead ? Rung::Rotated
+                                                          : Rung::Equalized;
 }
 
 static void setRange(Scheme &input, Rung rung) {

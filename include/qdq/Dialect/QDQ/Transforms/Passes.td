@@ -165,6 +165,16 @@ def LabelLayersPass : Pass<"qdq-label-layers", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::qdq::QDQDialect"];
 }
 
+def QuantizeStatePass : Pass<"qdq-quantize-state", "::mlir::ModuleOp"> {
+  let summary = "Keeps a KV cache in int8";
+  let description = [{
+    Each float `qdq.state` becomes symmetric int8 codes, with a further state for the scale
+    of each run along its last axis. A step dequantizes what it reads, and quantizes what it
+    appends. A recipe asks for this with `kv_cache = "int8"`.
+  }];
+  let dependentDialects = ["::mlir::qdq::QDQDialect"];
+}
+
 def WidenQuantizedPass : Pass<"qdq-widen-quantized", "::mlir::ModuleOp"> {
   let summary = "Leaves out the roundings of autocast between quantized layers";
   let description = [{

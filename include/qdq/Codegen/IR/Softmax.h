@@ -1,0 +1,27 @@
+//===- Softmax.h - The generic ops of a softmax -----------------*- C++ -*-===//
+
+#ifndef QDQ_CODEGEN_IR_SOFTMAX_H
+#define QDQ_CODEGEN_IR_SOFTMAX_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace mlir::qdq {
+
+/// `exp(scores - max) / sum`, which can be computed online, a tile at a time.
+struct Softmax {
+  /// From its result, or from a float cast of that.
+  static std::optional<Softmax> match(Value weights);
+
+  /// Whether `members` are its ops, after any elementwise ones for the scores.
+  bool isAllOf(ArrayRef<linalg::GenericOp> members) const;
+
+  Value scores;
+  linalg::GenericOp max, exp, sum;
+  /// It multiplies `exp` by a function of `sum`, or divides.
+  linalg::GenericOp normalize;
+  SmallVector<linalg::GenericOp, 2> casts;
+};
+
+} // namespace mlir::qdq
+
+#endif // QDQ_CODEGEN_IR_SOFTMAX_H
