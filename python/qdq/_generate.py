@@ -259,7 +259,11 @@ def _find_limits(processors: Any, criteria: Any, prompt: int) -> _Limits | None:
 
 
 def _decode(
-    decoder: _native.Decoder, tokens: list[int], limits: _Limits, sampling: _Sampling | None, pad: int
+    decoder: _native.Decoder,
+    tokens: list[int],
+    limits: _Limits,
+    sampling: _Sampling | None,
+    pad: int,
 ) -> Iterator[list[int]]:
     """Yield the next token of each sequence, from the `tokens` that the prompt gave on."""
     least, most, ends = limits

@@ -81,7 +81,7 @@ class Driver:
 def compile_to_ptx(source):
     if not shutil.which("nvcc"):
         pytest.skip("there is no nvcc")
-    arch = "compute_90a" if source == "warpgroups" else "compute_80"
+    arch = "compute_90a" if source in ("warpgroups", "overlaps") else "compute_80"
     command = ["nvcc", "-ptx", f"-arch={arch}", "-std=c++17"]
     if source in ("products", "warpgroups"):
         if not (cutlass := importlib.util.find_spec("cutlass_library")):

@@ -12,6 +12,8 @@ import qdq
 ROOT = Path(__file__).resolve().parents[2]
 SIMULATOR = ROOT / "build/lib/libQDQCudaSim.so"
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+# Too long for each commit: `./dev cuda` runs these.
+CUDA_SUITE = pytest.mark.cuda_suite
 DEVICES = ["meta", pytest.param("cuda:0", marks=NEEDS_GPU)]
 
 # The flags that Linux shows for each target, from the least to the most preferred.

@@ -119,7 +119,7 @@ def test_a_bad_index_is_an_error_that_leaves_the_gpu_usable():
     table, ids = nn.Embedding(10, 4), torch.tensor([[1, 9, 0]])
     fast = qdq.quantize(table, ids, None, device=GPU)
     with pytest.raises(qdq.QDQError, match=r"\(10 vs\. 10\)"):
-        fast(near(ids + 1))
+        fast(ids + 1)
     assert_same(fast(near(ids)).cpu(), table(ids))
 
 

@@ -1,10 +1,9 @@
 """What the simulator counts while kernels run."""
 
-import json
-
 import pytest
 import torch
 from helpers import stated
+from simulated import COUNTED, count
 from torch import nn
 
 import qdq
@@ -12,24 +11,11 @@ from qdq import _native
 from qdq._native import KernelKind
 from qdq._tensors import DTYPES
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU counts nothing")
-
-
-@pytest.fixture
-def count(tmp_path, monkeypatch):
-    """Runs a function, and returns what the driver was asked to do."""
-
-    def run(function, *args):
-        with monkeypatch.context() as patch:
-            patch.setenv("QDQ_SIM_STATS", str(tmp_path / "log"))
-            function(*args)
-        return [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
-
-    return run
+pytestmark = COUNTED
 
 
 @pytest.mark.parametrize(("recipe", "group"), [("w4a16", 128), ("nf4", 64)])
-def test_one_row_reads_a_4_bit_weight_once(count, recipe, group):
+def test_one_row_reads_a_4_bit_weight_once(recipe, group):
     layer, x = nn.Linear(2048, 512).half(), torch.randn(1, 2048).half()
     fast = qdq.quantize(layer, x, stated(recipe), device="cuda")
     (launch,) = (each for each in count(fast, x) if "kernel" in each)
@@ -50,7 +36,7 @@ def test_one_row_reads_a_4_bit_weight_once(count, recipe, group):
         (KernelKind.ROUND_BLOCKS, b"int4", (1, -1), 128, 0),
     ],
 )
-def test_a_quantizer_reads_its_input_once(count, kind, format, block, length, parameters):
+def test_a_quantizer_reads_its_input_once(kind, format, block, length, parameters):
     spec = kind, format, DTYPES.index(torch.float32), block, False
     model = _native.Model(_native.compile_kernel(spec, 0), False, 1, print)
     x, scale = torch.randn(16, length), torch.ones(16 if block[0] == 1 else 1, 1)
@@ -62,7 +48,7 @@ def test_a_quantizer_reads_its_input_once(count, kind, format, block, length, pa
     assert launch["global_sectors"] * 32 <= 1.1 * (x.nbytes + launch["global_write_bytes"])
 
 
-def test_a_call_waits_only_for_its_result(count):
+def test_a_call_waits_only_for_its_result():
     x = torch.randn(40, 16)
     model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 32), nn.LayerNorm(32))
     events = count(qdq.quantize(model, x, stated("w8a8"), [x], device="cuda"), x)

@@ -1,7 +1,6 @@
-"""The C API on simulated GPUs: pinned inputs, and a device without memory pools."""
+"""The C API on simulated GPUs: pinned inputs, memory pools, graphs and late errors."""
 
 import ctypes
-import json
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 import torch
 from cuda_driver import SIMULATED, Driver, DriverError
 from helpers import ROOT, assert_same, compile_float
+from simulated import count
 
 import qdq
 
@@ -52,15 +52,15 @@ class Host:
             raise qdq.QDQError(self.api.qdqErrorGetMessage(c_void_p(error)).decode())
         return result
 
-    def run(self, address, device):
-        x = Tensor(b"args_0", F32, 2, (c_int64 * 2)(*X.shape), address)
+    def run(self, address, device, rows=3):
+        x = Tensor(b"args_0", F32, 2, (c_int64 * 2)(rows, X.size(1)), address)
         inputs = byref(x), byref(c_int(device)), c_size_t(1)
         return self.new("qdqModelRunOnDevices", self.model, *inputs, None)
 
     def take(self, outputs):
-        address = c_void_p(self.api.qdqOutputsGet(outputs, c_size_t(0)).data)
+        output = self.api.qdqOutputsGet(outputs, c_size_t(0))
         self.cu.streamSynchronize(self.stream)
-        y = self.cu.download(address, np.empty(X.shape, np.float32))
+        y = self.cu.download(c_void_p(output.data), np.empty(output.shape[:2], np.float32))
         self.api.qdqOutputsDestroy(outputs)
         return torch.from_numpy(y)
 
@@ -93,13 +93,11 @@ def test_a_pinned_input_may_be_reused_at_once(folder):
     assert_same(host.take(outputs), X * 2 + 1)
 
 
-def test_a_pageable_input_costs_no_wait(folder, tmp_path, monkeypatch):
-    host = Host(folder)
-    monkeypatch.setenv("QDQ_SIM_STATS", str(tmp_path / "log"))
-    outputs = host.run(X.data_ptr(), HOST)
-    events = [next(iter(json.loads(x))) for x in (tmp_path / "log").read_text().splitlines()]
-    assert events == ["copy", "kernel"]
-    assert_same(host.take(outputs), X * 2 + 1)
+def test_a_pageable_input_costs_no_wait(folder):
+    host, outputs = Host(folder), []
+    events = count(lambda: outputs.append(host.run(X.data_ptr(), HOST)))
+    assert [next(iter(each)) for each in events] == ["copy", "kernel"]
+    assert_same(host.take(outputs[0]), X * 2 + 1)
 
 
 def test_a_gpu_without_memory_pools(folder, monkeypatch):
@@ -116,3 +114,62 @@ def test_a_gpu_without_memory_pools(folder, monkeypatch):
         host.run(on_gpu, 0)
     # The refusal has not spoiled the capture.
     host.cu.streamEndCapture(host.stream, byref(c_void_p()))
+
+
+def test_freeing_pinned_memory_breaks_a_capture(folder):
+    host = Host(folder)
+    pinned = host.pin()
+    host.cu.streamBeginCapture_v2(host.stream, GLOBAL_CAPTURE)
+    with pytest.raises(DriverError, match="CAPTURE_UNSUPPORTED"):
+        host.cu.memFreeHost(c_void_p(pinned))
+    with pytest.raises(DriverError, match="CAPTURE_INVALIDATED"):
+        host.cu.streamEndCapture(host.stream, byref(c_void_p()))
+
+
+@pytest.fixture(scope="module")
+def lookup(tmp_path_factory):
+    """It checks an index, and has another program for one row, which takes the calls second."""
+
+    def look_up(x):
+        rows = x.gather(1, x.abs().long())
+        return rows * 3 if x.size(0) == 1 else rows.cumsum(0)
+
+    compile_float(look_up, X).cuda().save(path := tmp_path_factory.mktemp("lookup"))
+    return path, look_up
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_call_that_checks_indices_is_captured_and_does_not_wait(lookup, rows):
+    host, x = Host(lookup[0]), X[:rows]
+    on_gpu = host.cu.upload(x.numpy()).value
+    assert_same(host.take(host.run(on_gpu, 0, rows)), lookup[1](x))
+    assert not any("sync" in each for each in count(host.run, on_gpu, 0, rows))
+    host.cu.streamBeginCapture_v2(host.stream, GLOBAL_CAPTURE)
+    host.run(on_gpu, 0, rows)
+    host.cu.streamEndCapture(host.stream, byref(c_void_p()))
+
+
+def test_a_bad_index_gives_nan_and_then_an_error(lookup):
+    host = Host(lookup[0])
+    good, bad = (host.cu.upload(x.numpy()).value for x in (X, X * 4))
+    assert host.take(host.run(bad, 0)).isnan().all()
+    with pytest.raises(qdq.QDQError, match="earlier call"):
+        host.run(good, 0)
+    assert_same(host.take(host.run(good, 0)), lookup[1](X))
+
+
+def test_sizes_that_repeat_are_replayed_on_each_call_s_memory(tmp_path):
+    def chain(x):
+        for _ in range(4):
+            x = x.softmax(0).cumsum(1)
+        return x
+
+    fast = compile_float(chain, X)
+    inputs = [X * number for number in range(6)]
+    expected = [fast(x) for x in inputs]
+    fast.cuda().save(tmp_path)
+    host, outputs = Host(tmp_path), []
+    addresses = [host.cu.upload(x.numpy()).value for x in inputs]
+    events = count(lambda: outputs.extend(host.run(each, 0) for each in addresses))
+    assert sum("graph" in each for each in events) >= 3
+    assert_same([host.take(each) for each in outputs], expected)

@@ -133,14 +133,12 @@ SmallVector<Value> DeviceKernel::loadMatrices(Index byte, bool transposed) {
 void DeviceKernel::prefetch(Value tensor, Index byte) {
   Index address = index(
       memref::ExtractAlignedPointerAsIndexOp::create(b, getBuffer(tensor)));
-  auto type = LLVM::LLVMPointerType::get(
-      b.getContext(), llvm::to_underlying(NVVM::NVVMMemorySpace::Global));
-  NVVM::PrefetchOp::create(
-      b, b.getAttr<NVVM::PrefetchCacheLevelAttr>(NVVM::PrefetchCacheLevel::L2),
-      /*evictPriority=*/nullptr,
-      LLVM::IntToPtrOp::create(b, type,
-                               buildCast(b, address + byte, b.getI64Type())),
-      /*predicate=*/nullptr);
+  // Every GPU has the instruction, but LLVM selects it only from sm_90 on.
+  LLVM::InlineAsmOp::create(
+      b, TypeRange(), buildCast(b, address + byte, b.getI64Type()),
+      "prefetch.global.L2 [$0];", "l", /*has_side_effects=*/true,
+      /*is_align_stack=*/false, LLVM::TailCallKind::None,
+      /*asm_dialect=*/nullptr, /*operand_attrs=*/nullptr);
 }
 
 void DeviceKernel::startCopy(Index to, Value from, Value size) {
@@ -198,10 +196,11 @@ void DeviceKernel::mma(Type typeA, ValueRange wordsA, Type typeB,
   using NVVM::MMATypes;
   if (isa<Float8E4M3FNType>(typeA) && !target.float8PtxFeature)
     return multiplyFloat8AsF16(*this, wordsA, wordsB, accumulators);
-  usesFloat8Mma |= isa<Float8E4M3FNType>(typeA);
+  if (isa<Float8E4M3FNType>(typeA)) {
+    usesFloat8Mma = true;
+    return multiplyFloat8(*this, wordsA, wordsB, accumulators);
+  }
   auto getType = [](Type type) {
-    if (isa<Float8E4M3FNType>(type))
-      return MMATypes::e4m3;
     if (type.isInteger())
       return type.isUnsignedInteger() ? MMATypes::u8 : MMATypes::s8;
     return type.isF16() ? MMATypes::f16 : MMATypes::bf16;

@@ -106,3 +106,23 @@ void cuda::multiplyFloat8AsF16(DeviceKernel &k, ValueRange wordsA,
   for (auto [sum, accumulator] : llvm::zip_equal(sums, accumulators))
     k.fma(sum, Scalar::real(b, 256 * 256), accumulator);
 }
+
+/// As text, since `nvvm.mma.sync` has no FP8.
+void cuda::multiplyFloat8(DeviceKernel &k, ValueRange wordsA, ValueRange wordsB,
+                          MutableArrayRef<Value> accumulators) {
+  SmallVector<Value> operands(wordsA);
+  llvm::append_range(operands, wordsB);
+  llvm::append_range(operands, accumulators);
+  auto type = LLVM::LLVMStructType::getLiteral(
+      k.b.getContext(),
+      SmallVector<Type>(accumulators.size(), k.b.getF32Type()));
+  auto op = LLVM::InlineAsmOp::create(
+      k.b, type, operands,
+      "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {$0, $1, $2, $3}, "
+      "{$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};",
+      "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", /*has_side_effects=*/true,
+      /*is_align_stack=*/false, LLVM::TailCallKind::None,
+      /*asm_dialect=*/nullptr, /*operand_attrs=*/nullptr);
+  for (auto [number, accumulator] : llvm::enumerate(accumulators))
+    accumulator = LLVM::ExtractValueOp::create(k.b, op.getRes(), number);
+}

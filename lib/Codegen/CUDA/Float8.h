@@ -21,6 +21,10 @@ struct Float8Factor {
 void multiplyFloat8AsF16(DeviceKernel &k, ValueRange wordsA, ValueRange wordsB,
                          MutableArrayRef<Value> accumulators);
 
+/// The same with the instruction of sm_89.
+void multiplyFloat8(DeviceKernel &k, ValueRange wordsA, ValueRange wordsB,
+                    MutableArrayRef<Value> accumulators);
+
 } // namespace mlir::qdq::cuda
 
 #endif // QDQ_LIB_CODEGEN_CUDA_FLOAT8_H

@@ -32,7 +32,7 @@
 
 // PTX: llvm.func @forward(%{{.*}}: !llvm.ptr)
 // PTX: gpu.binary @sm_89 {{.*}}.target sm_89{{.*}}mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32
-// PTX: gpu.binary @sm_90a {{.*}}.target sm_90a{{.*}}wgmma.mma_async.sync.aligned.m64n256k32.s32.s8.s8
+// PTX: gpu.binary @sm_90a {{.*}}.target sm_90a{{.*}}wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8
 
 // EARLY: needs a last configuration that takes all sizes on every GPU
 

@@ -45,7 +45,7 @@
 
 // -----
 
-// expected-error @+1 {{'arch' has to be a specific target}}
+// expected-error @+1 {{'arch' has to be a target that adds variants to older ones}}
 #config = #qdq_kernel.gpu_gemm<name = "a", m = 64, n = 64, group_m = 8, k_bytes = 64, stages = 4, warp_m = 32, warp_n = 32, lanes = 4, unroll = 1, arch = "sm_80">
 
 // -----
@@ -55,7 +55,7 @@
 
 // -----
 
-// expected-error @+1 {{'warpgroup' needs an 'm' from 64, warp_m = 16}}
+// expected-error @+1 {{'warpgroup' needs an 'm' from 4 x warp_m, warp_n = n}}
 #config = #qdq_kernel.gpu_gemm<name = "a", m = 64, n = 64, group_m = 8, k_bytes = 64, stages = 4, warp_m = 32, warp_n = 32, lanes = 4, unroll = 1, warpgroup = true, arch = "sm_90a">
 
 // -----

@@ -15,7 +15,7 @@ qdq_kernel.func private @func_c1(%x: !t, %n: index) -> !t {
 
 !t = tensor<4x4xf32>
 
-// expected-error @+1 {{needs one stage, or on the CPU several matmuls, but has 2 stages}}
+// expected-error @+1 {{needs one stage, or several matmuls, but has 2 stages}}
 qdq_kernel.func private @func_c2(%x: !t, %out: !t) -> !t {
   %first = qdq_kernel.rows -> !t {
     %0 = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]}

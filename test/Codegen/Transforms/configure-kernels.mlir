@@ -10,7 +10,8 @@
 // CPU: func private @matmul_0{{.*}}cpu_gemm<isa = "generic", m = 2, n = 16,
 // CPU-SAME: cpu_gemm<isa = "avx2", m = 6, n = 16,
 // CPU-SAME: cpu_gemm<isa = "avx512vnni", m = 6, n = 64,
-// GPU: func private @matmul_1{{.*}}gpu_gemv<name = "gemv", max_m = 32,
+// GPU: func private @matmul_1{{.*}}gpu_gemv<name = "gemv", max_m = 8,
+// GPU-SAME: gpu_gemm<name = "skinny", m = 32, n = 32, {{[^>]*}}max_m = 32
 // SPECIFIC-SAME: gpu_gemm<name = "wide", {{[^>]*}}warpgroup = true, arch = "sm_90a">
 // GPU-SAME: gpu_gemm<name = "large", m = 128, n = 128,
 // GPU-SAME: gpu_gemm<name = "small", m = 64, n = 64,

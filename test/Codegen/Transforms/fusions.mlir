@@ -1,8 +1,7 @@
 // RUN: quant-opt %s --split-input-file --qdq-to-cpu-kernels | FileCheck %s
 // RUN: quant-opt %s --split-input-file --qdq-to-cpu-kernels --remarks-filter=qdq-fusion 2>&1 >/dev/null \
 // RUN:   | FileCheck %s --check-prefix=WHY --implicit-check-not=remark:
-// RUN: quant-opt %s --split-input-file --qdq-to-cuda-kernels --remarks-filter=qdq-fusion 2>&1 >/dev/null \
-// RUN:   | FileCheck %s --check-prefix=GPU
+// RUN: quant-opt %s --split-input-file --qdq-to-cuda-kernels | FileCheck %s --check-prefix=GPU
 
 !x = tensor<3x8xf32>
 !w = tensor<8x8xf32>
@@ -15,7 +14,8 @@ qdq.global @k : !w
 // CHECK-NEXT: return
 // CHECK: func private @[[KERNEL]]
 // CHECK-COUNT-2: qdq_kernel.matmul
-// GPU: remark: {{.*}}horizontal{{.*}}only the CPU has a kernel for it
+// GPU-LABEL: func @horizontal
+// GPU: :2 = qdq_kernel.launch @matmul
 func.func @horizontal(%x: !x) -> (!x, !x) {
   %q = qdq.load @q : !w
   %k = qdq.load @k : !w
@@ -40,7 +40,9 @@ qdq.global @up : !w
 // CHECK: qdq_kernel.matmul
 // CHECK: } epilogue {
 // CHECK: ins(%[[GATE]], %{{.*}} :
-// GPU: remark: {{.*}}gated-mlp{{.*}}only the CPU has a kernel for it
+// GPU-LABEL: func @gated_mlp
+// GPU: qdq_kernel.launch @matmul
+// GPU-NEXT: return
 func.func @gated_mlp(%x: !x) -> !x {
   %gate = qdq.load @gate : !w
   %up = qdq.load @up : !w
@@ -82,6 +84,8 @@ func.func @the_gate_is_a_result_too(%x: !x) -> (!x, !x) {
 // CHECK: qdq_kernel.launch @attention_0
 // CHECK-NEXT: return
 // CHECK: qdq_kernel.attention kv_group 3
+// GPU-LABEL: func @grouped_queries
+// GPU: qdq_kernel.attention kv_group 3
 func.func @grouped_queries(%q: !q, %k: !kv, %v: !kv) -> !q {
   %0 = aten.call "scaled_dot_product_attention"(query = %q, key = %k, value = %v, enable_gqa = true) : (!q, !kv, !kv) -> !q
   return %0 : !q

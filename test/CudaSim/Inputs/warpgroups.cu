@@ -62,3 +62,22 @@ PRODUCT(u8s8, SM90_64x16x32_S32U8S8_SS_TN, GMMA::Layout_K_SW128_Atom)
 PRODUCT(s8s8, SM90_64x16x32_S32S8S8_SS_TN, GMMA::Layout_K_SW64_Atom)
 PRODUCT(f16, SM90_64x16x16_F32F16F16_SS<kRows, kRows>,
         GMMA::Layout_K_SW128_Atom)
+PRODUCT(e4m3, SM90_64x16x32_F32E4M3E4M3_SS_TN<>, GMMA::Layout_K_SW128_Atom)
+
+// The product of one warp, which sm_89 has too.
+extern "C" __global__ void e4m3OfAWarp(float *c, const uint8_t *a,
+                                       const uint8_t *b) {
+  using Op = SM89_16x8x32_F32E4M3E4M3F32_TN;
+  using Traits = MMA_Traits<Op>;
+  int lane = threadIdx.x;
+  uint32_t x[4] = {}, y[2] = {};
+  for (int i = 0; i < 16; ++i)
+    x[i / 4] |= a[Traits::ALayout()(lane, i)] << i % 4 * 8;
+  for (int i = 0; i < 8; ++i)
+    y[i / 4] |= b[Traits::BLayout()(lane, i)] << i % 4 * 8;
+  float z[4];
+  Op::fma(z[0], z[1], z[2], z[3], x[0], x[1], x[2], x[3], y[0], y[1], 0, 0, 0,
+          0);
+  for (int i = 0; i < 4; ++i)
+    c[Traits::CLayout()(lane, i)] = z[i];
+}
