@@ -23,7 +23,9 @@ const std::vector<GpuTile> &qdqrt::getGpuTiles() {
       {"large",   kPlain,     false, 128, 128,  64, 4, 64,  64,   96,  0},
       // A block dequantizes its columns once, so many rows share that work.
       {"square",  kQuantized, true,  128, 128, 128, 3, 32, 128,   96,  0},
-      {"large",   kQuantized, false, 128, 128, 128, 3, 64,  32,   96,  0}};
+      {"large",   kQuantized, false, 128, 128, 128, 3, 64,  32,   96,  0},
+      {"small",   kQuantized, false,  64,  64, 128, 3, 32,  32,   66,  0},
+      {"skinny",  kQuantized, false,  32,  32, 256, 3, 16,  16,    0,  0}};
   // clang-format on
   return tiles;
 }

@@ -70,6 +70,19 @@ def test_a_convolution_writes_no_windows(recipe):
 
 
 @CUDA_SUITE
+@pytest.mark.parametrize("channels", [272, 139])
+def test_a_deep_convolution_of_a_small_image_splits_k(channels):
+    layer = nn.Sequential(nn.Conv2d(channels, 132, 3, padding=1), nn.ReLU()).half()
+    x = torch.randn(2, channels, 5, 7).half()
+    fast = qdq.quantize(layer, x, "w8a8", [x])
+    expected = fast(x)
+    assert_same(fast.cuda()(x), expected)
+    assert torch.cuda.is_available() or any(
+        "split" in each["kernel"] for each in list_launches(count(fast, x))
+    )
+
+
+@CUDA_SUITE
 @COUNTED
 def test_many_blocks_find_the_range_of_one_sample():
     x = torch.randn(1, 16, 112, 112)

@@ -32,6 +32,28 @@ static void emitTile(DeviceKernel &k, kernel::MatmulOp op,
     k.waitForBlock();
 }
 
+static LogicalResult addSplitGemm(Launcher &launcher, kernel::MatmulOp op,
+                                  kernel::GpuGemmAttr config, Variant variant) {
+  MatmulShape shape(launcher, op);
+  Index numSums = shape.sizeM * shape.sizeN;
+  variant.scratchLength = numSums * config.getSplitK();
+  if (failed(launcher.add(variant, [&](DeviceKernel &k) {
+        emitTile(k, op, config, k.block);
+        return Value();
+      })))
+    return failure();
+  Variant merging{"merge", nullptr,
+                  numSums.ceilDiv(variant.numThreads * variant.numLanes),
+                  variant.numThreads, variant.numLanes};
+  merging.scratchLength = variant.scratchLength;
+  merging.continuesLast = true;
+  return launcher.add(merging, [&](DeviceKernel &k) {
+    MatmulBuilder matmul(k, op);
+    emitSplitEpilogue(matmul, config);
+    return Value();
+  });
+}
+
 LogicalResult cuda::addGemm(Launcher &launcher, kernel::FuncOp function,
                             kernel::GpuGemmAttr config) {
   SmallVector<SmallVector<kernel::MatmulOp>> chains = findChains(function);
@@ -44,19 +66,27 @@ LogicalResult cuda::addGemm(Launcher &launcher, kernel::FuncOp function,
   if (config.getMaxM() > 0)
     fits = launcher.b.createOrFold<arith::AndIOp>(
         fits, MatmulShape(launcher, chains[0][0]).sizeM < config.getMaxM() + 1);
+  if (config.getMaxTiles() > 0)
+    fits = launcher.b.createOrFold<arith::AndIOp>(
+        fits, numTiles < config.getMaxTiles() + 1);
   StringAttr arch = config.getArch();
-  return launcher.add(
-      {config.getName(), fits, numTiles, config.getNumThreads(),
-       config.getLanes(), config.getSharedBytes(),
-       arch ? qdqrt::findGpuTarget(arch.getValue()) : nullptr},
-      [&](DeviceKernel &k) {
-        shareOutChains(
-            k, chains, k.block,
-            [&](kernel::MatmulOp op) { return countTiles(k, op, config); },
-            [&](ArrayRef<kernel::MatmulOp> chain, Index number) {
-              for (kernel::MatmulOp op : chain)
-                emitTile(k, op, config, number);
-            });
-        return Value();
-      });
+  Variant variant{config.getName(),
+                  fits,
+                  numTiles * config.getSplitK(),
+                  config.getNumThreads(),
+                  config.getLanes(),
+                  config.getSharedBytes(),
+                  arch ? qdqrt::findGpuTarget(arch.getValue()) : nullptr};
+  if (config.getSplitK() > 1)
+    return addSplitGemm(launcher, chains[0][0], config, variant);
+  return launcher.add(variant, [&](DeviceKernel &k) {
+    shareOutChains(
+        k, chains, k.block,
+        [&](kernel::MatmulOp op) { return countTiles(k, op, config); },
+        [&](ArrayRef<kernel::MatmulOp> chain, Index number) {
+          for (kernel::MatmulOp op : chain)
+            emitTile(k, op, config, number);
+        });
+    return Value();
+  });
 }

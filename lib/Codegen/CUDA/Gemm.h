@@ -21,6 +21,8 @@ struct Tile {
   Index firstRow, firstColumn;
   /// From one 16 of the warp's rows to its next.
   int64_t rowStep;
+  /// The block's share of K: which it is, and its slices.
+  Index share, firstSlice, numSlices;
 };
 
 /// The scheduler. It also takes `matmul` to the batch of that tile.
@@ -36,7 +38,8 @@ public:
   TileLoader(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
              const Tile &tile);
 
-  Index countSlices() const;
+  /// Slices count from the first of the block's share.
+  Index countSlices() const { return tile.numSlices; }
   /// The bytes of shared memory at which a slice's row or column starts, in
   /// the part that has `chunk`.
   Index locateRow(Index slice, Index row, int64_t chunk) const;
@@ -124,8 +127,12 @@ std::unique_ptr<Mma> createWarpgroupMma(MatmulBuilder &matmul,
                                         const Tile &tile, TileLoader &loader);
 
 /// The epilogue. It takes over the shared memory, which the loader has left.
+/// With split-K, it only leaves the sums in the scratch.
 void emitTileEpilogue(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
                       const Tile &tile, ArrayRef<Value> accumulators);
+
+/// The second launch of split-K, with a thread for each vector of the result.
+void emitSplitEpilogue(MatmulBuilder &matmul, kernel::GpuGemmAttr config);
 
 } // namespace mlir::qdq::cuda
 

@@ -7,9 +7,50 @@
 
 #include "Gemm.h"
 
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
+
+/// The element of the scratch that has one share's sum.
+static Index locateSum(MatmulBuilder &matmul, Index share, Index row,
+                       Index column) {
+  return (share * matmul.sizeM + row) * matmul.sizeN + column;
+}
+
+static void storeSums(MatmulBuilder &matmul, Index share, Index row,
+                      Index column, Value sums) {
+  DeviceKernel &k = matmul.k;
+  k.when(arith::AndIOp::create(k.b, row < matmul.sizeM, column < matmul.sizeN),
+         [&] {
+           auto type = VectorType::get({k.numLanes}, k.b.getF32Type());
+           vector::StoreOp::create(
+               k.b, k.b.createOrFold<arith::BitcastOp>(type, sums), k.scratch,
+               Value(locateSum(matmul, share, row, column)))
+               .setAlignment(k.numLanes * 4);
+         });
+}
+
+void cuda::emitSplitEpilogue(MatmulBuilder &matmul,
+                             kernel::GpuGemmAttr config) {
+  DeviceKernel &k = matmul.k;
+  Index number = k.block * config.getNumThreads() + k.thread;
+  Index rowVectors = matmul.sizeN / k.numLanes;
+  Index row = number / rowVectors, column = number % rowVectors * k.numLanes;
+  auto type = VectorType::get({k.numLanes}, matmul.accumulatorType);
+  Value total = k.zero(type);
+  for (int64_t share : llvm::seq(config.getSplitK())) {
+    Value sums = k.b.createOrFold<arith::BitcastOp>(
+        type, k.loadVector(k.b.getF32Type(), k.numLanes, k.scratch,
+                           locateSum(matmul, k.index(share),
+                                     row.min(matmul.sizeM - 1), column)));
+    total = matmul.op.isInteger()
+                ? Value(arith::AddIOp::create(k.b, total, sums))
+                : arith::AddFOp::create(k.b, total, sums);
+  }
+  matmul.finish(row, column, total);
+}
 
 void cuda::emitTileEpilogue(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
                             const Tile &tile, ArrayRef<Value> accumulators) {
@@ -38,11 +79,14 @@ void cuda::emitTileEpilogue(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
         Index row = first + k.laneId / rowVectors + skipped / rowVectors;
         Index column =
             (k.laneId % rowVectors + skipped % rowVectors) * k.numLanes;
-        matmul.finish(tile.firstRow + tile.warpRow +
-                          top * (tile.rowStep / kMmaM) + row,
-                      tile.firstColumn + tile.warpColumn + column,
-                      k.loadShared(base + row * rowBytes + column * 4,
-                                   matmul.accumulatorType, k.numLanes));
+        Value sums = k.loadShared(base + row * rowBytes + column * 4,
+                                  matmul.accumulatorType, k.numLanes);
+        row = tile.firstRow + tile.warpRow + top * (tile.rowStep / kMmaM) + row;
+        column = tile.firstColumn + tile.warpColumn + column;
+        if (config.getSplitK() > 1)
+          storeSums(matmul, tile.share, row, column, sums);
+        else
+          matmul.finish(row, column, sums);
       }
     });
     k.waitForWarp();

@@ -36,16 +36,13 @@ TileLoader::TileLoader(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
   }
 }
 
-Index TileLoader::countSlices() const {
-  return matmul.sizeK.ceilDiv(numParts * rowChunks * chunkElements);
-}
-
 Index TileLoader::getStage(Index slice) const {
   return slice % config.getStages() * config.getStageBytes();
 }
 
 Index TileLoader::getOwnChunk(Index slice, int64_t part) const {
-  return (slice * numParts + part) * rowChunks + k.thread % rowChunks;
+  return ((tile.firstSlice + slice) * numParts + part) * rowChunks +
+         k.thread % rowChunks;
 }
 
 Index TileLoader::locateRow(Index slice, Index row, int64_t chunk) const {
@@ -80,22 +77,25 @@ void TileLoader::forEachChunk(const MatmulOperand &operand,
   }
 }
 
-/// A chunk past K is not read, but filled with zeros.
+/// A chunk past K, or past the block's share of it, is not read, but filled
+/// with zeros.
 void TileLoader::copyChunk(const Source &source, Index slice, int64_t part) {
   Index to = getStage(slice) + source.sharedByte + part * partBytes;
   Index chunk = getOwnChunk(slice, part);
+  Value isOwn = config.getSplitK() > 1 ? slice < tile.numSlices : Value();
   if (!source.globalByte) {
     matmul.point = source.point;
     return k.stageChunk(
         to, matmul.readOrZeros(*source.operand, matmul.kLoop,
                                chunk * chunkElements, chunkElements,
-                               matmul.elementType, /*isRagged=*/false));
+                               matmul.elementType, /*isRagged=*/false, isOwn));
   }
-  Value size =
-      arith::SelectOp::create(k.b, chunk < matmul.sizeK / chunkElements,
-                              k.index(kChunkBytes), k.index(0));
-  Index from =
-      *source.globalByte + slice * config.getKBytes() + part * rowBytes;
+  Value exists = chunk < matmul.sizeK / chunkElements;
+  Value size = arith::SelectOp::create(
+      k.b, isOwn ? arith::AndIOp::create(k.b, exists, isOwn) : exists,
+      k.index(kChunkBytes), k.index(0));
+  Index from = *source.globalByte +
+               (tile.firstSlice + slice) * config.getKBytes() + part * rowBytes;
   k.startCopy(
       to, k.viewGlobal(source.operand->values.tensor, from, k.b.getI8Type()),
       size);
@@ -107,21 +107,23 @@ void TileLoader::copyByWords(const MatmulOperand &operand, Index slice) {
   int64_t count = kWordBytes / getByteWidth(matmul.elementType);
   int64_t sliceWords = config.getKBytes() / kWordBytes;
   int64_t numLines = isLeft ? config.getM() : config.getN();
-  k.forRange(
-      k.index(numLines * sliceWords), config.getNumThreads(), [&](Index first) {
-        Index line = (first + k.thread) / sliceWords;
-        Index word = (first + k.thread) % sliceWords;
-        Index byte = word * kWordBytes;
-        goToLine(operand, line);
-        k.storeShared(getStage(slice) + byte / rowBytes * partBytes +
-                          swizzle(line + (isLeft ? 0 : config.getM()),
-                                  byte / kChunkBytes) +
-                          byte % kChunkBytes,
-                      matmul.readOrZeros(operand, matmul.kLoop,
-                                         (slice * sliceWords + word) * count,
-                                         count, matmul.elementType,
-                                         /*isRagged=*/true));
-      });
+  k.forRange(k.index(numLines * sliceWords), config.getNumThreads(),
+             [&](Index first) {
+               Index line = (first + k.thread) / sliceWords;
+               Index word = (first + k.thread) % sliceWords;
+               Index byte = word * kWordBytes;
+               goToLine(operand, line);
+               k.storeShared(
+                   getStage(slice) + byte / rowBytes * partBytes +
+                       swizzle(line + (isLeft ? 0 : config.getM()),
+                               byte / kChunkBytes) +
+                       byte % kChunkBytes,
+                   matmul.readOrZeros(
+                       operand, matmul.kLoop,
+                       ((tile.firstSlice + slice) * sliceWords + word) * count,
+                       count, matmul.elementType,
+                       /*isRagged=*/true));
+             });
 }
 
 void TileLoader::startCopies(Index slice) {
@@ -152,7 +154,8 @@ SmallVector<Value> TileLoader::fetchWeights(Index slice) {
     forEachFragment([&](Index inTile, Index part, Index lane) {
       Index columns =
           (tile.firstColumn / kMmaM + inTile).min(fragments->numTiles - 1);
-      Index line = (slice * numParts + part).min(fragments->numLines - 1);
+      Index line = ((tile.firstSlice + slice) * numParts + part)
+                       .min(fragments->numLines - 1);
       fetched.push_back(fragments->readCodes(columns, line, lane));
       for (int64_t half : {0, 1})
         fetched.push_back(fragments->readScales(columns, line, half, lane));

@@ -17,6 +17,12 @@ Tile cuda::scheduleTile(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
   if (config.getWarpgroup())
     warpRow = k.warp / 4 * (4 * config.getWarpM()) + k.warp % 4 * kMmaM;
 
+  Index share = number % config.getSplitK();
+  number = number / config.getSplitK();
+  Index numSlices =
+      matmul.sizeK.ceilDiv(config.getSplitK() * config.getKBytes() /
+                           getByteWidth(matmul.elementType));
+
   Index down = matmul.sizeM.ceilDiv(config.getM()),
         across = matmul.sizeN.ceilDiv(config.getN());
   if (!matmul.batchLoops.empty()) {
@@ -28,6 +34,12 @@ Tile cuda::scheduleTile(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
   Index groupStart = number / (across * groupM) * groupM;
   Index inGroup = number % (across * groupM);
   Index height = (down - groupStart).min(groupM);
-  return {warpRow, warpColumn, (groupStart + inGroup % height) * config.getM(),
-          inGroup / height * config.getN(), rowStep};
+  return {warpRow,
+          warpColumn,
+          (groupStart + inGroup % height) * config.getM(),
+          inGroup / height * config.getN(),
+          rowStep,
+          share,
+          share * numSlices,
+          numSlices};
 }

@@ -63,6 +63,10 @@ static StringRef findObstacle(MatmulOp op, GpuGemmAttr config) {
   if (LoopNest(op).getStaticSize(op.getN()).value_or(1) % config.getLanes() !=
       0)
     return "a static N that its lanes divide";
+  if (config.getSplitK() > 1 &&
+      (!op.getBatch().empty() ||
+       !llvm::hasSingleElement(op->getBlock()->getOps<MatmulOp>())))
+    return "one matmul without batch loops, to split its K";
   // Of a slice's codes, which take a quarter of the bytes of their floats.
   int64_t numChunks =
       config.getN() * config.getKBytes() / 4 / cuda::kChunkBytes;

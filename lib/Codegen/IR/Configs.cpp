@@ -127,6 +127,7 @@ LogicalResult GpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   int64_t stages, int64_t warpM, int64_t warpN,
                                   int64_t lanes, int64_t unroll,
                                   int64_t minTiles, int64_t maxM,
+                                  int64_t maxTiles, int64_t splitK,
                                   bool warpgroup, StringAttr arch) {
   Rules rules(emitError);
   if (failed(rules.variantName(name)
@@ -142,7 +143,9 @@ LogicalResult GpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                              kMmaM * warpN / std::max<int64_t>(lanes, 1) /
                                  kWarpThreads)
                  .within("min_tiles", minTiles, 0, kMostItems)
-                 .within("max_m", maxM, 0, kMostItems)))
+                 .within("max_m", maxM, 0, kMostItems)
+                 .within("max_tiles", maxTiles, 0, kMostItems)
+                 .within("split_k", splitK, 1, 32)))
     return failure();
   int64_t threads = m / warpM * (n / warpN) * kWarpThreads;
   int64_t rowsPerCopy =

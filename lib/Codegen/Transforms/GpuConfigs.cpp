@@ -103,7 +103,7 @@ struct Layer {
   explicit Layer(kernel::FuncOp function);
 
   kernel::MatmulOp first;
-  bool dequantizes, isF32;
+  bool dequantizes, isF32, isConvolution, isAlone;
   /// Of each; 0 if one is not static.
   int64_t leastN = INT64_MAX, leastK = INT64_MAX;
   /// What divides that size of each.
@@ -113,8 +113,9 @@ struct Layer {
 
 Layer::Layer(kernel::FuncOp function)
     : first(cast<kernel::MatmulOp>(function.getMainStage())),
-      dequantizes(first.dequantizesRhs()),
-      isF32(first.getCommonType().isF32()) {
+      dequantizes(first.dequantizesRhs()), isF32(first.getCommonType().isF32()),
+      isConvolution(first.getM().size() > 2),
+      isAlone(llvm::hasSingleElement(function.getOps<kernel::MatmulOp>())) {
   for (auto op : function.getOps<kernel::MatmulOp>()) {
     std::optional<int64_t> sizeN = LoopNest(op).getStaticSize(op.getN());
     std::optional<int64_t> sizeK = LoopNest(op).getStaticSize(op.getK().back());
@@ -143,55 +144,89 @@ static Attribute chooseGemv(Layer &layer, int64_t maxM, int64_t prologueLanes,
   kernel::MatmulOp op = layer.first;
   // A plain f32 matmul keeps the CPU's order along K, which only a GEMM has.
   if (!op.getBatch().empty() || layer.leastK == 0 ||
-      (layer.isF32 && !layer.dequantizes) || op.getM().size() > 2)
+      (layer.isF32 && !layer.dequantizes) || layer.isConvolution)
     return nullptr;
   bool convertsEach = layer.dequantizes && !op.getFragments();
+  // From shared memory, the runs of a quad must fit the banks side by side.
+  int64_t longRun = prologueLanes > 0
+                        ? 2 * kChunkBytes / getByteWidth(op.getCommonType())
+                        : kDequantizedRun;
   int64_t run = kChunkBytes / getByteWidth(op.getCommonType());
   if (op.getFragments())
     run = kLineElements / kQuadThreads;
   else if (convertsEach)
-    run = layer.factorK % kDequantizedRun == 0 ? kDequantizedRun
-                                               : kLeastDequantizedRun;
+    run = layer.factorK % longRun == 0 ? longRun : kLeastDequantizedRun;
   if (layer.factorK % run != 0)
     return nullptr;
   int64_t numQuadRuns =
       llvm::divideCeilSigned(layer.leastK, run * kQuadThreads);
   bool isSmall = convertsEach && prologueLanes == 0;
-  int64_t splitK =
-      std::clamp<int64_t>(llvm::bit_floor<uint64_t>(numQuadRuns), kLeastWarps,
-                          isSmall        ? kLeastWarps
-                          : convertsEach ? kMostWarps / 2
-                                         : kMostWarps);
+  // Two of the largest blocks leave 64 registers to a thread. Those hold two
+  // runs of fragments, or one of any other kind, for one matmul.
+  bool isGated = op.feedsNextEpilogue();
+  int64_t mostWarps = isSmall                   ? kLeastWarps
+                      : convertsEach || isGated ? kMostWarps / 2
+                                                : kMostWarps;
+  int64_t splitK = std::clamp<int64_t>(llvm::bit_floor<uint64_t>(numQuadRuns),
+                                       kLeastWarps, mostWarps);
+  int64_t mostInFlight =
+      splitK < kMostWarps || op.getFragments() ? kMostRunsInFlight : 1;
+  int64_t resident = layer.isF32                ? 1
+                     : isSmall                  ? kDequantizingBlocks
+                     : isGated && !convertsEach ? 3
+                                                : 2;
   return kernel::GpuGemvAttr::get(
       op.getContext(),
       overlapping         ? "overlapped"
       : prologueLanes > 0 ? "token"
                           : "gemv",
       maxM, splitK, run,
-      std::clamp<int64_t>(numQuadRuns / splitK, 1, kMostRunsInFlight),
-      layer.isF32 ? 1
-      : isSmall   ? kDequantizingBlocks
-                  : 2,
-      prologueLanes, prologueLanes > 0 ? kBlocksToFillGpu : 0,
+      std::clamp<int64_t>(numQuadRuns / splitK, 1, mostInFlight), resident,
+      prologueLanes,
+      prologueLanes > 0 ? kBlocksToFillGpu / 2 * std::max<int64_t>(resident, 2)
+                        : 0,
       nameTarget(op.getContext(), overlapping));
+}
+
+/// The late convolutions of one image have few rows, and a long K. A linear
+/// layer has a GEMV and narrow tiles for that, which need no second launch.
+static int64_t chooseSplitK(Layer &layer) {
+  constexpr int64_t kLeastShareBytes = 512, kMostShares = 8;
+  if (!layer.isConvolution || !layer.isAlone || layer.isF32 ||
+      !layer.first.getBatch().empty())
+    return 1;
+  int64_t bytes = layer.leastK * getByteWidth(layer.first.getCommonType());
+  return std::clamp<int64_t>(
+      llvm::bit_floor<uint64_t>(bytes / kLeastShareBytes), 1, kMostShares);
 }
 
 static LogicalResult addGemm(Layer &layer, const GpuTile &tile,
                              const qdqrt::GpuTarget *arch, Configs &configs) {
   // Neighboring blocks then share both operands in the cache.
   constexpr int64_t kGroupTiles = 8;
+  // More have a block for over a third of the multiprocessors.
+  constexpr int64_t kMostSplitTiles = 48;
   MLIRContext *context = layer.first.getContext();
   auto emitTileError = [&] {
     return emitError(UnknownLoc::get(context))
            << "the tile '" << tile.name << "' is not valid: ";
   };
-  int64_t unroll = tile.warpN >= 64 ? 4 : 1;
-  configs.push_back(kernel::GpuGemmAttr::getChecked(
-      emitTileError, context, StringRef(tile.name), tile.m, tile.n, kGroupTiles,
-      tile.kBytes, tile.stages, tile.warpM, tile.warpN,
-      std::gcd<int64_t>(4, layer.factorN), unroll, tile.minTiles, tile.maxM,
-      tile.warpgroup, nameTarget(context, arch)));
-  return success(configs.back() != nullptr);
+  // A convolution needs registers for the positions of its windows.
+  int64_t warpN = layer.isConvolution && !tile.warpgroup && tile.warpM > 32
+                      ? std::min<int64_t>(tile.warpN, 32)
+                      : tile.warpN;
+  auto add = [&](StringRef name, int64_t maxTiles, int64_t splitK) {
+    configs.push_back(kernel::GpuGemmAttr::getChecked(
+        emitTileError, context, name, tile.m, tile.n, kGroupTiles, tile.kBytes,
+        tile.stages, tile.warpM, warpN, std::gcd<int64_t>(4, layer.factorN),
+        int64_t{warpN >= 64 ? 4 : 1}, tile.minTiles, tile.maxM, maxTiles,
+        splitK, tile.warpgroup, nameTarget(context, arch)));
+    return success(configs.back() != nullptr);
+  };
+  int64_t splitK = tile.minTiles == 0 ? chooseSplitK(layer) : 1;
+  if (splitK > 1 && failed(add("split", kMostSplitTiles, splitK)))
+    return failure();
+  return add(tile.name, 0, 1);
 }
 
 /// A variant for each target that has a way of its own to multiply.
@@ -248,10 +283,12 @@ static LogicalResult addMatmuls(kernel::FuncOp function,
 
   for (const GpuTile &tile : isTuned ? tiles : ArrayRef<GpuTile>()) {
     // A convolution seldom has so few rows.
-    bool suits = tile.weights == weights &&
-                 (tile.maxM == 0 || layer.first.getM().size() <= 2);
+    bool suits =
+        tile.weights == weights && (tile.maxM == 0 || !layer.isConvolution);
     if (suits && failed(addTile(layer, tile, oldest, configs)))
       return failure();
+    if (suits && !tile.warpgroup && tile.minTiles == 0 && tile.maxM == 0)
+      return success();
   }
   return addTile(layer, qdqrt::getFallbackTile(weights), oldest, configs);
 }

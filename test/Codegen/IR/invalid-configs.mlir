@@ -142,10 +142,10 @@ qdq_kernel.func private @no_reduction(%x: !t, %out: !t) -> !t attributes {
 
 // -----
 
-!t = tensor<4x4xf32>
+!t = tensor<3x3xf32>
 
 // expected-error @+1 {{which needs operands as qdq-cuda-prepare-matmuls leaves them}}
-qdq_kernel.func private @k_is_not_innermost(%x: !t, %out: !t) -> !t attributes {qdq_kernel.gpu = #qdq.device<cuda:0>,
+qdq_kernel.func private @k_is_not_padded(%x: !t, %out: !t) -> !t attributes {qdq_kernel.gpu = #qdq.device<cuda:0>,
     configs = [#qdq_kernel.gpu_gemm<name = "a", m = 64, n = 64, group_m = 8, k_bytes = 64, stages = 4, warp_m = 32, warp_n = 32, lanes = 4, unroll = 1>]} {
   %y = qdq_kernel.matmul f32 x f32 batch [] m [0] n 1 k [2] init(%out : !t, affine_map<(m, n, k) -> (m, n)>) -> !t
     lhs affine_map<(m, n, k) -> (m, k)> { qdq_kernel.yield %x : !t }
@@ -184,4 +184,28 @@ qdq_kernel.func private @idle_team(%x: !t, %out: !t) -> !t attributes {qdq_kerne
     qdq_kernel.yield %0 : !t
   }
   qdq_kernel.yield %y : !t
+}
+
+// -----
+
+// expected-error @+1 {{several 'key_warps' need 'split_blocks'}}
+#config = #qdq_kernel.gpu_attention<name = "a", rows = 16, keys = 16, lanes = 2, key_warps = 4>
+
+// -----
+
+// expected-error @+1 {{'overlaps_on' needs 'prologue_lanes'}}
+#config = #qdq_kernel.gpu_gemv<name = "a", max_m = 1, split_k = 4, run = 16, runs_in_flight = 1, resident_blocks = 1, overlaps_on = "sm_90a">
+
+// -----
+
+!t = tensor<2x4x16xf16>
+
+// expected-error @+1 {{which needs one matmul without batch loops, to split its K}}
+qdq_kernel.func private @split_batch(%x: !t, %out: tensor<2x4x4xf32>) -> tensor<2x4x4xf32> attributes {qdq_kernel.gpu = #qdq.device<cuda:0>,
+    configs = [#qdq_kernel.gpu_gemm<name = "a", m = 64, n = 64, group_m = 8, k_bytes = 64, stages = 4, warp_m = 32, warp_n = 32, lanes = 4, unroll = 1, split_k = 2>]} {
+  %y = qdq_kernel.matmul f16 x f16 batch [0] m [1] n 2 k [3] init(%out : tensor<2x4x4xf32>, affine_map<(b, m, n, k) -> (b, m, n)>) -> tensor<2x4x4xf32>
+    lhs affine_map<(b, m, n, k) -> (b, m, k)> { qdq_kernel.yield %x : !t }
+    rhs affine_map<(b, m, n, k) -> (b, n, k)> { qdq_kernel.yield %x : !t }
+    epilogue { ^bb0(%acc: tensor<2x4x4xf32>): qdq_kernel.yield %acc : tensor<2x4x4xf32> }
+  qdq_kernel.yield %y : tensor<2x4x4xf32>
 }

@@ -299,3 +299,23 @@ qdq_kernel.func private @scatter_c1(%x: !t, %out: !t) -> !t {
   %y = qdq_kernel.scatter -> !t { qdq_kernel.yield %out : !t }
   qdq_kernel.yield %y : !t
 }
+
+// -----
+
+func.func @exchange_c1(%x: f32) -> f32 {
+  // expected-error @+1 {{has to be directly in an elementwise linalg.generic}}
+  %y = qdq_kernel.exchange %x by 1 : f32
+  return %y : f32
+}
+
+// -----
+
+func.func @exchange_c2(%x: tensor<12xf32>) -> tensor<12xf32> {
+  %y = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%x : tensor<12xf32>) {
+  ^bb0(%a: f32):
+    // expected-error @+1 {{needs a last loop whose static length is a multiple of 8}}
+    %b = qdq_kernel.exchange %a by 4 : f32
+    linalg.yield %b : f32
+  } -> tensor<12xf32>
+  return %y : tensor<12xf32>
+}

@@ -22,6 +22,7 @@ def expand(pipeline):
 
 written = [
     "qdq-absorb-broadcasts,qdq-place,qdq-autocast,qdq-insert-fake-quant,qdq-widen-quantized",
+    "qdq-quantize-state",
     "qdq-choose-schemes{batches=batch.safetensors},qdq-insert-fake-quant",
     f"{CALIBRATED},qdq-to-quant,qdq-from-quant",
     "qdq-insert-fake-quant{recipe=methods.toml},qdq-smooth{batches=batch.safetensors},"

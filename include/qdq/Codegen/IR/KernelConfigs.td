@@ -80,13 +80,13 @@ def Kernel_CpuScatterAttr : Kernel_Config<"CpuScatter", "cpu_scatter"> {
 def Kernel_GpuGemmAttr : Kernel_Config<"GpuGemm", "gpu_gemm"> {
   let summary = "A matmul by tiles in shared memory";
   let description = [{
-    It runs if the results have at least `min_tiles` tiles and, with a `max_m`, at most that
-    many rows. With an `arch`, it runs only where that target's code does, and may use its
+    It runs if the results have at least `min_tiles` tiles, and at most any `max_tiles` tiles and
+    `max_m` rows. With an `arch`, it runs only where that target's code does, and may use its
     `wgmma` or its FP8.
 
     | Part | Parameters |
     |---|---|
-    | Scheduler | A block takes a tile of `m` x `n`. Neighboring blocks take `group_m` tiles along M in turn. |
+    | Scheduler | A block takes a tile of `m` x `n`. Neighboring blocks take `group_m` tiles along M in turn. With `split_k`, that many blocks share a tile's K, and a second launch adds their sums and runs the epilogue. |
     | Loader | `stages` slices, each of `k_bytes` bytes along K, are on their way to shared memory. |
     | MMA | Each warp accumulates `warp_m` x `warp_n`, by `mma.sync` or, with `warpgroup`, by `wgmma`. |
     | Epilogue | A thread finishes `lanes` adjacent columns, with `unroll` such steps written out. |
@@ -102,6 +102,8 @@ def Kernel_GpuGemmAttr : Kernel_Config<"GpuGemm", "gpu_gemm"> {
                         "int64_t":$lanes, "int64_t":$unroll,
                         DefaultValuedParameter<"int64_t", "0">:$min_tiles,
                         DefaultValuedParameter<"int64_t", "0">:$max_m,
+                        DefaultValuedParameter<"int64_t", "0">:$max_tiles,
+                        DefaultValuedParameter<"int64_t", "1">:$split_k,
                         DefaultValuedParameter<"bool", "false">:$warpgroup,
                         OptionalParameter<"::mlir::StringAttr">:$arch);
   let extraClassDeclaration = [{
