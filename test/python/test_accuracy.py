@@ -17,7 +17,7 @@ import qdq
 from qdq._cli import main
 
 pytestmark = pytest.mark.usefixtures("one_export")
-PRESETS = ["w8a8", "w8a8-dynamic", "w8a16", "w4a16", "w4a8", "nf4", "fp8", "mxfp4"]
+PRESETS = ["w8a8", "w8a8-dynamic", "w8a16", "w4a16", "w4a8", "nf4", "fp8", "fp8-dynamic", "mxfp4"]
 CAUSAL = Function(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True))
 
 

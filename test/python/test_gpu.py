@@ -49,6 +49,15 @@ def test_a_graph_captures_a_call(fast):
     assert_same(result, fast(other))
 
 
+def test_a_bad_index_gives_nan_and_the_next_call_raises():
+    table, ids = nn.Embedding(10, 4).cuda(), torch.tensor([[1, 9, 0]], device="cuda")
+    fast = qdq.quantize(table, ids, None)
+    assert fast(ids + 1).isnan().all()
+    with pytest.raises(qdq.QDQError, match=r"earlier call.*\(10 vs\. 10\)"):
+        fast(ids)
+    assert_same(fast(ids), table(ids))
+
+
 def test_memory_comes_from_pytorch_and_goes_back(fast):
     x = torch.randn(4096, 24, device="cuda")
     before = torch.cuda.memory_allocated()

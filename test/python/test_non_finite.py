@@ -23,7 +23,7 @@ def assert_only_row_is_nan(fast, x, place, row):
         assert_same(fast(spoiled), clean)
 
 
-@pytest.mark.parametrize("preset", ["w8a8", "w8a8-dynamic", "w4a8", "fp8"])
+@pytest.mark.parametrize("preset", ["w8a8", "w8a8-dynamic", "w4a8", "fp8", "fp8-dynamic"])
 def test_linear_layers(preset):
     model = nn.Sequential(nn.Linear(64, 128), nn.GELU(), nn.Linear(128, 64), nn.Linear(64, 64))
     x = torch.randn(2, 9, 64)

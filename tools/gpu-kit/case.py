@@ -17,6 +17,9 @@ class Call(NamedTuple):
     tolerance: float = 0
     # The check stacks inputs and outputs so many times, which keeps the kit small.
     copies: int = 1
+    # What PyTorch's own model gave, and the preset whose noise may come on top.
+    eager: tuple[Tensor, ...] = ()
+    preset: str | None = None
 
 
 class Case(NamedTuple):

@@ -65,6 +65,8 @@ def main() -> None:
     copy_sources(kit)
     write_checks(kit / "checks")
     write_benchmarks(kit / "benchmarks.tar.xz")
+    for wheel in ROOT.glob("dist/qdq_mlir-*.whl"):
+        shutil.copy(wheel, kit)
     size = sum(each.stat().st_size for each in kit.rglob("*")) / 2**20
     print(f"wrote {kit}: {size:.1f} MiB; on a GPU host, run: python run.py")
 

@@ -15,7 +15,7 @@ import qdq
 # For one GEMV, several, and tiles.
 _ROWS = (1, 5, 31, 67)
 # The last call's rows, stacked so often, are enough for each of the larger tiles.
-_LARGE = (31, 93)
+_LARGE = (31, 93, 171)
 _ROUNDING = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 # One calibrated range for each activation, also in attention.
 _STATIC = 'weights = "int8"\nactivations = "uint8"\n'
@@ -31,6 +31,7 @@ class Function(nn.Module):
         return self.function(input, *self.layers)
 
 
+@torch.no_grad()
 def _record(
     model: nn.Module,
     inputs: Sequence[Tensor],
@@ -39,15 +40,16 @@ def _record(
     copies: Sequence[int] = (),
     autocast: torch.dtype | None = None,
 ) -> Case:
+    preset = "w8a8" if recipe and "=" in recipe else recipe
     with tempfile.TemporaryDirectory() as folder:
         if recipe and "=" in recipe:
             (path := Path(folder) / "recipe.toml").write_text(recipe)
             recipe = str(path)
-        on_cpu = qdq.quantize(model.eval(), inputs[-1], recipe, inputs[-1:], autocast=autocast)
+        on_cpu = qdq.quantize(model.eval(), inputs[-1], recipe, inputs, autocast=autocast)
     calls = []
     for x in inputs:
-        y = on_cpu(x)
-        calls.append(Call({"input": x}, [y] if isinstance(y, Tensor) else list(y), tolerance))
+        ours, eager = ((y,) if isinstance(y, Tensor) else y for y in (on_cpu(x), model(x)))
+        calls.append(Call({"input": x}, list(ours), tolerance, eager=eager, preset=preset))
     calls += [calls[-1]._replace(copies=each) for each in copies]
     return Case(on_cpu._artifact.move("cuda:0").native, calls)
 
@@ -62,6 +64,10 @@ def _linear(
 def _convolution(recipe: str | None, tolerance: float = 0, **options: Any) -> Case:
     inputs = [torch.randn(n, 6, 9, 11) for n in (1, 3)]
     return _record(nn.Conv2d(6, 10, 3, **options), inputs, recipe, tolerance)
+
+
+def _deep_convolution() -> Case:
+    return _record(nn.Conv2d(128, 128, 3, padding=1), [torch.randn(2, 128, 3, 4)], "w8a8")
 
 
 def _attend(tokens: Tensor, embed: nn.Module, qkv: nn.Module, norm: nn.Module) -> Tensor:
@@ -87,7 +93,7 @@ def _call_functions(x: Tensor) -> tuple[Tensor, ...]:
 
 
 def _rows(function: Callable[..., Any], dtype: torch.dtype, tolerance: float = 0) -> Case:
-    inputs = [torch.randn(shape, dtype=dtype) for shape in ((2, 3), (9, 264), (37, 45))]
+    inputs = [torch.randn(shape, dtype=dtype) for shape in ((2, 3), (9, 264), (2, 8200), (37, 45))]
     return _record(Function(function), inputs, None, tolerance)
 
 
@@ -111,6 +117,7 @@ def list_model_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
         ("w8a16", 96, 33, f16, ()),
         ("nf4", 2624, 21, bf16, ()),
         ("fp8", 72, 17, f16, ()),
+        ("fp8-dynamic", 272, 132, bf16, (93,)),
         ("mxfp4", 160, 18, bf16, ()),
     ]
     for recipe, depth, columns, dtype, copies in floats:
@@ -119,6 +126,7 @@ def list_model_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
         options = {"tolerance": _ROUNDING[dtype], "copies": copies}
         yield name, case(_linear, recipe, depth, columns, dtype, **options)
     yield "conv-w8a8", case(_convolution, "w8a8", stride=2, padding=1)
+    yield "conv-w8a8-large", _deep_convolution
     yield "conv-w8a8-grouped", case(_convolution, _STATIC, groups=2, dilation=2)
     yield "conv-w4a16", case(_convolution, "w4a16", _ROUNDING[f32], padding=1)
     yield "attention-w8a8", case(_attention, "w8a8", _ROUNDING[bf16])

@@ -13,11 +13,12 @@ from qdq._native import KernelKind
 from qdq._quantize import compile_model
 from qdq._tensors import DTYPES
 
-_F16, _INT8, _INT4 = "cuBLAS f16", "cuBLAS int8", "PyTorch int4"
+_F16, _INT8, _FP8, _INT4 = "cuBLAS f16", "cuBLAS int8", "cuBLASLt FP8", "PyTorch int4"
 # A name, a recipe, a dtype, the depth, the columns, the rows and the peers.
 _PRODUCTS = (
-    ("w8a8", "w8a8", "float16", 4096, 4096, [32, 512, 4096], [_INT8, _F16]),
-    ("w8a8-small", "w8a8", "float16", 768, 3072, [128, 4096], [_INT8, _F16]),
+    ("w8a8", "w8a8", "float16", 4096, 4096, [32, 512, 4096], [_INT8, _FP8, _F16]),
+    ("w8a8-small", "w8a8", "float16", 768, 3072, [128, 4096], [_INT8, _FP8, _F16]),
+    ("fp8-dynamic", "fp8-dynamic", "bfloat16", 4096, 4096, [32, 512, 4096], [_FP8, _F16]),
     ("f16", None, "float16", 4096, 4096, [1, 512, 4096], [_F16]),
     ("w4a16", "w4a16", "float16", 4096, 14336, [1, 16, 512], [_F16, _INT4]),
     ("w4a16-bf16", "w4a16", "bfloat16", 4096, 14336, [1], [_F16, _INT4]),
@@ -43,16 +44,6 @@ def _list_products() -> Iterator[Workload]:
         yield name, artifact, {"kind": "product", **job}
 
 
-def _list_encoders() -> Iterator[Workload]:
-    """Of DistilBERT's size."""
-    layer: dict[str, Any] = {"d_model": 768, "nhead": 12, "dim_feedforward": 3072}
-    layer |= {"activation": "gelu", "batch_first": True}
-    model = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(**layer) for _ in range(6)))
-    job = {"kind": "encoder", "layer": layer, "layers": len(model)}
-    artifact = _compile(model.half(), torch.randn(2, 16, 768).half(), "w8a8")
-    yield "encoder-w8a8", artifact, {**job, "shapes": [[1, 128, 768], [32, 128, 768]]}
-
-
 def _list_quantizers() -> Iterator[Workload]:
     for step, kind, per_channel in (
         ("forward", KernelKind.FAKE_QUANT_WITH_MASK, False),
@@ -68,6 +59,6 @@ def _list_quantizers() -> Iterator[Workload]:
 
 
 def write_workloads(folder: Path) -> None:
-    for name, artifact, job in (*_list_products(), *_list_encoders(), *_list_quantizers()):
+    for name, artifact, job in (*_list_products(), *_list_quantizers()):
         artifact.write(bytes(folder / f"{name}.qdq"))
         (folder / f"{name}.json").write_text(json.dumps(job))

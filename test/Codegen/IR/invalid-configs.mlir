@@ -146,7 +146,7 @@ qdq_kernel.func private @no_reduction(%x: !t, %out: !t) -> !t attributes {
 
 // expected-error @+1 {{which needs operands as qdq-cuda-prepare-matmuls leaves them}}
 qdq_kernel.func private @k_is_not_padded(%x: !t, %out: !t) -> !t attributes {qdq_kernel.gpu = #qdq.device<cuda:0>,
-    configs = [#qdq_kernel.gpu_gemm<name = "a", m = 64, n = 64, group_m = 8, k_bytes = 64, stages = 4, warp_m = 32, warp_n = 32, lanes = 4, unroll = 1>]} {
+    configs = [#qdq_kernel.gpu_gemm<name = "a", m = 64, n = 64, group_m = 8, k_bytes = 64, stages = 4, warp_m = 32, warp_n = 32, lanes = 1, unroll = 1>]} {
   %y = qdq_kernel.matmul f32 x f32 batch [] m [0] n 1 k [2] init(%out : !t, affine_map<(m, n, k) -> (m, n)>) -> !t
     lhs affine_map<(m, n, k) -> (m, k)> { qdq_kernel.yield %x : !t }
     rhs affine_map<(m, n, k) -> (k, n)> { qdq_kernel.yield %x : !t }

@@ -1,22 +1,19 @@
 """Times each artifact beside PyTorch's kernels for the same job."""
 
-import copy
 import functools
 import json
-import statistics
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from runtime import Model, Runtime
+from timing import Work, capture, measure, profile
 from torch import Tensor
 
-Work = Callable[[], object]
 # Weights take turns until they add up to this, so that none stays in the cache.
 _ROTATED_BYTES = 256 << 20
-_CALLS, _ROUNDS = 24, 15
+_CALLS = 24
 
 
 def _repeat(works: list[Work]) -> None:
@@ -25,36 +22,7 @@ def _repeat(works: list[Work]) -> None:
 
 
 def _capture(works: list[Work]) -> Work:
-    """A graph leaves out the cost of Python, for the peers too."""
-    _repeat(works)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        _repeat(works)
-    return graph.replay
-
-
-def _time(runs: dict[str, Work]) -> dict[str, float]:
-    """Median microseconds per call, with the engines in alternation."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
-    for _ in range(_ROUNDS):
-        for name, run in runs.items():
-            run()
-            start.record()
-            run()
-            end.record()
-            end.synchronize()
-            times[name].append(1e3 * start.elapsed_time(end) / _CALLS)
-    return {name: statistics.median(each) for name, each in times.items()}
-
-
-def _profile(run: Work) -> str:
-    """The longest kernels' shares of the time."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        run()
-        torch.cuda.synchronize()
-    times = Counter({each.key: each.device_time_total for each in profile.key_averages()})
-    shares = [(name, time / times.total()) for name, time in times.most_common(12) if time]
-    return ", ".join(f"{name[:60]} {share:.0%}" for name, share in shares)
+    return capture(functools.partial(_repeat, works))
 
 
 def _random(*shape: int, dtype: torch.dtype = torch.float16) -> Tensor:
@@ -81,7 +49,16 @@ def _multiply_int4(rows: int, depth: int, columns: int) -> Work:
     return functools.partial(torch.ops.aten._weight_int4pack_mm, x, weight, 128, scales)
 
 
+def _multiply_fp8(rows: int, depth: int, columns: int) -> Work:
+    """From codes, with a scale for each row and column: it does not quantize its input."""
+    x, weight = (_random(size, depth).to(torch.float8_e4m3fn) for size in (rows, columns))
+    scales = (torch.ones(shape, device="cuda") for shape in ((rows, 1), (1, columns)))
+    options: dict[str, Any] = {"out_dtype": torch.bfloat16, "use_fast_accum": True}
+    return functools.partial(torch._scaled_mm, x, weight.T, *scales, **options)
+
+
 _PRODUCTS = {
+    "cuBLASLt FP8": _multiply_fp8,
     "cuBLAS f16": _multiply_f16,
     "cuBLAS int8": _multiply_int8,
     "PyTorch int4": _multiply_int4,
@@ -95,18 +72,10 @@ def _list_products(models: list[Model], job: dict[str, Any]) -> Engines:
         inputs = {"input": _random(rows, depth, dtype=getattr(torch, job["dtype"]))}
         works: dict[str, list[Work]] = {"QDQ": [functools.partial(m, inputs) for m in models]}
         for peer in job["peers"]:
+            if peer == "cuBLASLt FP8" and torch.cuda.get_device_capability() < (8, 9):
+                continue
             works[peer] = [_PRODUCTS[peer](rows, depth, columns) for _ in models]
         yield f"{rows} x {depth} x {columns}", {name: _capture(works[name]) for name in works}
-
-
-def _list_encoders(models: list[Model], job: dict[str, Any]) -> Engines:
-    layer = torch.nn.TransformerEncoderLayer(**job["layer"])
-    peer = torch.nn.Sequential(*(copy.deepcopy(layer) for _ in range(job["layers"])))
-    peer.half().cuda().eval()
-    for shape in job["shapes"]:
-        x = _random(*shape)
-        ours = _capture([functools.partial(models[0], {"input": x})])
-        yield str(shape), {"QDQ": ours, "PyTorch f16": _capture([functools.partial(peer, x)])}
 
 
 def _list_quantizers(models: list[Model], job: dict[str, Any]) -> Engines:
@@ -137,7 +106,7 @@ def _list_quantizers(models: list[Model], job: dict[str, Any]) -> Engines:
     yield " x ".join(map(str, x.shape)), runs
 
 
-_KINDS = {"product": _list_products, "encoder": _list_encoders, "quantizer": _list_quantizers}
+_KINDS = {"product": _list_products, "quantizer": _list_quantizers}
 
 
 @torch.no_grad()
@@ -150,11 +119,11 @@ def run_benchmarks(runtime: Runtime, folder: Path, pattern: str, profiles: bool)
         copies = min(_ROTATED_BYTES // weight_bytes + 1, _CALLS) if job["kind"] == "product" else 1
         models = [Model(runtime, artifact) for _ in range(copies)]
         for size, runs in _KINDS[job["kind"]](models, job):
-            times = _time(runs)
+            times = {name: 1e6 * each / _CALLS for name, each in measure(runs).items()}
             ours = times.pop("QDQ")
             peers = (f"{name} {time:.1f} us ({time / ours:.2f}x)" for name, time in times.items())
             print(f"{artifact.stem:28} {size:20} {ours:8.1f} us | {' | '.join(peers)}", flush=True)
             for name in runs if profiles else []:
-                print(f"    {name}: {_profile(runs[name])}")
+                print(f"    {name}: {profile(runs[name])}")
         for model in models:
             model.close()

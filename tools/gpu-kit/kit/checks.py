@@ -1,4 +1,4 @@
-"""Runs each artifact on its recorded inputs, and compares with what the CPU gave."""
+"""Runs each artifact on its recorded inputs, and compares with the CPU and with PyTorch."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,16 @@ from typing import Any
 import torch
 from runtime import Model, Runtime
 from torch import Tensor
+
+# What each preset may add to PyTorch's float result, on Gaussian data: about twice the noise
+# of its formats.
+MOST_ERRORS = {None: 0.01, "w8a8": 0.03, "w8a8-dynamic": 0.03, "w8a16": 0.02}
+MOST_ERRORS |= dict.fromkeys(["fp8", "fp8-dynamic"], 0.08)
+MOST_ERRORS |= dict.fromkeys(["w4a16", "w4a8", "nf4", "mxfp4"], 0.25)
+
+
+def find_error(actual: Tensor, expected: Tensor) -> float:
+    return float((actual.double() - expected).norm() / expected.double().norm())
 
 
 def _stack(x: Tensor, copies: int) -> Tensor:
@@ -31,8 +41,13 @@ def compare(actual: Tensor, expected: Tensor, tolerance: float) -> None:
 
 def _check_call(model: Model, call: dict[str, Any], device: str) -> None:
     inputs = {name: _stack(x, call["copies"]).to(device) for name, x in call["inputs"].items()}
-    for actual, expected in zip(model(inputs), call["outputs"], strict=True):
-        compare(actual.cpu(), _stack(expected, call["copies"]), call["tolerance"])
+    outputs = [each.cpu() for each in model(inputs)]
+    for actual, expected in zip(outputs, call["outputs"], strict=True):
+        compare(actual, _stack(expected, call["copies"]), call["tolerance"])
+    for actual, eager in zip(outputs, call["eager"], strict=False):
+        error = find_error(actual, _stack(eager, call["copies"]))
+        if not error <= MOST_ERRORS[call["preset"]]:
+            raise AssertionError(f"off by {error:.1%} from PyTorch's result")
 
 
 def run_checks(runtime: Runtime, folder: Path, pattern: str) -> bool:
