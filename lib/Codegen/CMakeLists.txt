@@ -119,6 +119,7 @@ qdq_library(QDQCodegenCUDA
   CUDA/TokenChoice.cpp
   CUDA/WarpMma.cpp
   CUDA/WarpgroupMma.cpp
+  CUDA/Widenings.cpp
   LINK QDQCodegenHost QDQCodegenTransforms)
 # It works on LLVM's IR, whose names clash with MLIR's.
 set_source_files_properties(CUDA/ByteFields.cpp PROPERTIES

@@ -82,6 +82,24 @@ def test_a_deep_convolution_of_a_small_image_splits_k(channels):
     )
 
 
+@pytest.mark.parametrize(
+    ("channels", "options", "dtype"),
+    [
+        (72, {"padding": 1}, torch.float16),
+        pytest.param(2, {"padding": 2, "stride": 2}, torch.bfloat16, marks=CUDA_SUITE),
+        pytest.param(32, {"groups": 2, "dilation": 2}, torch.float16, marks=CUDA_SUITE),
+    ],
+)
+def test_a_16_bit_convolution_runs_on_tensor_cores(channels, options, dtype):
+    layer, x = (
+        nn.Conv2d(channels, 20, 3, dtype=dtype, **options),
+        torch.randn(2, channels, 5, 7).to(dtype),
+    )
+    fast = qdq.quantize(layer, x, None, device="cuda")
+    assert relative_error(fast(x), layer.double()(x.double())) < torch.finfo(dtype).eps / 2
+    assert torch.cuda.is_available() or add_up(count(fast, x), "mma") > 0
+
+
 @CUDA_SUITE
 @COUNTED
 def test_many_blocks_find_the_range_of_one_sample():

@@ -246,6 +246,15 @@ def test_float_products_follow_cutes_layouts(cu, name, narrow):
     np.testing.assert_array_equal(c, expected)
 
 
+def test_extremes_keep_nan_and_a_warp_votes(cu):
+    x = np.random.default_rng(0).standard_normal((5, 32), "f4")
+    x[0, 3] = x[1, 20] = np.nan
+    a, b = x[:2].copy()
+    cu.launch(cu.kernel("products", "extremes"), x)
+    np.testing.assert_array_equal(x[:4], [np.maximum(a, b), np.minimum(a, b), 1 / a, np.ones(32)])
+    np.testing.assert_array_equal(x[4].view("f2"), np.stack([a, b], 1).astype("f2").flatten())
+
+
 @pytest.mark.parametrize("name", ["x1", "x2", "x4", "x1Transposed", "x4Transposed"])
 def test_ldmatrix_follows_cutes_layouts(cu, name):
     source, out = np.arange(256, dtype=np.uint16), np.zeros(64 * int(name[1]), np.uint16)

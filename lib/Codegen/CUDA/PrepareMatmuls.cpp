@@ -4,6 +4,7 @@
 #include "Fragments.h"
 #include "MatmulBuilder.h"
 #include "Rewriting.h"
+#include "Widenings.h"
 #include "qdq/Builders/Slices.h"
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/Emit/ZeroPoints.h"
@@ -350,6 +351,10 @@ void MatmulRewriter::run(bool hasConstantRhs) {
   IndexedTensor rhs = lookThrough(get(loops.rhs.values), staysNarrow);
   if (multiplyFloat8(lhs, rhs))
     return;
+  if (Type narrow = findWidenedType(lhs.tensor);
+      narrow && narrow == findWidenedType(rhs.tensor))
+    for (IndexedTensor *side : {&lhs, &rhs})
+      side->tensor = buildUnwidened(side->tensor, narrow);
   Type elementType = getOperandType(lhs) == getOperandType(rhs)
                          ? getOperandType(lhs)
                          : b.getF32Type();

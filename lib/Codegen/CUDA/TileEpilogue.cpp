@@ -77,6 +77,9 @@ void cuda::emitTileEpilogue(MatmulBuilder &matmul, kernel::GpuGemmAttr config,
       for (int64_t each : llvm::seq(numSteps)) {
         int64_t skipped = each * kWarpThreads;
         Index row = first + k.laneId / rowVectors + skipped / rowVectors;
+        // Two such rows are read at once. They share no bank if two apart.
+        if (config.getWarpN() == 2 * kMmaN)
+          row = row / 4 * 4 + row % 2 * 2 + row / 2 % 2;
         Index column =
             (k.laneId % rowVectors + skipped % rowVectors) * k.numLanes;
         Value sums = k.loadShared(base + row * rowBytes + column * 4,

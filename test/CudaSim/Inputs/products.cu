@@ -4,6 +4,7 @@
 #include <cute/arch/copy_sm80.hpp>
 #include <cute/atom/copy_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>
+#include <cutlass/functional.h>
 
 using namespace cute;
 
@@ -69,3 +70,13 @@ COPY(x2, SM75_U32x2_LDSM_N, 0, 1)
 COPY(x4, SM75_U32x4_LDSM_N, 0, 1, 2, 3)
 COPY(x1Transposed, SM75_U16x2_LDSM_T, 0)
 COPY(x4Transposed, SM75_U16x8_LDSM_T, 0, 1, 2, 3)
+
+// What a softmax and a range take, as CUTLASS and CUDA spell it.
+extern "C" __global__ void extremes(float *x) {
+  float a = x[threadIdx.x], b = x[threadIdx.x + 32];
+  x[threadIdx.x] = cutlass::maximum<float, true>()(a, b);
+  x[threadIdx.x + 32] = cutlass::minimum<float, true>()(a, b);
+  x[threadIdx.x + 64] = __frcp_rn(a);
+  x[threadIdx.x + 96] = __any_sync(~0u, isnan(a)) + 2 * __any_sync(~0u, isinf(a));
+  reinterpret_cast<__half2 *>(x)[threadIdx.x + 128] = __floats2half2_rn(a, b);
+}
