@@ -231,7 +231,8 @@ void Generation::readSampling(std::vector<int64_t> &tokens,
   if (!(sampling.temperature > 0) || std::isinf(sampling.temperature))
     fail("the temperature must be finite and above 0, but is ",
          sampling.temperature);
-  if (sampling.topK < 0 || !(sampling.topP >= 0 && sampling.topP <= 1))
+  bool isShare = sampling.topP >= 0 && sampling.topP <= 1;
+  if (sampling.topK < 0 || !isShare)
     fail("top-k must be 0 or more, and top-p from 0 to 1, but they are ",
          sampling.topK, " and ", sampling.topP);
   readNext(tokens, banned, &sampling, options);

@@ -27,7 +27,7 @@ StateMemory GenerationGpu::getMemory() {
       }};
 }
 
-Tensor GenerationGpu::upload(TensorType type, const void *data) {
+Tensor GenerationGpu::upload(const TensorType &type, const void *data) {
   GpuQueue queue = getQueue();
   Tensor tensor{type, queue.allocate(device, type.getByteSize()), device};
   queue.copy(tensor.bytes.data(), device, data, kHost, tensor.bytes.size());

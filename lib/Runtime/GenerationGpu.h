@@ -17,7 +17,7 @@ public:
   GenerationGpu(ModelState &model, int device) : model(model), device(device) {}
 
   StateMemory getMemory();
-  Tensor upload(TensorType type, const void *data);
+  Tensor upload(const TensorType &type, const void *data);
   /// Waits for all that came before.
   void download(const Tensor &tensor, void *to);
 

@@ -20,7 +20,7 @@ def _draw_keys(count: int, device: torch.device) -> Tensor:
 
 def hash_rows(tensor: Tensor) -> Tensor:
     """A multilinear hash of each row, on the tensor's device: its words times random keys."""
-    rows = torch.atleast_2d(tensor.detach()).flatten(1).contiguous()
+    rows = (tensor.flatten(1) if tensor.dim() > 1 else tensor.flatten()[None]).detach().contiguous()
     words = rows.view(_WORDS.get(rows.element_size(), torch.int32))
     return (words * _draw_keys(words.shape[1], words.device)).sum(1)
 

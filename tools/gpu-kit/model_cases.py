@@ -93,10 +93,7 @@ def _call_functions(x: Tensor) -> tuple[Tensor, ...]:
 
 
 def _rows(function: Callable[..., Any], dtype: torch.dtype, tolerance: float = 0) -> Case:
-    inputs = [
-        torch.randn(shape, dtype=dtype)
-        for shape in ((2, 3), (9, 264), (2, 8200), (2, 2051), (37, 45))
-    ]
+    inputs = [torch.randn(shape, dtype=dtype) for shape in ((2, 3), (9, 264), (2, 8200), (37, 45))]
     return _record(Function(function), inputs, None, tolerance)
 
 

@@ -18,8 +18,8 @@ from qdq._operators import kernels
 from qdq._tensors import DTYPES
 from qdq.compat import mase
 
-# Rows without vectors, and with them: short, medium, and longer than a warp's step.
-_SHAPES = ((3, 37), (4, 32), (2, 72), (5, 1000))
+# Rows without vectors, and with them: short, medium, over a warp's step, and for a block.
+_SHAPES = ((3, 37), (4, 32), (2, 72), (5, 1000), (1, 2051))
 _SPECIAL = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e-40, 0.5, 2.5, -1e30)
 
 

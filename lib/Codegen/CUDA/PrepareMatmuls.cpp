@@ -324,10 +324,11 @@ Value MatmulRewriter::multiply(IndexedTensor lhs, IndexedTensor rhs) {
 /// sums.
 bool MatmulRewriter::multiplyFloat8(IndexedTensor lhs, IndexedTensor rhs) {
   Value start = getFilling(op.getOutputs()[0]);
-  std::optional<Float8Factor> left, right;
-  if (loops.isInteger || !start || !matchPattern(start, m_AnyZeroFloat()) ||
-      !(left = Float8Factor::match(lhs, loops.kLoop)) ||
-      !(right = Float8Factor::match(rhs, loops.kLoop)))
+  if (loops.isInteger || !start || !matchPattern(start, m_AnyZeroFloat()))
+    return false;
+  std::optional<Float8Factor> left = Float8Factor::match(lhs, loops.kLoop),
+                              right = Float8Factor::match(rhs, loops.kLoop);
+  if (!left || !right)
     return false;
   lhs = store(lookThrough(left->codes, false), b.getI8Type());
   Value sums =

@@ -211,8 +211,9 @@ static LogicalResult addGemm(Layer &layer, const GpuTile &tile,
     return emitError(UnknownLoc::get(context))
            << "the tile '" << tile.name << "' is not valid: ";
   };
-  // A convolution needs registers for the positions of its windows.
-  int64_t warpN = layer.isConvolution && !tile.warpgroup && tile.warpM > 32
+  // The positions of windows take registers, as does FP8 on its way to f16.
+  bool isCrowded = layer.isConvolution || (layer.first.isFloat8() && !arch);
+  int64_t warpN = isCrowded && !tile.warpgroup && tile.warpM > 32
                       ? std::min<int64_t>(tile.warpN, 32)
                       : tile.warpN;
   auto add = [&](StringRef name, int64_t maxTiles, int64_t splitK) {

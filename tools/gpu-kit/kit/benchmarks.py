@@ -52,9 +52,9 @@ def _multiply_int4(rows: int, depth: int, columns: int) -> Work:
 def _multiply_fp8(rows: int, depth: int, columns: int) -> Work:
     """From codes, with a scale for each row and column: it does not quantize its input."""
     x, weight = (_random(size, depth).to(torch.float8_e4m3fn) for size in (rows, columns))
-    scales = (torch.ones(shape, device="cuda") for shape in ((rows, 1), (1, columns)))
+    left, right = (torch.ones(shape, device="cuda") for shape in ((rows, 1), (1, columns)))
     options: dict[str, Any] = {"out_dtype": torch.bfloat16, "use_fast_accum": True}
-    return functools.partial(torch._scaled_mm, x, weight.T, *scales, **options)
+    return functools.partial(torch._scaled_mm, x, weight.T, left, right, **options)
 
 
 _PRODUCTS = {

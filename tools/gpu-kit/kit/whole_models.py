@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 from checks import find_error
-from timing import DEVICE, HAS_GPU, capture, measure, profile
+from timing import DEVICE, HAS_GPU, Work, capture, measure, profile
 from torch import Tensor
 
 import qdq
@@ -82,7 +82,7 @@ def _time_llama(profiles: bool) -> None:
     with torch.device(DEVICE):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     fast = qdq.quantize(model, _make_text(1), "w4a16", device="cuda")
-    engines = {
+    engines: dict[str, Callable[..., object]] = {
         "bf16": functools.partial(model.generate, cache_implementation="static"),
         "w4a16": fast.generate,
     }
@@ -90,11 +90,11 @@ def _time_llama(profiles: bool) -> None:
     for length in (128, 2048) if HAS_GPU else (4,):
         options = {**_make_text(1, length), "do_sample": False, "eos_token_id": None}
         for name, generate in engines.items():
-            works = {
+            works: dict[str, Work] = {
                 part: functools.partial(generate, **options, max_new_tokens=tokens)
                 for part, tokens in (("all", steps + 1), ("first", 1))
             }
-            times = measure(dict(works), rounds=3, calls=1)
+            times = measure(works, rounds=3, calls=1)
             speed = steps / (times["all"] - times["first"])
             first = times["first"] * 1e3
             print(f"  {length:4} tokens {name:6} {first:6.1f} ms, then {speed:.0f} a second")
