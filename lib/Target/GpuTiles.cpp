@@ -21,6 +21,8 @@ const std::vector<GpuTile> &qdqrt::getGpuTiles() {
       {"deep",    kPlain,     true,   64, 128, 128, 4, 16, 128,   96,  0},
       {"narrow",  kPlain,     true,   64,  32, 256, 4, 16,  32,    0,  0},
       {"large",   kPlain,     false, 128, 128,  64, 4, 64,  64,   96,  0},
+      {"small",   kPlain,     false,  64,  64,  64, 4, 32,  32,   54,  0},
+      {"tiny",    kPlain,     false,  32,  32, 256, 4, 16,  16,    0,  0},
       // A block dequantizes its columns once, so many rows share that work.
       {"square",  kQuantized, true,  128, 128, 128, 3, 32, 128,   96,  0},
       {"large",   kQuantized, false, 128, 128, 128, 3, 64,  32,   96,  0},

@@ -1,10 +1,12 @@
 """Flash attention beside PyTorch's attention in f64."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import CUDA_SUITE, Function
-from simulated import COUNTED, count, list_launches
+from simulated import COUNTED, add_up, count, list_launches
 
 import qdq
 
@@ -33,7 +35,7 @@ def make_inputs(queries, keys, width, groups, dtype):
     return q, k, v, keep
 
 
-def compile_attention(kind, width, groups, dtype):
+def make_attention(kind, width, groups):
     def forward(q, k, v, keep):
         # As in a model, where weights fix the number of heads and their width.
         for x, heads in (q, 2 * groups), (k, 2), (v, 2):
@@ -41,8 +43,12 @@ def compile_attention(kind, width, groups, dtype):
             torch._check(x.size(3) == width)
         return attend(kind, q, k, v, keep)
 
+    return Function(forward)
+
+
+def compile_attention(kind, width, groups, dtype):
     example = make_inputs(5, 7, width, groups, dtype)
-    return qdq.quantize(Function(forward), example, None, device="cuda")
+    return qdq.quantize(make_attention(kind, width, groups), example, None, device="cuda")
 
 
 @pytest.mark.parametrize(
@@ -102,3 +108,38 @@ def test_one_query_splits_its_keys_among_blocks():
     split, _ = list_launches(count(compile_attention("plain", 64, 4, torch.float16), *inputs))
     assert split["blocks"] >= 32
     assert split["global_read_bytes"] <= 1.1 * (inputs[1].nbytes + inputs[2].nbytes)
+
+
+@CUDA_SUITE
+@pytest.mark.parametrize(
+    ("kind", "groups", "activations"),
+    [
+        ("padded", 1, '"uint8"'),
+        ("causal", 2, '"int8"'),
+        ("biased", 1, '{ format = "uint8", range = "dynamic" }'),
+    ],
+)
+def test_integer_attention_is_fused_and_has_the_codes_of_the_cpu(recipe, kind, groups, activations):
+    example = make_inputs(35, 70, 24, groups, torch.float32)
+    on_cpu = qdq.quantize(
+        make_attention(kind, 24, groups), example, recipe(f"activations = {activations}"), [example]
+    )
+    on_gpu = copy.copy(on_cpu).cuda()
+    for queries, keys in (1, 1), (1, 333), (67, 67), (131, 190):
+        q, k, v, keep = inputs = make_inputs(queries, keys, 24, groups, torch.float32)
+        q[1, 0, 0, 0], keep[0] = torch.nan, queries > 1
+        actual, expected = on_gpu(*inputs), on_cpu(*inputs)
+        # The sum of a row has another order, so a weight at a tie may take the next code.
+        torch.testing.assert_close(
+            actual, expected, rtol=0, atol=float(v.abs().max()) / 100, equal_nan=True
+        )
+        is_close = actual.isclose(expected, rtol=1e-6, atol=0, equal_nan=True)
+        assert is_close.all(-1).float().mean() > 0.98
+    if not torch.cuda.is_available():
+        short, long = (
+            add_up(
+                count(on_gpu, *make_inputs(n, n, 24, groups, torch.float32)), "global_write_bytes"
+            )
+            for n in (128, 512)
+        )
+        assert long <= 4.1 * short

@@ -246,3 +246,15 @@ def test_ties_round_before_an_odd_zero_point_is_added(recipe, one_export):
     fast = qdq.quantize(layer, x, recipe('weights = "float"\nactivations = "int8"'), [seen])
     assert fast(x).tolist() == expected
     assert fast.cuda()(x).tolist() == expected
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_gelu_is_as_accurate_as_its_formula_in_f32(device):
+    x = torch.cat([torch.linspace(-9, 9, 20001), torch.logspace(-30, 38, 69)])
+    x = torch.cat([x, -x])
+    fast = qdq.quantize(torch.nn.GELU(), x, None, device=device)
+    expected = torch.nn.functional.gelu(x.double())
+    assert ((fast(x) - expected).abs() <= 3e-7 * x.abs()).all()
+    assert (fast(x)[x < -6] == 0).all()
+    ends = fast(torch.tensor([torch.inf, -torch.inf, torch.nan]))
+    assert ends[0] == torch.inf and ends[1:].isnan().all()

@@ -8,6 +8,7 @@
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
+using linalg::GenericOp;
 
 /// Merging more would take longer than they save.
 static constexpr int64_t kMostSplits = 32;
@@ -77,6 +78,58 @@ Value AttentionBuilder::normalize(Value accumulators, Value sum) {
   lanes.bind(softmax.sum.getResult(0),
              Value(Scalar(b, numKeys < 1).select(1, Scalar(b, sum))));
   return lanes.compute(softmax.normalize).value;
+}
+
+void AttentionBuilder::forEachAfterMax(LaneEmitter &lanes, Value score,
+                                       Value max, Value sum,
+                                       function_ref<void(GenericOp)> visit) {
+  lanes.bind(softmax.scores, score);
+  lanes.bind(softmax.max.getResult(0), max);
+  lanes.bind(softmax.sum.getResult(0),
+             Value(Scalar(b, numKeys < 1).select(1, Scalar(b, sum))));
+  SmallVector<GenericOp> members = getMembers(op.getSoftmax().getRegion());
+  for (GenericOp member :
+       llvm::make_range(llvm::find(members, softmax.exp), members.end()))
+    if (member != softmax.sum)
+      visit(member);
+}
+
+AttentionBuilder::RowValues
+AttentionBuilder::describeRow(ArrayRef<Value> rowPoint, Value max, Value sum) {
+  llvm::SaveAndRestore width(k.numLanes, int64_t{1});
+  SmallVector<Value> point(rowPoint.take_front(headLoops.size() + 1));
+  point.emplace_back();
+  LaneEmitter lanes = k.getLanes(point, std::nullopt, k.index(0));
+  RowValues values;
+  forEachAfterMax(lanes, max, max, sum, [&](GenericOp member) {
+    Lanes value;
+    if (Operation *combiner = matchCombiner(member)) {
+      Value term = combiner->getOperand(combiner->getOperand(0) ==
+                                        member.getRegionOutputArgs()[0]);
+      value = lanes.apply(
+          combiner, {lanes.compute(member, term), k.zero(term.getType())});
+    } else {
+      value = lanes.compute(member);
+    }
+    lanes.bind(member.getResult(0), value);
+    if (isReduction(member) ||
+        !llvm::is_contained(getStageLoops(member), headLoops.size() + 1))
+      values[member.getResult(0)] = value;
+  });
+  return values;
+}
+
+Value AttentionBuilder::quantizeWeight(LaneEmitter &lanes, Value score,
+                                       Value max, Value sum,
+                                       const RowValues &row) {
+  forEachAfterMax(lanes, score, max, sum, [&](GenericOp member) {
+    Value result = member.getResult(0);
+    lanes.bind(result, row.contains(result) ? row.lookup(result)
+                                            : lanes.compute(member));
+  });
+  Value steps =
+      k.split(lanes.toVector(lanes.getBinding(output.lhs.values.tensor)))[0];
+  return buildCast(b, steps, b.getF32Type());
 }
 
 namespace {
@@ -184,11 +237,9 @@ LogicalResult cuda::addAttention(Launcher &launcher, kernel::FuncOp function,
   if (config.getSplitBlocks() == 0)
     return success();
 
-  Variant merging{"merge", nullptr,
-                  PartMerger::countWarps(shape).ceilDiv(kMergingWarps),
-                  kMergingWarps * kWarpThreads, config.getLanes()};
-  merging.scratchLength = variant.scratchLength;
-  merging.continuesLast = true;
+  Variant merging =
+      variant.getMerge(PartMerger::countWarps(shape).ceilDiv(kMergingWarps),
+                       kMergingWarps * kWarpThreads);
   return launcher.add(merging, [&](DeviceKernel &k) {
     PartMerger(k, op, config).emit();
     return Value();

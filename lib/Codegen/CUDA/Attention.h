@@ -2,7 +2,8 @@
 //
 // A block takes some queries through the keys, a tile at a time. Each warp
 // keeps its scores in registers, with the maximum and the sum so far, and
-// rescales what it has whenever the maximum grows.
+// rescales what it has whenever the maximum grows. Weights that are quantized
+// cannot be rescaled, so for them a first sweep finds the maximum and the sum.
 //
 //===----------------------------------------------------------------------===//
 
@@ -56,10 +57,22 @@ protected:
   /// Divides a vector of accumulators as the softmax does.
   Value normalize(Value accumulators, Value sum);
 
+  /// What a quantizer of the weights computes once for a row, as its scale.
+  using RowValues = MatmulBuilder::Handover;
+  RowValues describeRow(ArrayRef<Value> rowPoint, Value max, Value sum);
+  /// The factor of a key's value, in f32. `lanes` is at that score.
+  Value quantizeWeight(LaneEmitter &lanes, Value score, Value max, Value sum,
+                       const RowValues &row);
+
   DeviceKernel &k;
   ImplicitLocOpBuilder &b;
   MatmulBuilder scores, output;
   Softmax softmax;
+
+private:
+  /// `visit` has to bind each member from the `exp` on, but for the sum.
+  void forEachAfterMax(LaneEmitter &lanes, Value score, Value max, Value sum,
+                       function_ref<void(linalg::GenericOp)> visit);
 };
 
 void emitFlashAttention(DeviceKernel &k, kernel::AttentionOp op,

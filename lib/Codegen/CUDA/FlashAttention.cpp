@@ -53,7 +53,7 @@ private:
                  unsigned loop, const AttentionLayout::Matrix &matrix,
                  Index byte, int64_t count, function_ref<Value(Index)> goTo);
   void stageQueries();
-  void stageTile(Index tile);
+  void stageTile(Index tile, bool withValues);
   Index getStage(Index tile) const;
 
   SmallVector<Value> multiplyKeys(Index keyByte);
@@ -69,7 +69,15 @@ private:
   Value isVisible(Index firstKey, int64_t element);
   Value finishScore(Index firstKey, int64_t element, Value product);
   void updateSoftmax(MutableArrayRef<Value> elements, RunningState &state);
-  SmallVector<Value> addTile(Index tile, ValueRange carried);
+
+  /// Takes a tile's scores, the first of its keys, and where their values are.
+  using TileStep =
+      function_ref<void(MutableArrayRef<Value> scores, Index firstKey,
+                        Index valueByte, RunningState &state)>;
+  SmallVector<Value> addTile(Index tile, ValueRange carried, TileStep step);
+  /// It stages the values too if `start` has accumulators.
+  RunningState sweep(const RunningState &start, TileStep step);
+  void addQuantized(RunningState &state);
 
   void storeParts(const RunningState &state);
   void finishRows(const RunningState &state);
@@ -158,7 +166,7 @@ Index FlashAttention::getStage(Index tile) const {
   return tile % 2 * layout.getStageBytes() + layout.getQueryBytes();
 }
 
-void FlashAttention::stageTile(Index tile) {
+void FlashAttention::stageTile(Index tile, bool withValues) {
   auto goToKey = [&](MatmulBuilder &matmul, unsigned loop) {
     matmul.point = locateRow(kvHead, k.index(0), 2);
     return [&, loop](Index key) {
@@ -168,9 +176,10 @@ void FlashAttention::stageTile(Index tile) {
   };
   stageRows(scores, scores.rhs, scores.kLoop, layout.keys, getStage(tile),
             layout.tileKeys, goToKey(scores, scores.nLoop));
-  stageRows(output, output.rhs, output.nLoop, layout.values,
-            getStage(tile) + layout.getKeyBytes(), layout.tileKeys,
-            goToKey(output, output.kLoop));
+  if (withValues)
+    stageRows(output, output.rhs, output.nLoop, layout.values,
+              getStage(tile) + layout.getKeyBytes(), layout.tileKeys,
+              goToKey(output, output.kLoop));
 }
 
 //===----------------------------------------------------------------------===//
@@ -362,7 +371,8 @@ void FlashAttention::updateSoftmax(MutableArrayRef<Value> elements,
 }
 
 /// A warp skips the keys that its mask hides altogether.
-SmallVector<Value> FlashAttention::addTile(Index tile, ValueRange carried) {
+SmallVector<Value> FlashAttention::addTile(Index tile, ValueRange carried,
+                                           TileStep step) {
   llvm::SaveAndRestore width(k.numLanes, int64_t{1});
   Index ownKeys = keyWarp * config.getKeys();
   Index firstKey = tile * layout.tileKeys + ownKeys;
@@ -380,14 +390,55 @@ SmallVector<Value> FlashAttention::addTile(Index tile, ValueRange carried) {
                                                             elements[element])),
                                       -INFINITY);
     RunningState state(carried);
-    updateSoftmax(elements, state);
-    multiplyValues(getStage(tile) + layout.getKeyBytes() +
-                       ownKeys * layout.values.rowBytes,
-                   elements, state.accumulators);
+    step(elements, firstKey,
+         getStage(tile) + layout.getKeyBytes() +
+             ownKeys * layout.values.rowBytes,
+         state);
     return state.flatten();
   };
   return k.ifElse(k.holdsAnywhereInWarp(seesAny), attend,
                   [&] { return SmallVector<Value>(carried); });
+}
+
+RunningState FlashAttention::sweep(const RunningState &start, TileStep step) {
+  Index share = numKeyTiles.ceilDiv(numSplits);
+  Index begin = split * share, end = (begin + share).min(numKeyTiles);
+  auto startTile = [&](Index tile) {
+    k.when(tile < end, [&] { stageTile(tile, !start.accumulators.empty()); });
+    k.commitCopies();
+  };
+  startTile(begin);
+  RunningState state(k.forRange(begin, end, 1, start.flatten(),
+                                [&](Index tile, ValueRange carried) {
+                                  // The barrier also says that every warp has
+                                  // left the other stage.
+                                  k.waitForCopies(0);
+                                  k.waitForBlock();
+                                  startTile(tile + 1);
+                                  return addTile(tile, carried, step);
+                                }));
+  k.waitForCopies(0);
+  return state;
+}
+
+/// The second sweep, with the final maxima and sums.
+void FlashAttention::addQuantized(RunningState &state) {
+  RowValues rows[2];
+  for (int64_t half : {0, 1})
+    rows[half] = describeRow(rowPoints[half], state.max[half], state.sum[half]);
+  k.waitForBlock();
+  state = sweep(state, [&](MutableArrayRef<Value> elements, Index firstKey,
+                           Index valueByte, RunningState &running) {
+    for (int64_t element : llvm::seq(numScores)) {
+      int64_t half = element / 2 % 2;
+      LaneEmitter lanes(k);
+      goToScore(lanes, softmax.exp, element, getKey(firstKey, element));
+      elements[element] =
+          quantizeWeight(lanes, elements[element], state.max[half],
+                         state.sum[half], rows[half]);
+    }
+    multiplyValues(valueByte, elements, running.accumulators);
+  });
 }
 
 //===----------------------------------------------------------------------===//
@@ -420,53 +471,63 @@ void FlashAttention::storeParts(const RunningState &state) {
 void FlashAttention::finishRows(const RunningState &state) {
   int64_t rowBytes = layout.getResultRowBytes();
   k.waitForBlock();
-  for (int64_t half : {0, 1})
+  // The padding of a row takes its maximum and its sum.
+  int64_t totalsByte = layout.values.paddedWidth * 4;
+  for (int64_t half : {0, 1}) {
+    Index byte = (warpRow + quad + half * 8) * rowBytes + inQuad * 8;
     for (int64_t column = 0; column < layout.values.paddedWidth;
-         column += kMmaN)
-      k.storeShared(
-          (warpRow + quad + half * 8) * rowBytes + inQuad * 8 + column * 4,
-          normalize(
-              k.join(
-                  ArrayRef(state.accumulators).slice(column / 2 + half * 2, 2)),
-              state.sum[half]));
+         column += kMmaN) {
+      Value pair =
+          k.join(ArrayRef(state.accumulators).slice(column / 2 + half * 2, 2));
+      k.storeShared(byte + column * 4, softmax.isQuantized
+                                           ? pair
+                                           : normalize(pair, state.sum[half]));
+    }
+    if (softmax.isQuantized)
+      k.storeShared(byte + totalsByte,
+                    k.join({state.max[half], state.sum[half]}));
+  }
   k.waitForWarp();
   int64_t rowVectors = layout.values.width / k.numLanes;
+  Type f32 = b.getF32Type();
+  auto finishVector = [&](Index number, ValueRange) {
+    Index row = warpRow + number / rowVectors;
+    Index column = number % rowVectors * k.numLanes;
+    output.point = locateRow(kvHead, firstRow + row, 2);
+    RowValues ofRow;
+    if (softmax.isQuantized) {
+      SmallVector<Value> totals =
+          k.split(k.loadShared(row * rowBytes + totalsByte, f32, 2));
+      ofRow = describeRow(output.point, totals[0], totals[1]);
+    }
+    output.finishRow(column,
+                     k.loadShared(row * rowBytes + column * 4, f32, k.numLanes),
+                     firstRow + row < numRows, &ofRow);
+    return SmallVector<Value>();
+  };
   k.forRange(k.laneId, k.index(kMmaM * rowVectors), kWarpThreads, {},
-             [&](Index number, ValueRange) {
-               Index row = warpRow + number / rowVectors;
-               Index column = number % rowVectors * k.numLanes;
-               output.point = locateRow(kvHead, firstRow + row, 2);
-               output.finishRow(column,
-                                k.loadShared(row * rowBytes + column * 4,
-                                             b.getF32Type(), k.numLanes),
-                                firstRow + row < numRows);
-               return SmallVector<Value>();
-             });
+             finishVector);
 }
 
 void FlashAttention::emit() {
-  Index share = numKeyTiles.ceilDiv(numSplits);
-  Index begin = split * share, end = (begin + share).min(numKeyTiles);
-  auto startTile = [&](Index tile) {
-    k.when(tile < end, [&] { stageTile(tile); });
-    k.commitCopies();
-  };
   stageQueries();
-  startTile(begin);
-  SmallVector<Value> start(4 + layout.values.paddedWidth / 2,
-                           k.zero(b.getF32Type()));
-  start[0] = start[1] = Scalar::real(b, -INFINITY);
-  RunningState state(
-      k.forRange(begin, end, 1, start, [&](Index tile, ValueRange carried) {
-        // The barrier also says that every warp has left the other stage.
-        k.waitForCopies(0);
-        k.waitForBlock();
-        startTile(tile + 1);
-        return addTile(tile, carried);
-      }));
-  k.waitForCopies(0);
+  Value none = Scalar::real(b, -INFINITY), zero = k.zero(b.getF32Type());
+  SmallVector<Value> cleared(layout.values.paddedWidth / 2, zero);
+  RunningState state({none, none, zero, zero});
+  if (!softmax.isQuantized)
+    state.accumulators = cleared;
+  state = sweep(state, [&](MutableArrayRef<Value> elements, Index,
+                           Index valueByte, RunningState &running) {
+    updateSoftmax(elements, running);
+    if (!softmax.isQuantized)
+      multiplyValues(valueByte, elements, running.accumulators);
+  });
   for (Value &sum : state.sum)
     sum = foldThreads(sum, kQuadThreads, /*takesMax=*/false);
+  if (softmax.isQuantized) {
+    state.accumulators = cleared;
+    addQuantized(state);
+  }
   if (config.getSplitBlocks() > 0)
     storeParts(state);
   else

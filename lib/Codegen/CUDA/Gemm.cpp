@@ -42,11 +42,9 @@ static LogicalResult addSplitGemm(Launcher &launcher, kernel::MatmulOp op,
         return Value();
       })))
     return failure();
-  Variant merging{"merge", nullptr,
-                  numSums.ceilDiv(variant.numThreads * variant.numLanes),
-                  variant.numThreads, variant.numLanes};
-  merging.scratchLength = variant.scratchLength;
-  merging.continuesLast = true;
+  Variant merging =
+      variant.getMerge(numSums.ceilDiv(variant.numThreads * variant.numLanes),
+                       variant.numThreads);
   return launcher.add(merging, [&](DeviceKernel &k) {
     MatmulBuilder matmul(k, op);
     emitSplitEpilogue(matmul, config);
@@ -60,7 +58,7 @@ LogicalResult cuda::addGemm(Launcher &launcher, kernel::FuncOp function,
   Index numTiles = launcher.index(0);
   for (ArrayRef<kernel::MatmulOp> chain : chains)
     numTiles = numTiles + countTiles(launcher, chain.front(), config);
-  Value fits = launcher.index(0) < 1;
+  Value fits = buildNumber(launcher.b, launcher.b.getI1Type(), 1);
   if (config.getMinTiles() > 0)
     fits = launcher.index(config.getMinTiles() - 1) < numTiles;
   if (config.getMaxM() > 0)

@@ -29,6 +29,14 @@ private:
 
 /// The launch of one of a kernel's configurations.
 struct Variant {
+  /// The launch after this one that adds up the parts in its scratch.
+  Variant getMerge(Index blocks, int64_t threads) const {
+    Variant merge{"merge", nullptr, blocks, threads, numLanes};
+    merge.scratchLength = scratchLength;
+    merge.continuesLast = true;
+    return merge;
+  }
+
   StringRef name;
   /// It runs if this holds, and no earlier one ran. Null for always.
   Value condition;

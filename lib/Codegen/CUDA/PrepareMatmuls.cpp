@@ -52,7 +52,10 @@ private:
   IndexedTensor store(IndexedTensor side, Type elementType);
   IndexedTensor dequantize(IndexedTensor weight, Type elementType);
   IndexedTensor sumRows(IndexedTensor side, bool isUnsigned);
-  Value multiply(IndexedTensor lhs, IndexedTensor rhs);
+  IndexedTensor countSteps(MatchedMatmul::Side side);
+  void multiplyCodesAsFloats();
+  /// The sums start from `start`, or else from what those of `op` do.
+  Value multiply(IndexedTensor lhs, IndexedTensor rhs, Value start = nullptr);
   bool multiplyFloat8(IndexedTensor lhs, IndexedTensor rhs);
   Value correct(Value accumulators, IndexedTensor rowSums,
                 IndexedTensor columnSums);
@@ -294,9 +297,12 @@ Value MatmulRewriter::correct(Value accumulators, IndexedTensor rowSums,
   });
 }
 
-Value MatmulRewriter::multiply(IndexedTensor lhs, IndexedTensor rhs) {
+Value MatmulRewriter::multiply(IndexedTensor lhs, IndexedTensor rhs,
+                               Value start) {
+  IndexedTensor init = get(op.getDpsInitOperand(0));
   Value accumulators = buildAccumulation(
-      b, {lhs, rhs}, get(op.getDpsInitOperand(0)), [&](ValueRange x) -> Value {
+      b, {lhs, rhs}, {start ? start : init.tensor, init.map},
+      [&](ValueRange x) -> Value {
         if (loops.isInteger) {
           Value left = buildSteps(b, x[0], nullptr, loops.lhs.isUnsigned);
           Value right = buildSteps(b, x[1], nullptr, loops.rhs.isUnsigned);
@@ -378,45 +384,103 @@ void MatmulRewriter::run(bool hasConstantRhs) {
       correct(multiply(lhs, rhs), rowSums, columnSums));
 }
 
+/// The codes less their zero point, in f16, which holds them exactly.
+IndexedTensor MatmulRewriter::countSteps(MatchedMatmul::Side side) {
+  IndexedTensor codes = get(side.values);
+  // The source may have repeated heads once.
+  if (!side.zeroPoint || get(side.zeroPoint).map.isConstant())
+    codes = lookThrough(codes, /*widenings=*/false);
+  SmallVector<IndexedTensor> inputs = {
+      {codes.tensor, b.getMultiDimIdentityMap(codes.map.getNumResults())}};
+  if (side.zeroPoint) {
+    IndexedTensor zero = get(side.zeroPoint);
+    zero.map = zero.map.isConstant()
+                   ? AffineMap::get(codes.map.getNumResults(), 0,
+                                    zero.map.getResults(), b.getContext())
+                   : zero.map.compose(
+                         inverseAndBroadcastProjectedPermutation(codes.map));
+    inputs.push_back(zero);
+  }
+  Value steps =
+      buildIndexed(b, getSizes(b, codes.tensor), inputs, [&](ValueRange x) {
+        return arith::SIToFPOp::create(
+            b, b.getF16Type(),
+            buildSteps(b, x[0], side.zeroPoint ? x[1] : nullptr,
+                       side.isUnsigned));
+      });
+  return {steps, codes.map};
+}
+
+/// Sums of whole numbers are exact in f32 up to 2^24, which no score reaches.
+void MatmulRewriter::multiplyCodesAsFloats() {
+  IndexedTensor lhs = countSteps(loops.lhs), rhs = countSteps(loops.rhs);
+  Value start = op.getOutputs()[0];
+  Sizes shape = getSizes(b, start);
+  loops.isInteger = false;
+  Value sums =
+      multiply(lhs, rhs,
+               buildUniformTensor(b, shape, buildNumber(b, b.getF32Type(), 0)));
+  op.getResult(0).replaceAllUsesWith(
+      buildElementwise(b, shape, {sums, start}, [&](ValueRange x) {
+        return arith::AddIOp::create(
+            b, arith::FPToSIOp::create(b, b.getI32Type(), x[0]), x[1]);
+      }));
+}
+
 void MatmulRewriter::prepareForAttention(bool multipliesValues) {
   // Should the fusion be refused, a GEMM reads them so too.
   isRagged = true;
+  if (loops.isInteger)
+    return multiplyCodesAsFloats();
   bool staysNarrow = multipliesValues || haveSameSourceType();
   IndexedTensor lhs = lookThrough(get(loops.lhs.values), staysNarrow);
   IndexedTensor rhs = lookThrough(get(loops.rhs.values), staysNarrow);
   op.getResult(0).replaceAllUsesWith(multiply(lhs, rhs));
 }
 
-/// The float matmul from which elementwise ops compute `scores`, or null.
+/// The matmul from which elementwise ops compute `scores`, or null.
 static GenericOp findScores(Value scores, unsigned depth = 0) {
   constexpr unsigned kMostSteps = 8;
   auto op = scores.getDefiningOp<GenericOp>();
   if (!op || depth > kMostSteps)
     return nullptr;
-  if (std::optional<MatchedMatmul> matmul = matchMatmul(op))
-    return matmul->isInteger ? nullptr : op;
+  if (matchMatmul(op))
+    return op;
   for (Value input : op.isAllParallelLoops() ? op.getInputs() : ValueRange())
     if (GenericOp found = findScores(input, depth + 1))
       return found;
   return nullptr;
 }
 
+/// Whether only one matmul needs the weights whole. Those that are also a
+/// result are in memory anyway.
+static bool staysInAttention(const Softmax &softmax, Value weights) {
+  auto isGeneric = llvm::IsaPred<GenericOp>;
+  return weights.hasOneUse() &&
+         (softmax.isQuantized
+              ? llvm::all_of(softmax.normalize->getUsers(), isGeneric)
+              : softmax.normalize->hasOneUse());
+}
+
 /// The two matmuls of each attention, and whether each is the second.
 static DenseMap<Operation *, bool>
 findAttention(ModuleOp module, const OriginAnalysis &origins) {
   DenseMap<Operation *, bool> found;
-  auto hasWeight = [&](GenericOp op) {
-    return origins.lookup(matchMatmul(op)->rhs.values->get()).isConstant;
+  auto fits = [&](GenericOp op, unsigned MatmulLoops::*headLoop) {
+    MatchedMatmul matmul = *matchMatmul(op);
+    int64_t width = op.getStaticLoopRanges()[matmul.*headLoop];
+    return !origins.lookup(matmul.rhs.values->get()).isConstant &&
+           (!matmul.isInteger || (width > 0 && width <= kMostHeadWidth));
   };
   module.walk([&](GenericOp op) {
     std::optional<MatchedMatmul> matmul = matchMatmul(op);
-    if (!matmul || matmul->isInteger || hasWeight(op))
+    if (!matmul || !fits(op, &MatmulLoops::nLoop))
       return;
-    std::optional<Softmax> softmax = Softmax::match(matmul->lhs.values->get());
+    Value weights = matmul->lhs.values->get();
+    std::optional<Softmax> softmax = Softmax::match(weights);
     GenericOp scores = softmax ? findScores(softmax->scores) : nullptr;
-    // Weights that are also a result are in memory anyway.
-    if (!scores || hasWeight(scores) || !softmax->normalize->hasOneUse() ||
-        !matmul->lhs.values->get().hasOneUse())
+    if (!scores || !fits(scores, &MatmulLoops::kLoop) ||
+        !staysInAttention(*softmax, weights))
       return;
     found[scores] = false;
     found[op] = true;

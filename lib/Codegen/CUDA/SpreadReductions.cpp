@@ -4,6 +4,7 @@
 #include "qdq/Builders/Slices.h"
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/IR/Reads.h"
+#include "qdq/Codegen/IR/Softmax.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 
 #include "mlir/IR/Dominance.h"
@@ -13,6 +14,7 @@
 namespace mlir::qdq::cuda {
 #define GEN_PASS_DEF_SPREADREDUCTIONSPASS
 #include "qdq/Codegen/CUDA/Passes.h.inc"
+#include "qdq/Codegen/IR/Softmax.h"
 } // namespace mlir::qdq::cuda
 
 using namespace mlir;
@@ -129,6 +131,9 @@ static void raiseFlags(GenericOp reader) {
       comparison ? getConstantIntValue(comparison.getRhs()).value_or(0) : 0;
   if (!reduction || limit < kLeastLimit ||
       comparison.getPredicate() != arith::CmpIPredicate::slt)
+    return;
+  // Flash attention knows such rows by their sums.
+  if (Softmax::match(reduction->input))
     return;
   if (std::optional<Reduction> inner = matchMaximum(reduction->input);
       inner &&

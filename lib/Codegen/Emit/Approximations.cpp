@@ -10,6 +10,8 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
+#include <cmath>
+
 using namespace mlir;
 
 static Value buildReal(ImplicitLocOpBuilder &b, Value like, float value) {
@@ -68,8 +70,7 @@ static LogicalResult approximateExp(math::ExpOp op, PatternRewriter &rewriter) {
 }
 
 /// `erf(x) = x * P(x^2) / Q(x^2)`, a minimax fit on [-4, 4]. In f32 it is
-/// within 4e-7 of the true value, relatively, and exactly 1 at the end. It
-/// takes fewer instructions than upstream's, which matters in GELU.
+/// within 4e-7 of the true value, relatively, and exactly 1 at the end.
 static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
   constexpr float kEnd = 4;
   constexpr float kP[] = {1.98678254e-06F, 0.000284566835F, 0.0038833695F,
@@ -89,6 +90,50 @@ static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// GELU's gate `1 + erf(x)` has lost the relative accuracy of `erf`, so half
+/// the instructions do, without a division: `erfc(t) = max(P(t), 0)^4`, a
+/// minimax fit for `t >= 0`. In f32 it is within 4e-7, and 0 from `t = 4` on.
+static LogicalResult approximateGeluGate(math::ErfOp op,
+                                         PatternRewriter &rewriter) {
+  constexpr double kP[] = {-6.51163053e-05, 0.00079013317, -0.00294116439,
+                           -0.00020447546,  0.0180207959,  0.0156592456,
+                           -0.119396581,    -0.282093233,  1};
+  auto gate =
+      op->hasOneUse() ? dyn_cast<arith::AddFOp>(*op->user_begin()) : nullptr;
+  if (!gate || !getElementTypeOrSelf(op.getType()).isF32() ||
+      llvm::none_of(gate.getOperands(), [](Value term) {
+        return matchPattern(term, m_OneFloat());
+      }))
+    return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
+
+  // GELU's own factor goes into the coefficients.
+  Value x = op.getOperand();
+  double factor = 1;
+  APFloat constant(0.0F);
+  if (auto product = x.getDefiningOp<arith::MulFOp>();
+      product && matchPattern(product.getRhs(), m_ConstantFloat(&constant)) &&
+      constant.convertToFloat() == llvm::numbers::inv_sqrt2f) {
+    x = product.getLhs();
+    factor = llvm::numbers::inv_sqrt2;
+  }
+  SmallVector<float> coefficients;
+  for (auto [number, coefficient] : llvm::enumerate(kP))
+    coefficients.push_back(static_cast<float>(
+        coefficient * std::pow(factor, std::size(kP) - 1 - number)));
+
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value zero = buildReal(b, x, 0);
+  Value tail = arith::MaximumFOp::create(
+      b, evaluatePolynomial(b, math::AbsFOp::create(b, x), coefficients), zero);
+  tail = arith::MulFOp::create(b, tail, tail);
+  tail = arith::MulFOp::create(b, tail, tail);
+  rewriter.replaceOpWithNewOp<arith::SelectOp>(
+      gate, arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, x, zero), tail,
+      arith::SubFOp::create(b, buildReal(b, x, 2), tail));
+  rewriter.eraseOp(op);
+  return success();
+}
+
 void qdq::populateMathApproximations(RewritePatternSet &patterns) {
   // Not `sin` and `cos`, whose polynomials lose digits on large arguments.
   auto isAccurate = [](StringRef name) {
@@ -97,6 +142,7 @@ void qdq::populateMathApproximations(RewritePatternSet &patterns) {
   };
   populateMathF32ExpansionPatterns(patterns, isAccurate);
   populateMathPolynomialApproximationPatterns(patterns, isAccurate);
+  patterns.add(approximateGeluGate, /*benefit=*/3);
   patterns.add(approximateErf, /*benefit=*/2);
   patterns.add(approximateExp, /*benefit=*/2);
 }

@@ -103,6 +103,8 @@ static StringRef findObstacle(AttentionOp op, GpuAttentionAttr config) {
       op.getOutput().getCommonType().isInteger() ||
       !softmax->isAllOf(getMembers(op.getSoftmax().getRegion())))
     return "a plain softmax between matmuls of floats";
+  if (softmax->isQuantized && config.getSplitBlocks() > 0)
+    return "weights that are not quantized";
   for (int64_t width : {op.getKeyWidth(), op.getValueWidth()})
     if (width < 1 || width > cuda::kMostHeadWidth)
       return "heads of a static width up to 256";

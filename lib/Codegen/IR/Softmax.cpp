@@ -68,9 +68,49 @@ static bool isLinearInFirstInput(GenericOp op) {
           (isa<arith::DivFOp>(last) && last->getOperand(0) == first));
 }
 
+/// Whether `op` gives integers, also as floats.
+static bool givesWholeNumbers(GenericOp op) {
+  Value element = op && op.isAllParallelLoops() && op.getNumDpsInputs() > 0
+                      ? getYieldedElement(op)
+                      : nullptr;
+  return element && (element.getType().isInteger() ||
+                     element.getDefiningOp<arith::SIToFPOp>());
+}
+
+/// Whether the terms that `op` makes of finite `weights` grow with them.
+static bool followsWeights(GenericOp op, GenericOp weights) {
+  if (op == weights)
+    return true;
+  Operation *combiner = op ? matchCombiner(op) : nullptr;
+  auto keepsOrder = [&](Operation &inner) {
+    if (isa<arith::CmpFOp>(inner))
+      return matchPattern(inner.getOperand(1), m_PosInfFloat());
+    return &inner == combiner ||
+           isa<math::AbsFOp, arith::BitcastOp, arith::ExtFOp, arith::TruncFOp,
+               arith::SelectOp>(inner);
+  };
+  return op && op.getNumDpsInputs() == 1 &&
+         llvm::all_of(op.getBody()->without_terminator(), keepsOrder) &&
+         followsWeights(op.getInputs()[0].getDefiningOp<GenericOp>(), weights);
+}
+
+/// No weight is negative, so a minimum from 0 is that of any one of them.
+static bool isExtremeFromZero(GenericOp op) {
+  Value start = getFilling(op.getOutputs()[0]);
+  return isa_and_present<arith::MaxSIOp, arith::MaximumFOp, arith::MinimumFOp>(
+             matchCombiner(op)) &&
+         start &&
+         (matchPattern(start, m_Zero()) ||
+          matchPattern(start, m_AnyZeroFloat()));
+}
+
 std::optional<Softmax> Softmax::match(Value weights) {
   Softmax found;
   found.normalize = lookThroughStages(weights).getDefiningOp<GenericOp>();
+  while (givesWholeNumbers(found.normalize)) {
+    found.isQuantized = true;
+    found.normalize = found.normalize.getInputs()[0].getDefiningOp<GenericOp>();
+  }
   while (found.normalize && onlyCasts(found.normalize)) {
     found.casts.push_back(found.normalize);
     found.normalize = found.normalize.getInputs()[0].getDefiningOp<GenericOp>();
@@ -90,10 +130,18 @@ std::optional<Softmax> Softmax::match(Value weights) {
 }
 
 bool Softmax::isAllOf(ArrayRef<GenericOp> members) const {
-  SmallVector<GenericOp> own = {max, exp, sum, normalize};
-  llvm::append_range(own, llvm::reverse(casts));
-  return llvm::equal(members.drop_while([](GenericOp member) {
+  auto isElementwise = [](GenericOp member) {
     return member.isAllParallelLoops() && getExchangeSpan(member) == 1;
-  }),
-                     own);
+  };
+  auto belongsToQuantizer = [&](GenericOp member) {
+    return isElementwise(member) ||
+           (isExtremeFromZero(member) && followsWeights(member, normalize));
+  };
+  SmallVector<GenericOp> own = {max, exp, sum, normalize};
+  members = members.drop_while(isElementwise);
+  if (isQuantized)
+    return llvm::equal(members.take_front(own.size()), own) &&
+           llvm::all_of(members.drop_front(own.size()), belongsToQuantizer);
+  llvm::append_range(own, llvm::reverse(casts));
+  return llvm::equal(members, own);
 }

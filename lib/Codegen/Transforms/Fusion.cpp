@@ -173,7 +173,7 @@ StringRef StageFuser::findObstacleToFlashAttention(size_t first, size_t rows,
     return getElementTypeOrSelf(matmul.lhs.values->get()).isInteger();
   };
   if (hasCodes(scores) || hasCodes(output))
-    return "on a GPU, only products of floats have a kernel";
+    return "a GPU needs its products as floats";
   std::optional<Softmax> softmax = Softmax::match(output.lhs.values->get());
   if (!softmax || !softmax->isAllOf(llvm::map_to_vector(
                       steps[rows].getOps(), llvm::CastTo<GenericOp>)))

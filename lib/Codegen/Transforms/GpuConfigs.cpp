@@ -4,6 +4,7 @@
 #include "qdq/Codegen/IR/AttentionLayout.h"
 #include "qdq/Codegen/IR/LoopNest.h"
 #include "qdq/Codegen/IR/Prologue.h"
+#include "qdq/Codegen/IR/Softmax.h"
 
 #include <numeric>
 
@@ -171,16 +172,14 @@ static Attribute chooseGemv(Layer &layer, int64_t maxM, int64_t prologueLanes,
                                        kLeastWarps, mostWarps);
   int64_t mostInFlight =
       splitK < kMostWarps || op.getFragments() ? kMostRunsInFlight : 1;
-  int64_t resident = layer.isF32                ? 1
-                     : isSmall                  ? kDequantizingBlocks
-                     : isGated && !convertsEach ? 3
-                                                : 2;
+  int64_t resident = isGated && !convertsEach ? 3 : 2;
+  if (isSmall)
+    resident = kDequantizingBlocks;
+  if (layer.isF32)
+    resident = 1;
+  StringRef name = prologueLanes > 0 ? "token" : "gemv";
   return kernel::GpuGemvAttr::get(
-      op.getContext(),
-      overlapping         ? "overlapped"
-      : prologueLanes > 0 ? "token"
-                          : "gemv",
-      maxM, splitK, run,
+      op.getContext(), overlapping ? "overlapped" : name, maxM, splitK, run,
       std::clamp<int64_t>(numQuadRuns / splitK, 1, mostInFlight), resident,
       prologueLanes,
       prologueLanes > 0 ? kBlocksToFillGpu / 2 * std::max<int64_t>(resident, 2)
@@ -298,17 +297,18 @@ static LogicalResult addMatmuls(kernel::FuncOp function,
 // Attention
 //===----------------------------------------------------------------------===//
 
-static void addAttention(kernel::FuncOp function, Configs &configs) {
-  auto op = cast<kernel::AttentionOp>(function.getMainStage());
-  MLIRContext *context = op.getContext();
-  int64_t lanes = std::gcd<int64_t>(4, op.getValueWidth());
-  int64_t leastShared = INT64_MAX;
-  for (const qdqrt::GpuTarget &target : qdqrt::getGpuTargets())
-    leastShared = std::min(leastShared, target.sharedBytes);
-  auto fits = [&](int64_t rows, int64_t keys) {
-    return AttentionLayout(op, rows, keys).countBytes() <= leastShared;
-  };
+static bool fitsEveryGpu(kernel::AttentionOp op, int64_t rows, int64_t keys) {
+  return llvm::all_of(qdqrt::getGpuTargets(),
+                      [&](const qdqrt::GpuTarget &target) {
+                        return AttentionLayout(op, rows, keys).countBytes() <=
+                               target.sharedBytes;
+                      });
+}
 
+/// For few queries. It runs the prologue too, if it can.
+static void addSplitAttention(kernel::FuncOp function, int64_t lanes,
+                              Configs &configs) {
+  auto op = cast<kernel::AttentionOp>(function.getMainStage());
   SmallVector<kernel::RowsOp> prologue = function.getPrologue();
   int64_t prologueLanes = 0;
   for (kernel::RowsOp rows : prologue)
@@ -316,10 +316,10 @@ static void addAttention(kernel::FuncOp function, Configs &configs) {
   if (!isComputableAnywhere(prologue, prologueLanes))
     prologueLanes = 0;
   int64_t keyWarps = 4;
-  while (!fits(kMmaM, keyWarps * 2 * kMmaN))
+  while (!fitsEveryGpu(op, kMmaM, keyWarps * 2 * kMmaN))
     keyWarps /= 2;
   Attribute split = kernel::GpuAttentionAttr::get(
-      context, "split", kMmaM, 2 * kMmaN, lanes, keyWarps,
+      op.getContext(), "split", kMmaM, 2 * kMmaN, lanes, keyWarps,
       std::max<int64_t>(kMmaM / op.getKvGroup(), 1), kBlocksToFillGpu,
       prologueLanes);
   if (prologueLanes > 0)
@@ -327,15 +327,26 @@ static void addAttention(kernel::FuncOp function, Configs &configs) {
   addPrologue(function, configs);
   if (prologueLanes == 0)
     configs.push_back(split);
+}
+
+static void addAttention(kernel::FuncOp function, Configs &configs) {
+  auto op = cast<kernel::AttentionOp>(function.getMainStage());
+  int64_t lanes = std::gcd<int64_t>(4, op.getValueWidth());
+  std::optional<Softmax> softmax =
+      Softmax::match(op.getOutput().getLhs().values.tensor);
+  if (softmax && softmax->isQuantized)
+    addPrologue(function, configs);
+  else
+    addSplitAttention(function, lanes, configs);
 
   // Wide heads and f32 need the registers that more scores would take.
   bool isLight = std::max(op.getKeyWidth(), op.getValueWidth()) <= 64 &&
                  !op.getScores().getCommonType().isF32();
   int64_t rows = 64, keys = isLight ? 64 : 32;
-  while (!fits(rows, keys))
+  while (!fitsEveryGpu(op, rows, keys))
     (keys > 2 * kMmaN ? keys : rows) /= 2;
-  configs.push_back(kernel::GpuAttentionAttr::get(context, "flash", rows, keys,
-                                                  lanes, 1, 0, 0, 0));
+  configs.push_back(kernel::GpuAttentionAttr::get(
+      op.getContext(), "flash", rows, keys, lanes, 1, 0, 0, 0));
 }
 
 LogicalResult qdq::addGpuConfigs(kernel::FuncOp function,

@@ -26,3 +26,18 @@ func.func @codes(%x: vector<16xf32>, %zero_point: vector<16xi32>) -> vector<16xi
   %5 = arith.fptosi %4 : vector<16xf32> to vector<16xi32>
   return %5 : vector<16xi32>
 }
+
+// CHECK-LABEL: func @gelu_gate
+// CHECK-NOT: arith.divf
+// CHECK: math.absf %arg0
+// CHECK-COUNT-8: math.fma
+// CHECK-NOT: arith.divf
+// CHECK: return
+func.func @gelu_gate(%x: vector<16xf32>) -> vector<16xf32> {
+  %factor = arith.constant dense<0.707106769> : vector<16xf32>
+  %one = arith.constant dense<1.0> : vector<16xf32>
+  %0 = arith.mulf %x, %factor : vector<16xf32>
+  %1 = math.erf %0 : vector<16xf32>
+  %2 = arith.addf %one, %1 : vector<16xf32>
+  return %2 : vector<16xf32>
+}

@@ -36,7 +36,8 @@ def PrepareMatmulsPass
     - The windows of a convolution, which makes it an implicit GEMM.
     - A float weight that is dequantized from smaller tensors. Signed 4-bit codes for 16-bit
       floats are copied into fragment order, at load time.
-    - The operands of attention, which only get their 16-bit types back.
+    - The operands of attention, which only get their 16-bit types back. Its integer
+      codes become f16, less their zero points, and its sums i32 again.
 
     Zero points leave the sum. They come back in an elementwise op after it, from
     the sums of the rows and the columns. So do the scales, where both sides are

@@ -9,10 +9,12 @@ namespace mlir::qdq {
 
 /// `exp(scores - max) / sum`, which can be computed online, a tile at a time.
 struct Softmax {
-  /// From its result, or from a float cast of that.
+  /// From its result, from a float cast of that, or from its codes.
   static std::optional<Softmax> match(Value weights);
 
   /// Whether `members` are its ops, after any elementwise ones for the scores.
+  /// A quantizer's ops may follow, if their reductions give the same for a
+  /// row's greatest weight as for the whole row.
   bool isAllOf(ArrayRef<linalg::GenericOp> members) const;
 
   Value scores;
@@ -20,6 +22,8 @@ struct Softmax {
   /// It multiplies `exp` by a function of `sum`, or divides.
   linalg::GenericOp normalize;
   SmallVector<linalg::GenericOp, 2> casts;
+  /// Rounding to codes needs the row's final maximum and sum.
+  bool isQuantized = false;
 };
 
 } // namespace mlir::qdq
