@@ -116,7 +116,7 @@ def test_one_query_splits_its_keys_among_blocks():
     [
         ("padded", 1, '"uint8"'),
         ("causal", 2, '"int8"'),
-        ("biased", 1, '{ format = "uint8", range = "dynamic" }'),
+        ("plain", 1, '{ format = "uint8", range = "dynamic" }'),
     ],
 )
 def test_integer_attention_is_fused_and_has_the_codes_of_the_cpu(recipe, kind, groups, activations):
