@@ -4,21 +4,32 @@
 #include "Native.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-
+/// The fields of `QdqFusedOptions`.
+using FusedSpec =
+    std::tuple<QdqParamSource, int, int64_t, int64_t, bool, float, bool>;
 /// The kind, the format, the dtype, the block, and whether it is symmetric.
 using KernelSpec =
-    std::tuple<QdqKernelKind, nb::bytes, int, std::vector<int64_t>, bool>;
+    std::tuple<QdqKernelKind, nb::bytes, int, std::vector<int64_t>, bool,
+               std::optional<FusedSpec>>;
 
 static QdqKernelOptions getOptions(const KernelSpec &spec) {
-  const auto &[kind, format, dtype, block, symmetric] = spec;
-  return {kind,         format.c_str(), static_cast<QdqDType>(dtype),
-          block.size(), block.data(),   symmetric};
+  const auto &[kind, format, dtype, block, symmetric, fused] = spec;
+  auto [source, result, length, rotation, hasMask, momentum, skipsOverflow] =
+      fused.value_or(FusedSpec());
+  return {kind,
+          format.c_str(),
+          static_cast<QdqDType>(dtype),
+          block.size(),
+          block.data(),
+          symmetric,
+          {source, static_cast<QdqDType>(result), length, rotation, hasMask,
+           momentum, skipsOverflow}};
 }
 
 static Artifact compileKernel(const KernelSpec &spec, int device) {
@@ -41,10 +52,15 @@ struct Kernel {
     handle.reset(kernel);
   }
 
-  void run(const std::vector<int64_t> &shape,
-           const std::vector<uintptr_t> &addresses, int numThreads) const {
-    std::vector<void *> data(addresses.size());
-    std::transform(addresses.begin(), addresses.end(), data.begin(), toPointer);
+  /// Asks the tensors for their addresses here, which Python does slowly.
+  void run(const std::vector<int64_t> &shape, const nb::list &inputs,
+           const nb::list &outputs, int numThreads) const {
+    std::vector<void *> data;
+    data.reserve(inputs.size() + outputs.size());
+    for (const nb::list *tensors : {&inputs, &outputs})
+      for (nb::handle tensor : *tensors)
+        data.push_back(
+            toPointer(nb::cast<uintptr_t>(tensor.attr(getAddress)())));
     QdqRunOptions options = {numThreads, nullptr, nullptr};
     check(withoutGIL([&] {
       return qdqKernelRun(handle.get(), shape.data(), data.data(), data.size(),
@@ -65,6 +81,7 @@ struct Kernel {
   }
 
   Owned<QdqKernel> handle{nullptr, qdqKernelDestroy};
+  nb::object getAddress = nb::steal(PyUnicode_InternFromString("data_ptr"));
 };
 } // namespace
 
@@ -124,7 +141,12 @@ void defineTraining(nb::module_ &module) {
   module.def("describe_format", describeFormat);
   module.def("describe_mase_quantizer", describeMaseQuantizer);
 
-  nb::enum_<QdqKernelKind>(module, "KernelKind")
+  nb::enum_<QdqParamSource>(module, "ParamSource", nb::is_arithmetic())
+      .value("GIVEN", QdqParamsGiven)
+      .value("BLOCKS", QdqParamsOfBlocks)
+      .value("RANGE", QdqParamsOfRange)
+      .value("OBSERVED", QdqParamsObserved);
+  nb::enum_<QdqKernelKind>(module, "KernelKind", nb::is_arithmetic())
       .value("FAKE_QUANT", QdqKernelFakeQuant)
       .value("FAKE_QUANT_WITH_MASK", QdqKernelFakeQuantWithMask)
       .value("MASK_GRADIENT", QdqKernelMaskGradient)
@@ -145,7 +167,9 @@ void defineTraining(nb::module_ &module) {
       .value("UNPACK_4BIT", QdqKernelUnpack4Bit)
       .value("COMPRESS_SCALES", QdqKernelCompressScales)
       .value("EXPAND_SCALES", QdqKernelExpandScales)
-      .value("ROTATE", QdqKernelRotate);
+      .value("ROTATE", QdqKernelRotate)
+      .value("FUSED", QdqKernelFused)
+      .value("FUSED_GRADIENT", QdqKernelFusedGradient);
 
   nb::class_<Kernel>(module, "Kernel")
       .def(nb::init<const KernelSpec &, int>())

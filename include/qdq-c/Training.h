@@ -52,7 +52,7 @@ typedef struct QdqClipping {
 QdqError *qdqHistogramChooseRange(const int64_t *counts,
                                   const QdqClipping *clipping, float range[2]);
 
-/// qdq/Compiler/TrainingKernel.h lists the tensors of each.
+/// qdq/Training/TrainingKernel.h lists the tensors of each.
 typedef enum QdqKernelKind {
   QdqKernelFakeQuant,
   QdqKernelFakeQuantWithMask,
@@ -75,7 +75,27 @@ typedef enum QdqKernelKind {
   QdqKernelCompressScales,
   QdqKernelExpandScales,
   QdqKernelRotate,
+  QdqKernelFused,
+  QdqKernelFusedGradient,
 } QdqKernelKind;
+
+typedef enum QdqParamSource {
+  QdqParamsGiven,
+  QdqParamsOfBlocks,
+  QdqParamsOfRange,
+  QdqParamsObserved,
+} QdqParamSource;
+
+/// As `FusedSpec` there, but a `length` of 0 stands for any.
+typedef struct QdqFusedOptions {
+  QdqParamSource source;
+  QdqDType resultDType;
+  int64_t length;
+  int64_t rotation;
+  bool hasMask;
+  float momentum;
+  bool skipsOverflow;
+} QdqFusedOptions;
 
 typedef struct QdqKernelOptions {
   QdqKernelKind kind;
@@ -88,6 +108,8 @@ typedef struct QdqKernelOptions {
   /// take a group's length too.
   const int64_t *block;
   bool symmetric;
+  /// Read only for the two fused kinds.
+  QdqFusedOptions fused;
 } QdqKernelOptions;
 
 typedef struct QdqKernel QdqKernel;

@@ -17,7 +17,9 @@ using namespace mlir::qdq;
 using qdqrt::catchError;
 namespace json = llvm::json;
 
-static_assert(QdqKernelRotate == static_cast<int>(TrainingKernelKind::Rotate));
+static_assert(QdqKernelFusedGradient ==
+              static_cast<int>(TrainingKernelKind::FusedGradient));
+static_assert(QdqParamsObserved == static_cast<int>(ParamSource::Observed));
 
 struct QdqKernel {
   std::unique_ptr<qdqrt::Model> model;
@@ -137,17 +139,32 @@ QdqError *qdqMaseQuantizerDescribe(const char *name, const char *parameters,
   });
 }
 
-static OwningOpRef<ModuleOp>
-buildKernel(Reporter &reporter, const QdqKernelOptions &options, int device) {
+static FloatType getRealType(Reporter &reporter, QdqDType dtype) {
   Type type = getElementType(reporter.session.getContext(),
-                             static_cast<qdqrt::DType>(options.dtype));
-  ArrayRef block(options.block, options.rank);
+                             static_cast<qdqrt::DType>(dtype));
   if (!type.isF32() && !isHalf(type))
     qdqrt::fail("a kernel takes f32, bf16 or f16");
+  return cast<FloatType>(type);
+}
+
+static OwningOpRef<ModuleOp>
+buildKernel(Reporter &reporter, const QdqKernelOptions &options, int device) {
   auto kind = static_cast<TrainingKernelKind>(options.kind);
   TrainingKernelSpec spec{
       kind, needsFormat(kind) ? getFormat(reporter, options.format) : nullptr,
-      cast<FloatType>(type), llvm::to_vector(block), options.symmetric};
+      getRealType(reporter, options.dtype),
+      llvm::to_vector(ArrayRef(options.block, options.rank)),
+      options.symmetric};
+  spec.isForGPU = device != QdqHost;
+  if (const QdqFusedOptions &fused = options.fused;
+      options.kind == QdqKernelFused || options.kind == QdqKernelFusedGradient)
+    spec.fused = {static_cast<ParamSource>(fused.source),
+                  getRealType(reporter, fused.resultDType),
+                  fused.length == 0 ? ShapedType::kDynamic : fused.length,
+                  fused.rotation,
+                  fused.hasMask,
+                  fused.momentum,
+                  fused.skipsOverflow};
   OwningOpRef<ModuleOp> module = buildTrainingKernel(spec, reporter.getLoc());
   reporter.check(success(static_cast<bool>(module)));
   if (device != QdqHost)

@@ -60,12 +60,18 @@ static int64_t reserve(Bytes &bytes, int64_t size) {
   return toWord(bytes);
 }
 
+/// Kernels read and write a lone word by itself.
+static bool isAlignedForGpu(const Bytes &bytes) {
+  return toWord(bytes) % kDeviceAlignment == 0 ||
+         (bytes.size() == 4 && toWord(bytes) % 4 == 0);
+}
+
 static int64_t getInput(Worker *worker, const int64_t *words) {
   Call &call = *worker->call;
   const Tensor &input = *call.inputs[words[0]];
   int device = call.entry.inputs[words[0]].device;
   if (input.device == device &&
-      (device == kHost || toWord(input.bytes) % kDeviceAlignment == 0))
+      (device == kHost || isAlignedForGpu(input.bytes)))
     return toWord(input.bytes);
   void *copy = call.queue.allocateForCall(device, input.bytes.size());
   call.queue.copy(copy, device, input.bytes.data(), input.device,
@@ -118,8 +124,7 @@ static int64_t allocateOutput(Worker *worker, const int64_t *words) {
     fail("an output is ", TensorType{stated.dtype, {sizes, sizesEnd}}.str(),
          ", but was given as ", output.type.str());
   }
-  if (device != kHost && call.capacity == 0 &&
-      toWord(output.bytes) % kDeviceAlignment != 0)
+  if (device != kHost && call.capacity == 0 && !isAlignedForGpu(output.bytes))
     fail("an output on ", nameDevice(device), " must be aligned to ",
          kDeviceAlignment, " bytes");
   return toWord(output.bytes);

@@ -151,32 +151,18 @@ static const NamedType &getTensor(const Entry &entry, size_t number,
                             : entry.outputs[number - numInputs];
 }
 
-void Model::runInto(const std::vector<int64_t> &sizes,
-                    const std::vector<void *> &data,
-                    const RunOptions &options) const {
-  std::vector<Tensor> tensors;
-  for (void *memory : data) {
-    TensorType type =
-        getTensor(state->signature.entries.at(0), tensors.size(), data.size())
-            .type;
-    for (size_t axis = 0; axis < type.shape.size(); ++axis)
-      if (type.shape[axis] == kDynamicSize)
-        type.shape[axis] = sizes.at(axis);
-    tensors.push_back(Tensor::borrow(std::move(type), memory));
-  }
-  runInto(tensors, options);
-}
-
-void Model::runInto(const std::vector<Tensor> &tensors,
-                    const RunOptions &options) const {
-  const Entry &entry = state->signature.entries.at(0);
+/// `tensors` has the inputs and then the outputs, which lie where `entry` says.
+static void callOn(ModelState &state, const Entry &entry,
+                   std::vector<Tensor> tensors, const RunOptions &options) {
   if (tensors.empty())
     fail("the code needs tensors, but got none");
-  std::vector<Tensor> placed = tensors, outputs;
   std::vector<const Tensor *> inputs;
-  for (Tensor &tensor : placed) {
-    size_t number = &tensor - placed.data();
-    const NamedType &stated = getTensor(entry, number, placed.size());
+  std::vector<Tensor> outputs;
+  inputs.reserve(entry.inputs.size());
+  outputs.reserve(entry.outputs.size());
+  for (Tensor &tensor : tensors) {
+    size_t number = &tensor - tensors.data();
+    const NamedType &stated = getTensor(entry, number, tensors.size());
     if (!stated.type.admits(tensor.type))
       fail("tensor ", number, " must be ", stated.type.str(), ", but is ",
            tensor.type.str());
@@ -184,9 +170,30 @@ void Model::runInto(const std::vector<Tensor> &tensors,
     if (number < entry.inputs.size())
       inputs.push_back(&tensor);
     else
-      outputs.push_back(tensor);
+      outputs.push_back(std::move(tensor));
   }
-  call(*state, entry, inputs, options, std::move(outputs));
+  call(state, entry, inputs, options, std::move(outputs));
+}
+
+void Model::runInto(const std::vector<int64_t> &sizes,
+                    const std::vector<void *> &data,
+                    const RunOptions &options) const {
+  const Entry &entry = state->signature.entries.at(0);
+  std::vector<Tensor> tensors;
+  tensors.reserve(data.size());
+  for (void *memory : data) {
+    TensorType type = getTensor(entry, tensors.size(), data.size()).type;
+    for (size_t axis = 0; axis < type.shape.size(); ++axis)
+      if (type.shape[axis] == kDynamicSize)
+        type.shape[axis] = sizes.at(axis);
+    tensors.push_back(Tensor::borrow(std::move(type), memory));
+  }
+  callOn(*state, entry, std::move(tensors), options);
+}
+
+void Model::runInto(const std::vector<Tensor> &tensors,
+                    const RunOptions &options) const {
+  callOn(*state, state->signature.entries.at(0), tensors, options);
 }
 
 static std::vector<std::string> listFunctions(const Signature &signature) {

@@ -1,6 +1,7 @@
 qdq_library(QDQTraining
   Codebooks.cpp
   FourBit.cpp
+  Fused.cpp
   KernelBody.cpp
   KernelCache.cpp
   Scales.cpp

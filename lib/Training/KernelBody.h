@@ -10,6 +10,11 @@
 
 namespace mlir::qdq {
 
+/// One end of a recorded range, moved towards a batch's by `momentum`, or
+/// widened if that is negative. All are scalars.
+Value buildMovedEnd(ImplicitLocOpBuilder &b, RealRange batch,
+                    RealRange recorded, Value momentum, bool isMax);
+
 /// Each `build` method adds a kernel's arguments, and returns its results.
 class KernelBody {
 public:
@@ -23,6 +28,9 @@ public:
   SmallVector<Value> buildObserver();
   Value buildRoundBlocks();
   Value buildRotation();
+  // Fused.cpp
+  SmallVector<Value> buildFused();
+  Value buildFusedGradient();
   // Widths.cpp
   Value buildRoundToWidths();
   SmallVector<Value> buildWidthsGradient();
@@ -51,6 +59,15 @@ private:
   bool isOneBlock() const { return sharedAxes.size() == spec.block.size(); }
   Value shortenColumns(Value tensor, double neutral,
                        function_ref<Value(Scalar, Scalar)> combine);
+  /// The scale and the zero point for each range.
+  QuantParams chooseParams(RealRange range);
+  /// `y`, and with `hasMask` also where the gradient passes.
+  SmallVector<Value> round(Value x, QuantParams params,
+                           DenseI64ArrayAttr lengths, bool hasMask);
+  Value applyMask(Value gradient, Value mask);
+  Value rotateRows(Value tensor);
+  RealRange observeRows(Value x, RealRange recorded);
+  RealRange observeWhole(Value x, std::optional<RealRange> recorded);
   /// One sum for each block.
   Value sumBlocks(Value terms);
 

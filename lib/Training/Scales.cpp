@@ -12,35 +12,51 @@ static Value keepIfUsed(Value zeroPoint, FormatAttr format) {
   return format.needsZeroPoint(/*symmetric=*/false) ? zeroPoint : nullptr;
 }
 
-SmallVector<Value> KernelBody::buildForward() {
-  Value x = takeTensor(spec.type), scale = takeBlocks(f32);
-  Value zeroPoint = takeBlocks(b.getI32Type());
-  Value y = FakeQuantOp::create(b, x.getType(), x, scale,
-                                keepIfUsed(zeroPoint, spec.format), spec.format,
-                                block);
-  if (spec.kind == TrainingKernelKind::FakeQuant)
+SmallVector<Value> KernelBody::round(Value x, QuantParams params,
+                                     DenseI64ArrayAttr lengths, bool hasMask) {
+  Value y = FakeQuantOp::create(b, x.getType(), x, params.scale,
+                                keepIfUsed(params.zeroPoint, spec.format),
+                                spec.format, lengths);
+  if (!hasMask)
     return {y};
+  int64_t rank = getTensorType(x).getRank();
+  AffineMap all = b.getMultiDimIdentityMap(rank),
+            toBlocks = getBlockMap(b, rank, lengths.asArrayRef());
   // Reading `y` puts the mask into its kernel.
-  return {y, buildElementwise(b, getSizes(b, x), {x, scale, zeroPoint, y},
-                              [&](ValueRange v) {
-                                Value passed = spec.format.emitGradient(
-                                    b, buildNumber(b, f32, 1),
-                                    buildCast(b, v[0], f32), {v[1], v[2]});
-                                return buildCast(b, passed, b.getI1Type());
-                              })};
+  SmallVector<IndexedTensor> inputs = {
+      {x, all}, {y, all}, {params.scale, toBlocks}};
+  if (params.zeroPoint)
+    inputs.push_back({params.zeroPoint, toBlocks});
+  return {y, buildIndexed(b, getSizes(b, x), inputs, [&](ValueRange v) {
+            Value passed = spec.format.emitGradient(
+                b, buildNumber(b, f32, 1), buildCast(b, v[0], f32),
+                {v[2], params.zeroPoint ? v[3] : nullptr});
+            return buildCast(b, passed, b.getI1Type());
+          })};
 }
 
-Value KernelBody::buildMaskGradient() {
-  Value gradient = takeTensor(spec.type), mask = takeTensor(b.getI1Type());
+SmallVector<Value> KernelBody::buildForward() {
+  Value x = takeTensor(spec.type), scale = takeBlocks(f32);
+  return round(x, {scale, takeBlocks(b.getI32Type())}, block,
+               spec.kind == TrainingKernelKind::FakeQuantWithMask);
+}
+
+Value KernelBody::applyMask(Value gradient, Value mask) {
   return buildElementwise(
       b, getSizes(b, gradient), {gradient, mask}, [&](ValueRange v) {
         // As bits, since a select of 16-bit floats would go by f32.
-        Type bits = b.getIntegerType(spec.type.getIntOrFloatBitWidth());
+        Type real = v[0].getType();
+        Type bits = b.getIntegerType(real.getIntOrFloatBitWidth());
         Value passed = arith::SelectOp::create(
             b, v[1], arith::BitcastOp::create(b, bits, v[0]),
             buildNumber(b, bits, 0));
-        return arith::BitcastOp::create(b, spec.type, passed);
+        return arith::BitcastOp::create(b, real, passed);
       });
+}
+
+Value KernelBody::buildMaskGradient() {
+  Value gradient = takeTensor(spec.type);
+  return applyMask(gradient, takeTensor(b.getI1Type()));
 }
 
 SmallVector<Value> KernelBody::buildBackward() {
@@ -75,49 +91,51 @@ SmallVector<Value> KernelBody::buildRange() {
   return {range.min, range.max};
 }
 
+Value qdq::buildMovedEnd(ImplicitLocOpBuilder &b, RealRange batch,
+                         RealRange recorded, Value momentum, bool isMax) {
+  Scalar next(b, isMax ? batch.max : batch.min), share(b, momentum);
+  Scalar old(b, isMax ? recorded.max : recorded.min);
+  Scalar low(b, recorded.min), high(b, recorded.max);
+  Scalar wider = isMax ? old.atLeast(next) : old.atMost(next);
+  Scalar moved = (share < 1).select(old + share * (next - old), next);
+  // An average would take hundreds of steps to leave a range of only zeros.
+  Scalar wasZero = low.equals(0) & high.equals(0) & (share > 0);
+  return (Scalar(b, batch.max) < Scalar(b, batch.min))
+      .select(old, ((high < low) | wasZero)
+                       .select(next, (share < 0).select(wider, moved)));
+}
+
+QuantParams KernelBody::chooseParams(RealRange range) {
+  auto choose = [&](bool isScale) {
+    return buildElementwise(
+        b, getSizes(b, range.min), {range.min, range.max}, [&](ValueRange v) {
+          // An empty range gets the parameters of 0.
+          Scalar low(b, v[0]), high(b, v[1]);
+          QuantParams params = spec.format.emitParams(
+              b, low.atMost(0), high.atLeast(0), spec.symmetric);
+          if (isScale)
+            return params.scale;
+          return params.zeroPoint ? params.zeroPoint
+                                  : buildNumber(b, b.getI32Type(), 0);
+        });
+  };
+  return {choose(/*isScale=*/true), choose(/*isScale=*/false)};
+}
+
 SmallVector<Value> KernelBody::buildObserver() {
   SmallVector<Value> inputs;
   while (inputs.size() < 4)
     inputs.push_back(takeBlocks(f32));
   inputs.push_back(take(f32, {}));
-  Sizes sizes = getSizes(b, inputs[0]);
-
-  auto isLess = [&](Value lhs, Value rhs) -> Value {
-    return arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, lhs, rhs);
+  auto move = [&](bool isMax) {
+    return buildElementwise(
+        b, getSizes(b, inputs[0]), inputs, [&](ValueRange v) {
+          return buildMovedEnd(b, {v[0], v[1]}, {v[2], v[3]}, v[4], isMax);
+        });
   };
-  auto update = [&](bool isMax) {
-    return buildElementwise(b, sizes, inputs, [&](ValueRange v) {
-      Value batch = v[isMax], old = v[2 + isMax], momentum = v[4];
-      Value wider = isMax ? Value(arith::MaxNumFOp::create(b, old, batch))
-                          : arith::MinNumFOp::create(b, old, batch);
-      Value step = arith::MulFOp::create(b, momentum,
-                                         arith::SubFOp::create(b, batch, old));
-      Value moved =
-          arith::SelectOp::create(b, isLess(momentum, buildNumber(b, f32, 1)),
-                                  arith::AddFOp::create(b, old, step), batch);
-      // Widening also gives the one range if the other is empty.
-      Value isEitherEmpty =
-          arith::OrIOp::create(b, isLess(v[1], v[0]), isLess(v[3], v[2]));
-      Value widens = arith::OrIOp::create(
-          b, isEitherEmpty, isLess(momentum, buildNumber(b, f32, 0)));
-      return arith::SelectOp::create(b, widens, wider, moved);
-    });
-  };
-  SmallVector<Value> results = {update(/*isMax=*/false),
-                                update(/*isMax=*/true)};
-  for (bool isScale : {true, false})
-    results.push_back(
-        buildElementwise(b, sizes, {results[0], results[1]}, [&](ValueRange v) {
-          Value zero = buildNumber(b, f32, 0);
-          QuantParams params = spec.format.emitParams(
-              b, arith::MinNumFOp::create(b, v[0], zero),
-              arith::MaxNumFOp::create(b, v[1], zero), spec.symmetric);
-          if (isScale)
-            return params.scale;
-          return params.zeroPoint ? params.zeroPoint
-                                  : buildNumber(b, b.getI32Type(), 0);
-        }));
-  return results;
+  RealRange range{move(/*isMax=*/false), move(/*isMax=*/true)};
+  QuantParams params = chooseParams(range);
+  return {range.min, range.max, params.scale, params.zeroPoint};
 }
 
 Value KernelBody::buildRoundBlocks() {

@@ -2,6 +2,7 @@
 
 #include "qdq/Training/TrainingKernel.h"
 #include "KernelBody.h"
+#include "qdq/Codegen/IR/Kernel.h"
 #include "qdq/Conversion/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -24,7 +25,7 @@ bool qdq::needsFormat(Kind kind) {
   return !llvm::is_contained({Kind::MaskGradient, Kind::FindRange,
                               Kind::Entropy, Kind::EntropyGradient,
                               Kind::CompressScales, Kind::ExpandScales,
-                              Kind::Rotate},
+                              Kind::Rotate, Kind::FusedGradient},
                              kind);
 }
 
@@ -32,6 +33,7 @@ static bool takesFormat(Kind kind, FormatAttr format) {
   switch (kind) {
   case Kind::RoundBlocks:
   case Kind::RoundBlocksGradient:
+  case Kind::Fused:
     return true;
   case Kind::RoundToWidths:
   case Kind::WidthsGradient:
@@ -48,9 +50,33 @@ static bool takesFormat(Kind kind, FormatAttr format) {
   }
 }
 
-static bool takesBlock(Kind kind, ArrayRef<int64_t> block) {
+static bool takesFusedSpec(const TrainingKernelSpec &spec) {
+  const FusedSpec &fused = spec.fused;
+  auto divides = [&](int64_t run) {
+    return fused.length > 0 && run > 0 && fused.length % run == 0;
+  };
+  bool hasRange = fused.source == ParamSource::Range ||
+                  fused.source == ParamSource::Observed;
+  if (!fused.resultType || spec.block.size() != 2 ||
+      (fused.length < 1 && ShapedType::isStatic(fused.length)) ||
+      (hasRange && spec.format &&
+       spec.format.getTraits().scaling != Scaling::Range))
+    return false;
+  if (fused.rotation != 0 &&
+      !(divides(fused.rotation) && RotateOp::isValidSize(fused.rotation)))
+    return false;
+  if (spec.block[1] == kWholeAxis)
+    return spec.block[0] == 1 || spec.block[0] == kWholeAxis;
+  return spec.block[0] == 1 && divides(spec.block[1]) && !hasRange;
+}
+
+static bool takesBlock(const TrainingKernelSpec &spec) {
+  ArrayRef<int64_t> block = spec.block;
   int64_t longest = 1;
-  switch (kind) {
+  switch (spec.kind) {
+  case Kind::Fused:
+  case Kind::FusedGradient:
+    return takesFusedSpec(spec);
   case Kind::Entropy:
   case Kind::EntropyGradient:
     return block.size() == 2 && block[0] >= 0 && block[1] > 0 &&
@@ -115,6 +141,10 @@ static SmallVector<Value> buildResults(KernelBody body, Kind kind) {
     return {body.buildExpandScales()};
   case Kind::Rotate:
     return {body.buildRotation()};
+  case Kind::Fused:
+    return body.buildFused();
+  case Kind::FusedGradient:
+    return {body.buildFusedGradient()};
   }
   llvm_unreachable("unknown kind of kernel");
 }
@@ -126,14 +156,15 @@ OwningOpRef<ModuleOp> qdq::buildTrainingKernel(const TrainingKernelSpec &spec,
                    << spec.format.getUserName();
     return nullptr;
   }
-  if (!takesBlock(spec.kind, spec.block)) {
+  if (!takesBlock(spec)) {
     emitError(loc) << "this operator does not take the block [" << spec.block
                    << "]";
     return nullptr;
   }
   loc.getContext()
       ->loadDialect<QDQDialect, arith::ArithDialect, cf::ControlFlowDialect,
-                    func::FuncDialect, linalg::LinalgDialect, math::MathDialect,
+                    func::FuncDialect, kernel::KernelDialect,
+                    linalg::LinalgDialect, math::MathDialect,
                     tensor::TensorDialect>();
   OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
   auto b = ImplicitLocOpBuilder::atBlockEnd(loc, module->getBody());

@@ -38,5 +38,9 @@ class KeepsDtypes(torch.nn.Module):
         # With `assign=True`, the dtype of the checkpoint would replace ours.
         for name, tensor in (*self.named_buffers(), *self.named_parameters()):
             if isinstance(saved := state_dict.get(prefix + name), Tensor):
-                state_dict[prefix + name] = saved.to(tensor.dtype)
+                # An average of integers is a float that may lie just below them.
+                is_averaged = saved.is_floating_point() and not tensor.is_floating_point()
+                state_dict[prefix + name] = (saved.round() if is_averaged else saved).to(
+                    tensor.dtype
+                )
         super()._load_from_state_dict(state_dict, prefix, *args)

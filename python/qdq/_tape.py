@@ -10,11 +10,16 @@ from qdq import _torch as internals
 
 T = TypeVar("T")
 
-_thread = threading.local()
+
+class _Thread(threading.local):
+    tape: "Tape | None" = None
+
+
+_thread = _Thread()
 
 
 def get_tape() -> "Tape | None":
-    return getattr(_thread, "tape", None)
+    return _thread.tape
 
 
 class Tape:
@@ -46,7 +51,7 @@ class Tape:
 
 
 def remember(choose: Callable[[], T]) -> T:
-    tape = get_tape()
+    tape = _thread.tape
     return choose() if tape is None else tape.remember(choose)
 
 

@@ -37,7 +37,7 @@ def test_one_row_reads_a_4_bit_weight_once(recipe, group):
     ],
 )
 def test_a_quantizer_reads_its_input_once(kind, format, block, length, parameters):
-    spec = kind, format, DTYPES.index(torch.float32), block, False
+    spec = kind, format, DTYPES.index(torch.float32), block, False, None
     model = _native.Model(_native.compile_kernel(spec, 0), False, 1, print)
     x, scale = torch.randn(16, length), torch.ones(16 if block[0] == 1 else 1, 1)
     inputs = [x, scale, torch.zeros_like(scale).int()] if "FAKE" in kind.name else [x]

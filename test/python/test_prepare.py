@@ -310,7 +310,7 @@ def test_calls_that_were_not_foreseen():
     assert "in_training.linear0.weight" in qdq.quantizers(model)
     with pytest.warns(qdq.QDQWarning, match="call 'rare.linear0', so it stays in float"):
         model(x, rare=True)
-    with pytest.raises(qdq.QDQError, match="call 'matmul1', so its module's calls cannot be"):
+    with pytest.warns(qdq.QDQWarning, match="call 'matmul1', so it stays in float"):
         model(x, squares=2)
     assert model(x).shape == (8, 8)
 
@@ -318,7 +318,7 @@ def test_calls_that_were_not_foreseen():
 @pytest.mark.parametrize(
     ("product", "message"),
     [
-        (lambda x: torch.einsum("ij,jk->ik", x, x), "stay in float: einsum"),
+        (lambda x: F.bilinear(x, x, x.expand(4, 4, 4)), "stay in float: bilinear"),
         (lambda x: torch.ops.aten.mm(x, x), "training cannot reach a matmul"),
     ],
 )

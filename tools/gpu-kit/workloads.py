@@ -52,7 +52,8 @@ def _list_quantizers() -> Iterator[Workload]:
         ("range", KernelKind.FIND_RANGE, False),
         ("range", KernelKind.FIND_RANGE, True),
     ):
-        spec = kind, b"int8", DTYPES.index(torch.float32), (1 if per_channel else -1, -1), False
+        block = 1 if per_channel else -1, -1
+        spec = kind, b"int8", DTYPES.index(torch.float32), block, False, None
         name = f"fake-quant-{step}{'-channels' * per_channel}"
         job = {"kind": "quantizer", "step": step, "per_channel": per_channel, "shape": [8192, 4096]}
         yield name, _native.compile_kernel(spec, 0), job

@@ -55,9 +55,43 @@ enum class TrainingKernelKind : uint8_t {
   /// bytes, absmax, the table, an offset -> a row of f32
   ExpandScales,
   /// `rows x size` or `rows x size x columns` -> rotated along `size`. `block`
-  /// has
-  /// that size, and a 1 for any columns.
+  /// has that size, and a 1 for any columns.
   Rotate,
+  /// All of a quantizer, for `rows x length`: x, and what its `ParamSource`
+  /// takes -> y, the mask if there is one, and what the source gives
+  Fused,
+  /// dy, and the mask if there is one -> dx
+  FusedGradient,
+};
+
+/// Where a fused quantizer has its scales from.
+enum class ParamSource : uint8_t {
+  /// It takes `scale` and `zero`.
+  Given,
+  /// The format's rule for each block of x.
+  Blocks,
+  /// The finite range of each block of x.
+  Range,
+  /// It takes the recorded `min` and `max`, moves them towards that range, and
+  /// gives `min`, `max`, `scale` and `zero`. For a single block, those may be
+  /// written over the recorded ones.
+  Observed,
+};
+
+/// The rest of the spec for the kinds `Fused` and `FusedGradient`.
+struct FusedSpec {
+  ParamSource source = ParamSource::Given;
+  /// Of `y` and its gradient, which saves autocast its cast.
+  FloatType resultType;
+  /// Of a row. It has to be static for groups and for a rotation.
+  int64_t length = ShapedType::kDynamic;
+  /// The length of the runs that are rotated first, or 0.
+  int64_t rotation = 0;
+  bool hasMask = false;
+  /// Negative to widen the range instead.
+  float momentum = 1;
+  /// Whether a tensor that is not all finite leaves a recorded range alone.
+  bool skipsOverflow = false;
 };
 
 struct TrainingKernelSpec {
@@ -70,6 +104,8 @@ struct TrainingKernelSpec {
   /// takes the parameters from the values.
   SmallVector<int64_t> block;
   bool symmetric = false;
+  FusedSpec fused = {};
+  bool isForGPU = false;
 };
 
 bool needsFormat(TrainingKernelKind kind);

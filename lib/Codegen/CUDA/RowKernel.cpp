@@ -139,7 +139,7 @@ SmallVector<Value> RowKernel::sweepInLoops(const Sweep &sweep,
     for (const Sweep *earlier = plan.sweeps.data();
          earlier != &sweep && !sweep.reloaded.empty(); ++earlier)
       for (GenericOp member : earlier->perElement)
-        if (!member->hasAttr(kFlagsAttrName))
+        if (!reducesByStoring(member))
           step.lanes.bind(member.getResult(0), step.lanes.compute(member));
     SmallVector<Value> updated = runStep(sweep, step);
     for (auto [member, soFar, elements] :

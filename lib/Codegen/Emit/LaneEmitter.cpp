@@ -1,6 +1,9 @@
 //===- LaneEmitter.cpp - Generic ops, a vector at a time ------------------===//
 
 #include "qdq/Codegen/Emit/LaneEmitter.h"
+#include "qdq/Codegen/Emit/RowPlan.h"
+
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -108,9 +111,21 @@ void LaneEmitter::define(IndexedTensor result, Lanes value) {
   define(result.tensor, value, [&] { return getIndices(result.map, point); });
 }
 
+void LaneEmitter::storeFirstTerm(GenericOp member) {
+  Value isFirst = storeGuard ? storeGuard : constant(b.getI1Type(), 1).value;
+  for (auto [position, isReduced] :
+       llvm::zip_equal(getPoint(member), member.getIteratorTypesArray()))
+    if (isReduced == utils::IteratorType::reduction)
+      isFirst = arith::AndIOp::create(b, isFirst, k.index(position.value) < 1);
+  llvm::SaveAndRestore guard(storeGuard, isFirst);
+  define(member, compute(member, getReducedElement(member)));
+}
+
 void LaneEmitter::run(GenericOp member) {
   if (member->hasAttr(kFlagsAttrName))
     raiseFlags(member);
+  else if (member->hasAttr(kUniformAttrName))
+    storeFirstTerm(member);
   else
     define(member, compute(member));
 }

@@ -52,10 +52,13 @@ Operation *qdq::matchCombiner(GenericOp op) {
   return combiner;
 }
 
+bool qdq::reducesByStoring(Operation *op) {
+  return op->hasAttr(kFlagsAttrName) || op->hasAttr(kUniformAttrName);
+}
+
 bool qdq::isReduction(Operation *op) {
   auto generic = dyn_cast<GenericOp>(op);
-  return generic && !generic.isAllParallelLoops() &&
-         !op->hasAttr(kFlagsAttrName);
+  return generic && !generic.isAllParallelLoops() && !reducesByStoring(op);
 }
 
 bool qdq::isOrdered(GenericOp reduction) {
@@ -78,8 +81,8 @@ bool qdq::isView(GenericOp op) {
 bool qdq::hasEncodedResult(GenericOp op) { return isEncoded(op.getResult(0)); }
 
 std::optional<unsigned> qdq::getInnermostLoop(GenericOp op) {
-  OpOperand &leader = op->hasAttr(kFlagsAttrName) ? op->getOpOperand(0)
-                                                  : *op.getDpsInitOperand(0);
+  OpOperand &leader =
+      reducesByStoring(op) ? op->getOpOperand(0) : *op.getDpsInitOperand(0);
   AffineMap map = op.getMatchingIndexingMap(&leader);
   for (unsigned axis : llvm::reverse(llvm::seq(map.getNumResults())))
     if (auto loop = dyn_cast<AffineDimExpr>(map.getResult(axis));

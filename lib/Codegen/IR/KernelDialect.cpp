@@ -65,6 +65,10 @@ LogicalResult KernelDialect::verifyOperationAttribute(Operation *op,
                        getElementTypeOrSelf(op->getResult(0)).isInteger(1) &&
                        isa_and_present<arith::OrIOp>(matchCombiner(generic)),
                    "is for a generic op that is an 'or' of truth values");
+  if (name == kUniformAttrName)
+    return require(generic && generic.getNumResults() == 1 &&
+                       matchCombiner(generic),
+                   "is for a generic op that is a reduction");
   if (name == kAppendsAttrName) {
     auto axis = dyn_cast<IntegerAttr>(value);
     auto type = generic && generic.getNumResults() == 1

@@ -31,9 +31,8 @@ int64_t qdq::countRowBytes(Value result) {
 }
 
 static bool hasFlags(RowsOp rows) {
-  return llvm::any_of(getMembers(rows.getRegion()), [](Operation *op) {
-    return op->hasAttr(kFlagsAttrName);
-  });
+  return llvm::any_of(getMembers(rows.getRegion()),
+                      [](Operation *op) { return reducesByStoring(op); });
 }
 
 bool qdq::fitsOneBlock(ArrayRef<RowsOp> prologue, int64_t lanes) {

@@ -389,7 +389,7 @@ void Grouper::addMember(GenericOp op, size_t step, ArrayRef<int64_t> loops) {
   if (getExchangeSpan(op) > 1)
     groups[step].exchanged = loops.back();
   // Flags are complete only when all threads have ended.
-  bool raisesFlags = op->hasAttr(kFlagsAttrName);
+  bool raisesFlags = reducesByStoring(op);
   if (raisesFlags)
     flags.insert(op.getResult(0));
   times[op.getResult(0)] = {step, raisesFlags};

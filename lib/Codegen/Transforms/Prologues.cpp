@@ -71,7 +71,7 @@ bool PrologueFuser::tryToFuse(Step &rows, Step &main) {
   if (rows.stages.size() != 1 || rows.stages[0].kind != Stage::Kind::Rows ||
       getGPU(rows.stages[0].ops[0]) != getGPU(main.stages[0].ops[0]) ||
       !llvm::all_of(rows.getOps(), [&](Operation *op) {
-        return !op->hasAttr(kFlagsAttrName) && isOnlyReadBy(op, rows, main);
+        return !reducesByStoring(op) && isOnlyReadBy(op, rows, main);
       }))
     return false;
   for (Operation *op : rows.getOps())

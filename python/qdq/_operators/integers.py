@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from qdq._formats import describe
-from qdq._operators import integer_kernels
-from qdq._operators.shapes import check_like, check_params, check_real, get_range_shape
+from qdq._operators import integer_kernels, kernels
+from qdq._operators.shapes import REAL_DTYPES, check_like, check_params, check_real, get_range_shape
 
 Pair = tuple[Tensor, Tensor]
 
@@ -109,6 +109,13 @@ def observe(
     """The new min, max, scale and zero point. Without a momentum, the range widens."""
     low, high, scale = (min.new_empty(min.shape) for _ in range(3))
     return low, high, scale, min.new_empty(min.shape, dtype=torch.int32)
+
+
+def get_observers(x: Tensor) -> tuple[Callable[..., Pair], Callable[..., Any]]:
+    """`find_range` and `observe`. They have no gradient, and so can often skip the dispatcher."""
+    if kernels.takes_directly(x) and x.dtype in REAL_DTYPES:
+        return integer_kernels.find_range, integer_kernels.observe
+    return find_range, observe
 
 
 def _choose_params(x: Tensor, axes: Sequence[int] | None, format: str, symmetric: bool) -> Pair:

@@ -8,12 +8,25 @@ import torch
 from torch import Tensor
 
 from qdq import _cuda, _native
-from qdq._native import KernelKind
+from qdq._native import KernelKind, ParamSource
 from qdq._tensors import DTYPES, encode_text
+from qdq._torch import is_dispatch_watched
 
 # Kernels take bytes without a sign.
 _KERNEL_DTYPES = {dtype: DTYPES.index(dtype) for dtype in DTYPES}
 _KERNEL_DTYPES[torch.uint8] = _KERNEL_DTYPES[torch.int8]
+
+
+class Fused(NamedTuple):
+    """As `QdqFusedOptions`."""
+
+    source: ParamSource
+    result_dtype: int
+    length: int
+    rotation: int
+    has_mask: bool
+    momentum: float
+    skips_overflow: bool
 
 
 class Spec(NamedTuple):
@@ -22,6 +35,7 @@ class Spec(NamedTuple):
     dtype: int
     block: tuple[int, ...]
     symmetric: bool
+    fused: Fused | None = None
 
 
 _get_kernel = functools.cache(_native.Kernel)
@@ -46,14 +60,24 @@ def run(
     number = _KERNEL_DTYPES[dtype or inputs[0].dtype]
     spec = Spec(kind, encode_text(format, "the format"), number, block, symmetric)
     if outputs[0].is_cpu:
-        launch(spec, inputs, outputs, shape)
+        launch(spec, [*inputs], [*outputs], shape)
     elif _cuda.has_kernels(device := outputs[0].device):
-        launch(spec, [_bring(each, device) for each in inputs], outputs, shape)
+        launch(spec, [_bring(each, device) for each in inputs], [*outputs], shape)
     else:
         results = [torch.empty_like(each, device="cpu") for each in outputs]
         launch(spec, [each.cpu() for each in inputs], results, shape)
         for output, result in zip(outputs, results, strict=True):
             output.copy_(result)
+
+
+def takes_directly(x: Tensor) -> bool:
+    """Whether a kernel may read the memory of `x` without an operator around it."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) in (Tensor, torch.nn.Parameter)
+        and (x.is_cpu or _cuda.has_kernels(x.device))
+        and not is_dispatch_watched()
+    )
 
 
 def _bring(tensor: Tensor, device: torch.device) -> Tensor:
@@ -64,15 +88,15 @@ def _bring(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def launch(
-    spec: Spec, inputs: Sequence[Tensor], outputs: Sequence[Tensor], shape: Sequence[int] | None
+    spec: Spec, inputs: list[Tensor], outputs: list[Tensor], shape: Sequence[int] | None
 ) -> None:
     """As `run`, for tensors on one device."""
-    kernel, tensors = _get_kernel(spec, outputs[0].get_device()), [*inputs, *outputs]
-    if shape is None:
-        views = [(each.data_ptr(), _KERNEL_DTYPES[each.dtype], each.shape) for each in tensors]
-        kernel.run_tensors(views, torch.get_num_threads())
-    else:
-        kernel.run(shape, [each.data_ptr() for each in tensors], torch.get_num_threads())
+    kernel = _get_kernel(spec, outputs[0].get_device())
+    if shape is not None:
+        kernel.run(shape, inputs, outputs, torch.get_num_threads())
+        return
+    views = [(x.data_ptr(), _KERNEL_DTYPES[x.dtype], x.shape) for x in (*inputs, *outputs)]
+    kernel.run_tensors(views, torch.get_num_threads())
 
 
 @functools.lru_cache

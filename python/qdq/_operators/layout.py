@@ -38,7 +38,7 @@ class Layout(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _find_layout(
+def find_layout(
     sizes: tuple[int, ...], strides: tuple[int, ...], blocks: tuple[int, ...]
 ) -> Layout | None:
     """Return None if the elements overlap, or have gaps between them."""
@@ -64,7 +64,7 @@ def _find_layout(
 
 
 def lay_out(x: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Layout]:
-    layout = _find_layout(x.shape, x.stride(), tuple(blocks))
+    layout = find_layout(x.shape, x.stride(), tuple(blocks))
     return (x, layout) if layout else lay_out(x.clone(), blocks)
 
 

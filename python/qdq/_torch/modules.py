@@ -12,6 +12,21 @@ def share_members(module: torch.nn.Module, source: torch.nn.Module) -> None:
         vars(module)[name] = vars(source)[name]
 
 
+def get_buffers(module: torch.nn.Module) -> dict[str, Any]:
+    """A module's own, by name. Reading them as attributes takes several times as long."""
+    return module._buffers
+
+
+def get_parameters(module: torch.nn.Module) -> dict[str, Any]:
+    return module._parameters
+
+
+def get_metadata(state: Any, prefix: str) -> dict[str, Any]:
+    """What a state dict notes of a module, beside its tensors. A plain dict notes nothing."""
+    noted: dict[str, Any] = getattr(state, "_metadata", {}).get(prefix.removesuffix("."), {})
+    return noted
+
+
 def is_batch_norm(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
 

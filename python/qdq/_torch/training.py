@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
@@ -31,7 +31,64 @@ def never_compile_alone(function: Function) -> Function:
 
 def get_version(tensor: torch.Tensor) -> int | None:
     """Return how often `tensor` was changed in place, where PyTorch counts that."""
-    return None if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version
+    return None if torch.compiler.is_compiling() else get_eager_version(tensor)
+
+
+def get_eager_version(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
+def get_base(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that this one is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def has_pre_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_pre_hooks)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
+def is_dispatch_watched() -> bool:
+    """Whether a tracer or a profiler has to see each operator."""
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._are_functorch_transforms_active()
+
+
+def get_direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`apply`, without its checks for `torch.func`, which take as long as a small kernel."""
+    return cast(Any, super(torch.autograd.Function, function)).apply  # type: ignore[no-any-return]
+
+
+def copy_each(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
+    """On a GPU, this takes one launch for about a hundred tensors of one dtype."""
+    torch._foreach_copy_(list(targets), list(sources))
+
+
+def push_mode(mode: torch.overrides.TorchFunctionMode) -> None:
+    torch._C._push_on_torch_function_stack(mode)
+
+
+def pop_mode(mode: torch.overrides.TorchFunctionMode) -> bool:
+    """Leave `mode` if it is the innermost, and return whether it was."""
+    count = torch._C._len_torch_function_stack()
+    if count == 0 or torch._C._get_function_stack_at(count - 1) is not mode:
+        return False
+    torch._C._pop_torch_function_stack()
+    return True
+
+
+def list_traced_frames() -> Iterator[tuple[types.CodeType, int]]:
+    """The code and the offset of each call that Dynamo is tracing, from the innermost."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    frame: Any = InstructionTranslator.current_tx().output.current_tx
+    while frame is not None:
+        positions = tuple(frame.current_instruction.positions or ())
+        known = list(frame.f_code.co_positions())
+        yield frame.f_code, 2 * known.index(positions) if positions in known else 0
+        frame = frame.parent
 
 
 def is_in_backward() -> bool:

@@ -159,7 +159,7 @@ def converting(model: torch.nn.Module, task: Task = Task.CONVERT) -> Iterator[No
     if internals.is_sharded(model):
         raise QDQError("the model is sharded; load its full state dict into a prepared copy")
     for quantizer in quantizers(model).values():
-        quantizer.notice_range()
+        quantizer.settle()
     with _doing(task, plans):
         yield
     if names := list({name: None for plan in plans for name in plan.uncalibrated}):

@@ -3,40 +3,34 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from qdq import _cuda
 from qdq import _torch as internals
 from qdq._operators.shapes import REAL_DTYPES
-from qdq._tape import Tape, get_tape, is_recomputing, remember
-from qdq._training.calls import Interceptor, Position, call_with
+from qdq._tape import get_tape, is_recomputing, remember
+from qdq._training import identity, recurrent
+from qdq._training.calls import Entry, Interceptor, call_with, is_relu_in_place
+from qdq._training.identity import Call, Position
 from qdq._training.plan import Plan, Site, Task
 from qdq._training.products import Product
-from qdq._training.quantizer import Params, Quantizer
+from qdq._training.rounding import Rounder, round_again, round_rows
 from qdq._training.saving import recomputing, relu_in_place
+from qdq._training.weights import RoundedWeights
 from qdq.errors import QDQError, QDQWarning
 
-
-@dataclass
-class _Shared:
-    """A tensor that a quantizer has seen, while other calls have yet to read it."""
-
-    source: Tensor
-    version: int | None
-    num_readers: int
-    params: Params | None = None
-    result: Tensor | None = None
-    # A result serves no other checkpointed region, and no other setting of gradients.
-    tape: Tape | None = None
-    has_gradients: bool = False
-
-    def may_share(self) -> bool:
-        is_alike = self.tape is get_tape() and self.has_gradients == torch.is_grad_enabled()
-        return self.result is not None and is_alike
+_PLAIN_TENSORS = Tensor, nn.Parameter
+# Layers whose `forward` is one known call, and so needs no watching.
+_PLAIN_LAYERS: dict[Any, tuple[str, Callable[..., Tensor]]] = {
+    nn.Linear: ("linear0", functional.linear),
+    nn.Conv1d: ("conv0", functional.conv1d),
+    nn.Conv2d: ("conv0", functional.conv2d),
+    nn.Conv3d: ("conv0", functional.conv3d),
+}
 
 
 def _is_worth_recomputing(site: Site, x: Tensor) -> bool:
@@ -47,21 +41,41 @@ def _is_worth_recomputing(site: Site, x: Tensor) -> bool:
         and scheme.is_weight
         and not scheme.keeps_zeros
         and scheme.widths_shape is None
-        and isinstance(x, torch.nn.Parameter)
+        and isinstance(x, nn.Parameter)
         and not x.is_meta
         and not torch.is_autocast_enabled(x.device.type)
         and internals.may_hook_saved_tensors()
     )
 
 
-def _round_again(quantizer: Quantizer, weight: Tensor, params: Params) -> Tensor:
-    return quantizer.round(quantizer.rotate(weight), params.scale, params.zero_point)
+def _get_cast_dtype(x: Tensor) -> torch.dtype:
+    """The dtype in which a product gets `x`."""
+    device = "cpu" if x.is_cpu else "cuda"
+    if torch.compiler.is_compiling() or not torch.is_autocast_enabled(device):
+        return x.dtype
+    return torch.get_autocast_dtype(device)
 
 
 class Applier(Interceptor):
-    def __init__(self, plan: Plan, module: torch.nn.Module, position: Position) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        module: nn.Module,
+        position: Position,
+        *,
+        watches_all: bool = False,
+        start_rounding: Callable[[], RoundedWeights] | None = None,
+    ) -> None:
+        """`start_rounding` is given if weights may be rounded together."""
         super().__init__(plan, module, position)
-        self._shared: dict[str, _Shared] = {}
+        self._rounder = Rounder()
+        self._start_rounding = start_rounding
+        is_eager = plan.task is Task.USE and not torch.compiler.is_compiling()
+        self._watches_all = watches_all or not is_eager
+        self._is_usual = is_eager and not (
+            plan.selects_operators or is_recomputing() or internals.is_dispatch_watched()
+        )
+        self.quiet = () if self._watches_all else plan.quiet
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Make the outermost call."""
@@ -79,109 +93,162 @@ class Applier(Interceptor):
             self.plan.sync_ranges(only_training=True)
         return result
 
+    def enter(self, module: nn.Module, entry: Entry, args: Any, kwargs: Any) -> Any:
+        """Watches only a module whose own code has a site, or may have one that nobody knows."""
+        path, sites = entry.start.path, None
+        if self._watches_all:
+            return super().enter(module, entry, args, kwargs)
+        # In eval mode, PyTorch's own layers pass their children by unless they are watched.
+        if not (path in self.quiet and module.training):
+            sites = None if kwargs or entry.replaced else self._find_plain_sites(module, path)
+            if not sites:
+                return super().enter(module, entry, args, kwargs)
+        was_watching = self.is_watching
+        if was_watching and not internals.pop_mode(self):
+            return super().enter(module, entry, args, kwargs)
+        self.is_watching = False
+        try:
+            if sites:
+                return self._run_plain_layer(sites, module, *args)
+            return entry.get_original(module)(*args, **kwargs)
+        finally:
+            if was_watching:
+                self.is_watching = True
+                internals.push_mode(self)
+
+    def _find_plain_sites(self, module: nn.Module, path: str) -> Sequence[Site | None] | None:
+        kind = _PLAIN_LAYERS.get(type(module))
+        if kind is None or self.plan.selects_operators:
+            return None
+        if vars(module).get("padding_mode", "zeros") != "zeros":
+            return None
+        return self.plan.calls.get(f"{path}.{kind[0]}" if path else kind[0])
+
+    def _run_plain_layer(self, sites: Sequence[Site | None], layer: Any, x: Tensor) -> Tensor:
+        _, function = _PLAIN_LAYERS[type(layer)]
+        options = [layer.bias]
+        if function is not functional.linear:
+            options += [layer.stride, layer.padding, layer.dilation, layer.groups]
+        return self._apply(sites, function, [x, layer.weight], options)
+
     def _is_on(self, site: Site) -> bool:
         return site.quantizer.is_started or self.plan.task is not Task.USE
 
-    def _take_sites(self, family: str) -> list[Site | None]:
-        name = self.position.advance(family)
-        if name in self.plan.calls:
-            return self.plan.calls[name]
-        message = f"the example for qdq.prepare did not lead to the call '{name}'"
-        earlier = range(self.position.counts[family])
-        if any(any(self.plan.calls.get(self.position.name(family, n), ())) for n in earlier):
-            raise QDQError(
-                f"{message}, so its module's calls cannot be matched with their quantizers; "
-                "prepare the model with an example that takes this path"
+    def identify(self, family: str, operands: Sequence[Any]) -> Call | None:
+        position, place = self.position, identity.locate()
+        calls = self.plan.foreseen.get(position.name(family), [])
+        call = identity.find_call(
+            calls, position, family, self.module, operands, place, repeats=True
+        )
+        if call is None:
+            warnings.warn(
+                f"the example for qdq.prepare did not lead to the call "
+                f"'{position.name(family)}{len(calls)}', so it stays in float",
+                QDQWarning,
+                stacklevel=2,
             )
-        warnings.warn(f"{message}, so it stays in float", QDQWarning, stacklevel=2)
-        return []
+        else:
+            position.taken += (call.name,)
+        return call
 
-    def skips_attention(self) -> bool:
-        # torch.onnx takes the fused operator at one rank alone.
-        if self.plan.task is Task.EXPORT_ONNX:
-            return False
-        for ahead in (0, 1):
-            for site in self.plan.calls.get(self.position.peek("matmul", ahead), ()):
-                if site is not None and (self._is_on(site) or list(site.quantizer.parameters())):
-                    return False
-        self._take_sites("matmul")
-        self._take_sites("matmul")
-        return True
+    def _get_sites(self, call: Call | None) -> Sequence[Site | None]:
+        return () if call is None else self.plan.calls[call.name]
 
-    def _share(self, site: Site, x: Tensor) -> _Shared:
-        shared = self._shared.pop(site.name, None)
-        version = internals.get_version(x)
-        if shared is None or shared.source is not x or shared.version != version:
-            shared = _Shared(x, version, site.num_readers)
-        shared.num_readers -= 1
-        if shared.num_readers > 0:
-            self._shared[site.name] = shared
-        return shared
+    def is_float(self, calls: Sequence[Call | None]) -> bool:
+        # torch.onnx takes fused attention at one rank alone.
+        return self.plan.task is not Task.EXPORT_ONNX and not any(
+            site is not None and (self._is_on(site) or list(site.quantizer.parameters()))
+            for call in calls
+            for site in self._get_sites(call)
+        )
 
-    def _choose(self, site: Site, shared: _Shared, x: Tensor) -> Params:
-        def choose() -> Params:
-            if shared.params is None:
-                shared.params = site.quantizer.choose(x, may_observe=not is_recomputing())
-            return Params(shared.params.scale, shared.params.zero_point, site.quantizer.can_learn())
+    @functools.cached_property
+    def _weights(self) -> RoundedWeights:
+        return self._start_rounding() if self._start_rounding else RoundedWeights({})
 
-        return remember(choose)
-
-    def _quantize(self, site: Site, x: Tensor) -> tuple[Tensor, Params | None]:
-        quantizer, scheme = site.quantizer, site.quantizer.scheme
-        if not self._is_on(site):
+    def _quantize(self, site: Site, x: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:
+        """Return the operand, and how to make it again if autograd had better not keep it."""
+        quantizer, scheme, task = site.quantizer, site.quantizer.scheme, self.plan.task
+        if task is Task.USE and not quantizer.is_started:
             return quantizer.pass_over(quantizer.keep_zeros(x), remember(quantizer.can_learn)), None
-        if self.plan.task is Task.CALIBRATE:
+        if task is Task.CALIBRATE:
             x = quantizer.keep_zeros(x)
-            quantizer.calibrate(quantizer.rotate(x))
+            quantizer.calibrate(quantizer.transform(x))
             return x, None
-        needs_range = not (scheme.is_weight or scheme.is_dynamic or quantizer.has_range)
-        if self.plan.task is not Task.USE and needs_range:
+        if task is not Task.USE and not (
+            scheme.is_weight or scheme.is_dynamic or quantizer.has_range
+        ):
             self.plan.uncalibrated.append(site.name)
 
-        shared = self._share(site, x)
-        x = quantizer.keep_zeros(x)
-        # FSDP wraps a module's input on its first run alone, so this may differ on a second.
-        is_new = not remember(shared.may_share) or shared.result is None
-        if is_new:
-            x = quantizer.rotate(x)
-        params = self._choose(site, shared, x)
-        if is_new:
-            shared.result = quantizer(x, params)
-            shared.tape, shared.has_gradients = get_tape(), torch.is_grad_enabled()
+        dtype = x.dtype if self.plan.selects_operators else _get_cast_dtype(x)
+        shared = self._rounder.round(site, x, dtype)
         assert shared.result is not None
-        return shared.result, params
+        if not (scheme.is_weight and _is_worth_recomputing(site, x)):
+            return shared.result, None
+        return shared.result, functools.partial(round_again, quantizer, x, shared.params)
 
-    def call(self, family: str, function: Callable[..., Tensor], operands: Sequence[Any]) -> Tensor:
-        quantized, saving = list(operands), None
-        sites = self._take_sites(family)
-        for index, site in enumerate(sites[: len(operands)]):
-            if site is None:
+    def _quantize_by_name(
+        self, site: Site, x: Tensor
+    ) -> tuple[Tensor, Callable[[], Tensor] | None]:
+        try:
+            return self._quantize(site, x)
+        except QDQError as error:
+            raise QDQError(f"the quantizer '{site.name}': {error}") from None
+
+    def call(
+        self, call: Call | None, function: Callable[..., Tensor], operands: Sequence[Any]
+    ) -> Tensor:
+        return self._apply(self._get_sites(call), function, operands)
+
+    def _apply(
+        self,
+        sites: Sequence[Site | None],
+        function: Callable[..., Tensor],
+        operands: Sequence[Any],
+        options: Sequence[Any] = (),
+    ) -> Tensor:
+        quantized, saving, first = [*operands, *options], None, operands[0]
+        # Most steps need little Python. But a checkpointed region has to repeat its choices, and
+        # has a backward pass of its own.
+        has_shortcut = (
+            self._is_usual and not get_tape() and (first.is_cpu or _cuda.has_kernels(first.device))
+        )
+        device = "cpu" if has_shortcut and first.is_cpu else "cuda"
+        cast = (
+            has_shortcut and torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+        )
+        for index, x in enumerate(operands[: len(sites)]):
+            if (site := sites[index]) is None:
                 continue
-            try:
-                quantized[index], params = self._quantize(site, operands[index])
-            except QDQError as error:
-                raise QDQError(f"the quantizer '{site.name}': {error}") from None
-            if params is not None and _is_worth_recomputing(site, operands[index]):
-                again = functools.partial(_round_again, site.quantizer, operands[index], params)
-                saving = recomputing(quantized[index], again)
+            if has_shortcut and type(x) in _PLAIN_TENSORS and not x.is_meta:
+                is_weight = site.quantizer.scheme.is_weight
+                take = self._weights.take if is_weight else self._rounder.round_directly
+                if (rounded := take(site, x, cast or x.dtype)) is not None:
+                    quantized[index] = rounded
+                    continue
+            quantized[index], again = self._quantize_by_name(site, x)
+            saving = recomputing(quantized[index], again) if again else saving
         if saving is None:
             result = function(*quantized)
         else:
             with saving:
                 result = function(*quantized)
-        # A site beyond the operands is that of the result.
-        for site in filter(None, sites[len(operands) :]):
-            result, _ = self._quantize(site, result)
+        # A MASE config may round the result too.
+        if len(sites) > len(operands) and (output := sites[-1]) is not None:
+            result, _ = self._quantize_by_name(output, result)
         return result
 
+    def open_linear(self, weight: Tensor, bias: Tensor | None) -> recurrent.Linear:
+        """The weight is rounded once for all steps."""
+        sites = self._get_sites(self.identify("recurrent", [None, weight]))
+        if len(sites) > 1 and sites[1] is not None:
+            weight, _ = self._quantize_by_name(sites[1], weight)
+        return lambda x: self._apply(sites[:1], functional.linear, [x], [weight, bias])
+
     def call_other(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        is_relu_in_place = (
-            function is torch.relu_
-            or function is Tensor.relu_
-            or (function is functional.relu and (kwargs.get("inplace") or any(args[1:])))
-        )
         if (
-            is_relu_in_place
+            is_relu_in_place(function, args, kwargs)
+            and self.position.path not in self.plan.quiet
             and args
             and args[0].dtype in REAL_DTYPES
             and torch.is_grad_enabled()
@@ -193,17 +260,32 @@ class Applier(Interceptor):
     def call_product(
         self, product: Product, function: Callable[..., Tensor], args: Any, kwargs: Any
     ) -> Tensor:
-        is_lookup = function is functional.embedding and len(args) > 1
-        sites = self.plan.calls.get(self.position.peek("embedding")) if is_lookup else None
-        site = sites[0] if sites and self.plan.task is Task.USE else None
-        takes_rows = site and site.quantizer.is_started and site.quantizer.rounds_rows_apart
-        if site is None or not takes_rows or torch.compiler.is_exporting():
+        if function is not functional.embedding:
             return super().call_product(product, function, args, kwargs)
-        # The same values and gradients, for the work of only the rows that are read.
-        self.position.advance("embedding")
-        indices, table, *options = args
-        shared = self._share(site, table)
-        table = site.quantizer.keep_zeros(table)
-        rows = function(indices, table, *options, **kwargs)
-        result: Tensor = site.quantizer(rows, self._choose(site, shared, table), indices)
-        return result
+        (table,) = product.get_operands(args, kwargs)
+        look_up = functools.partial(product.call_on, function, args, kwargs)
+        site = next(iter(self._get_sites(self.identify(product.family, [table]))), None)
+        if site is None:
+            return look_up(table)
+        quantizer, task = site.quantizer, self.plan.task
+        if task is Task.CALIBRATE or not self._is_on(site):
+            return self._apply([site], look_up, [table])
+        if task is Task.USE and quantizer.rounds_rows_apart and not torch.compiler.is_exporting():
+            rows = self._round_rows(site, table, look_up, args[0] if args else kwargs["input"])
+        else:
+            # Autocast leaves a lookup alone.
+            rows = look_up(self._rounder.round(site, table, table.dtype).result)
+        return quantizer.restore(rows)
+
+    def _round_rows(
+        self, site: Site, table: Tensor, look_up: Callable[..., Tensor], indices: Tensor
+    ) -> Tensor:
+        """The same values and gradients, for the work of only the rows that are read."""
+        quantizer, shared = site.quantizer, self._rounder.share(site, table)
+        table = quantizer.keep_zeros(table)
+        rows = quantizer.transform(look_up(table))
+        needs_table = shared.params is None and not quantizer.scheme.is_dynamic
+        params = self._rounder.choose(
+            site, shared, quantizer.transform(table) if needs_table else table
+        )
+        return round_rows(quantizer, rows, params, indices)

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,8 +11,23 @@ import torch
 from qdq import _torch as internals
 from qdq._tape import Tape
 from qdq._training.applying import Applier
-from qdq._training.calls import Position, call_with, get_interceptor
-from qdq._training.plan import Plan
+from qdq._training.calls import call_with, thread
+from qdq._training.identity import Position
+from qdq._training.plan import Plan, Quantizers
+from qdq._training.quantizer import Quantizer
+from qdq._training.weights import Batching, RoundedWeights, list_members
+
+# A model that gets ever new numbers as arguments is not watched whole for each.
+_MOST_WATCHED = 32
+
+
+def _describe_arguments(args: Any, kwargs: Any) -> tuple[Any, ...]:
+    """What of them may decide on a branch, but for the values in tensors."""
+    values = (
+        each if isinstance(each, bool | int | str) else type(each).__name__
+        for each in (*args, *kwargs.values())
+    )
+    return *kwargs, *values
 
 
 class Method:
@@ -25,9 +41,49 @@ class Method:
         self.replaced = vars(module).get(name)
         _watch_checkpoints()
 
+    # The weights below it, the sites that they were listed for, and the classes of its modules.
+    _batching: tuple[Batching, object, list[tuple[torch.nn.Module, type]]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if name != "_batching"}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         _watch_checkpoints()
+
+    def _start_rounding(self, root: torch.nn.Module) -> RoundedWeights:
+        """FSDP, which changes the classes, has each weight only while its own module runs."""
+        batching, sites, classes = self._batching or (Batching([]), None, [])
+        if sites is not self.plan.sites or any(type(each) is not kind for each, kind in classes):
+            members = [
+                member
+                for module, method in ([] if internals.is_sharded(root) else list_entries(root))
+                if method.plan is self.plan and method.__name__ == "forward" and not method.replaced
+                for member in list_members(self.plan, module, method.start.path)
+            ]
+            batching, classes = (
+                Batching(members),
+                [
+                    (each, type(each))
+                    for each in root.modules()
+                    if not isinstance(each, Quantizer | Quantizers)
+                ],
+            )
+            self._batching = batching, self.plan.sites, classes
+        return RoundedWeights(batching.get_batches())
+
+    def _create_applier(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Applier:
+        plan, start = self.plan, self.start.copy()
+        if torch.compiler.is_compiling():
+            return Applier(plan, module, start)
+        # The first call of each kind looks for calls that the example did not lead to.
+        kind = start.path, self.__name__, module.training, _describe_arguments(args, kwargs)
+        is_new = kind not in plan.watched and len(plan.watched) < _MOST_WATCHED
+        if is_new:
+            plan.watched.add(kind)
+        is_batched = self.__name__ == "forward"
+        weights = functools.partial(self._start_rounding, module) if is_batched else None
+        return Applier(plan, module, start, watches_all=is_new, start_rounding=weights)
 
     def get_original(self, module: torch.nn.Module) -> Any:
         if self.replaced is not None:
@@ -35,18 +91,13 @@ class Method:
         return functools.partial(getattr(type(module), self.__name__), module)
 
     def __call__(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        original = self.get_original(module)
-        active = get_interceptor()
+        active = thread.interceptor
         if active is None or active.plan is not self.plan:
-            return Applier(self.plan, module, self.start.copy()).run(original, args, kwargs)
+            applier = self._create_applier(module, args, kwargs)
+            return applier.run(self.__call__, (module, *args), kwargs)
         if self.__name__ != "forward":
-            return original(*args, **kwargs)
-        caller = active.module, active.position
-        active.module, active.position = module, self.start.copy()
-        try:
-            return original(*args, **kwargs)
-        finally:
-            active.module, active.position = caller
+            return self.get_original(module)(*args, **kwargs)
+        return active.enter(module, self, args, kwargs)
 
 
 class BoundMethod:
@@ -57,7 +108,14 @@ class BoundMethod:
         self.__self__ = module
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
+        method, module, active = self.__func__, self.__self__, thread.interceptor
+        if active is None or active.plan is not method.plan or method.__name__ != "forward":
+            return method(module, *args, **kwargs)
+        # Most modules have nothing to do with the plan, and must not be slower for it.
+        is_quiet = method.start.path in active.quiet and module.training
+        if is_quiet and not (active.is_watching or method.replaced):
+            return type(module).forward(module, *args, **kwargs)
+        return active.enter(module, method, args, kwargs)
 
     @property
     def __name__(self) -> str:
@@ -72,6 +130,16 @@ class BoundMethod:
         return getattr(type(self.__self__), self.__name__).__code__
 
 
+def list_entries(model: torch.nn.Module) -> Iterator[tuple[torch.nn.Module, Method]]:
+    for module in model.modules():
+        for each in vars(module).values():
+            # accelerate keeps what it has wrapped under another name.
+            if isinstance(each, BoundMethod | types.MethodType) and isinstance(
+                each.__func__, Method
+            ):
+                yield module, each.__func__
+
+
 def install(module: torch.nn.Module, name: str, plan: Plan, start: Position) -> None:
     vars(module)[name] = BoundMethod(Method(module, name, plan, start), module)
 
@@ -84,7 +152,7 @@ def uninstall(module: torch.nn.Module, name: str) -> None:
 
 def _make_repeatable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return a checkpointed function that is quantized alike each time that it runs."""
-    active, tape = get_interceptor(), Tape()
+    active, tape = thread.interceptor, Tape()
     origin = None if active is None else (active.plan, active.module, active.position.copy())
 
     def run(args: Any, kwargs: Any) -> Any:

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from qdq import _native
-from qdq._training.quantizer import Params, Quantizer, Scheme
+from qdq._operators.fused import Rounding
+from qdq._training.quantizer import Params, Quantizer
+from qdq._training.scheme import Scheme
 
 # One for each pattern of the upper half of an f32.
 _NUM_BINS = 1 << 16
@@ -33,8 +35,11 @@ class HistogramQuantizer(Quantizer):
     def calibrate(self, x: Tensor) -> None:
         self._count(x)
 
+    def describe_rounding(self, may_observe: bool) -> Rounding | None:
+        return None if self.scheme.clips_in_training else super().describe_rounding(may_observe)
+
     def _observe(self, x: Tensor, momentum: float | None) -> Params:
-        is_held = self.is_frozen and self.has_range
+        is_held = self.is_frozen and self.uses_range()
         if is_held or not self.scheme.clips_in_training:
             return super()._observe(x, momentum)
         return self._count(x)

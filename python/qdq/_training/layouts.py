@@ -8,8 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qdq import _torch as internals
+from qdq._training import stamps
 from qdq._training.plan import Plan, Quantizers, Site
-from qdq._training.quantizer import REPLANNED, Scheme
+from qdq._training.quantizer import Quantizer
+from qdq._training.scheme import Scheme
 from qdq._training.stateless import create_quantizer
 from qdq.errors import QDQError
 
@@ -18,7 +21,9 @@ _CONTAINERS = torch.nn.Sequential | torch.nn.ModuleList | torch.nn.ModuleDict
 
 
 @dataclass(frozen=True)
-class _Place:
+class Place:
+    """Of one quantizer."""
+
     name: str
     scheme: Scheme
     device: str
@@ -42,26 +47,37 @@ def _find_weight(model: torch.nn.Module, name: str | None) -> Tensor | None:
     return None
 
 
+@dataclass(eq=False)
 class Layout:
-    """What the insertion pass decided. It names modules by their paths, and so can be copied."""
+    """What the insertion pass decided. It names modules by their paths, and so can be stored."""
 
-    def __init__(
-        self,
+    recipe: str
+    places: list[Place]
+    # For each call, the number of each operand's place.
+    calls: dict[str, list[int | None]]
+    # The paths of the modules that ran, but for those that have to be watched in any case.
+    unwatched: list[str]
+
+    @staticmethod
+    def read(
         decided: dict[str, Any],
         model: torch.nn.Module,
         callers: Mapping[str, torch.nn.Module],
-    ) -> None:
+        recipe: str,
+        unwatched: list[str],
+    ) -> "Layout":
         paths = {module: path for path, module in model.named_modules()}
-        self._calls = {call: decided["calls"].get(call, []) for call in callers}
-        self._places = []
+        places = []
         for fields in decided["quantizers"]:
             call, device, weight = (fields.pop(key, None) for key in ("call", "device", "weight"))
             name, holder = f"{call}.{fields.pop('role')}", paths[_find_holder(callers[call], call)]
-            self._places.append(_Place(name, Scheme(**fields), device, holder, weight))
+            places.append(Place(name, Scheme(**fields), device, holder, weight))
+        calls = {call: decided["calls"].get(call, []) for call in callers}
+        return Layout(recipe, places, calls, unwatched)
 
     def create(self, plan: Plan, model: torch.nn.Module) -> None:
         sites = []
-        for place in self._places:
+        for place in self.places:
             quantizer = create_quantizer(place.scheme, torch.device(place.device))
             weight = _find_weight(model, place.weight)
             if weight is not None and place.scheme.is_weight:
@@ -72,7 +88,7 @@ class Layout:
     def replace(self, plan: Plan, model: torch.nn.Module) -> None:
         """Quantizers that stay the same are kept, since an optimizer may hold their parameters."""
         known, sites = {site.name: site.quantizer for site in plan.sites}, []
-        for place in self._places:
+        for place in self.places:
             quantizer = known.get(place.name)
             if quantizer is None or quantizer.scheme != place.scheme:
                 # The model may have moved since it was planned.
@@ -87,13 +103,15 @@ class Layout:
         self._install(plan, model, sites)
 
     def _install(self, plan: Plan, model: torch.nn.Module, sites: list[Site]) -> None:
-        plan.sites = sites
-        for call, numbers in self._calls.items():
+        plan.sites, plan.layout = sites, self
+        for call, numbers in self.calls.items():
             plan.calls[call] = [None if number is None else sites[number] for number in numbers]
             for site in filter(None, plan.calls[call]):
                 site.num_readers += 1
-        for site, place in zip(sites, self._places, strict=True):
-            holder = model.get_submodule(place.holder)
+        busy = {name.rpartition(".")[0] for name, operands in plan.calls.items() if any(operands)}
+        plan.quiet = set(self.unwatched) - busy
+        for site, place in zip(sites, self.places, strict=True):
+            holder, site.quantizer.recipe = model.get_submodule(place.holder), self.recipe
             if not hasattr(holder, _CHILD):
                 holder.add_module(_CHILD, Quantizers(plan))
             children = getattr(holder, _CHILD)
@@ -105,19 +123,32 @@ class Layout:
 
 @dataclass
 class FollowCheckpoint:
-    """A hook before `load_state_dict`, which gives the model the checkpoint's quantizers."""
+    """A hook before `load_state_dict`, which gives the model the checkpoint's quantizers.
+
+    It refuses those of another recipe before anything is loaded.
+    """
 
     plan: Plan
     current: Layout
-    version1: Layout
+    version1: Layout | None
+
+    def _follow(self, model: torch.nn.Module, layout: Layout | None) -> None:
+        if layout is not None and layout is not self.plan.layout:
+            layout.replace(self.plan, model)
 
     def __call__(
         self, model: torch.nn.Module, state: Mapping[str, Any], prefix: str, *_: Any
     ) -> None:
+        before = self.plan.layout
         for key, stage in state.items():
             parts = key.removeprefix(prefix).split(".")
             if key.startswith(prefix) and parts[-3::2] == [_CHILD, "stage"] and not stage.is_meta:
-                if (marks := int(stage) & REPLANNED) != self.plan.marks:
-                    self.plan.marks = marks
-                    (self.current if marks else self.version1).replace(self.plan, model)
-                return
+                self._follow(model, self.current if stamps.read(stage) else self.version1)
+                break
+        try:
+            for path, module in model.named_modules(prefix=prefix.removesuffix(".")):
+                if isinstance(module, Quantizer):
+                    module.check_checkpoint(state, f"{path}.", internals.get_metadata(state, path))
+        except QDQError:
+            self._follow(model, before)
+            raise

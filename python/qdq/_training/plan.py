@@ -2,11 +2,17 @@
 
 import enum
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
+from qdq._training.identity import Call
 from qdq._training.quantizer import BATCH_NORM_FROZEN, RANGE_FROZEN, STARTED, Quantizer
+from qdq._training.ranks import merge_ranges
+
+if TYPE_CHECKING:
+    from qdq._training.layouts import Layout
 
 
 class Task(enum.Enum):
@@ -54,18 +60,26 @@ class Plan:
     selects_operators: bool = False
     # The sites that a conversion met, and that had never seen data.
     uncalibrated: list[str] = field(default_factory=list)
-    # Bits that every quantizer's stage has.
-    marks: int = 0
+    # By the path of a module and a family, such as `fc.linear`.
+    foreseen: dict[str, list[Call]] = field(default_factory=dict)
+    # The paths of the modules whose own code has nothing to intercept.
+    quiet: set[str] = field(default_factory=set)
+    # The kinds of arguments with which the model has run once, with all of its modules watched.
+    watched: set[Any] = field(default_factory=set)
+    # What put the sites here. None in a pickle of version 1.
+    layout: "Layout | None" = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"quiet": set(), "watched": set(), "foreseen": {}} | state)
+        # Version 1 knew calls only by their order.
+        for name in () if "foreseen" in state else self.calls:
+            self.foreseen.setdefault(name.rstrip("0123456789"), []).append(Call(name))
 
     def set_epoch(self, epoch: float) -> None:
         for site in self.sites:
-            site.quantizer.set_stage(self.schedule.get_stage(epoch) | self.marks)
+            site.quantizer.set_stage(self.schedule.get_stage(epoch))
 
     def sync_ranges(self, only_training: bool) -> None:
-        """Widen each activation's range to hold those of all ranks, in one collective.
-
-        An average moves monotonically with its batch, so this equals merging the batches.
-        """
         if not (self.syncs_ranges and dist.is_available() and dist.is_initialized()):
             return
         quantizers = [
@@ -74,13 +88,8 @@ class Plan:
             if not (each.scheme.is_weight or each.scheme.is_dynamic or each.stage.is_meta)
             and ((each.training and each.is_started) or not only_training)
         ]
-        if not quantizers or dist.get_world_size() == 1:
-            return
-        device = quantizers[0].min.device
-        bounds = torch.stack([torch.cat([-each.min, each.max]).to(device) for each in quantizers])
-        dist.all_reduce(bounds, dist.ReduceOp.MAX)
-        for each, (negated_min, high) in zip(quantizers, bounds, strict=True):
-            each.record(-negated_min.to(each.min.device), high.to(each.min.device), momentum=None)
+        if quantizers and dist.get_world_size() > 1:
+            merge_ranges(quantizers)
 
 
 class Quantizers(torch.nn.ModuleDict):

@@ -1,11 +1,14 @@
 """Asks the insertion pass where a model's quantizers go, and puts them there."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import json
+import os
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,12 +20,12 @@ from qdq._calling import Arguments
 from qdq._operators import integers
 from qdq._snapshot import set_mode
 from qdq._tracing import trace
-from qdq._training import entries
-from qdq._training.calls import Interceptor, Position, call_with
+from qdq._training import entries, identity
+from qdq._training.calls import Entry, Interceptor, call_with, is_relu_in_place
+from qdq._training.identity import Call, Position
 from qdq._training.layouts import FollowCheckpoint, Layout
 from qdq._training.plan import Plan, Schedule
 from qdq._training.products import FLOAT_PRODUCTS
-from qdq._training.quantizer import REPLANNED
 from qdq.errors import QDQError, QDQWarning
 
 
@@ -32,14 +35,19 @@ class _Namer(Interceptor):
     def __init__(self, plan: Plan, model: torch.nn.Module) -> None:
         super().__init__(plan, model, Position(""))
         self._modules = {id(module) for module in model.modules()}
+        self.foreseen: dict[str, list[Call]] = {}
         self.callers: dict[str, torch.nn.Module] = {}
         self.methods: dict[tuple[torch.nn.Module, str], Position] = {}
         self.float_products: dict[str, None] = {}
+        # The paths of the modules that ran, and of those that work in place on a ReLU.
+        self.entered: set[str] = set()
+        self.rectifiers: set[str] = set()
+        self._met: set[Call] = set()
 
     def _note_methods(self) -> None:
         """Users may call a method that `forward` calls, so it has to know where it stands."""
         frame = inspect.currentframe()
-        while frame and frame.f_code is not entries.Method.__call__.__code__:
+        while frame and frame.f_code is not Interceptor.enter.__code__:
             owner, name = frame.f_locals.get("self"), frame.f_code.co_name
             if (
                 id(owner) in self._modules
@@ -50,17 +58,56 @@ class _Namer(Interceptor):
                 self.methods.setdefault((owner, name), self.position.copy())
             frame = frame.f_back
 
-    def call(self, family: str, function: Callable[..., Tensor], operands: Sequence[Any]) -> Tensor:
+    def enter(self, module: torch.nn.Module, entry: Entry, args: Any, kwargs: Any) -> Any:
+        self.entered.add(entry.start.path)
+        return super().enter(module, entry, args, kwargs)
+
+    def identify(self, family: str, operands: Sequence[Any]) -> Call:
         self._note_methods()
-        name = self.position.advance(family)
-        self.callers[name] = self.module
-        result: Tensor = integers.name_call(function(*operands), name)
+        position, module, place = self.position, self.module, identity.locate()
+        calls = self.foreseen.setdefault(position.name(family), [])
+        call = identity.find_call(calls, position, family, module, operands, place, repeats=False)
+        if call is None:
+            name, weight = (
+                position.name(f"{family}{len(calls)}"),
+                identity.find_weight(module, operands),
+            )
+            calls.append(call := Call(name, place, weight, self.gives_weights))
+            self.callers[name] = module
+        elif place not in (call.places or "").split("\n"):
+            call.places = f"{call.places}\n{place}"
+        position.taken += (call.name,)
+        self._met.add(call)
+        return call
+
+    def call(
+        self, call: Call | None, function: Callable[..., Tensor], operands: Sequence[Any]
+    ) -> Tensor:
+        assert call is not None
+        result: Tensor = integers.name_call(function(*operands), call.name)
         return result
 
     def call_other(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if function in FLOAT_PRODUCTS:
             self.float_products[f"{function.__name__} in '{self.position.path}'"] = None
+        if is_relu_in_place(function, args, kwargs):
+            self.rectifiers.add(self.position.path)
         return function(*args, **kwargs)
+
+    def export_again(self, model: torch.nn.Module, example: Arguments) -> str:
+        """Export in training mode. Its products of activations may stand for those of eval mode."""
+        known, self._met = {each for calls in self.foreseen.values() for each in calls}, set()
+        graph = self.export(model, example, training=True)
+        for calls in self.foreseen.values():
+            weightless = [each for each in calls if each.weight is None]
+            left_out = (each for each in weightless if each not in self._met)
+            added = (each for each in weightless if each not in known)
+            for old, new in zip(left_out, added, strict=False):
+                old.places = f"{old.places}\n{new.places}"
+                graph = graph.replace(json.dumps(new.name), json.dumps(old.name))
+                calls.remove(new)
+                del self.callers[new.name]
+        return graph
 
     def export(self, model: torch.nn.Module, example: Arguments, training: bool) -> str:
         inner = model.forward
@@ -90,11 +137,11 @@ def _decide(
     """Plan for both modes; but some models cannot be exported in training, as for LayerDrop."""
     namer = _Namer(plan, model)
     graphs = [namer.export(model, example, training=False)]
-    callers = dict(namer.callers)
+    known = dict(namer.callers), copy.deepcopy(namer.foreseen)
     with contextlib.suppress(QDQError):
-        both = [*graphs, namer.export(model, example, training=True)]
+        both = [*graphs, namer.export_again(model, example)]
         return namer, *_native.plan_training(both, recipe)
-    namer.callers = callers
+    namer.callers, namer.foreseen = known
     return namer, *_native.plan_training(graphs, recipe)
 
 
@@ -107,12 +154,14 @@ def _fill(plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes)
         return _fill(plan, model, example, recipe)
     if not decided["quantizers"]:
         raise QDQError("the recipe quantizes nothing in this model")
-    layout = Layout(decided, model, namer.callers)
-    former = "version1" in decided and Layout(decided["version1"], model, namer.callers)
-    plan.schedule, plan.marks = Schedule(**decided["schedule"]), REPLANNED if former else 0
+    name, unwatched = Path(os.fsdecode(recipe)).name, sorted(namer.entered - namer.rectifiers)
+    layout, former = (
+        each and Layout.read(each, model, namer.callers, name, unwatched)
+        for each in (decided, decided.get("version1"))
+    )
+    plan.schedule, plan.foreseen = Schedule(**decided["schedule"]), namer.foreseen
     layout.create(plan, model)
-    if former:
-        model.register_load_state_dict_pre_hook(FollowCheckpoint(plan, layout, former))  # type: ignore[no-untyped-call]
+    model.register_load_state_dict_pre_hook(FollowCheckpoint(plan, layout, former))  # type: ignore[no-untyped-call]
     for (module, name), start in namer.methods.items():
         entries.install(module, name, plan, start)
     if namer.float_products:

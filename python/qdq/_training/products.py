@@ -1,6 +1,5 @@
 """The PyTorch functions whose operands the insertion pass may quantize."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,10 +9,25 @@ from torch.nn import functional
 
 
 class Product(NamedTuple):
-    # Calls are counted by family, so `bmm` in one path and `matmul` in another are one call.
+    # Calls are named by their family, and numbered within it.
     family: str
     # The position and the keyword of each operand, in the pass's order.
     operands: tuple[tuple[int, str], ...]
+
+    def get_operands(self, args: Any, kwargs: Any) -> list[Any]:
+        return [args[i] if i < len(args) else kwargs.get(key) for i, key in self.operands]
+
+    def call_on(
+        self, function: Callable[..., Tensor], args: Any, kwargs: Any, *operands: Tensor
+    ) -> Tensor:
+        """Make a call with other operands."""
+        new_args, new_kwargs = list(args), dict(kwargs)
+        for (index, keyword), operand in zip(self.operands, operands, strict=True):
+            if index < len(args):
+                new_args[index] = operand
+            elif keyword in kwargs:
+                new_kwargs[keyword] = operand
+        return function(*new_args, **new_kwargs)
 
 
 def _list_products() -> dict[Any, Product]:
@@ -44,68 +58,7 @@ def _list_products() -> dict[Any, Product]:
 PRODUCTS = _list_products()
 
 # These multiply too, but the pass has no role for them.
-FLOAT_PRODUCTS = (
-    functional.bilinear,
-    functional.embedding_bag,
-    torch.einsum,
-    torch.gru,
-    torch.gru_cell,
-    torch.lstm,
-    torch.lstm_cell,
-    torch.rnn_relu,
-    torch.rnn_tanh,
-    torch.tensordot,
-)
+FLOAT_PRODUCTS = functional.bilinear, functional.embedding_bag
 
 # Takes a function of two tensors, and those tensors.
 Multiply = Callable[[Callable[[Tensor, Tensor], Tensor], Tensor, Tensor], Tensor]
-
-
-def _repeat_heads(shared: Tensor, heads: int) -> Tensor:
-    *batch, shared_heads, length, width = shared.shape
-    grouped = shared.unsqueeze(-3).expand(
-        *batch, shared_heads, heads // shared_heads, length, width
-    )
-    return grouped.reshape(*batch, heads, length, width)
-
-
-def attend(
-    multiply: Multiply,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    """`scaled_dot_product_attention`, with its two products left to `multiply`."""
-    if enable_gqa:
-        key, value = (_repeat_heads(each, query.size(-3)) for each in (key, value))
-    factor = query.size(-1) ** -0.5 if scale is None else scale
-    narrow = query.dtype if query.element_size() == 2 and torch.compiler.is_exporting() else None
-    if narrow:
-        query, key, value = query.float(), key.float(), value.float()
-    if torch.compiler.is_exporting():
-        # Only a bare product converts to integers.
-        scores = multiply(torch.matmul, query, key.transpose(-2, -1)) * factor
-    else:
-        # Scaled first, the scores are far from the limit of f16.
-        scores = multiply(lambda q, k: (q * factor) @ k, query, key.transpose(-2, -1))
-
-    dtype = scores.dtype
-    if is_causal:
-        allowed = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
-        scores = scores.where(allowed, -math.inf)
-    if attn_mask is not None:
-        is_bool = attn_mask.dtype == torch.bool
-        scores = scores.where(attn_mask, -math.inf) if is_bool else scores + attn_mask
-    # Only a mask can leave a row with nothing to attend to.
-    weights = scores.softmax(-1) if attn_mask is None else torch.ops.aten._safe_softmax(scores, -1)
-    if weights.dtype != dtype:
-        weights = weights.to(dtype)
-    if dropout_p:
-        weights = functional.dropout(weights, dropout_p)
-    result = multiply(torch.matmul, weights, value)
-    return result.to(narrow) if narrow else result

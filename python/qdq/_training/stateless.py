@@ -4,14 +4,19 @@ import torch
 from torch import Tensor
 
 from qdq._formats import describe
+from qdq._native import ParamSource
 from qdq._operators.blocks import round_blocks
+from qdq._operators.fused import Rounding
 from qdq._training.histogram import HistogramQuantizer
-from qdq._training.quantizer import Params, Quantizer, Scheme
+from qdq._training.quantizer import Params, Quantizer
+from qdq._training.scheme import Scheme
 from qdq.nn._fixed_point import HGQ
 
 
 class BlockQuantizer(Quantizer):
     """Takes the scales from the groups of each tensor, if its format has any."""
+
+    own_source = ParamSource.BLOCKS
 
     @property
     def rounds_rows_apart(self) -> bool:
@@ -21,7 +26,10 @@ class BlockQuantizer(Quantizer):
     def suggest(self, weight: Tensor) -> None:
         """There is nothing to show."""
 
-    def choose(self, x: Tensor, may_observe: bool = True) -> Params:
+    def describe_rounding(self, may_observe: bool) -> Rounding | None:
+        return self.get_rounding(ParamSource.BLOCKS)
+
+    def choose_own(self, x: Tensor) -> Params:
         unread = self.stage.view(())
         return Params(unread, unread)
 
@@ -50,6 +58,9 @@ class WidthQuantizer(BlockQuantizer):
     @property
     def rounds_rows_apart(self) -> bool:
         return False
+
+    def describe_rounding(self, may_observe: bool) -> None:
+        return None
 
     def pass_over(self, x: Tensor, learns: bool) -> Tensor:
         if not torch.is_grad_enabled():

@@ -127,6 +127,7 @@ private:
   void store(Value tensor, const Point &indices, Lanes value);
   void define(Value tensor, Lanes value, function_ref<Point()> getPosition);
   void raiseFlags(linalg::GenericOp member);
+  void storeFirstTerm(linalg::GenericOp member);
   Value getMask();
 
   VectorType getVectorType(Type element) const {

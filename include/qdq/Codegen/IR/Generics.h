@@ -20,7 +20,10 @@ int64_t getGroupLength(AffineMap map, unsigned loop);
 /// is the result's only use, and the order of the elements may change.
 Operation *matchCombiner(linalg::GenericOp op);
 
-/// Whether `op` reduces, other than by `qdq_kernel.flags`.
+/// Whether `op` is a reduction whose threads need not meet, since any may store
+/// the result: by `qdq_kernel.flags` or `qdq_kernel.uniform`.
+bool reducesByStoring(Operation *op);
+/// Whether `op` reduces in any other way.
 bool isReduction(Operation *op);
 /// Whether the result of a reduction depends on the order of the elements.
 bool isOrdered(linalg::GenericOp reduction);

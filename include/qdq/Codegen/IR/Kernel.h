@@ -26,6 +26,7 @@ inline constexpr StringLiteral kDequantizesAttrName = "qdq_kernel.dequantizes";
 inline constexpr StringLiteral kFragmentsAttrName = "qdq_kernel.fragments";
 inline constexpr StringLiteral kRaggedAttrName = "qdq_kernel.ragged";
 inline constexpr StringLiteral kFlagsAttrName = "qdq_kernel.flags";
+inline constexpr StringLiteral kUniformAttrName = "qdq_kernel.uniform";
 inline constexpr StringLiteral kAppendsAttrName = "qdq_kernel.appends";
 inline constexpr StringLiteral kBodyAttrName = "qdq_kernel.body";
 /// The entry in `qdq_kernel.loops` for a loop of length 1.

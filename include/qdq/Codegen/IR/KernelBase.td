@@ -29,6 +29,7 @@ def Kernel_Dialect : Dialect {
     | `qdq_kernel.fragments` | Such a producer | Its inputs are 4-bit codes and their scales, in the order of the tensor cores' fragments |
     | `qdq_kernel.ragged` | A matmul on a GPU | Its operands may not come in aligned chunks of 16 bytes along K |
     | `qdq_kernel.flags` | A generic op on a GPU | It is an `or` of truth values that are seldom true. Its result starts cleared, and any thread that meets one sets it. |
+    | `qdq_kernel.uniform` | A generic op on a GPU | It reduces one or more equal terms to that term, so the first one is stored |
     | `qdq_kernel.appends` | A generic op on a GPU | Its result goes straight into the state that grows along this axis |
     | `qdq_kernel.body` | A `func.func` | It is the body of a `repeat` or a `branch` |
   }];
