@@ -145,7 +145,7 @@ SmallVector<Value> KernelBody::buildFused() {
     }
   }
   SmallVector<Value> results = round(x, params, lengths, fused.hasMask);
-  results[0] = buildFloatCast(b, results[0], fused.resultType);
+  results[0] = buildFloatCast(b, rotateRows(results[0]), fused.resultType);
   llvm::append_range(results, state);
   return results;
 }
@@ -153,8 +153,8 @@ SmallVector<Value> KernelBody::buildFused() {
 Value KernelBody::buildFusedGradient() {
   int64_t shape[] = {ShapedType::kDynamic, spec.fused.length};
   Value gradient = take(spec.fused.resultType, shape);
-  if (spec.fused.hasMask)
-    gradient = applyMask(gradient, take(b.getI1Type(), shape));
   // The matrix is symmetric.
-  return rotateRows(gradient);
+  return rotateRows(
+      applyMask(rotateRows(buildFloatCast(b, gradient, spec.type)),
+                take(b.getI1Type(), shape)));
 }

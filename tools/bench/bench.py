@@ -37,6 +37,13 @@ def report_passes(options: Options) -> None:
 
 
 def report_training(options: Options) -> None:
+    tiny = run_apart(training.measure_tiny_steps, 3 * options.rounds)
+    rows = [
+        [name, format_ms(each), f"{get_ratio(each, tiny[training.PLAIN]):.2f}x"]
+        for name, each in tiny.items()
+    ]
+    print_table(["Step of a narrow RoBERTa", "Time", "Ratio"], rows)
+
     times: dict[str, list[float]] = {name: [] for name in training.TRAINERS}
     peaks = {}
     with start_workers(times) as workers:

@@ -1,12 +1,15 @@
-"""A training step of DistilBERT, and fake quantization alone. Each runs in its own process."""
+"""Training steps, and fake quantization alone. Each runs in its own process."""
 
+import copy
 import functools
 import statistics
+import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+import transformers
 import workload
 from harness import keep_freed_memory, read_memory, time_call, wait_until_idle
 from qdq_engine import name_inputs
@@ -19,12 +22,15 @@ BATCH_SIZE = 8
 SIDE = 4096
 
 
-def _prepare_with_pytorch(model: Any) -> None:
-    """Its eager QAT reaches the linear layers and the embeddings, but not attention."""
+def _prepare_with_pytorch(model: Any, version: int = 1) -> None:
+    """Its eager QAT reaches the linear layers and the embeddings, but not attention.
+
+    Version 1 is fused, and refuses bf16.
+    """
     quantization: Any = torch.ao.quantization
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
-            module.__dict__["qconfig"] = quantization.get_default_qat_qconfig("x86")
+            module.__dict__["qconfig"] = quantization.get_default_qat_qconfig("x86", version)
         elif isinstance(module, torch.nn.Embedding):
             module.__dict__["qconfig"] = quantization.default_embedding_qat_qconfig
     with warnings.catch_warnings(action="ignore"):
@@ -60,6 +66,45 @@ def measure_step(trainer: str) -> tuple[float, int]:
     return seconds, read_memory("VmHWM")
 
 
+def measure_tiny_steps(rounds: int) -> dict[str, list[float]]:
+    """Steps of a RoBERTa so narrow that only the host's work counts, as it does beside a GPU."""
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    plain = transformers.RobertaModel(transformers.RobertaConfig(vocab_size=100, **sizes)).train()
+    ids = torch.randint(5, 100, (2, 4))
+    models = {name: copy.deepcopy(plain) for name in (PLAIN, "QDQ w8a8", "QDQ w4a16")}
+    for name in list(models)[1:]:
+        qdq.prepare(models[name], ids, name.removeprefix("QDQ "))
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
+        print('weights = "int8"\nactivations = "uint8"', file=file, flush=True)
+        models["QDQ, static ranges and attention"] = qdq.prepare(
+            copy.deepcopy(plain), ids, file.name
+        )
+    _prepare_with_pytorch(models.setdefault("PyTorch QAT", copy.deepcopy(plain)), version=0)
+
+    def step(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = model(ids)[0].float().square().mean()
+        loss.backward()
+        optimizer.step()
+
+    steps = {
+        name: functools.partial(
+            step, model, torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+        )
+        for name, model in models.items()
+    }
+    return _time_in_turn(steps, rounds)
+
+
+def _time_in_turn(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            times[name].append(statistics.median(time_call(call) for _ in range(5)))
+    return times
+
+
 def measure_fake_quant(rounds: int) -> dict[str, list[float]]:
     """Return the seconds of each call in each round, with the copy first."""
     keep_freed_memory()
@@ -75,8 +120,4 @@ def measure_fake_quant(rounds: int) -> dict[str, list[float]]:
             x, scales, zeros, 0, -128, 127
         ),
     }
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            times[name].append(statistics.median(time_call(call) for _ in range(5)))
-    return times
+    return _time_in_turn(calls, rounds)

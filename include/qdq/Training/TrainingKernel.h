@@ -60,7 +60,7 @@ enum class TrainingKernelKind : uint8_t {
   /// All of a quantizer, for `rows x length`: x, and what its `ParamSource`
   /// takes -> y, the mask if there is one, and what the source gives
   Fused,
-  /// dy, and the mask if there is one -> dx
+  /// dy, mask -> dx
   FusedGradient,
 };
 
@@ -85,7 +85,7 @@ struct FusedSpec {
   FloatType resultType;
   /// Of a row. It has to be static for groups and for a rotation.
   int64_t length = ShapedType::kDynamic;
-  /// The length of the runs that are rotated first, or 0.
+  /// The length of the runs that are rotated first, and back in the end; or 0.
   int64_t rotation = 0;
   bool hasMask = false;
   /// Negative to widen the range instead.

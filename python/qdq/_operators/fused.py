@@ -5,7 +5,7 @@ The operators under `torch.ops.qdq` give the same bits, but take several times a
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +22,8 @@ from qdq._tensors import DTYPES, encode_text
 # A tensor with one scale is cut into rows of up to this length. A GPU has as many partial ranges.
 _ROW_LENGTH = 512
 _VECTOR_LENGTH = 8
+# A GPU and the CPU copy so many elements in about the time of an autograd node in Python.
+_MOST_COPIED = 1 << 24, 1 << 17
 
 
 class Rounding(NamedTuple):
@@ -45,14 +47,15 @@ class Job(NamedTuple):
     """The kernels for one kind of tensor, and the rows and the length that they see of it."""
 
     forward: kernels.Spec
-    # None if the gradient passes as it is.
+    # None if the gradient passes as it is. Otherwise the forward kernel gives a mask.
     backward: kernels.Spec | None
     shape: tuple[int, int]
     dtype: torch.dtype
-    has_mask: bool
     # The axis, and the length of a run.
     rotation: tuple[int, int] | None
     strides: tuple[int, ...]
+    # Whether it takes one launch, and has the gradient of a cast.
+    is_straight: bool
 
 
 def _choose_row_length(count: int) -> int:
@@ -113,12 +116,12 @@ def plan_job(
     shape = count // length, length
     return Job(
         forward,
-        backward if has_mask or run else None,
+        backward if has_mask else None,
         shape,
         result_dtype,
-        has_mask,
         (axes[0], run) if axes and run else None,
         strides,
+        not has_mask and axes is not None,
     )
 
 
@@ -126,7 +129,7 @@ def _run_and_save(
     ctx: Any, x: Tensor, job: Job, given: Sequence[Tensor], state: Sequence[Tensor]
 ) -> Tensor:
     y = torch.empty_like(x, dtype=job.dtype)
-    if job.has_mask:
+    if job.backward is not None:
         mask = torch.empty_like(x, dtype=torch.bool)
         ctx.save_for_backward(mask)
         state = mask, *state
@@ -136,16 +139,15 @@ def _run_and_save(
 
 
 def _run_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-    job, masks = ctx.job, ctx.saved_tensors
+    job = ctx.job
+    dtype = DTYPES[job.forward.dtype]
     if job.backward is None:
-        return gradient, None, None, None
-    dtype = DTYPES[job.backward.dtype]
+        return gradient.to(dtype), None, None, None
+    masks = ctx.saved_tensors
     # A second derivative, or a tracer, needs the operators.
     if torch.is_grad_enabled() or type(gradient) is not Tensor or internals.is_dispatch_watched():
-        result = gradient.to(dtype)
-        result = integers.mask_gradient(result, *masks) if masks else result
-        result = rotate(result, *job.rotation) if job.rotation else result
-        return result, None, None, None
+        turn = (lambda x: rotate(x, *job.rotation)) if job.rotation else lambda x: x
+        return turn(integers.mask_gradient(turn(gradient.to(dtype)), *masks)), None, None, None
     if gradient.stride() != job.strides:
         gradient = gradient.new_empty_strided(gradient.shape, job.strides).copy_(gradient)
     result = torch.empty_like(gradient, dtype=dtype)
@@ -180,9 +182,18 @@ class _RoundAll(torch.autograd.Function):
         return None, None, None, *(None if each is None else part for each, part in pairs)
 
 
-# Takes a tensor, its job, and what the job's source takes and gives. Returns the rounded tensor.
-run: Callable[[Tensor, Job, Sequence[Tensor], Sequence[Tensor]], Tensor]
-run, _round_all = map(internals.get_direct_apply, (_Round, _RoundAll))
+_round, _round_all = map(internals.get_direct_apply, (_Round, _RoundAll))
+
+
+def run(x: Tensor, job: Job, given: Sequence[Tensor], state: Sequence[Tensor]) -> Tensor:
+    """Round `x`. `given` and `state` are what the job's source takes and gives."""
+    if not job.is_straight or job.shape[0] * job.shape[1] > _MOST_COPIED[x.is_cpu]:
+        result: Tensor = _round(x, job, given, state)
+        return result
+    # Autograd sees the cast, and not that it is written over.
+    result = x.to(job.dtype, copy=True)
+    kernels.launch(job.forward, [x, *given], [result, *state], job.shape)
+    return result
 
 
 def run_on_all(

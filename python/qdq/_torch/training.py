@@ -53,7 +53,12 @@ def has_hooks(module: torch.nn.Module) -> bool:
 
 def is_dispatch_watched() -> bool:
     """Whether a tracer or a profiler has to see each operator."""
-    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._are_functorch_transforms_active()
+    state: Any = torch._C
+    return bool(
+        state._len_torch_dispatch_stack()
+        or state._are_functorch_transforms_active()
+        or state._is_tracing()
+    )
 
 
 def get_direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

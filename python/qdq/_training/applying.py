@@ -68,7 +68,7 @@ class Applier(Interceptor):
     ) -> None:
         """`start_rounding` is given if weights may be rounded together."""
         super().__init__(plan, module, position)
-        self._rounder = Rounder()
+        self._rounder = Rounder(stays_rotated=self.is_exporting)
         self._start_rounding = start_rounding
         is_eager = plan.task is Task.USE and not torch.compiler.is_compiling()
         self._watches_all = watches_all or not is_eager
@@ -270,12 +270,14 @@ class Applier(Interceptor):
         quantizer, task = site.quantizer, self.plan.task
         if task is Task.CALIBRATE or not self._is_on(site):
             return self._apply([site], look_up, [table])
-        if task is Task.USE and quantizer.rounds_rows_apart and not torch.compiler.is_exporting():
+        if task is Task.USE and quantizer.rounds_rows_apart and not self.is_exporting:
             rows = self._round_rows(site, table, look_up, args[0] if args else kwargs["input"])
         else:
             # Autocast leaves a lookup alone.
             rows = look_up(self._rounder.round(site, table, table.dtype).result)
-        return quantizer.restore(rows)
+            rows = quantizer.rotate(rows) if self.is_exporting else rows
+        # A table that is tied to a head has that one's basis.
+        return quantizer.unequalize(rows)
 
     def _round_rows(
         self, site: Site, table: Tensor, look_up: Callable[..., Tensor], indices: Tensor
@@ -283,7 +285,7 @@ class Applier(Interceptor):
         """The same values and gradients, for the work of only the rows that are read."""
         quantizer, shared = site.quantizer, self._rounder.share(site, table)
         table = quantizer.keep_zeros(table)
-        rows = quantizer.transform(look_up(table))
+        rows = look_up(table)
         needs_table = shared.params is None and not quantizer.scheme.is_dynamic
         params = self._rounder.choose(
             site, shared, quantizer.transform(table) if needs_table else table

@@ -65,6 +65,8 @@ class Interceptor(TorchFunctionMode, abc.ABC):
         self.plan = plan
         self.module = module
         self.position = position
+        # Read once, since another thread may start or end an export.
+        self.is_exporting = torch.compiler.is_exporting()
         self.is_watching = False
         # The paths of the modules that need no watching in training.
         self.quiet: Container[str] = ()
@@ -142,7 +144,7 @@ class Interceptor(TorchFunctionMode, abc.ABC):
             return recurrent.run_cell(self.open_linear, recurrent.CELLS[func], *args, **kwargs)
         if func in recurrent.LAYERS:
             # ONNX has no use for the importer's loop.
-            is_traced = torch.compiler.is_exporting() and self.plan.task is not Task.EXPORT_ONNX
+            is_traced = self.is_exporting and self.plan.task is not Task.EXPORT_ONNX
             return recurrent.run_layers(self.open_linear, recurrent.LAYERS[func], is_traced, *args)
         return (einsum if func is torch.einsum else tensordot)(self._contract, *args, **kwargs)
 

@@ -15,7 +15,7 @@ from qdq._operators.rotation import rotate
 from qdq._operators.shapes import get_range_shape
 from qdq._state import KeepsDtypes
 from qdq._training import stamps
-from qdq._training.scheme import Scheme, describe_fused
+from qdq._training.scheme import Scheme, describe_fused, passes_straight
 from qdq.errors import QDQError
 
 # The bits of a quantizer's stage in the schedule.
@@ -37,6 +37,8 @@ class Params(NamedTuple):
     zero_point: Tensor
     # Whether the gradient of the scale goes to `log_gain`.
     learns: bool = False
+    # Whether they are those of the very tensor's range.
+    covers: bool = False
 
 
 class Quantizer(KeepsDtypes):
@@ -207,7 +209,7 @@ class Quantizer(KeepsDtypes):
 
     def suggest(self, weight: Tensor) -> None:
         """Show the parameters of `weight`, without recording its range."""
-        scale, zero_point, _ = self.choose_own(self.transform(weight))
+        scale, zero_point, *_ = self.choose_own(self.transform(weight))
         self.scale.copy_(scale.reshape(-1))
         self.zero_point.copy_(zero_point.reshape(-1))
 
@@ -240,7 +242,7 @@ class Quantizer(KeepsDtypes):
             # Beside an overflow, the finite values are huge too, and would spoil a range for long.
             counts = torch.stack(x.detach().aminmax()).isfinite().all() | (self.min > self.max)
             low, high = low.where(counts, math.inf), high.where(counts, -math.inf)
-        return self.record(low, high, momentum)
+        return self.record(low, high, momentum)._replace(covers=momentum == 1)
 
     def can_learn(self) -> bool:
         """Under FSDP, a call in another unit that shares this quantizer finds only a shard."""
@@ -248,9 +250,10 @@ class Quantizer(KeepsDtypes):
 
     def choose_own(self, x: Tensor) -> Params:
         scheme = self.scheme
-        return Params(
-            *integers.choose_params(x.detach(), scheme.axes, scheme.format, scheme.symmetric)
+        scale, zero_point = integers.choose_params(
+            x.detach(), scheme.axes, scheme.format, scheme.symmetric
         )
+        return Params(scale, zero_point, covers=True)
 
     def _observes(self, may_observe: bool) -> bool:
         return self.training and may_observe and not (self.is_frozen and self.uses_range())
@@ -292,7 +295,8 @@ class Quantizer(KeepsDtypes):
         """A fused kernel gives them flat, as the buffers are."""
         if self.scheme.is_dynamic or params.scale.dim() != 1:
             return params
-        return Params(params.scale.view(self._shape), params.zero_point.view(self._shape))
+        scale, zero_point = (each.view(self._shape) for each in params[:2])
+        return Params(scale, zero_point, params.learns, params.covers)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_usual": {}}
@@ -333,10 +337,12 @@ class Quantizer(KeepsDtypes):
         """Go to the basis in which `x` is observed and rounded."""
         return self.rotate(self.equalize(x))
 
+    def unequalize(self, x: Tensor) -> Tensor:
+        return x if self.scheme.factors_shape is None else (x / self.factors).to(x.dtype)
+
     def restore(self, x: Tensor) -> Tensor:
         """Come back from that basis."""
-        x = self.rotate(x)
-        return x if self.scheme.factors_shape is None else (x / self.factors).to(x.dtype)
+        return self.unequalize(self.rotate(x))
 
     def pass_over(self, x: Tensor, learns: bool) -> Tensor:
         """Return `x`. DDP waits for a gradient of every parameter, so `log_gain` gets zeros."""
@@ -357,13 +363,15 @@ class Quantizer(KeepsDtypes):
             x = self.transform(x)
             params = self.choose(x)._replace(learns=self.can_learn())
             return self.restore(self.forward(x, params, rows))
-        scale, zero_point, learns = params
+        scale, zero_point, learns, covers = params
         if learns and torch.is_grad_enabled():
             log_gain = self.log_gain.float().reshape(self._shape)
             # Exactly 1, but with the derivative of the gain.
             scale = scale * (1 + (log_gain - log_gain.detach()) * (0 if self.is_frozen else 1))
         if rows is not None and scale.dim():
             scale, zero_point = (torch.embedding(each, rows) for each in (scale, zero_point))
+        if covers and x.requires_grad and torch.is_grad_enabled() and passes_straight(self.scheme):
+            return self.round(x.detach(), scale, zero_point) + (x - x.detach()).nan_to_num()
         return self.round(x, scale, zero_point)
 
     def round(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:

@@ -39,6 +39,10 @@ def plan_job(rounding: fused.Rounding | None, x: Tensor, dtype: torch.dtype) -> 
     return rounding and fused.plan_job(rounding, x.shape, x.stride(), x.dtype, dtype, has_gradient)
 
 
+def _with_given_params(rounding: fused.Rounding) -> fused.Rounding:
+    return rounding._replace(source=ParamSource.GIVEN, momentum=1.0, skips_overflow=False)
+
+
 def _observe(quantizer: Quantizer, x: Tensor, job: fused.Job) -> tuple[Tensor, Params]:
     own = quantizer.get_state()
     # The kernel for a whole tensor may write over the range that it reads.
@@ -71,15 +75,15 @@ def _round_fused(
         nonlocal result
         if shared.params is None and rounding.source is ParamSource.OBSERVED:
             result, shared.params = _observe(quantizer, x, job)
-        scale, zero_point, _ = shared.params or Params(*quantizer.get_state()[2:])
+        scale, zero_point, *_ = shared.params or Params(*quantizer.get_state()[2:])
         # The buffers may change before a weight is rounded again, or a region recomputed.
         if get_tape() or quantizer.scheme.is_weight:
             scale, zero_point = scale.clone(), zero_point.clone()
-        return Params(scale, zero_point)
+        return Params(scale, zero_point, covers=not rounding.clips)
 
     shared.params = remember(choose)
     if is_new and result is None:
-        given = plan_job(quantizer.get_rounding(ParamSource.GIVEN), x, dtype)
+        given = plan_job(_with_given_params(rounding), x, dtype)
         assert given is not None
         result = fused.run(x, given, shared.params[:2], ())
     shared.result = result if is_new else shared.result
@@ -95,11 +99,17 @@ def round_again(quantizer: Quantizer, weight: Tensor, params: Params | None) -> 
     if job and kernels.takes_directly(x):
         return fused.run(x, job, () if params is None or is_own else params[:2], ())
     x = quantizer.rotate(x)
-    return quantizer.round(x, *quantizer.shape_params(params or quantizer.choose_own(x))[:2])
+    scale, zero_point, *_ = quantizer.shape_params(params or quantizer.choose_own(x))
+    return quantizer.rotate(quantizer.round(x, scale, zero_point))
 
 
 class Rounder:
-    def __init__(self) -> None:
+    def __init__(self, *, stays_rotated: bool) -> None:
+        """With `stays_rotated`, both factors of a product are as the compiled model has them.
+
+        Otherwise each is rotated back, which gives the same product, and needs no backward pass.
+        """
+        self._stays_rotated = stays_rotated
         self._shared: dict[str, Shared] = {}
 
     def share(self, site: Site, x: Tensor) -> Shared:
@@ -120,8 +130,8 @@ class Rounder:
         def choose() -> Params:
             if shared.params is None:
                 shared.params = quantizer.choose(x, may_observe=not is_recomputing())
-            scale, zero_point, _ = quantizer.shape_params(shared.params)
-            return Params(scale, zero_point, quantizer.can_learn())
+            scale, zero_point, _, covers = quantizer.shape_params(shared.params)
+            return Params(scale, zero_point, quantizer.can_learn(), covers)
 
         return remember(choose)
 
@@ -134,10 +144,12 @@ class Rounder:
         is_new = not may_share or shared.result is None
         if is_new:
             x = quantizer.equalize(x)
-        if not _round_fused(quantizer, shared, x, dtype, is_new):
+        if self._stays_rotated or not _round_fused(quantizer, shared, x, dtype, is_new):
             x = quantizer.rotate(x) if is_new else x
             shared.params = self.choose(site, shared, x)
-            shared.result = quantizer(x, shared.params) if is_new else shared.result
+            if is_new:
+                y = quantizer(x, shared.params)
+                shared.result = y if self._stays_rotated else quantizer.rotate(y)
         if is_new and shared.num_readers:
             shared.tape, shared.has_gradients = get_tape(), torch.is_grad_enabled()
             shared.dtype = dtype
@@ -178,13 +190,15 @@ class Rounder:
 
 def round_rows(quantizer: Quantizer, rows: Tensor, params: Params, indices: Tensor) -> Tensor:
     """Round the `rows` of a table that `indices` picked. `params` are those of the table."""
-    source = ParamSource.GIVEN if quantizer.has_scales else quantizer.own_source
     is_direct = kernels.takes_directly(rows) and not (
         params.learns or internals.has_hooks(quantizer)
     )
-    job = plan_job(quantizer.get_rounding(source), rows, rows.dtype) if is_direct else None
-    if job is None:
-        result: Tensor = quantizer(rows, params, indices)
-        return result
-    given = params[:2] if quantizer.has_scales else ()
-    return fused.run(rows, job, [torch.embedding(x, indices) if x.dim() else x for x in given], ())
+    is_own = not quantizer.has_scales or (params.covers and params.scale.dim() > 0)
+    source = quantizer.own_source if is_own else ParamSource.GIVEN
+    rows = quantizer.equalize(rows)
+    if is_direct and (job := plan_job(quantizer.get_rounding(source), rows, rows.dtype)):
+        given = [
+            torch.embedding(x, indices) if x.dim() else x for x in params[: 0 if is_own else 2]
+        ]
+        return fused.run(rows, job, given, ())
+    return quantizer.rotate(quantizer(quantizer.rotate(rows), params, indices))

@@ -45,6 +45,17 @@ class Scheme:
     scales_shape: Sequence[int] | None = None
 
 
+def passes_straight(scheme: Scheme) -> bool:
+    """Whether the whole gradient passes, if the range is that of the tensor itself.
+
+    A symmetric range stops that of the greatest element, as PyTorch's does. In a rotated basis
+    that is no element of the tensor, and with a zero point it happens only at a tie.
+    """
+    return (scheme.has_zero_point or bool(scheme.rotation)) and describe(
+        scheme.format
+    ).scaling == "range"
+
+
 def describe_fused(scheme: Scheme, source: ParamSource) -> Rounding | None:
     """None if no fused kernel does it. That has a rotation only along its rows."""
     format, block, group = describe(scheme.format), scheme.block, 0
@@ -60,6 +71,7 @@ def describe_fused(scheme: Scheme, source: ParamSource) -> Rounding | None:
         return None
     is_observed = source is ParamSource.OBSERVED
     momentum = -1.0 if scheme.momentum is None else scheme.momentum
+    covers = momentum == 1 if is_observed else source is not ParamSource.GIVEN
     return Rounding(
         scheme.format,
         scheme.symmetric,
@@ -67,7 +79,7 @@ def describe_fused(scheme: Scheme, source: ParamSource) -> Rounding | None:
         axes,
         max(group, 0),
         run,
-        format.gradient == "mask",
+        format.gradient == "mask" and not (covers and passes_straight(scheme)),
         momentum if is_observed else 1.0,
         is_observed and not scheme.is_weight,
     )

@@ -31,7 +31,7 @@ class BlockQuantizer(Quantizer):
 
     def choose_own(self, x: Tensor) -> Params:
         unread = self.stage.view(())
-        return Params(unread, unread)
+        return Params(unread, unread, covers=True)
 
     def round(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         format, block = describe(self.scheme.format), list(self.scheme.block or ())
