@@ -74,7 +74,7 @@ sums = hidden @ minifloat(linear.weight, 6, 3, 6).T + minifloat(linear.bias, 8, 
 torch.testing.assert_close(by_name, sums.relu())
 
 # MASE's own configs. The model has the nodes that they name.
-MISSING = {"binary_residual", "block_log", "block_minifloat", "logicnets", "lutnet"}
+MISSING = {"binary_residual", "logicnets", "lutnet"}
 toy = torch.nn.Sequential()
 toy.seq_blocks = torch.nn.Sequential(
     *(torch.nn.Linear(16, 8), torch.nn.ReLU(), torch.nn.Linear(8, 8), torch.nn.ReLU()),
@@ -90,7 +90,7 @@ for path in sorted((folder / "mase").glob("*.toml")):
     except qdq.QDQError as error:
         if not any(f'lacks the MASE quantizer "{name}"' in str(error) for name in missing):
             raise
-assert len(outputs) == 28
+assert len(outputs) == 30
 
 for layer in toy.seq_blocks[::2]:
     layer.weight.data = torch.where(layer.weight >= 0, 1.0, -1.0)

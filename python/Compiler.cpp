@@ -2,6 +2,7 @@
 
 #include "Run.h"
 #include "qdq-c/Report.h"
+#include "qdq-c/Training.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
@@ -71,6 +72,22 @@ struct Compiler {
       return qdqCompilerFinish(handle.get(), options, &artifact);
     });
     return Artifact(artifact);
+  }
+
+  /// `take` gets the name of each tensor, and a view that it has to copy.
+  std::string planTraining(nb::callable take, int numThreads,
+                           nb::callable fallback) const {
+    auto forward = [](const QdqTensor *tensor, void *function) {
+      nb::gil_scoped_acquire acquire;
+      (*static_cast<nb::callable *>(function))(tensor->name,
+                                               share(*tensor, nb::handle()));
+    };
+    std::vector<std::string> plan;
+    Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
+      return qdqCompilerPlanTraining(handle.get(), options, appendText, &plan,
+                                     forward, &take);
+    });
+    return plan.at(0);
   }
 
   Programs programs;
@@ -171,6 +188,7 @@ void defineCompiler(nb::module_ &module, nb::class_<Artifact> artifact) {
       .def("describe_layers", &Compiler::describeLayers)
       .def("calibrate", &Compiler::calibrate)
       .def("finish", &Compiler::finish)
+      .def("plan_training", &Compiler::planTraining)
       .def_ro("warnings", &Compiler::warnings);
 
   nb::class_<Comparison>(module, "Comparison")

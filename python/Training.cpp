@@ -169,7 +169,9 @@ void defineTraining(nb::module_ &module) {
       .value("EXPAND_SCALES", QdqKernelExpandScales)
       .value("ROTATE", QdqKernelRotate)
       .value("FUSED", QdqKernelFused)
-      .value("FUSED_GRADIENT", QdqKernelFusedGradient);
+      .value("FUSED_GRADIENT", QdqKernelFusedGradient)
+      .value("LINEAR_4BIT", QdqKernelLinear4Bit)
+      .value("LINEAR_4BIT_GRADIENT", QdqKernelLinear4BitGradient);
 
   nb::class_<Kernel>(module, "Kernel")
       .def(nb::init<const KernelSpec &, int>())

@@ -22,6 +22,17 @@ QdqError *qdqPlanTraining(const QdqExportedProgram *programs,
                           QdqStringCallback print, void *printData,
                           QdqStringCallback warn, void *warnData);
 
+/// Gets an f32 tensor, which lasts only as long as the call.
+typedef void (*QdqTensorCallback)(const QdqTensor *tensor, void *userData);
+
+/// In place of `qdqCompilerFinish`: prints a plan that starts training from
+/// what quantization chooses on the batches so far. `take` gets the tensors
+/// that `Job::planTraining` lists.
+QdqError *qdqCompilerPlanTraining(QdqCompiler *compiler,
+                                  const QdqRunOptions *options,
+                                  QdqStringCallback print, void *printData,
+                                  QdqTensorCallback take, void *takeData);
+
 /// Whether an ATen operator such as "add.Tensor" or "relu" becomes generated
 /// code. A front end decomposes the others while it traces, where it can.
 bool qdqHasLowering(const char *target);
@@ -77,6 +88,8 @@ typedef enum QdqKernelKind {
   QdqKernelRotate,
   QdqKernelFused,
   QdqKernelFusedGradient,
+  QdqKernelLinear4Bit,
+  QdqKernelLinear4BitGradient,
 } QdqKernelKind;
 
 typedef enum QdqParamSource {
@@ -108,7 +121,7 @@ typedef struct QdqKernelOptions {
   /// take a group's length too.
   const int64_t *block;
   bool symmetric;
-  /// Read only for the two fused kinds.
+  /// Read only for the kinds from `QdqKernelFused` on.
   QdqFusedOptions fused;
 } QdqKernelOptions;
 

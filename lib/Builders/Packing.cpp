@@ -136,3 +136,44 @@ Value qdq::buildCodesOfIndices(ImplicitLocOpBuilder &b, Value indices,
     return code.toInteger(format.getStorageType().getIntOrFloatBitWidth());
   });
 }
+
+Value qdq::buildDecoded4Bit(ImplicitLocOpBuilder &b, Value bytes,
+                            Value magnitudes, FormatAttr format, int64_t length,
+                            RankedTensorType type) {
+  bool hasRows = type.getRank() == 2 && type.getDimSize(1) % length == 0;
+  SmallVector<int64_t> shape = {type.getNumElements()}, block = {length};
+  if (hasRows) {
+    shape.assign(type.getShape().begin(), type.getShape().end());
+    block = {1, length};
+  }
+  auto divideRows = [&](Value tensor, int64_t divisor) {
+    SmallVector<int64_t> sizes = shape;
+    sizes.back() = llvm::divideCeilSigned(sizes.back(), divisor);
+    return buildReshape(b, tensor,
+                        getAsIndexOpFoldResult(b.getContext(), sizes));
+  };
+  Value codes = UnpackOp::create(b, RankedTensorType::get(shape, b.getI8Type()),
+                                 divideRows(bytes, 2), format, hasRows);
+  Value weight = DequantizeOp::create(b, type.clone(shape), codes,
+                                      divideRows(magnitudes, length), nullptr,
+                                      format, b.getDenseI64ArrayAttr(block));
+  return hasRows ? weight
+                 : buildReshape(
+                       b, weight,
+                       getAsIndexOpFoldResult(b.getContext(), type.getShape()));
+}
+
+Value qdq::buildExpandedScales(ImplicitLocOpBuilder &b, Value codes,
+                               Value magnitudes, Value table, Value offset,
+                               int64_t length) {
+  AffineExpr element = b.getAffineDimExpr(0);
+  IndexedTensor inputs[] = {
+      {codes, AffineMap::get(1, 0, element)},
+      {magnitudes, AffineMap::get(1, 0, element.floorDiv(length))},
+      {offset, getBroadcastMap(offset, 1)}};
+  return buildIndexed(b, getSizes(b, codes), inputs, [&](ValueRange v) {
+    Value code = Scalar(b, v[0]).toInteger(32, /*isSigned=*/false).toIndex();
+    Scalar share(b, tensor::ExtractOp::create(b, table, code));
+    return share * Scalar(b, v[1]) + Scalar(b, v[2]);
+  });
+}

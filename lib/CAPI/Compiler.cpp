@@ -4,6 +4,7 @@
 #include "Reporter.h"
 #include "Wrap.h"
 #include "qdq-c/Dialect.h"
+#include "qdq-c/Training.h"
 #include "qdq/Compiler/Job.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Execution/Interrupt.h"
@@ -147,12 +148,33 @@ QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
   });
 }
 
+static std::unique_ptr<Job> takeJob(QdqCompiler *compiler) {
+  if (!compiler->job)
+    qdqrt::fail("the compiler has finished already");
+  return std::move(compiler->job);
+}
+
+QdqError *qdqCompilerPlanTraining(QdqCompiler *compiler,
+                                  const QdqRunOptions *options,
+                                  QdqStringCallback print, void *printData,
+                                  QdqTensorCallback take, void *takeData) {
+  return catchError([&] {
+    FailureOr<std::string> plan = takeJob(compiler)->planTraining(
+        qdqrt::unwrap(options), [&](StringRef name, Floats values) {
+          std::string text = name.str();
+          QdqTensor tensor = {text.c_str(), QdqDTypeF32, values.shape.size(),
+                              values.shape.data(), values.values.data()};
+          take(&tensor, takeData);
+        });
+    compiler->check(plan);
+    print(plan->data(), plan->size(), printData);
+  });
+}
+
 QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
                             QdqArtifact **artifact) {
   return catchError([&] {
-    std::unique_ptr<Job> job = std::move(compiler->job);
-    if (!job)
-      qdqrt::fail("the compiler has finished already");
+    std::unique_ptr<Job> job = takeJob(compiler);
     std::optional<int> arch = getDefaultArch(*job->getPreview().module);
     FailureOr<qdqrt::Artifact> result =
         job->finish({qdqrt::unwrap(options), nullptr, arch});

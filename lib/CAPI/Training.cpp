@@ -17,8 +17,8 @@ using namespace mlir::qdq;
 using qdqrt::catchError;
 namespace json = llvm::json;
 
-static_assert(QdqKernelFusedGradient ==
-              static_cast<int>(TrainingKernelKind::FusedGradient));
+static_assert(QdqKernelLinear4BitGradient ==
+              static_cast<int>(TrainingKernelKind::Linear4BitGradient));
 static_assert(QdqParamsObserved == static_cast<int>(ParamSource::Observed));
 
 struct QdqKernel {
@@ -157,7 +157,7 @@ buildKernel(Reporter &reporter, const QdqKernelOptions &options, int device) {
       options.symmetric};
   spec.isForGPU = device != QdqHost;
   if (const QdqFusedOptions &fused = options.fused;
-      options.kind == QdqKernelFused || options.kind == QdqKernelFusedGradient)
+      options.kind >= QdqKernelFused)
     spec.fused = {static_cast<ParamSource>(fused.source),
                   getRealType(reporter, fused.resultDType),
                   fused.length == 0 ? ShapedType::kDynamic : fused.length,

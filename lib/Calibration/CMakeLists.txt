@@ -13,4 +13,5 @@ qdq_library(QDQCalibration
   Quality.cpp
   RangeFinder.cpp
   Smooth.cpp
+  WarmStart.cpp
   LINK QDQExecution)

@@ -177,3 +177,26 @@ FailureOr<qdqrt::Artifact> Job::finish(const CompileOptions &options) {
                           stated.str());
   return artifact;
 }
+
+FailureOr<std::string> Job::planTraining(const qdqrt::RunOptions &options,
+                                         TakeFloats take) {
+  Program program = std::move(preview);
+  if (!recipe || batches->empty())
+    return emitError(UnknownLoc::get(program.module->getContext()))
+           << "a start for training needs a recipe and calibration data";
+  program.module = std::move(source);
+  std::string plan;
+  llvm::raw_string_ostream stream(plan);
+  InsertFakeQuantPassOptions insertion;
+  insertion.printPlan = insertion.warmStart = true;
+  PassManager pm(program.module->getContext());
+  pm.addPass(createInsertFakeQuantPass(*recipe, insertion, stream));
+  pm.addPass(createWidenQuantizedPass());
+  if (!chooseSchemes(*program.module, *recipe, program.weights, *batches,
+                     isSynthetic, options) ||
+      failed(pm.run(*program.module)) ||
+      failed(Calibrator(program).finish(*batches, options)) ||
+      failed(readWarmStart(program, *batches, options, take)))
+    return failure();
+  return plan;
+}

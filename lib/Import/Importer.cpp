@@ -411,7 +411,8 @@ static FailureOr<Program> importModule(ArrayRef<ExportedProgram> programs,
   }
   if (!classes.empty())
     (*program.module)->setAttr(kClassesAttrName, getClassesAttr(b, classes));
-  if (failed(importTrainingOps(*program.module)))
+  if (failed(importTrainingOps(*program.module)) ||
+      failed(expandScans(*program.module)))
     return failure();
   // PyTorch runs an op whose result is not used, and so meets its faults.
   if (!onlyChecks) {

@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
@@ -23,6 +24,8 @@ struct CellWeights {
 /// The hidden state, and for an LSTM the cell state.
 using States = SmallVector<Value, 2>;
 
+using StepFn = function_ref<States(Value input, const States &before)>;
+
 class RecurrentExpander {
 public:
   RecurrentExpander(aten::CallOp op, Cell cell)
@@ -30,6 +33,8 @@ public:
         timeAxis(op.getBool("batch_first").value_or(false)) {}
 
   LogicalResult run();
+  /// For `qdq::scan`, whose step was traced with its quantizers.
+  LogicalResult runScan();
 
 private:
   Value call(StringRef target, ArrayRef<aten::NamedArgument> arguments,
@@ -45,8 +50,8 @@ private:
   States buildStep(Value fromInput, const States &before,
                    const CellWeights &weights);
   /// Returns the hidden state of each step, and leaves the last `states`.
-  Value buildLoop(Value x, States &states, const CellWeights &weights,
-                  bool isReversed);
+  Value buildLoop(Value inputs, States &states, bool isReversed, StepFn step);
+  void replaceResults(ArrayRef<Value> results);
 
   aten::CallOp op;
   Cell cell;
@@ -154,12 +159,9 @@ States RecurrentExpander::buildStep(Value fromInput, const States &before,
           memory};
 }
 
-Value RecurrentExpander::buildLoop(Value x, States &states,
-                                   const CellWeights &weights,
-                                   bool isReversed) {
-  // This matmul takes all steps at once.
-  Value fromInputs = linear(x, weights.input, weights.inputBias);
-  Sizes sizes = getSizes(b, x);
+Value RecurrentExpander::buildLoop(Value inputs, States &states,
+                                   bool isReversed, StepFn step) {
+  Sizes sizes = getSizes(b, inputs);
   sizes.back() = getSizes(b, states[0]).back();
   SmallVector<Value> inits =
       llvm::map_to_vector(states, [&](Value state) { return pinType(state); });
@@ -177,10 +179,9 @@ Value RecurrentExpander::buildLoop(Value x, States &states,
     time =
         arith::SubIOp::create(b, arith::SubIOp::create(b, length, one), time);
   ValueRange carried = loop.getRegionIterArgs();
-  SmallVector<Value> next =
-      llvm::map_to_vector(buildStep(select(fromInputs, timeAxis, time),
-                                    States(carried.drop_back()), weights),
-                          [&](Value state) { return pinType(state); });
+  SmallVector<Value> next = llvm::map_to_vector(
+      step(select(inputs, timeAxis, time), States(carried.drop_back())),
+      [&](Value state) { return pinType(state); });
   Sizes offsets(3, b.getIndexAttr(0)), strides(3, b.getIndexAttr(1));
   offsets[timeAxis] = time;
   sizes[timeAxis] = b.getIndexAttr(1);
@@ -240,8 +241,13 @@ LogicalResult RecurrentExpander::run() {
     States states;
     for (Value all : initial)
       states.push_back(select(all, 0, b.getI64IntegerAttr(number)));
-    directions.push_back(
-        buildLoop(x, states, weights, /*isReversed=*/!directions.empty()));
+    // This matmul takes all steps at once.
+    Value fromInputs = linear(x, weights.input, weights.inputBias);
+    directions.push_back(buildLoop(fromInputs, states,
+                                   /*isReversed=*/!directions.empty(),
+                                   [&](Value input, const States &before) {
+                                     return buildStep(input, before, weights);
+                                   }));
     for (auto [list, state] : llvm::zip_equal(finals, states)) {
       Sizes sizes = getSizes(b, state);
       sizes.insert(sizes.begin(), b.getIndexAttr(1));
@@ -256,10 +262,70 @@ LogicalResult RecurrentExpander::run() {
   SmallVector<Value> results = {x};
   for (ArrayRef<Value> list : finals)
     results.push_back(concatenate(list, 0));
+  replaceResults(results);
+  return success();
+}
+
+void RecurrentExpander::replaceResults(ArrayRef<Value> results) {
   for (auto [old, result] : llvm::zip_equal(op.getResults(), results))
     old.replaceAllUsesWith(
         b.createOrFold<tensor::CastOp>(old.getType(), result));
   op.erase();
+}
+
+static bool isStepInput(Value value) {
+  auto op = value.getDefiningOp<aten::CallOp>();
+  return op && op.getTarget() == "qdq::step_input" && op.getTensor("x");
+}
+
+LogicalResult RecurrentExpander::runScan() {
+  SmallVector<Value> inputs = getTensors(op, "inputs", 3, 3);
+  SmallVector<Value> before = getTensors(op, "before", 2, 2),
+                     after = getTensors(op, "after", 2, 2);
+  timeAxis = op.getInt("axis").value_or(-1);
+  if (inputs.size() != 1 || after.empty() || timeAxis < 0 || timeAxis > 1 ||
+      before.size() != after.size() + 1 ||
+      op.getNumResults() != before.size() || !llvm::all_of(before, isStepInput))
+    return emitError(op.getLoc()) << "the loop" << describeModule(op)
+                                  << " has arguments that QDQ does not know";
+  type = getElementTypeOrSelf(before[1]);
+  // What depends on the step's inputs moves into the loop. The rest, such as a
+  // weight's quantizer, stays before it.
+  DenseSet<Value> varying(before.begin(), before.end());
+  SmallVector<Operation *> step;
+  for (Operation &each : *op->getBlock())
+    if (&each != op && each.isBeforeInBlock(op) &&
+        llvm::any_of(each.getOperands(),
+                     [&](Value x) { return varying.contains(x); })) {
+      step.push_back(&each);
+      varying.insert_range(each.getResults());
+    }
+  auto getMarked = [](Value x) -> Value {
+    return x.getDefiningOp<aten::CallOp>().getTensor("x");
+  };
+  States states =
+      llvm::map_to_vector<2>(ArrayRef(before).drop_front(), getMarked);
+  SmallVector<Value> results = {
+      buildLoop(inputs[0], states, op.getBool("is_reversed").value_or(false),
+                [&](Value input, const States &carried) {
+                  IRMapping copies;
+                  copies.map(before[0], input);
+                  copies.map(ArrayRef(before).drop_front(), carried);
+                  for (Operation *each : step)
+                    b.clone(*each, copies);
+                  return llvm::map_to_vector<2>(after, [&](Value x) {
+                    return copies.lookupOrDefault(x);
+                  });
+                })};
+  llvm::append_range(results, states);
+  replaceResults(results);
+  for (Operation *each : llvm::reverse(step))
+    if (each->use_empty())
+      each->erase();
+  for (Value marker : before) {
+    marker.replaceAllUsesWith(getMarked(marker));
+    marker.getDefiningOp()->erase();
+  }
   return success();
 }
 
@@ -291,4 +357,15 @@ LogicalResult qdq::expandRecurrentLayers(ModuleOp module) {
     return cell ? RecurrentExpander(op, *cell).run() : success();
   });
   return failure(walk.wasInterrupted());
+}
+
+LogicalResult qdq::expandScans(ModuleOp module) {
+  SmallVector<aten::CallOp> scans;
+  module.walk([&](aten::CallOp op) {
+    if (op.getTarget() == "qdq::scan")
+      scans.push_back(op);
+  });
+  return success(llvm::all_of(scans, [](aten::CallOp op) {
+    return succeeded(RecurrentExpander(op, Cell::Tanh).runScan());
+  }));
 }

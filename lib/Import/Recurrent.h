@@ -11,6 +11,10 @@ namespace mlir::qdq {
 /// matmuls are then layers like any other, and it takes any length.
 LogicalResult expandRecurrentLayers(ModuleOp module);
 
+/// Turns each `qdq::scan` of a prepared model, and the step that it names, into
+/// a loop.
+LogicalResult expandScans(ModuleOp module);
+
 } // namespace mlir::qdq
 
 #endif // QDQ_LIB_IMPORT_RECURRENT_H

@@ -27,6 +27,11 @@ static LogicalResult refuse(CallOp op) {
          << " has arguments that QDQ does not know";
 }
 
+static void loadDialects(MLIRContext *context) {
+  context->loadDialect<arith::ArithDialect, cf::ControlFlowDialect,
+                       linalg::LinalgDialect, tensor::TensorDialect>();
+}
+
 static FormatAttr getFormat(CallOp op) {
   StringAttr name = getString(op, "format");
   return lookupFormat(name ? name.getValue() : "", op.getLoc());
@@ -103,9 +108,7 @@ static LogicalResult importRotate(CallOp op) {
   std::optional<int64_t> axis = op.getInt("axis"), size = op.getInt("size");
   if (!input || !axis || !size || op.getNumResults() != 1)
     return refuse(op);
-  op.getContext()
-      ->loadDialect<arith::ArithDialect, linalg::LinalgDialect,
-                    tensor::TensorDialect>();
+  loadDialects(op.getContext());
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value rotated = RotateOp::create(
       b, buildFloatCast(b, input, b.getF32Type()),
@@ -115,8 +118,8 @@ static LogicalResult importRotate(CallOp op) {
   return success();
 }
 
-static Value importRoundBlocks(ImplicitLocOpBuilder &b, CallOp op,
-                               FormatAttr format) {
+/// Of the tensor `x`. Null for all of it.
+static FailureOr<DenseI64ArrayAttr> getStatedBlock(CallOp op) {
   auto input = op.getTensor("x");
   SmallVector<int64_t> lengths;
   for (OpFoldResult item : op.getList("block"))
@@ -126,13 +129,32 @@ static Value importRoundBlocks(ImplicitLocOpBuilder &b, CallOp op,
                    [](int64_t n) { return n < 1 && n != kWholeAxis; }) ||
       (!lengths.empty() &&
        input.getType().getRank() != static_cast<int64_t>(lengths.size())))
+    return failure();
+  return lengths.empty() ? DenseI64ArrayAttr()
+                         : DenseI64ArrayAttr::get(op.getContext(), lengths);
+}
+
+static Value importRoundBlocks(ImplicitLocOpBuilder &b, CallOp op,
+                               FormatAttr format) {
+  FailureOr<DenseI64ArrayAttr> block = getStatedBlock(op);
+  if (failed(block))
     return nullptr;
-  DenseI64ArrayAttr block =
-      lengths.empty() ? nullptr : b.getDenseI64ArrayAttr(lengths);
+  auto input = op.getTensor("x");
   auto params = ChooseParamsOp::create(
-      b, input, format, op.getBool("symmetric").value_or(false), block);
+      b, input, format, op.getBool("symmetric").value_or(false), *block);
   return FakeQuantOp::create(b, input.getType(), input, params.getScale(),
-                             params.getZeroPoint(), format, block);
+                             params.getZeroPoint(), format, *block);
+}
+
+static Value importFakeQuantBlocks(ImplicitLocOpBuilder &b, CallOp op,
+                                   FormatAttr format) {
+  FailureOr<DenseI64ArrayAttr> block = getStatedBlock(op);
+  Value input = op.getTensor("x"), scale = op.getTensor("scale");
+  if (failed(block) || !scale || !isa<FloatType>(getElementTypeOrSelf(scale)))
+    return nullptr;
+  return FakeQuantOp::create(b, input.getType(), input,
+                             buildFloatCast(b, scale, b.getF32Type()),
+                             op.getTensor("zero_point"), format, *block);
 }
 
 static Value importRoundToWidths(ImplicitLocOpBuilder &b, CallOp op,
@@ -176,6 +198,63 @@ static Value importFromIndices(ImplicitLocOpBuilder &b, CallOp op,
                               nullptr);
 }
 
+/// Codes are signless, where PyTorch has unsigned bytes.
+static Value dropSign(ImplicitLocOpBuilder &b, Value bytes) {
+  return aten::buildCall(
+      b, "_to_copy", {{"self", bytes}, {"dtype", TypeAttr::get(b.getI8Type())}},
+      getSizes(b, bytes), b.getI8Type());
+}
+
+/// The weight that `op` decodes, in the type that it had.
+static Value importUnpack4Bit(ImplicitLocOpBuilder &b, CallOp op,
+                              FormatAttr format) {
+  auto bytes = op.getTensor("packed"), magnitudes = op.getTensor("absmax");
+  int64_t length = op.getInt("blocksize").value_or(0);
+  auto dtype = dyn_cast_if_present<TypeAttr>(
+      dyn_cast_if_present<Attribute>(op.getArgument("dtype")));
+  std::optional<SmallVector<int64_t>> shape =
+      getConstantIntValues(op.getList("shape"));
+  if (!bytes || !magnitudes || !dtype || !shape || length < 2 ||
+      !isa<TableFormatAttr>(format))
+    return nullptr;
+  return buildDecoded4Bit(b, dropSign(b, bytes), magnitudes, format, length,
+                          RankedTensorType::get(*shape, dtype.getValue()));
+}
+
+static Value importLinear4Bit(ImplicitLocOpBuilder &b, CallOp op,
+                              FormatAttr format) {
+  Value input = op.getTensor("x"), weight = importUnpack4Bit(b, op, format);
+  if (!input || !weight || getTensorType(weight).getRank() != 2 ||
+      getTensorType(input).getRank() == 0)
+    return nullptr;
+  Type type = getElementTypeOrSelf(input);
+  SmallVector<aten::NamedArgument> arguments = {
+      {"input", input},
+      {"weight", markImplicitCasts(weight, buildFloatCast(b, weight, type))}};
+  if (Value bias = op.getTensor("bias"))
+    arguments.emplace_back("bias", bias);
+  Sizes sizes = getSizes(b, input);
+  sizes.back() = getSizes(b, weight).front();
+  Value result = aten::buildCall(b, "linear", arguments, sizes, type);
+  result.getDefiningOp()->setDiscardableAttrs(
+      op->getDiscardableAttrDictionary());
+  return b.createOrFold<tensor::CastOp>(op.getResult(0).getType(), result);
+}
+
+static LogicalResult importExpandScales(CallOp op) {
+  Value codes = op.getTensor("codes"), magnitudes = op.getTensor("absmax");
+  Value table = op.getTensor("table"), offset = op.getTensor("offset");
+  int64_t length = op.getInt("blocksize").value_or(0);
+  if (!codes || !magnitudes || !table || !offset || length < 1 ||
+      op.getNumResults() != 1)
+    return refuse(op);
+  loadDialects(op.getContext());
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op.getResult(0).replaceAllUsesWith(buildExpandedScales(
+      b, dropSign(b, codes), magnitudes, table, offset, length));
+  return success();
+}
+
 /// For an operator with a format and one result. `Build` gives null if it
 /// cannot.
 template <Value (*Build)(ImplicitLocOpBuilder &, CallOp, FormatAttr)>
@@ -183,9 +262,7 @@ static LogicalResult importWith(CallOp op) {
   FormatAttr format = getFormat(op);
   if (!format)
     return failure();
-  op.getContext()
-      ->loadDialect<arith::ArithDialect, cf::ControlFlowDialect,
-                    linalg::LinalgDialect, tensor::TensorDialect>();
+  loadDialects(op.getContext());
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value result = op.getNumResults() == 1 ? Build(b, op, format) : nullptr;
   if (!result || result.getType() != op.getResult(0).getType())
@@ -203,6 +280,10 @@ LogicalResult qdq::importTrainingOps(ModuleOp module) {
             .Case("qdq::choose_params", importChooseParams)
             .Case("qdq::rotate", importRotate)
             .Case("qdq::round_blocks", importWith<importRoundBlocks>)
+            .Case("qdq::fake_quant_blocks", importWith<importFakeQuantBlocks>)
+            .Case("qdq::unpack_4bit", importWith<importUnpack4Bit>)
+            .Case("qdq::linear_4bit", importWith<importLinear4Bit>)
+            .Case("qdq::expand_scales", importExpandScales)
             .Case("qdq::round_to_widths", importWith<importRoundToWidths>)
             .Case("qdq::to_indices", importWith<importToIndices>)
             .Case("qdq::from_indices", importWith<importFromIndices>)

@@ -103,7 +103,7 @@ LogicalResult MaseReader::readOperand(const toml::table &config, StringRef name,
              width && width->getAsNull()) {
     return success();
   }
-  if (name == "block_fp")
+  if (StringRef(name).starts_with("block_"))
     params.try_emplace("skip_first_dim", prefix == "data_in_");
   FailureOr<Scheme> read = getMaseScheme(name, params, locate(config), prefix);
   if (failed(read))

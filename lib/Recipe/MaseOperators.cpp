@@ -68,7 +68,10 @@ LayerSchemes MaseNodeConfig::getSchemes(StringRef op, bool isModule) const {
   if (unsignedInput &&
       (op == "relu" || (isActivationFunction(op) && quantizer == "integer")))
     schemes.activations.format = unsignedInput;
-  if (quantizer == "block_fp" && op != "convtranspose2d") {
+  // MASE builds that quantizer, but never calls it.
+  if (quantizer == "block_log" && (op == "matmul" || op == "bmm"))
+    schemes.weights = {};
+  if (StringRef(quantizer).starts_with("block_") && op != "convtranspose2d") {
     bool hasRows = isModule && isActivationFunction(op);
     tileEachMatrix(schemes.activations, hasRows);
     tileEachMatrix(schemes.weights, hasRows);

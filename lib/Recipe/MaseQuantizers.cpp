@@ -140,6 +140,28 @@ static Scheme readMaseBlockFloat(MaseParams &params) {
                   tiles);
 }
 
+static Tiles readTiles(MaseParams &params) {
+  return {params.takeLengths("block_size", 16),
+          params.takeFlag("skip_first_dim", false)};
+}
+
+static Scheme readMaseBlockMinifloat(MaseParams &params) {
+  int width = params.takeInteger("width");
+  int exponentWidth = params.takeInteger("exponent_width");
+  int biasWidth = params.takeInteger("exponent_bias_width");
+  Tiles tiles = readTiles(params);
+  return getTiled(
+      params.build<BlockMinifloatFormatAttr>(width, exponentWidth, biasWidth),
+      tiles);
+}
+
+static Scheme readMaseBlockLog(MaseParams &params) {
+  int width = params.takeInteger("width");
+  int biasWidth = params.takeInteger("exponent_bias_width");
+  Tiles tiles = readTiles(params);
+  return getTiled(params.build<BlockLogFormatAttr>(width, biasWidth), tiles);
+}
+
 /// For a tensor that has been flattened to one axis.
 static Scheme readMaseBlockInteger(MaseParams &params) {
   int length = params.takeInteger("block_size");
@@ -176,6 +198,8 @@ FailureOr<Scheme> qdq::getMaseScheme(StringRef name, json::Object &params,
   static const std::pair<StringRef, Scheme (*)(MaseParams &)> readers[] = {
       {"binary", readMaseBinary},
       {"block_fp", readMaseBlockFloat},
+      {"block_log", readMaseBlockLog},
+      {"block_minifloat", readMaseBlockMinifloat},
       {"fixed", readMaseInteger<Rounding::HalfEven>},
       {"integer", readMaseInteger<Rounding::HalfEven>},
       {"integer_floor", readMaseInteger<Rounding::Floor>},

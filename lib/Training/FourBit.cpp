@@ -1,7 +1,9 @@
 //===- FourBit.cpp - Kernels for the layout of bitsandbytes ---------------===//
 
 #include "KernelBody.h"
+#include "qdq/Builders/FloatTypes.h"
 #include "qdq/Builders/Packing.h"
+#include "qdq/Codegen/IR/Kernel.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -89,12 +91,93 @@ SmallVector<Value> KernelBody::buildCompressScales() {
 Value KernelBody::buildExpandScales() {
   Value bytes = takeRow(b.getI8Type()), magnitudes = takeRow(f32);
   Value table = take(f32, kNestedTableSize), offset = take(f32, {});
-  IndexedTensor inputs[] = {readByElement(bytes),
-                            readByBlock(magnitudes, spec.block[0]),
-                            {offset, getBroadcastMap(offset, 1)}};
-  return buildIndexed(b, getSizes(b, bytes), inputs, [&](ValueRange v) {
-    Value code = Scalar(b, v[0]).toInteger(32, /*isSigned=*/false).toIndex();
-    Scalar share(b, tensor::ExtractOp::create(b, table, code));
-    return share * Scalar(b, v[1]) + Scalar(b, v[2]);
-  });
+  return buildExpandedScales(b, bytes, magnitudes, table, offset,
+                             spec.block[0]);
+}
+
+/// A copy in memory whose element at each row and column is what `read` gives.
+/// Without inputs it has no layout to follow, and so keeps its own.
+static Value buildCopy(ImplicitLocOpBuilder &b, int64_t numRows,
+                       int64_t numColumns,
+                       function_ref<Value(Scalar, Scalar)> read) {
+  Value copy = buildIndexed(
+      b, {b.getIndexAttr(numRows), b.getIndexAttr(numColumns)}, {},
+      [&](ValueRange) {
+        return read({b, buildPosition(b, 0)}, {b, buildPosition(b, 1)});
+      });
+  copy.getDefiningOp()->setDiscardableAttr(kStoredAttrName, b.getUnitAttr());
+  return copy;
+}
+
+/// The code at `position` of a row, from the byte that holds it.
+static Scalar pickNibble(Scalar byte, Scalar position) {
+  Scalar shift = 4 - (position.toInteger() & 1) * 4;
+  return byte.toInteger(32, /*isSigned=*/false) >> shift & 15;
+}
+
+Value KernelBody::buildLinear4Bit() {
+  bool isGradient = spec.kind == TrainingKernelKind::Linear4BitGradient;
+  int64_t numOutputs = spec.block[0], numInputs = spec.block[1];
+  int64_t length = spec.block[2];
+  int64_t sizeN = isGradient ? numInputs : numOutputs,
+          sizeK = isGradient ? numOutputs : numInputs;
+  Value x = take(spec.type, {ShapedType::kDynamic, sizeK});
+  Value bytes = take(b.getI8Type(), {numOutputs, numInputs / 2});
+  Value magnitudes = take(f32, {numOutputs, numInputs / length});
+
+  // The decoded weight is `N x K` where its codes lie along K, and else `K x
+  // N`. A GPU's loader needs the first, for which it copies the codes.
+  bool isTransposed = isGradient && spec.isForGPU;
+  AffineExpr row = b.getAffineDimExpr(0), column = b.getAffineDimExpr(1);
+  auto getMap = [&](unsigned rank, ArrayRef<AffineExpr> axes) {
+    return AffineMap::get(rank, 0, axes, b.getContext());
+  };
+  Sizes sizes = {b.getIndexAttr(numOutputs), b.getIndexAttr(numInputs)};
+  IndexedTensor scales{magnitudes, getMap(2, {row, column.floorDiv(length)})};
+  if (isTransposed) {
+    std::swap(sizes[0], sizes[1]);
+    auto read = [&](Value tensor, Value output, Value input) {
+      return Scalar(
+          b, tensor::ExtractOp::create(b, tensor, ValueRange{output, input}));
+    };
+    bytes =
+        buildCopy(b, numInputs, numOutputs / 2, [&](Scalar input, Scalar pair) {
+          auto pick = [&](Scalar output) {
+            return pickNibble(read(bytes, output, input / 2), input);
+          };
+          return (pick(pair * 2) << 4 | pick(pair * 2 + 1)).toInteger(8);
+        });
+    scales = {buildCopy(b, numInputs / length, numOutputs,
+                        [&](Scalar block, Scalar output) {
+                          return read(magnitudes, output, block);
+                        }),
+              getMap(2, {row.floorDiv(length), column})};
+  }
+  Value weight = buildIndexed(
+      b, sizes, {{bytes, getMap(2, {row, column.floorDiv(2)})}, scales},
+      [&](ValueRange v) {
+        Scalar code = pickNibble({b, v[0]}, {b, buildPosition(b, 1)});
+        Value real =
+            spec.format.emitDecode(b, code.toInteger(8), {v[1], nullptr});
+        return buildCast(b, buildCast(b, real, spec.fused.resultType),
+                         spec.type);
+      });
+  if (spec.isForGPU)
+    weight.getDefiningOp()->setDiscardableAttr(kDequantizesAttrName,
+                                               b.getUnitAttr());
+
+  AffineExpr m, n, k;
+  bindDims(b.getContext(), m, n, k);
+  Value zeros = buildFilled(b, {getSize(b, x, 0), b.getIndexAttr(sizeN)},
+                            Scalar::real(b, 0));
+  Value sums = buildAccumulation(
+      b,
+      {{x, getMap(3, {m, k})},
+       {weight,
+        isGradient && !isTransposed ? getMap(3, {k, n}) : getMap(3, {n, k})}},
+      {zeros, getMap(3, {m, n})}, [&](ValueRange v) -> Value {
+        return Scalar(b, v[2]) + Scalar(b, buildCast(b, v[0], f32)) *
+                                     Scalar(b, buildCast(b, v[1], f32));
+      });
+  return buildFloatCast(b, sums, spec.type);
 }

@@ -122,6 +122,8 @@ SmallVector<Value> KernelBody::buildFused() {
   SmallVector<Value> state;
   if (fused.source == ParamSource::Given) {
     params = {takeState(f32), takeState(b.getI32Type())};
+    if (!spec.format.needsZeroPoint(spec.symmetric))
+      params.zeroPoint = nullptr;
   } else if (fused.source == ParamSource::Blocks) {
     auto op = ChooseParamsOp::create(b, x, spec.format, spec.symmetric, block);
     params = {op.getScale(), op.getZeroPoint()};

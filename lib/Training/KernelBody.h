@@ -45,6 +45,7 @@ public:
   Value buildUnpack4Bit();
   SmallVector<Value> buildCompressScales();
   Value buildExpandScales();
+  Value buildLinear4Bit();
 
 private:
   Value take(Type element, ArrayRef<int64_t> shape);

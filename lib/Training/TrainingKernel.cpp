@@ -21,6 +21,9 @@ using Kind = TrainingKernelKind;
 /// Each half of a code has a table with an entry for each of its values.
 static constexpr int64_t kMostBitsInHalf = 15;
 
+/// A GPU decodes this many weights at once.
+static constexpr int64_t kLeastFourBitRun = 16;
+
 bool qdq::needsFormat(Kind kind) {
   return !llvm::is_contained({Kind::MaskGradient, Kind::FindRange,
                               Kind::Entropy, Kind::EntropyGradient,
@@ -44,6 +47,8 @@ static bool takesFormat(Kind kind, FormatAttr format) {
     return !format.getDigits().radices.empty();
   case Kind::Pack4Bit:
   case Kind::Unpack4Bit:
+  case Kind::Linear4Bit:
+  case Kind::Linear4BitGradient:
     return isa<TableFormatAttr>(format);
   default:
     return format.getTraits().scaling == Scaling::Range;
@@ -77,6 +82,14 @@ static bool takesBlock(const TrainingKernelSpec &spec) {
   case Kind::Fused:
   case Kind::FusedGradient:
     return takesFusedSpec(spec);
+  case Kind::Linear4Bit:
+  case Kind::Linear4BitGradient:
+    return block.size() == 3 &&
+           llvm::all_of(block,
+                        [](int64_t size) {
+                          return size > 0 && size % kLeastFourBitRun == 0;
+                        }) &&
+           block[1] % block[2] == 0;
   case Kind::Entropy:
   case Kind::EntropyGradient:
     return block.size() == 2 && block[0] >= 0 && block[1] > 0 &&
@@ -145,6 +158,9 @@ static SmallVector<Value> buildResults(KernelBody body, Kind kind) {
     return body.buildFused();
   case Kind::FusedGradient:
     return {body.buildFusedGradient()};
+  case Kind::Linear4Bit:
+  case Kind::Linear4BitGradient:
+    return {body.buildLinear4Bit()};
   }
   llvm_unreachable("unknown kind of kernel");
 }

@@ -11,6 +11,7 @@ from qdq._report.api import Report, dry_run, report
 from qdq._report.budget import Budget, meet_budget
 from qdq._report.layers import LayerReport
 from qdq._training.api import calibrate, convert, ebops, prepare, quantizers, set_epoch
+from qdq._training.folders import load_prepared, save_prepared
 from qdq._training.functional import fake_quant
 from qdq._training.quantizer import Quantizer
 from qdq.errors import QDQError, QDQWarning
@@ -35,6 +36,7 @@ __all__ = [
     "export_onnx",
     "fake_quant",
     "load",
+    "load_prepared",
     "meet_budget",
     "nn",
     "prepare",
@@ -42,5 +44,6 @@ __all__ = [
     "quantize_4bit",
     "quantizers",
     "report",
+    "save_prepared",
     "set_epoch",
 ]

@@ -69,6 +69,15 @@ def create_compiler(
     return _native.Compiler(calls, 0, *settings), [note]
 
 
+def feed(compiler: _native.Compiler, calibration: Iterable[Batch], progress: bool) -> None:
+    calls, is_empty = CallSpec(compiler.call_spec()), True
+    for tensors in bind_batches(calls, calibration, "calibrate", progress):
+        compiler.calibrate(tensors, torch.get_num_threads(), run_fallback)
+        is_empty = False
+    if is_empty:
+        raise QDQError("there is no calibration data in what was given; None goes without")
+
+
 def compile_programs(
     programs: Sequence[Program],
     calibration: Iterable[Batch] | None,
@@ -76,24 +85,15 @@ def compile_programs(
     depth: int = 1,
 ) -> _native.Artifact:
     """`depth` counts the package's frames above this one, which warnings skip."""
-    progress = options.progress
-    threads = torch.get_num_threads()
     compiler, notes = create_compiler(programs, options)
-
     if calibration is None and programs[0].make_up_batches and compiler.wants_synthetic_data():
         compiler.mark_synthetic()
-        for _ in stage("write text", progress):
+        for _ in stage("write text", options.progress):
             calibration = programs[0].make_up_batches()
     if calibration is not None and compiler.needs_calibration():
-        calls, is_empty = CallSpec(compiler.call_spec()), True
-        for tensors in bind_batches(calls, calibration, "calibrate", progress):
-            compiler.calibrate(tensors, threads, run_fallback)
-            is_empty = False
-        if is_empty:
-            raise QDQError("there is no calibration data in what was given; None goes without")
-
-    for _ in stage("compile", progress):
-        artifact = compiler.finish(threads, run_fallback)
+        feed(compiler, calibration, options.progress)
+    for _ in stage("compile", options.progress):
+        artifact = compiler.finish(torch.get_num_threads(), run_fallback)
     for message in notes + compiler.warnings:
         warnings.warn(message, QDQWarning, stacklevel=depth + 2)
     return artifact

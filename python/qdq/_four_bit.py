@@ -224,6 +224,8 @@ def dequantize_4bit(packed: Tensor, state: QuantState) -> Tensor:
     Raises:
         QDQError: If `packed` and `state` do not belong together.
     """
+    # The `weight` of a frozen layer stands for its bytes here.
+    packed = getattr(packed, "packed", packed)
     require_dense(packed, "the packed weight")
     _check_options(getattr(state, "blocksize", None), getattr(state, "quant_type", None))
     weight: Tensor = four_bit.unpack_4bit(*get_operands(packed, state))

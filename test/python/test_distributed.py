@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from helpers import Attention, Function, assert_same, copy_state, train
 from torch import nn
+from torch.distributed import checkpoint as distributed_checkpoint
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -59,7 +60,7 @@ def run_ddp(rank, folder):
     return results
 
 
-def run_in_bf16(rank, folder, name, is_sharded):
+def run_in_bf16(rank, folder, name, is_sharded, results):
     model = build(lambda: Attention(wrap=recompute), folder, name)
     if is_sharded:
         policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
@@ -77,8 +78,11 @@ def run_in_bf16(rank, folder, name, is_sharded):
         y.float().square().mean().backward()
         optimizer.step()
     if is_sharded:
-        with pytest.raises(qdq.QDQError, match="is sharded"):
-            qdq.convert(model, get_batch(0))
+        distributed_checkpoint.save(
+            {"app": {"model": model.state_dict()}}, checkpoint_id=folder / name
+        )
+        results[name, "converted"] = qdq.convert(model, get_batch(0))(get_batch(1))
+        assert model.eval()(get_batch(0)).dtype == torch.bfloat16
     return get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))
 
 
@@ -131,7 +135,7 @@ def run_rank(rank, folder):
     results = run_ddp(rank, folder)
     for name in ("average", "learned"):
         for is_sharded in (False, True):
-            results[name, is_sharded] = run_in_bf16(rank, folder, name, is_sharded)
+            results[name, is_sharded] = run_in_bf16(rank, folder, name, is_sharded, results)
     results["codebooks"] = run_codebooks(is_sharded=True)
     results["entropy"] = run_lfq(slice(2 * rank, 2 * rank + 2), is_replicated=True)
     results["no tokens"] = run_lfq(slice(4 * rank), is_replicated=False)
@@ -190,7 +194,12 @@ def test_fsdp_and_ddp_in_bf16(folder, name):
     model.load_state_dict(sharded)
     assert {each.scale.dtype for each in qdq.quantizers(model).values()} == {torch.float32}
     x = get_batch(1)
-    torch.testing.assert_close(qdq.convert(model, x)(x), model.eval()(x), rtol=0, atol=0.05)
+    expected = qdq.convert(model, x)(x)
+    torch.testing.assert_close(expected, model.eval()(x), rtol=0, atol=0.05)
+    assert_same(load_agreed(folder, (name, "converted")), expected)
+    with torch.device("meta"):
+        empty = build(Attention, folder, name)
+    assert_same(qdq.convert(empty, x, checkpoint=folder / name)(x), expected)
 
 
 def test_codebooks_inside_a_bf16_fsdp_module(folder):

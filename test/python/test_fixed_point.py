@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import math
 
 import optuna
@@ -220,3 +221,26 @@ def test_a_recipe_learns_widths(recipe):
 def test_refusals(make, message):
     with pytest.raises(qdq.QDQError, match=message):
         make()
+
+
+def test_ebops_of_a_convolution(recipe):
+    inputs, weights, biases = (
+        torch.randint(9, each).float() for each in [(1, 4, 7, 6), (6, 2, 3, 2), (6,)]
+    )
+    padded, expected = (
+        torch.nn.functional.pad(inputs[0], (1, 1, 1, 1)),
+        biases.mean() * inputs.numel(),
+    )
+    for output, row, column in itertools.product(range(6), range(0, 7, 2), range(0, 7, 2)):
+        window = padded[output // 3 * 2 :][:2, row : row + 3, column : column + 2]
+        expected += (window * weights[output]).sum()
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(
+            qdq.nn.conv_ebops(inputs, weights, biases, 2, 1, groups=2), expected
+        )
+
+    layer, x = torch.nn.Conv2d(4, 6, 3, groups=2), torch.randn(2, 4, 5, 5)
+    qdq.prepare(layer, x, recipe('weights = "hgq<1, 0, 4>"\nactivations = "hgq<1, 2, 3>"'))
+    (cost := qdq.ebops(layer)).backward()
+    assert cost == layer.weight.numel() * 5 * 6
+    assert all(each.hgq.f.grad.any() for each in qdq.quantizers(layer).values())

@@ -127,8 +127,8 @@ def test_a_recipe_leaves_a_frozen_layer_alone():
     model, x = qdq.nn.freeze_4bit(mlp(), skip=["2"]), torch.randn(3, 24)
     qdq.calibrate(qdq.prepare(model, x), [x])
     assert list(qdq.quantizers(model)) == ["2.linear0.input", "2.linear0.weight"]
-    with pytest.warns(qdq.QDQWarning, match="linear_4bit"):
-        fast = qdq.convert(model, x)
+    fast = qdq.convert(model, x)
+    assert fast.fallbacks == []
     torch.testing.assert_close(fast(x), model(x))
 
 

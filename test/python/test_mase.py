@@ -103,7 +103,7 @@ def test_binary_and_ternary_take_the_means_of_the_first_axis():
 @pytest.mark.parametrize(
     ("name", "params", "message"),
     [
-        ("block_log", {"width": 4}, 'lacks the MASE quantizer "block_log"'),
+        ("lutnet", {"width": 4}, 'lacks the MASE quantizer "lutnet"'),
         ("integer", {}, "'width' is missing"),
         ("integer", {"width": 8, "frac": 4}, "has no parameter 'frac'"),
         ("integer", {"width": "8"}, "'width' must be a small integer"),
@@ -320,3 +320,34 @@ def test_a_checkpoint_of_version_1_keeps_its_quantizers(recipe):
     linear = qdq.prepare(nn.Linear(8, 3), x, recipe(configure_default("binary", _bipolar=1)))
     linear.load_state_dict(state)
     assert_same(linear(x), F.linear(*map(sign, (x, state["weight"], state["bias"]))))
+
+
+def test_blocks_with_a_shared_bias():
+    """Each block is rounded as by the plain quantizer with the bias of its greatest magnitude."""
+    x = torch.randn(6, 20) * torch.logspace(-3, 3, 6)[:, None]
+    x[1, 3] = 0
+    expected = {"block_minifloat": torch.empty_like(x), "block_log": torch.empty_like(x)}
+    for row, column in ((row, column) for row in range(6) for column in (0, 8, 16)):
+        block = x[row, column : column + 8]
+        size, logarithm = block.abs(), log2(block.abs().max())
+        bias = logarithm.floor().clamp(0, 7)
+        exponent = log2(size + 1e-9).floor().clamp(-bias, 15 - bias)
+        is_normal = exponent > -bias
+        step = 2 ** (exponent - 2 - is_normal.int())
+        steps = (size / step).round().clamp(8 * is_normal, 7 + 8 * is_normal)
+        expected["block_minifloat"][row, column : column + 8] = block.sign() * step * steps
+
+        bias = (7 - logarithm.ceil()).clamp(0, 15)
+        nudge = 2**-bias * 0.1
+        exponent = log2(size + nudge).round().clamp(-bias, 7 - bias)
+        expected["block_log"][row, column : column + 8] = (block + nudge).sign() * 2**exponent
+    blocks = {"block_size": [8], "skip_first_dim": True}
+    floats = quantizer(
+        "block_minifloat", width=8, exponent_width=4, exponent_bias_width=3, **blocks
+    )
+    powers = quantizer("block_log", width=4, exponent_bias_width=4, **blocks)
+    assert_same({"block_minifloat": floats(x), "block_log": powers(x)}, expected)
+    x[0, 0] = torch.inf
+    assert (
+        floats(x)[0].isnan().tolist() == powers(x)[0].isnan().tolist() == [True] * 8 + [False] * 12
+    )

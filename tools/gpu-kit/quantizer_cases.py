@@ -14,7 +14,8 @@ from torch import Tensor
 
 import qdq
 from qdq import _native
-from qdq._operators import kernels
+from qdq._native import ParamSource
+from qdq._operators import fused, kernels
 from qdq._tensors import DTYPES
 from qdq.compat import mase
 
@@ -63,6 +64,25 @@ def _rotate(x: Tensor, axis: int, size: int) -> Tensor:
     return result
 
 
+def _round_fused(x: Tensor, source: ParamSource, axes: tuple[int] | None) -> Tensor:
+    rounding = fused.Rounding("uint8", False, source, axes, 0, 0, True, 0.5, True)
+    job = fused.plan_job(rounding, x.shape, x.stride(), x.dtype, torch.bfloat16, True)
+    assert job is not None
+    count = len(x) if axes else 1
+    state = [*(torch.full([count], end) for end in (-1.0, 2.0, 0.1)), torch.ones(count).int()]
+    if source is ParamSource.OBSERVED:
+        return fused.run(x, job, state[:2], state)
+    return fused.run(x, job, state[2:] if source is ParamSource.GIVEN else (), ())
+
+
+def _multiply_4bit(x: Tensor) -> Tensor:
+    """With one term in each sum, either way, the order of the sums does not matter."""
+    layer = qdq.nn.Linear4bit(64, 48, bias=False)
+    rows = torch.eye(64).repeat(len(x), 1)[: 9 * len(x)] * x[0, 0]
+    result: Tensor = layer(rows)[:, 5]
+    return result
+
+
 def _list_jobs() -> Iterator[tuple[Callable[[Tensor], Tensor], torch.dtype, bool]]:
     """Each with its dtype, and whether it needs finite values."""
     f32, job = torch.float32, functools.partial
@@ -84,6 +104,10 @@ def _list_jobs() -> Iterator[tuple[Callable[[Tensor], Tensor], torch.dtype, bool
     yield job(_look_up, make=lambda: qdq.nn.LFQ(dim=4)), f32, True
     yield job(_pack, quant_type="nf4", nested=True), torch.bfloat16, True
     yield job(_pack, quant_type="fp4", nested=False), f32, True
+    yield job(_round_fused, source=ParamSource.OBSERVED, axes=None), torch.float16, False
+    yield job(_round_fused, source=ParamSource.OBSERVED, axes=(-1,)), f32, False
+    yield job(_round_fused, source=ParamSource.GIVEN, axes=None), f32, False
+    yield _multiply_4bit, f32, True
     yield job(_rotate, axis=1, size=64), f32, True
     yield job(_rotate, axis=0, size=16), f32, True
 
@@ -104,12 +128,14 @@ def _record(cases: dict[kernels.Spec, Case]) -> Iterator[None]:
     def record(
         spec: kernels.Spec, inputs: list[Tensor], outputs: list[Tensor], shape: Sequence[int] | None
     ) -> None:
+        # An observer writes over the range that it reads.
+        before = [each.detach().clone() for each in inputs]
         launch(spec, inputs, outputs, shape)
         if spec not in cases:
             cases[spec] = Case(_native.compile_kernel(spec, 0), [])
         manifest = json.loads(cases[spec].artifact.read_file("manifest.json"))
         entry = manifest["signature"]["entries"][0]
-        given = zip(inputs, entry["inputs"], strict=True)
+        given = zip(before, entry["inputs"], strict=True)
         results = zip(outputs, entry["outputs"], strict=True)
         cases[spec].calls.append(
             Call(

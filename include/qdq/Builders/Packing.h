@@ -20,6 +20,19 @@ Value buildIndices(ImplicitLocOpBuilder &b, Value codes, FormatAttr format);
 Value buildCodesOfIndices(ImplicitLocOpBuilder &b, Value indices,
                           FormatAttr format);
 
+/// A weight in the layout of bitsandbytes: its codes in row-major order, and
+/// the greatest magnitude of each `length` of them. Where the blocks end with
+/// the rows, a matmul can decode it.
+Value buildDecoded4Bit(ImplicitLocOpBuilder &b, Value bytes, Value magnitudes,
+                       FormatAttr format, int64_t length,
+                       RankedTensorType type);
+
+/// Those magnitudes, where they are stored as bytes too: `table[code]`, times
+/// the magnitude of each `length` of them, plus `offset`.
+Value buildExpandedScales(ImplicitLocOpBuilder &b, Value codes,
+                          Value magnitudes, Value table, Value offset,
+                          int64_t length);
+
 } // namespace mlir::qdq
 
 #endif // QDQ_BUILDERS_PACKING_H

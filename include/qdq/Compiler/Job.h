@@ -3,11 +3,10 @@
 #ifndef QDQ_COMPILER_JOB_H
 #define QDQ_COMPILER_JOB_H
 
+#include "qdq/Calibration/WarmStart.h"
 #include "qdq/Compiler/Compiler.h"
 
 namespace mlir::qdq {
-
-class Batches;
 
 /// Files that a job adds to its artifact: the scheme of each layer as a recipe,
 /// and as JSON which outputs are logits and what calibration measured of them.
@@ -40,6 +39,10 @@ public:
 
   /// After this the job can only be destroyed.
   FailureOr<qdqrt::Artifact> finish(const CompileOptions &options);
+  /// In place of `finish`: the plan of `qdq-insert-fake-quant` for training
+  /// that starts from those choices. `take` gets what `readWarmStart` lists.
+  FailureOr<std::string> planTraining(const qdqrt::RunOptions &options,
+                                      TakeFloats take);
 
 private:
   explicit Job(Program program);

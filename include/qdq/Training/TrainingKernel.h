@@ -62,6 +62,12 @@ enum class TrainingKernelKind : uint8_t {
   Fused,
   /// dy, mask -> dx
   FusedGradient,
+  /// `rows x inputs`, bytes, absmax -> `rows x outputs`, by a GEMM that decodes
+  /// the weight. `block` has the outputs, the inputs, and the length of a
+  /// block.
+  Linear4Bit,
+  /// `rows x outputs`, bytes, absmax -> `rows x inputs`
+  Linear4BitGradient,
 };
 
 /// Where a fused quantizer has its scales from.
@@ -78,10 +84,11 @@ enum class ParamSource : uint8_t {
   Observed,
 };
 
-/// The rest of the spec for the kinds `Fused` and `FusedGradient`.
+/// The rest of the spec for the kinds from `Fused` on.
 struct FusedSpec {
   ParamSource source = ParamSource::Given;
-  /// Of `y` and its gradient, which saves autocast its cast.
+  /// Of `y` and its gradient, which saves autocast its cast. For a
+  /// 4-bit layer, the type that its weight had.
   FloatType resultType;
   /// Of a row. It has to be static for groups and for a rotation.
   int64_t length = ShapedType::kDynamic;

@@ -372,6 +372,10 @@ void MatmulRewriter::run(bool hasConstantRhs) {
   lhs = windows.tensor ? windows : store(lhs, elementType);
   IndexedTensor dequantized =
       hasConstantRhs ? dequantize(rhs, elementType) : IndexedTensor();
+  // A weight that is an argument may come with its dequantizer marked.
+  if (Operation *producer = rhs.tensor.getDefiningOp();
+      producer && producer->hasAttr(kDequantizesAttrName))
+    dequantized = rhs;
   rhs = dequantized.tensor ? dequantized : store(rhs, elementType);
 
   // Before the matmul, so that the correction can join its kernel.

@@ -335,7 +335,7 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
     group.reduced = reduced;
   } else if (covered != all) {
     if (group.kind != Kind::Rows || covered != (all ^ group.reduced) ||
-        !op.isAllParallelLoops())
+        !(op.isAllParallelLoops() || op->hasAttr(kUniformAttrName)))
       return refuse("it lacks some of the matmul's loops");
   } else if (std::optional<unsigned> innermost = getInnermostLoop(op);
              isView(op) && !needsBuffer(op) && innermost &&

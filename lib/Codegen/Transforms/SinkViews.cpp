@@ -463,7 +463,8 @@ static void sinkViews(GenericOp op, const Constants &constants) {
       input && !op.hasIndexSemantics() && isReadInOrder(op, *input))
     if (GenericOp moved = ReshapeSinker(op, *input, constants).run())
       return sinkViews(moved, constants);
-  if (!isElementwise(op) || hasFixedLayout(op))
+  if (!isElementwise(op) || hasFixedLayout(op) ||
+      op->hasAttr(kStoredAttrName) || op->hasAttr(kDequantizesAttrName))
     return;
   for (const Read &read : getReads(op)) {
     if (constants.contains(read.tensor) || !isFullRead(op, read))

@@ -61,19 +61,25 @@ def _find_format(node: Any) -> str:
     return str(format)
 
 
+def _measure_block(weight: torch.Tensor, block: list[int] | None) -> list[int]:
+    pairs = zip(weight.shape, block or [-1] * weight.dim(), strict=True)
+    return [length if 0 < length < size else size for size, length in pairs]
+
+
 def _plan_weight(node: Any, format: str, constants: _Constants) -> _Builder:
     weight = constants.evaluate(node.args[0])
     if not weight.isfinite().all():
         _refuse(node, "its weight holds NaN or infinity")
-    if node.target is torch.ops.qdq.fake_quant.default:
-        scale = constants.evaluate(node.args[1])
+    has_blocks = node.target is torch.ops.qdq.fake_quant_blocks.default
+    if has_blocks or node.target is torch.ops.qdq.fake_quant.default:
+        scale = constants.evaluate(node.args[1]).float()
         scale = scale.reshape(scale.shape or [1] * weight.dim())
         zero_point = constants.evaluate(node.args[2]) if node.args[2] else torch.zeros_like(scale)
         lengths = [size // n for size, n in zip(weight.shape, scale.shape, strict=True)]
+        lengths = _measure_block(weight, node.args[4]) if has_blocks else lengths
         params = scale, zero_point.reshape(scale.shape).int()
     else:
-        block = node.args[2] or [-1] * weight.dim()
-        lengths = [n if 0 < n < size else size for size, n in zip(weight.shape, block, strict=True)]
+        lengths = _measure_block(weight, node.args[2])
         params = quantizers.choose_in_blocks(weight, format, lengths, node.args[3])
     return lambda x: quantizers.build_weight(weight, *params, format, lengths)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qdq._formats import describe
 from qdq._native import KernelKind
-from qdq._operators import kernels
+from qdq._operators import integers, kernels
 from qdq._operators.layout import match_strides
 from qdq._operators.shapes import check_like, check_real
 from qdq.errors import QDQError
@@ -103,3 +103,30 @@ def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 
 round_blocks.register_autograd(_differentiate, setup_context=_save)
+
+
+def _round_by_elements(
+    x: Tensor, scale: Tensor, zero_point: Tensor | None, format: str, block: Sequence[int]
+) -> Tensor:
+    def spread(params: Tensor) -> Tensor:
+        for axis, length in enumerate(block):
+            if length > 1:
+                params = params.repeat_interleave(length, axis).narrow(axis, 0, x.size(axis))
+        return params
+
+    offsets = None if zero_point is None else spread(zero_point)
+    return integers.round_to_format(x, spread(scale.float()), offsets, format)
+
+
+# An exported graph holds it whole, for the importer to find.
+fake_quant_blocks = torch.library.custom_op(
+    "qdq::fake_quant_blocks", _round_by_elements, mutates_args=()
+)
+fake_quant_blocks.register_fake(lambda x, *_: torch.empty_like(x))
+
+
+def round_with_block_scales(x: Tensor, *args: Any) -> Tensor:
+    """Take a scale and a zero point for each block, the format, and the block."""
+    is_whole = torch.compiler.is_exporting() and not (x.requires_grad and torch.is_grad_enabled())
+    result: Tensor = (fake_quant_blocks if is_whole else _round_by_elements)(x, *args)
+    return result

@@ -7,10 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qdq._native import KernelKind
+from qdq._native import KernelKind, ParamSource
 from qdq._operators import kernels
 from qdq._operators.shapes import check_real
+from qdq._tensors import DTYPES
 from qdq.errors import QDQError
+
+# A GEMM decodes this many weights at once.
+_LEAST_RUN = 16
 
 
 def _count_blocks(count: int, length: int) -> int:
@@ -24,6 +28,21 @@ def _check_count(tensor: Tensor, what: str, dtype: torch.dtype, count: int, like
         raise QDQError(
             f"{what} must be {count} of {dtype} on {like.device}, "
             f"but is {tensor.numel()} of {tensor.dtype} on {tensor.device}"
+        )
+
+
+def _check_weight(packed: Tensor, absmax: Tensor, shape: Sequence[int], blocksize: int) -> None:
+    count = math.prod(shape)
+    _check_count(packed, "the packed weight", torch.uint8, _count_blocks(count, 2), packed)
+    _check_count(absmax, "absmax", torch.float32, _count_blocks(count, blocksize), packed)
+
+
+def _check_features(x: Tensor, count: int, packed: Tensor) -> None:
+    check_real(x)
+    if x.shape[-1:] != (count,) or x.device != packed.device:
+        raise QDQError(
+            f"the layer takes {count} features on {packed.device}, "
+            f"but x is {list(x.shape)} on {x.device}"
         )
 
 
@@ -52,9 +71,7 @@ def _allocate_weight(
     blocksize: int,
     format: str,
 ) -> Tensor:
-    count = math.prod(shape)
-    _check_count(packed, "the packed weight", torch.uint8, _count_blocks(count, 2), packed)
-    _check_count(absmax, "absmax", torch.float32, _count_blocks(count, blocksize), packed)
+    _check_weight(packed, absmax, shape, blocksize)
     w = packed.new_empty(shape, dtype=dtype)
     check_real(w)
     return w
@@ -99,6 +116,36 @@ def expand_scales(*args: Any) -> None:
     kernels.run(KernelKind.EXPAND_SCALES, inputs, [scales], block=(blocksize,), dtype=torch.float32)
 
 
+def _multiply(
+    kind: KernelKind,
+    x: Tensor,
+    packed: Tensor,
+    absmax: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    blocksize: int,
+    format: str,
+) -> Tensor:
+    """Multiply by the weight's transpose, or for the gradient by the weight."""
+    is_gradient, (outputs, inputs) = kind is KernelKind.LINEAR_4BIT_GRADIENT, shape
+    if not x.numel() or not outputs or outputs % _LEAST_RUN or inputs % blocksize:
+        weight = unpack_4bit(packed, absmax, shape, dtype, blocksize, format).to(x.dtype)
+        return x @ (weight if is_gradient else weight.T)
+    _check_weight(packed, absmax, shape, blocksize)
+    rows = x.reshape(-1, x.size(-1)).contiguous()
+    y = x.new_empty(*x.shape[:-1], inputs if is_gradient else outputs)
+    kernels.run(
+        kind,
+        [rows, packed.contiguous(), absmax.contiguous()],
+        [y],
+        format=format,
+        block=(outputs, inputs, blocksize),
+        shape=(len(rows), 0, 0),
+        fused=kernels.Fused(ParamSource.GIVEN, DTYPES.index(dtype), 0, 0, False, 1, False),
+    )
+    return y
+
+
 @torch.library.custom_op("qdq::linear_4bit", mutates_args=())
 def linear_4bit(
     x: Tensor,
@@ -111,29 +158,58 @@ def linear_4bit(
     format: str,
 ) -> Tensor:
     """One operator, so that autograd keeps no decoded weight, and no recipe rounds it again."""
-    weight = unpack_4bit(packed, absmax, shape, dtype, blocksize, format)
-    return torch.nn.functional.linear(x, weight.to(x.dtype), bias).contiguous()
+    _check_features(x, shape[1], packed)
+    y = _multiply(KernelKind.LINEAR_4BIT, x, packed, absmax, shape, dtype, blocksize, format)
+    return (y if bias is None else y.add_(bias)).contiguous()
+
+
+@torch.library.custom_op("qdq::linear_4bit_gradient", mutates_args=())
+def _linear_4bit_gradient(
+    gradient: Tensor,
+    packed: Tensor,
+    absmax: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    blocksize: int,
+    format: str,
+) -> Tensor:
+    _check_features(gradient, shape[0], packed)
+    weight = packed, absmax, shape, dtype, blocksize, format
+    return _multiply(KernelKind.LINEAR_4BIT_GRADIENT, gradient, *weight).contiguous()
+
+
+_linear_4bit_gradient.register_fake(
+    lambda gradient, packed, absmax, shape, *_: gradient.new_empty(*gradient.shape[:-1], shape[1])
+)
 
 
 @linear_4bit.register_fake
 def _allocate_product(
     x: Tensor, bias: Any, packed: Any, absmax: Any, shape: Sequence[int], *_: Any
 ) -> Tensor:
+    _check_features(x, shape[1], packed)
     return x.new_empty(*x.shape[:-1], shape[0])
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[2:4])
-    ctx.options = inputs[4:]
+    ctx.save_for_backward(*inputs[-6:-4])
+    ctx.options = inputs[-4:]
 
 
 def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     of_x = of_bias = None
     if ctx.needs_input_grad[0]:
-        of_x = gradient @ unpack_4bit(*ctx.saved_tensors, *ctx.options).to(gradient.dtype)
+        of_x = _linear_4bit_gradient(gradient, *ctx.saved_tensors, *ctx.options)
     if ctx.needs_input_grad[1]:
         of_bias = gradient.reshape(-1, gradient.shape[-1]).sum(0)
     return of_x, of_bias, *[None] * 6
 
 
 linear_4bit.register_autograd(_differentiate, setup_context=_save)
+_linear_4bit_gradient.register_autograd(
+    lambda ctx, of_result: (
+        linear_4bit(of_result, None, *ctx.saved_tensors, *ctx.options),
+        *[None] * 6,
+    ),
+    setup_context=_save,
+)

@@ -51,6 +51,7 @@ def run(
     shape: Sequence[int] | None = None,
     dtype: torch.dtype | None = None,
     symmetric: bool = False,
+    fused: Fused | None = None,
 ) -> None:
     """Fill `outputs`. On a device without generated kernels, tensors go by way of the CPU.
 
@@ -58,7 +59,7 @@ def run(
     Without it, each is row-major and has its own. `dtype` is the first input's by default.
     """
     number = _KERNEL_DTYPES[dtype or inputs[0].dtype]
-    spec = Spec(kind, encode_text(format, "the format"), number, block, symmetric)
+    spec = Spec(kind, encode_text(format, "the format"), number, block, symmetric, fused)
     if outputs[0].is_cpu:
         launch(spec, [*inputs], [*outputs], shape)
     elif _cuda.has_kernels(device := outputs[0].device):

@@ -44,9 +44,11 @@ from qdq._torch.modules import (
     parse_device,
     share_members,
     unwrap,
+    without_sharding,
 )
 from qdq._torch.patching import TRACING, ignore_warning, pause_collections, silence_logs
 from qdq._torch.schema import get_scalar_type, serialize
+from qdq._torch.subclasses import call_past_subclasses, make_wrapper, writes_to
 from qdq._torch.training import (
     break_graph,
     constant_when_compiled,
@@ -54,6 +56,7 @@ from qdq._torch.training import (
     get_base,
     get_direct_apply,
     get_eager_version,
+    get_offset,
     get_version,
     has_hooks,
     has_pre_hooks,
@@ -96,6 +99,7 @@ __all__ = [
     "bind_symbols",
     "break_graph",
     "broadcasts_a_symbol",
+    "call_past_subclasses",
     "constant_when_compiled",
     "copy_each",
     "decompose_unlowered",
@@ -113,6 +117,7 @@ __all__ = [
     "get_eager_version",
     "get_leaves",
     "get_metadata",
+    "get_offset",
     "get_parameters",
     "get_raw_stream",
     "get_scalar_type",
@@ -134,6 +139,7 @@ __all__ = [
     "list_keys",
     "list_traced_frames",
     "load_tree",
+    "make_wrapper",
     "map_tensors",
     "may_hook_saved_tensors",
     "meets_guards",
@@ -158,6 +164,8 @@ __all__ = [
     "unpack_dataclasses",
     "unwrap",
     "without_dispatch",
+    "without_sharding",
     "wrap_call",
     "wrap_checkpointed_functions",
+    "writes_to",
 ]

@@ -1,6 +1,8 @@
 """What modules, wrappers and devices do not show in public."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -33,6 +35,33 @@ def is_batch_norm(module: torch.nn.Module) -> bool:
 
 def is_sharded(model: torch.nn.Module) -> bool:
     return any(hasattr(module, "_get_fsdp_state") for module in model.modules())
+
+
+def _is_fsdp_hook(hook: Any) -> bool:
+    function = getattr(hook, "hook", hook)
+    return getattr(function, "__module__", "").startswith("torch.distributed.")
+
+
+@contextlib.contextmanager
+def without_sharding(model: torch.nn.Module) -> Iterator[None]:
+    """Take FSDP2's classes, hooks and marks off the modules for a while. The shards stay."""
+    with contextlib.ExitStack() as undo:
+        units = [each for each in model.modules() if hasattr(each, "_get_fsdp_state")]
+        for module in units:
+            sharded: Any = module
+            # The root keeps its parameters whole after a call without a backward pass.
+            sharded.reshard()
+            undo.callback(setattr, module, "__class__", type(module))
+            module.__class__ = type(module).__bases__[1]
+        for module in model.modules() if units else ():
+            undo.callback(vars(module).update, before := dict(vars(module)))
+            for name, value in before.items():
+                if "fsdp" in name or name.startswith("__composable_api"):
+                    del vars(module)[name]
+                elif name.endswith("_hooks"):
+                    kept = [(key, hook) for key, hook in value.items() if not _is_fsdp_hook(hook)]
+                    vars(module)[name] = type(value)(kept)
+        yield
 
 
 def unwrap(model: torch.nn.Module) -> torch.nn.Module:

@@ -43,6 +43,12 @@ def get_base(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+@constant_when_compiled
+def get_offset(tensor: torch.Tensor) -> int:
+    """`storage_offset`, which Dynamo cannot trace."""
+    return tensor.storage_offset()  # type: ignore[return-value]
+
+
 def has_pre_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_pre_hooks)
 

@@ -3,8 +3,7 @@
 import contextlib
 import math
 import numbers
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import torch
@@ -15,18 +14,19 @@ from qdq._calling import Batch, require_batches, split_batch
 from qdq._compile import CompileOptions, compile_programs
 from qdq._cuda import name_device
 from qdq._export import export_model
-from qdq._files import encode_recipe
-from qdq._formats import describe
 from qdq._model import QuantizedModel
 from qdq._snapshot import set_mode
 from qdq._tensors import StrPath, name_autocast
 from qdq._tracing import copy_example, require_module
-from qdq._training.plan import Plan, Site, Task, find_plans
+from qdq._training.cost import count_ebops
+from qdq._training.entries import list_entries
+from qdq._training.folders import save_plan_too
+from qdq._training.plan import Plan, Task, doing, find_plans
 from qdq._training.planning import attach_plan
 from qdq._training.quantizer import Quantizer
-from qdq._training.stateless import WidthQuantizer
-from qdq.errors import QDQError, QDQWarning
-from qdq.nn._fixed_point import ebops as count_ebops
+from qdq._training.sharding import gather, load_distributed
+from qdq._training.weights import catch_up_ranges
+from qdq.errors import QDQError
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -38,28 +38,27 @@ def _get_plans(model: torch.nn.Module) -> list[Plan]:
     raise QDQError("the model has no quantizers; call qdq.prepare first")
 
 
-@contextlib.contextmanager
-def _doing(task: Task, plans: list[Plan]) -> Iterator[None]:
-    with contextlib.ExitStack() as undo:
-        for plan in plans:
-            undo.callback(setattr, plan, "task", plan.task)
-            plan.task, plan.uncalibrated = task, []
-        yield
-
-
 def prepare(
-    model: Model, example_inputs: Batch, recipe: StrPath = "w8a8", *, sync_ranges: bool = True
+    model: Model,
+    example_inputs: Batch,
+    recipe: StrPath = "w8a8",
+    calibration: Iterable[Batch] | None = None,
+    *,
+    sync_ranges: bool = True,
 ) -> Model:
     """Add quantizers to `model` in place, for training, and return it.
 
     Call it before wrapping the model for DDP, FSDP or `torch.compile`, and for learned scales
-    before creating the optimizer. The model is not run, so it may be on `meta`.
+    before creating the optimizer. Without `calibration` it does not run the model, which may be
+    on `meta`.
 
     Args:
         model: A module that `torch.export` can export.
         example_inputs: A tensor, a tuple of arguments or a mapping of keyword arguments that
             leads through every layer. Its sizes and values do not matter.
         recipe: A preset, or the path of a recipe.
+        calibration: Batches like `example_inputs`. Training then starts from what `quantize`
+            makes of them, and weights that GPTQ rounds otherwise are changed in place.
         sync_ranges: Whether the ranks of `torch.distributed` merge their ranges after each
             training call and after `calibrate`. All ranks then have to make those calls.
 
@@ -72,7 +71,10 @@ def prepare(
     if internals.unwrap(model) is not model or internals.is_sharded(model):
         raise QDQError(f"prepare the model before it is wrapped in {type(model).__name__}")
     example = copy_example(split_batch(example_inputs, "example_inputs"))
-    attach_plan(Plan(sync_ranges), model, example, encode_recipe(recipe))
+    if calibration is not None:
+        require_batches(calibration, "calibration")
+    attach_plan(plan := Plan(sync_ranges), model, example, recipe, calibration)
+    save_plan_too(model, plan)
     return model
 
 
@@ -98,7 +100,7 @@ def calibrate(model: torch.nn.Module, batches: Iterable[Batch]) -> None:
     plans = _get_plans(model)
     require_batches(batches, "batches")
     count = 0
-    with _doing(Task.CALIBRATE, plans), set_mode(model, training=False), torch.no_grad():
+    with doing(Task.CALIBRATE, plans), set_mode(model, training=False), torch.no_grad():
         for batch in batches:
             args, kwargs = split_batch(batch, f"batch {count}")
             model(*args, **kwargs)
@@ -109,39 +111,17 @@ def calibrate(model: torch.nn.Module, batches: Iterable[Batch]) -> None:
         raise QDQError("there are no batches to calibrate on")
 
 
-def _count_bits(site: Site | None, shape: Sequence[int], like: Tensor) -> Tensor:
-    """The mean bits of each element of `shape`, over any axes before those."""
-    if site is not None and isinstance(site.quantizer, WidthQuantizer):
-        hgq = site.quantizer.hgq
-        return hgq.bits_([*hgq.f.shape[: -len(shape)], *shape]).reshape(-1, *shape).mean(0)
-    width = describe(site.quantizer.scheme.format).code_width if site else 0
-    return like.new_full(tuple(shape), width or 32)
-
-
 def ebops(model: torch.nn.Module) -> Tensor:
-    """Return the EBOPs of a prepared model for one row of each input, to add to a loss.
+    """Return the EBOPs of a prepared model, to add to a loss.
 
-    It counts the linear layers with quantized weights and learned widths on either side. An
-    operand without codes counts as 32 bits.
+    It counts the linear layers and convolutions with quantized weights and learned widths on
+    either side: for one row of a linear layer's input, and for one position of a convolution's
+    output. An operand without codes counts as 32 bits.
 
     Raises:
         QDQError: If there is no such layer.
     """
-    costs, others = [], []
-    for name, sites in (call for plan in _get_plans(model) for call in plan.calls.items()):
-        learned = [s.quantizer for s in sites if s and isinstance(s.quantizer, WidthQuantizer)]
-        is_linear = name.rpartition(".")[2].startswith("linear")
-        if learned and is_linear and sites[1] and len(sites[1].quantizer.scheme.shape) == 2:
-            shape, like = sites[1].quantizer.scheme.shape, learned[0].hgq.k
-            bits = _count_bits(sites[0], shape[1:], like), _count_bits(sites[1], shape, like)
-            costs.append(count_ebops(*bits))
-        elif learned and len(sites) > 1:
-            others.append(name)
-    if not costs:
-        raise QDQError("no linear layer of the model has quantized weights and learned widths")
-    if others:
-        warnings.warn(f"the EBOPs leave out {', '.join(others)}", QDQWarning, stacklevel=2)
-    return torch.stack([each.to(costs[0].device) for each in costs]).sum()
+    return count_ebops(_get_plans(model))
 
 
 def set_epoch(model: torch.nn.Module, epoch: float) -> None:
@@ -160,7 +140,10 @@ def converting(model: torch.nn.Module, task: Task = Task.CONVERT) -> Iterator[No
         raise QDQError("the model is sharded; load its full state dict into a prepared copy")
     for quantizer in quantizers(model).values():
         quantizer.settle()
-    with _doing(task, plans):
+    for module, method in list_entries(model):
+        if method.__name__ == "forward":
+            catch_up_ranges(method.plan, module, method.start.path)
+    with doing(task, plans):
         yield
     if names := list({name: None for plan in plans for name in plan.uncalibrated}):
         raise QDQError(
@@ -174,16 +157,33 @@ def convert(
     example_inputs: Batch,
     device: str | torch.device | None = None,
     autocast: torch.dtype | None = None,
+    *,
+    checkpoint: StrPath | None = None,
 ) -> QuantizedModel:
     """Compile what a prepared model does in eval mode, with real integers. It stays as it is.
 
-    The arguments are those of `quantize`.
+    The other arguments are those of `quantize`. All ranks have to call it for a sharded model.
+
+    Args:
+        checkpoint: A folder of `torch.distributed.checkpoint`, whose state is compiled in place of
+            the model's own. The model may then be on `meta`, and one process is enough.
 
     Raises:
         QDQError: If an activation has never been observed, or for what `quantize` refuses.
     """
-    options = CompileOptions(None, name_device(device), name_autocast(autocast), progress=False)
     example = split_batch(example_inputs, "example_inputs")
+    _get_plans(model)
+    model = internals.unwrap(model)
+    if checkpoint is not None:
+        model = load_distributed(model, checkpoint)
+        example = internals.map_tensors(
+            lambda x: torch.zeros_like(x, device="cpu") if x.is_meta else x.cpu(), example
+        )
+    elif internals.is_sharded(model):
+        # The copy is on the CPU, where there is room for it.
+        device, model = device or next(model.parameters()).device, gather(model)
+        example = internals.map_tensors(Tensor.cpu, example)
+    options = CompileOptions(None, name_device(device), name_autocast(autocast), progress=False)
     with converting(model):
-        programs = export_model(internals.unwrap(model), example, autocast)
+        programs = export_model(model, example, autocast, generates=True)
     return QuantizedModel(compile_programs(programs, None, options))

@@ -20,6 +20,7 @@ from qdq._training.plan import Plan, Site, Task
 from qdq._training.products import Product
 from qdq._training.rounding import Rounder, round_again, round_rows
 from qdq._training.saving import recomputing, relu_in_place
+from qdq._training.scheme import FLOAT
 from qdq._training.weights import RoundedWeights
 from qdq.errors import QDQError, QDQWarning
 
@@ -140,16 +141,22 @@ class Applier(Interceptor):
         call = identity.find_call(
             calls, position, family, self.module, operands, place, repeats=True
         )
-        if call is None:
+        if call is not None:
+            position.taken += (call.name,)
+        elif not self._is_of_later_module(operands):
             warnings.warn(
                 f"the example for qdq.prepare did not lead to the call "
                 f"'{position.name(family)}{len(calls)}', so it stays in float",
                 QDQWarning,
                 stacklevel=2,
             )
-        else:
-            position.taken += (call.name,)
         return call
+
+    def _is_of_later_module(self, operands: Sequence[Any]) -> bool:
+        """Whether a module that was added after `prepare`, such as an adapter, holds the weight."""
+        weight = identity.find_weight(self.module, operands)
+        owner = weight and self.module.get_submodule(weight.path.rpartition(".")[0])
+        return isinstance(owner, nn.Linear | nn.Conv2d) and "forward" not in vars(owner)
 
     def _get_sites(self, call: Call | None) -> Sequence[Site | None]:
         return () if call is None else self.plan.calls[call.name]
@@ -166,7 +173,7 @@ class Applier(Interceptor):
     def _weights(self) -> RoundedWeights:
         return self._start_rounding() if self._start_rounding else RoundedWeights({})
 
-    def _quantize(self, site: Site, x: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:
+    def quantize(self, site: Site, x: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:
         """Return the operand, and how to make it again if autograd had better not keep it."""
         quantizer, scheme, task = site.quantizer, site.quantizer.scheme, self.plan.task
         if task is Task.USE and not quantizer.is_started:
@@ -175,6 +182,8 @@ class Applier(Interceptor):
             x = quantizer.keep_zeros(x)
             quantizer.calibrate(quantizer.transform(x))
             return x, None
+        if scheme.format == FLOAT:
+            return (quantizer.transform if self.is_exporting else quantizer.equalize)(x), None
         if task is not Task.USE and not (
             scheme.is_weight or scheme.is_dynamic or quantizer.has_range
         ):
@@ -191,7 +200,7 @@ class Applier(Interceptor):
         self, site: Site, x: Tensor
     ) -> tuple[Tensor, Callable[[], Tensor] | None]:
         try:
-            return self._quantize(site, x)
+            return self.quantize(site, x)
         except QDQError as error:
             raise QDQError(f"the quantizer '{site.name}': {error}") from None
 
@@ -233,9 +242,18 @@ class Applier(Interceptor):
         else:
             with saving:
                 result = function(*quantized)
+        if self.plan.corrects_biases:
+            result = self._correct(sites, result)
         # A MASE config may round the result too.
         if len(sites) > len(operands) and (output := sites[-1]) is not None:
             result, _ = self._quantize_by_name(output, result)
+        return result
+
+    def _correct(self, sites: Sequence[Site | None], result: Tensor) -> Tensor:
+        for site in filter(None, sites):
+            is_rounded = self._is_on(site) and self.plan.task is not Task.CALIBRATE
+            if is_rounded and site.quantizer.scheme.correction_shape is not None:
+                result = result + site.quantizer.correction.to(result.dtype)
         return result
 
     def open_linear(self, weight: Tensor, bias: Tensor | None) -> recurrent.Linear:
@@ -243,7 +261,9 @@ class Applier(Interceptor):
         sites = self._get_sites(self.identify("recurrent", [None, weight]))
         if len(sites) > 1 and sites[1] is not None:
             weight, _ = self._quantize_by_name(sites[1], weight)
-        return lambda x: self._apply(sites[:1], functional.linear, [x], [weight, bias])
+        return lambda x: self._correct(
+            sites[1:], self._apply(sites[:1], functional.linear, [x], [weight, bias])
+        )
 
     def call_other(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if (

@@ -1,5 +1,6 @@
 """The ways into a prepared model: each module's `forward`, some methods, and recomputation."""
 
+import contextlib
 import functools
 import inspect
 import types
@@ -144,10 +145,23 @@ def install(module: torch.nn.Module, name: str, plan: Plan, start: Position) -> 
     vars(module)[name] = BoundMethod(Method(module, name, plan, start), module)
 
 
-def uninstall(module: torch.nn.Module, name: str) -> None:
+def _uninstall(module: torch.nn.Module, name: str) -> None:
     replaced = vars(module).pop(name).__func__.replaced
     if replaced is not None:
         vars(module)[name] = replaced
+
+
+@contextlib.contextmanager
+def installing_forwards(model: torch.nn.Module, plan: Plan) -> Iterator[None]:
+    """Stand in for the `forward` of each module, for good unless what follows fails."""
+    with contextlib.ExitStack() as undo:
+        for path, module in model.named_modules():
+            is_scripted = isinstance(module, torch.jit.ScriptModule)
+            if not is_scripted and type(module).forward is not torch.nn.Module.forward:
+                install(module, "forward", plan, Position(path))
+                undo.callback(_uninstall, module, "forward")
+        yield
+        undo.pop_all()
 
 
 def _make_repeatable(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -33,6 +33,23 @@ class Weight(NamedTuple):
     path: str
     offset: int
     size: int
+    # Of a view of a contiguous tensor.
+    strides: Sequence[int] | None = None
+
+    def get_whole(self, module: torch.nn.Module) -> Any:
+        whole: Any = module
+        for name in self.path.split("."):
+            whole = getattr(whole, name, None)
+        return whole
+
+    def find(self, module: torch.nn.Module, shape: Sequence[int]) -> Tensor | None:
+        """The operand, if the module still has a tensor that it can be a part of."""
+        whole = self.get_whole(module)
+        if not isinstance(whole, Tensor) or whole.numel() < self.offset + self.size:
+            return None
+        if self.strides is None:
+            return whole if [*whole.shape] == [*shape] else None
+        return whole.contiguous().view(-1)[self.offset :].as_strided(shape, self.strides)
 
 
 @dataclass(eq=False)
@@ -151,13 +168,11 @@ def _measure_part(operand: Any, whole: Any) -> tuple[int, int] | None:
         return 0, operand.numel()
     if not isinstance(operand, Tensor) or internals.get_base(operand) is not whole:
         return None
-    return operand.storage_offset() - whole.storage_offset(), operand.numel()
+    return internals.get_offset(operand) - internals.get_offset(whole), operand.numel()
 
 
 def _has_weight(module: torch.nn.Module, operands: Sequence[Any], weight: Weight) -> bool:
-    whole: Any = module
-    for name in weight.path.split("."):
-        whole = getattr(whole, name, None)
+    whole = weight.get_whole(module)
     if whole is None or weight.operand >= len(operands):
         return False
     return _measure_part(operands[weight.operand], whole) == (weight.offset, weight.size)
@@ -169,7 +184,9 @@ def find_weight(module: torch.nn.Module, operands: Sequence[Any]) -> Weight | No
             part = _measure_part(operand, whole)
             # The part of a table of positions depends on the length.
             if part is not None and all(type(each) is int for each in part):
-                return Weight(number, path, *part)
+                is_view = operand is not whole and whole.is_contiguous()
+                is_static = is_view and all(type(each) is int for each in operand.stride())
+                return Weight(number, path, *part, operand.stride() if is_static else None)
     return None
 
 

@@ -109,6 +109,7 @@ class Layout:
             for site in filter(None, plan.calls[call]):
                 site.num_readers += 1
         busy = {name.rpartition(".")[0] for name, operands in plan.calls.items() if any(operands)}
+        plan.corrects_biases = any(each.scheme.correction_shape is not None for each in self.places)
         plan.quiet = set(self.unwatched) - busy
         for site, place in zip(sites, self.places, strict=True):
             holder, site.quantizer.recipe = model.get_submodule(place.holder), self.recipe
@@ -152,3 +153,10 @@ class FollowCheckpoint:
         except QDQError:
             self._follow(model, before)
             raise
+
+
+def install_layout(
+    plan: Plan, model: torch.nn.Module, layout: Layout, version1: Layout | None
+) -> None:
+    layout.create(plan, model)
+    model.register_load_state_dict_pre_hook(FollowCheckpoint(plan, layout, version1))  # type: ignore[no-untyped-call]

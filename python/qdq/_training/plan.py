@@ -1,6 +1,8 @@
 """What a prepared model holds besides its own modules."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +62,8 @@ class Plan:
     selects_operators: bool = False
     # The sites that a conversion met, and that had never seen data.
     uncalibrated: list[str] = field(default_factory=list)
+    # Whether a quantizer has a `correction`.
+    corrects_biases: bool = False
     # By the path of a module and a family, such as `fc.linear`.
     foreseen: dict[str, list[Call]] = field(default_factory=dict)
     # The paths of the modules whose own code has nothing to intercept.
@@ -102,3 +106,12 @@ class Quantizers(torch.nn.ModuleDict):
 
 def find_plans(model: torch.nn.Module) -> list[Plan]:
     return list({each.plan: None for each in model.modules() if isinstance(each, Quantizers)})
+
+
+@contextlib.contextmanager
+def doing(task: Task, plans: list[Plan]) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for plan in plans:
+            undo.callback(setattr, plan, "task", plan.task)
+            plan.task, plan.uncalibrated = task, []
+        yield

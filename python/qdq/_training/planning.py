@@ -2,182 +2,113 @@
 
 import contextlib
 import copy
-import functools
-import inspect
 import json
-import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from qdq import _native
 from qdq import _torch as internals
-from qdq._calling import Arguments
-from qdq._operators import integers
+from qdq._calling import Arguments, Batch
+from qdq._export import export_model
+from qdq._files import encode_recipe
 from qdq._snapshot import set_mode
-from qdq._tracing import trace
-from qdq._training import entries, identity
-from qdq._training.calls import Entry, Interceptor, call_with, is_relu_in_place
-from qdq._training.identity import Call, Position
-from qdq._training.layouts import FollowCheckpoint, Layout
-from qdq._training.plan import Plan, Schedule
-from qdq._training.products import FLOAT_PRODUCTS
+from qdq._tensors import StrPath
+from qdq._tracing import copy_example
+from qdq._training import entries
+from qdq._training.calls import call_with
+from qdq._training.layouts import Layout, install_layout
+from qdq._training.naming import Namer
+from qdq._training.plan import Plan, Schedule, Task, doing
+from qdq._training.warm_start import Starter, WarmStart
 from qdq.errors import QDQError, QDQWarning
-
-
-class _Namer(Interceptor):
-    """Marks each product in an exported graph with the name that it has when the model runs."""
-
-    def __init__(self, plan: Plan, model: torch.nn.Module) -> None:
-        super().__init__(plan, model, Position(""))
-        self._modules = {id(module) for module in model.modules()}
-        self.foreseen: dict[str, list[Call]] = {}
-        self.callers: dict[str, torch.nn.Module] = {}
-        self.methods: dict[tuple[torch.nn.Module, str], Position] = {}
-        self.float_products: dict[str, None] = {}
-        # The paths of the modules that ran, and of those that work in place on a ReLU.
-        self.entered: set[str] = set()
-        self.rectifiers: set[str] = set()
-        self._met: set[Call] = set()
-
-    def _note_methods(self) -> None:
-        """Users may call a method that `forward` calls, so it has to know where it stands."""
-        frame = inspect.currentframe()
-        while frame and frame.f_code is not Interceptor.enter.__code__:
-            owner, name = frame.f_locals.get("self"), frame.f_code.co_name
-            if (
-                id(owner) in self._modules
-                and isinstance(owner, torch.nn.Module)
-                and not hasattr(torch.nn.Module, name)
-                and inspect.isfunction(inspect.getattr_static(type(owner), name, None))
-            ):
-                self.methods.setdefault((owner, name), self.position.copy())
-            frame = frame.f_back
-
-    def enter(self, module: torch.nn.Module, entry: Entry, args: Any, kwargs: Any) -> Any:
-        self.entered.add(entry.start.path)
-        return super().enter(module, entry, args, kwargs)
-
-    def identify(self, family: str, operands: Sequence[Any]) -> Call:
-        self._note_methods()
-        position, module, place = self.position, self.module, identity.locate()
-        calls = self.foreseen.setdefault(position.name(family), [])
-        call = identity.find_call(calls, position, family, module, operands, place, repeats=False)
-        if call is None:
-            name, weight = (
-                position.name(f"{family}{len(calls)}"),
-                identity.find_weight(module, operands),
-            )
-            calls.append(call := Call(name, place, weight, self.gives_weights))
-            self.callers[name] = module
-        elif place not in (call.places or "").split("\n"):
-            call.places = f"{call.places}\n{place}"
-        position.taken += (call.name,)
-        self._met.add(call)
-        return call
-
-    def call(
-        self, call: Call | None, function: Callable[..., Tensor], operands: Sequence[Any]
-    ) -> Tensor:
-        assert call is not None
-        result: Tensor = integers.name_call(function(*operands), call.name)
-        return result
-
-    def call_other(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if function in FLOAT_PRODUCTS:
-            self.float_products[f"{function.__name__} in '{self.position.path}'"] = None
-        if is_relu_in_place(function, args, kwargs):
-            self.rectifiers.add(self.position.path)
-        return function(*args, **kwargs)
-
-    def export_again(self, model: torch.nn.Module, example: Arguments) -> str:
-        """Export in training mode. Its products of activations may stand for those of eval mode."""
-        known, self._met = {each for calls in self.foreseen.values() for each in calls}, set()
-        graph = self.export(model, example, training=True)
-        for calls in self.foreseen.values():
-            weightless = [each for each in calls if each.weight is None]
-            left_out = (each for each in weightless if each not in self._met)
-            added = (each for each in weightless if each not in known)
-            for old, new in zip(left_out, added, strict=False):
-                old.places = f"{old.places}\n{new.places}"
-                graph = graph.replace(json.dumps(new.name), json.dumps(old.name))
-                calls.remove(new)
-                del self.callers[new.name]
-        return graph
-
-    def export(self, model: torch.nn.Module, example: Arguments, training: bool) -> str:
-        inner = model.forward
-
-        @functools.wraps(inner)
-        def intercept(*args: Any, **kwargs: Any) -> Any:
-            return call_with(self, inner, args, kwargs)
-
-        vars(model)["forward"] = intercept
-        try:
-            with set_mode(model, training):
-                return json.dumps(trace(model, example, None, functional=False).serialize(model))
-        except QDQError as error:
-            if not internals.arose_in_branch(error.__cause__):
-                raise
-            raise QDQError(
-                "QDQ cannot train a layer that torch.cond calls, since a branch may not update "
-                "its quantizers; choose with torch.where, or use qdq.quantize"
-            ) from error
-        finally:
-            vars(model)["forward"] = inner
 
 
 def _decide(
     plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes
-) -> tuple[_Namer, str, list[str]]:
+) -> tuple[Namer, dict[str, Any], list[str]]:
     """Plan for both modes; but some models cannot be exported in training, as for LayerDrop."""
-    namer = _Namer(plan, model)
+    namer = Namer(plan, model)
     graphs = [namer.export(model, example, training=False)]
     known = dict(namer.callers), copy.deepcopy(namer.foreseen)
-    with contextlib.suppress(QDQError):
-        both = [*graphs, namer.export_again(model, example)]
-        return namer, *_native.plan_training(both, recipe)
-    namer.callers, namer.foreseen = known
-    return namer, *_native.plan_training(graphs, recipe)
-
-
-def _fill(plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes) -> list[str]:
-    """Return the warnings. The model changes only once nothing can fail."""
-    namer, text, messages = _decide(plan, model, example, recipe)
+    try:
+        text, messages = _native.plan_training(
+            [*graphs, namer.export_again(model, example)], recipe
+        )
+    except QDQError:
+        namer.callers, namer.foreseen = known
+        text, messages = _native.plan_training(graphs, recipe)
     decided = json.loads(text)
     if decided.get("selects_operators") and not plan.selects_operators:
         plan.selects_operators = True
-        return _fill(plan, model, example, recipe)
+        return _decide(plan, model, example, recipe)
+    return namer, decided, messages
+
+
+def _calibrate(
+    plan: Plan,
+    model: torch.nn.Module,
+    example: Arguments,
+    recipe: StrPath,
+    batches: Iterable[Batch],
+) -> tuple[Namer, WarmStart]:
+    """A layer that runs only in training is no part of the compiled model, and stays in float."""
+    namer = Namer(plan, model)
+    with namer.naming(model):
+        start = WarmStart(export_model(model, example), recipe, batches)
+    if start.decided.get("selects_operators"):
+        raise QDQError("a MASE config has nothing to choose from data; leave out the calibration")
+    with contextlib.suppress(QDQError):
+        namer.export_again(model, example)
+    return namer, start
+
+
+def _fill(
+    plan: Plan,
+    model: torch.nn.Module,
+    example: Arguments,
+    recipe: StrPath,
+    batches: Iterable[Batch] | None,
+) -> list[str]:
+    """Return the warnings. The model changes only once nothing can fail."""
+    start = None
+    if batches is None:
+        namer, decided, messages = _decide(plan, model, example, encode_recipe(recipe))
+    else:
+        namer, start = _calibrate(plan, model, example, recipe, batches)
+        decided, messages = start.decided, start.messages
     if not decided["quantizers"]:
         raise QDQError("the recipe quantizes nothing in this model")
-    name, unwatched = Path(os.fsdecode(recipe)).name, sorted(namer.entered - namer.rectifiers)
+    name, unwatched = Path(recipe).name, sorted(namer.entered - namer.rectifiers)
     layout, former = (
         each and Layout.read(each, model, namer.callers, name, unwatched)
         for each in (decided, decided.get("version1"))
     )
     plan.schedule, plan.foreseen = Schedule(**decided["schedule"]), namer.foreseen
-    layout.create(plan, model)
-    model.register_load_state_dict_pre_hook(FollowCheckpoint(plan, layout, former))  # type: ignore[no-untyped-call]
-    for (module, name), start in namer.methods.items():
-        entries.install(module, name, plan, start)
+    install_layout(plan, model, layout, former)
+    for (module, name), position in namer.methods.items():
+        entries.install(module, name, plan, position)
+    if start is not None:
+        with doing(Task.CALIBRATE, [plan]), set_mode(model, training=False), torch.no_grad():
+            args, kwargs = internals.unpack_dataclasses(copy_example(example))
+            call_with(Starter(plan, model, start.fill(plan)), model, args, kwargs)
     if namer.float_products:
         messages.append(f"these products stay in float: {', '.join(namer.float_products)}")
     return messages
 
 
-def attach_plan(plan: Plan, model: torch.nn.Module, example: Arguments, recipe: bytes) -> None:
+def attach_plan(
+    plan: Plan,
+    model: torch.nn.Module,
+    example: Arguments,
+    recipe: StrPath,
+    batches: Iterable[Batch] | None,
+) -> None:
     """Leaves the model as it was if it fails."""
-    with contextlib.ExitStack() as undo:
-        for path, module in model.named_modules():
-            is_scripted = isinstance(module, torch.jit.ScriptModule)
-            if not is_scripted and type(module).forward is not torch.nn.Module.forward:
-                entries.install(module, "forward", plan, Position(path))
-                undo.callback(entries.uninstall, module, "forward")
-        messages = _fill(plan, model, example, recipe)
-        undo.pop_all()
+    with entries.installing_forwards(model, plan):
+        messages = _fill(plan, model, example, recipe, batches)
     for message in messages:
         warnings.warn(message, QDQWarning, stacklevel=3)

@@ -28,6 +28,8 @@ EMPTY_END = 2.0**-100
 _NEXT_TO_NOTHING = 2.0**-13
 # How far a scale may lie from that of its range, as a share. Casts and averages move it a little.
 _SCALE_TOLERANCE = 0.1
+# A weight that fills less of its range than this is no longer the one that was observed.
+_LEAST_USED_SHARE = 0.5
 
 
 class Params(NamedTuple):
@@ -61,6 +63,7 @@ class Quantizer(KeepsDtypes):
     pruned: Tensor
     stage: Tensor
     factors: Tensor
+    correction: Tensor
 
     # The name of the preset or of the file that it came from.
     recipe = ""
@@ -96,6 +99,16 @@ class Quantizer(KeepsDtypes):
             add("pruned", torch.bool, *scheme.shape)
         if scheme.factors_shape is not None:
             add("factors", torch.float32, *scheme.factors_shape)
+        if scheme.correction_shape is not None:
+            add("correction", torch.float32, *scheme.correction_shape)
+        if scheme.scales_shape is not None:
+            add(
+                "scale",
+                torch.bfloat16 if scheme.is_searched else torch.float32,
+                *scheme.scales_shape,
+            )
+            if scheme.has_zero_point:
+                add("zero_point", torch.int32, *scheme.scales_shape)
         self.reset_parameters()
 
     @property
@@ -120,7 +133,7 @@ class Quantizer(KeepsDtypes):
     @property
     def has_scales(self) -> bool:
         """Whether it has the buffers `scale` and `zero_point`."""
-        return not self.scheme.is_dynamic
+        return not self.scheme.is_dynamic or self.scheme.scales_shape is not None
 
     @property
     def has_range(self) -> bool:
@@ -242,6 +255,13 @@ class Quantizer(KeepsDtypes):
             # Beside an overflow, the finite values are huge too, and would spoil a range for long.
             counts = torch.stack(x.detach().aminmax()).isfinite().all() | (self.min > self.max)
             low, high = low.where(counts, math.inf), high.where(counts, -math.inf)
+        if self._averages_weight():
+            # What is clipped gets no gradient, so a weight that starts at 0 would hardly grow.
+            ends = low.view(-1), high.view(-1)
+            reach = torch.maximum(-self.min, self.max) * (1 + _SCALE_TOLERANCE)
+            is_outgrown = (torch.maximum(-ends[0], ends[1]) > reach) & (self.min <= self.max)
+            self.min.copy_(ends[0].where(is_outgrown, self.min))
+            self.max.copy_(ends[1].where(is_outgrown, self.max))
         return self.record(low, high, momentum)._replace(covers=momentum == 1)
 
     def can_learn(self) -> bool:
@@ -258,6 +278,18 @@ class Quantizer(KeepsDtypes):
     def _observes(self, may_observe: bool) -> bool:
         return self.training and may_observe and not (self.is_frozen and self.uses_range())
 
+    def _follows_weight(self) -> bool:
+        """Whether the range is meant to hold the whole of a weight."""
+        scheme = self.scheme
+        return scheme.is_weight and not (self._is_learned or self.is_frozen or scheme.clipping)
+
+    def _averages_weight(self) -> bool:
+        return self._follows_weight() and self.scheme.momentum not in (None, 1)
+
+    def _checks_range(self) -> bool:
+        """After training, a weight may change unseen, as when an adapter is merged into it."""
+        return self._follows_weight() and not self.training
+
     def describe_rounding(self, may_observe: bool) -> Rounding | None:
         """What a fused kernel has to do for the next tensor; None if there is no such kernel."""
         if self._is_learned:
@@ -265,8 +297,11 @@ class Quantizer(KeepsDtypes):
         if self.scheme.is_dynamic:
             return self.get_rounding(ParamSource.RANGE)
         if self._observes(may_observe):
-            return None if self.is_frozen else self.get_rounding(ParamSource.OBSERVED)
-        return self.get_rounding(ParamSource.GIVEN if self.uses_range() else ParamSource.RANGE)
+            is_fused = not (self.is_frozen or self._averages_weight())
+            return self.get_rounding(ParamSource.OBSERVED) if is_fused else None
+        if not self.uses_range():
+            return self.get_rounding(ParamSource.RANGE)
+        return None if self._checks_range() else self.get_rounding(ParamSource.GIVEN)
 
     def get_rounding(self, source: ParamSource) -> Rounding | None:
         return describe_fused(self.scheme, source)
@@ -281,6 +316,11 @@ class Quantizer(KeepsDtypes):
     def get_state(self) -> list[Tensor]:
         own = internals.get_buffers(self)
         return [own["min"], own["max"], own["scale"], own["zero_point"]]
+
+    def get_given(self) -> tuple[Tensor, Tensor]:
+        """The scale and the zero point. Without the latter, a kernel reads nothing in its place."""
+        own = internals.get_buffers(self)
+        return own["scale"], own.get("zero_point", own["scale"])
 
     def is_beside(self, x: Tensor) -> bool:
         """Whether a kernel for `x` finds its state on that device, and of the right size."""
@@ -314,9 +354,24 @@ class Quantizer(KeepsDtypes):
             return self._observe(x, 0.0 if self.is_frozen else self.scheme.momentum)
         if not self.uses_range():
             return self.choose_own(x)
+        if self._checks_range() and not torch.compiler.is_exporting():
+            self.catch_up(x)
         # Copies, since the buffers may change before the backward pass.
         scale, zero_point = self.scale.reshape(self._shape), self.zero_point.reshape(self._shape)
         return Params(scale.clone(), zero_point.clone())
+
+    def catch_up(self, x: Tensor) -> None:
+        """Where a transformed weight no longer fits its range, record its own."""
+        if self.scheme.is_dynamic or not (self._follows_weight() and self._has_range):
+            return
+        ends = [
+            each.view(-1) for each in integers.get_observers(x)[0](x.detach(), self.scheme.axes)
+        ]
+        own = [*ends, *self.derive_params(*ends)]
+        ratio = own[2] / self.scale
+        is_stale = (ratio > 1 + _SCALE_TOLERANCE) | (ratio < _LEAST_USED_SHARE)
+        for buffer, fresh in zip(self.get_state(), own, strict=True):
+            buffer.copy_(fresh.where(is_stale, buffer))
 
     def keep_zeros(self, weight: Tensor) -> Tensor:
         if not self.scheme.keeps_zeros:

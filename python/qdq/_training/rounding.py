@@ -75,10 +75,10 @@ def _round_fused(
         nonlocal result
         if shared.params is None and rounding.source is ParamSource.OBSERVED:
             result, shared.params = _observe(quantizer, x, job)
-        scale, zero_point, *_ = shared.params or Params(*quantizer.get_state()[2:])
+        scale, zero_point = shared.params[:2] if shared.params else quantizer.get_given()
         # The buffers may change before a weight is rounded again, or a region recomputed.
         if get_tape() or quantizer.scheme.is_weight:
-            scale, zero_point = scale.clone(), zero_point.clone()
+            scale, zero_point = scale.to(torch.float32, copy=True), zero_point.clone()
         return Params(scale, zero_point, covers=not rounding.clips)
 
     shared.params = remember(choose)
@@ -179,7 +179,7 @@ class Rounder:
         elif rounding.source is ParamSource.OBSERVED:
             result, params = _observe(quantizer, scaled, job)
         else:
-            result = fused.run(scaled, job, quantizer.get_state()[2:], ())
+            result = fused.run(scaled, job, quantizer.get_given(), ())
         if site.num_readers > 1:
             version = internals.get_eager_version(x)
             self._shared[site.name] = Shared(

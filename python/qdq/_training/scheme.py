@@ -43,6 +43,10 @@ class Scheme:
     factors_shape: Sequence[int] | None = None
     # Set if a weight keeps the scales that were chosen before training: their shape.
     scales_shape: Sequence[int] | None = None
+    # Whether those were searched, and so are bf16.
+    is_searched: bool = False
+    # Set if the product gets a constant for a weight's rounding: a shape that broadcasts to it.
+    correction_shape: Sequence[int] | None = None
 
 
 def passes_straight(scheme: Scheme) -> bool:
@@ -58,6 +62,8 @@ def passes_straight(scheme: Scheme) -> bool:
 
 def describe_fused(scheme: Scheme, source: ParamSource) -> Rounding | None:
     """None if no fused kernel does it. That has a rotation only along its rows."""
+    if scheme.format == FLOAT:
+        return None
     format, block, group = describe(scheme.format), scheme.block, 0
     axes = None if scheme.axes is None else tuple(scheme.axes)
     if block is not None:

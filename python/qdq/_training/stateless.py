@@ -5,11 +5,11 @@ from torch import Tensor
 
 from qdq._formats import describe
 from qdq._native import ParamSource
-from qdq._operators.blocks import round_blocks
+from qdq._operators.blocks import round_blocks, round_with_block_scales
 from qdq._operators.fused import Rounding
 from qdq._training.histogram import HistogramQuantizer
 from qdq._training.quantizer import Params, Quantizer
-from qdq._training.scheme import Scheme
+from qdq._training.scheme import FLOAT, Scheme
 from qdq.nn._fixed_point import HGQ
 
 
@@ -72,7 +72,46 @@ class WidthQuantizer(BlockQuantizer):
         return result
 
 
+class FittedQuantizer(BlockQuantizer):
+    """Keeps the scales that were chosen for a weight before training."""
+
+    own_source = ParamSource.GIVEN
+
+    @property
+    def rounds_rows_apart(self) -> bool:
+        return False
+
+    def describe_rounding(self, may_observe: bool) -> Rounding | None:
+        return self.get_rounding(ParamSource.GIVEN)
+
+    def choose_own(self, x: Tensor) -> Params:
+        return Params(*self.get_given())
+
+    def round(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        scheme = self.scheme
+        offset = zero_point if scheme.has_zero_point else None
+        return round_with_block_scales(x, scale, offset, scheme.format, list(scheme.block or ()))
+
+
+class BasisChange(Quantizer):
+    """Rounds nothing, but brings its operand into the basis of the other one."""
+
+    def choose_own(self, x: Tensor) -> Params:
+        unread = self.stage.view(())
+        return Params(unread, unread)
+
+    def round(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        return x
+
+    def extra_repr(self) -> str:
+        return FLOAT
+
+
 def create_quantizer(scheme: Scheme, device: torch.device) -> Quantizer:
+    if scheme.format == FLOAT:
+        return BasisChange(scheme, device)
+    if scheme.scales_shape is not None:
+        return FittedQuantizer(scheme, device)
     if scheme.clipping is not None:
         return HistogramQuantizer(scheme, device)
     if scheme.widths_shape is not None:

@@ -1,6 +1,6 @@
 """Rounds many weights in one launch, before their layers ask for them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from qdq import _torch as internals
 from qdq._native import ParamSource
 from qdq._operators import fused, kernels
+from qdq._training.identity import Weight
 from qdq._training.plan import Plan, Site
 from qdq._training.quantizer import EMPTY_END
 from qdq._training.rounding import plan_job
@@ -21,6 +22,7 @@ _MOST_CPU_ELEMENTS = 1 << 16
 _MOST_ELEMENTS, _MOST_DISTRIBUTED_ELEMENTS = 1 << 26, 1 << 24
 # The code of other modules may write to a weight's `.data` before it multiplies.
 _KNOWN_PACKAGES = "torch.", "transformers."
+_FAMILIES = "linear", "conv", "matmul", "embedding", "recurrent"
 
 
 class Member(NamedTuple):
@@ -44,15 +46,31 @@ class _Kind(NamedTuple):
     requires_grad: bool
 
 
-def list_members(plan: Plan, module: torch.nn.Module, path: str) -> Iterator[Member]:
-    if not type(module).forward.__module__.startswith(_KNOWN_PACKAGES):
-        return
-    for family in ("linear", "conv", "matmul"):
+def _list_weights(plan: Plan, path: str, families: Iterable[str]) -> Iterator[tuple[Site, Weight]]:
+    for family in families:
         for call in plan.foreseen.get(f"{path}.{family}" if path else family, ()):
             sites, weight = plan.calls.get(call.name, ()), call.weight
             site = sites[weight.operand] if weight and weight.operand < len(sites) else None
-            if weight and site and site.quantizer.scheme.is_weight and "." not in weight.path:
-                yield Member(site, module, weight.path)
+            if weight and site and site.quantizer.scheme.is_weight:
+                yield site, weight
+
+
+def list_members(plan: Plan, module: torch.nn.Module, path: str) -> Iterator[Member]:
+    if not type(module).forward.__module__.startswith(_KNOWN_PACKAGES):
+        return
+    for site, weight in _list_weights(plan, path, ("linear", "conv", "matmul")):
+        if "." not in weight.path:
+            yield Member(site, module, weight.path)
+
+
+@torch.no_grad()
+def catch_up_ranges(plan: Plan, module: torch.nn.Module, path: str) -> None:
+    """Do for the weights of `module` what a call in eval mode does, and a trace cannot."""
+    for site, weight in _list_weights(plan, path, _FAMILIES):
+        quantizer = site.quantizer
+        x = weight.find(module, quantizer.scheme.shape)
+        if x is not None and not x.is_meta and quantizer.is_beside(x):
+            quantizer.catch_up(quantizer.transform(x))
 
 
 def _classify(member: Member, weight: Tensor) -> _Kind | None:
@@ -128,9 +146,9 @@ class _Batch:
         given: list[Tensor] = []
         state: list[Tensor] = []
         if rounding.source is ParamSource.GIVEN:
-            for name in ("scale", "zero_point"):
-                own = (getattr(each, name) for each in quantizers)
+            for own in zip(*(each.get_given() for each in quantizers), strict=True):
                 given.append(torch.cat([each.t() if kind.is_transposed else each for each in own]))
+            given[0] = given[0].float()
         elif rounding.source is ParamSource.OBSERVED:
             buffers = list(zip(*(each.get_state() for each in quantizers), strict=True))
             given, state, parts = self._get_scratch([each[0] for each in buffers])

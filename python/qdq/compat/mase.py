@@ -68,7 +68,7 @@ def quantizer(name: str, **params: Any) -> Callable[[Tensor], Tensor]:
     """Return MASE's quantizer `name`, with its parameters set. Its gradient is 1 everywhere.
 
     The names are `integer` or `fixed`, `integer_floor`, `minifloat_denorm`, `minifloat_ieee`,
-    `log`, `block_fp`, `mxint`, `binary` and `ternary`.
+    `log`, `block_fp`, `block_minifloat`, `block_log`, `mxint`, `binary` and `ternary`.
 
     Raises:
         QDQError: For another name, or a parameter that is unknown, missing or out of range.

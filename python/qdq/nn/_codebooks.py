@@ -20,7 +20,7 @@ _LEAST_PROBABILITY = 1e-5
 _LEAST_NORM = 1e-12
 
 
-def _project(layer: torch.nn.Module, x: Tensor) -> Tensor:
+def project(layer: torch.nn.Module, x: Tensor) -> Tensor:
     """Run a projection in its own dtype, whatever comes in."""
     weight = next((each for each in layer.parameters() if each.is_floating_point()), None)
     result: Tensor = layer(x if weight is None else x.to(weight.dtype))
@@ -68,11 +68,11 @@ class _Codebooks(torch.nn.Module):
             raise QDQError(
                 f"axis {axis} of x must have {self.dim} features, but x is {list(x.shape)}"
             )
-        z = _project(self.project_in, x.movedim(axis, -1) if axis < x.dim() - 1 else x)
+        z = project(self.project_in, x.movedim(axis, -1) if axis < x.dim() - 1 else x)
         return torch.unflatten(z, -1, (self.num_codebooks, self.codebook_dim)).contiguous()
 
     def _leave(self, codes: Tensor) -> Tensor:
-        out = _project(self.project_out, codes.flatten(-2))
+        out = project(self.project_out, codes.flatten(-2))
         axis = self._get_feature_axis(out.dim())
         return out.movedim(-1, axis) if axis < out.dim() - 1 else out
 
@@ -114,6 +114,7 @@ class FSQ(_Codebooks):
         keep_num_codebooks_dim: Whether the indices have a last axis for the codebooks; by
             default, if there are several.
         preserve_symmetry: Whether the values of an even number of levels span -1 to 1.
+        bound_hard_clamp: Whether the input is clamped to -1 and 1, in place of a `tanh`.
     """
 
     def __init__(
@@ -125,13 +126,15 @@ class FSQ(_Codebooks):
         channel_first: bool = False,
         projection_has_bias: bool = True,
         preserve_symmetry: bool = False,
+        bound_hard_clamp: bool = False,
     ) -> None:
         counts = [require_integer(count, "a number of levels") for count in levels]
         if not counts or (2 in counts and not preserve_symmetry):
             raise QDQError(
                 f"FSQ needs levels, and preserve_symmetry for 2 of them, but got {counts}"
             )
-        format = f"fsq<{counts}, symmetric = {bool(preserve_symmetry)}>"
+        flags = f"symmetric = {bool(preserve_symmetry)}, clamps = {bool(bound_hard_clamp)}"
+        format = f"fsq<{counts}, {flags}>"
         super().__init__(
             format,
             dim,
@@ -154,6 +157,22 @@ def _sum_over_processes(own: Tensor) -> Tensor:
     total = own.detach().clone()
     dist.all_reduce(total)
     return total + dist.get_world_size() * (own - own.detach())
+
+
+def _spread_mask(mask: Tensor, z: Tensor) -> Tensor:
+    """Return a truth value for each token of `z`."""
+    require_dense(mask, "the mask")
+    tokens = z.shape[:-2]
+    # The positions of an image may come flattened.
+    shapes = tokens, tokens[:1], (*tokens[:1], math.prod(tokens[1:]))
+    if mask.dtype != torch.bool or mask.shape not in shapes:
+        raise QDQError(
+            f"the mask must be torch.bool, for each sample or each token of {list(tokens)}, "
+            f"but is {mask.dtype}{list(mask.shape)}"
+        )
+    if mask.shape == shapes[1]:
+        return mask.view(*tokens[:1], *[1] * len(tokens[1:])).expand(tokens)
+    return mask.reshape(tokens)
 
 
 class LFQOutput(NamedTuple):
@@ -233,8 +252,12 @@ class LFQ(_Codebooks):
     def reset_parameters(self) -> None:
         self.mask.copy_(2 ** torch.arange(self.codebook_dim - 1, -1, -1, device=self.mask.device))
 
-    def forward(self, x: Tensor, inv_temperature: float | Tensor = 100.0) -> LFQOutput:
+    def forward(
+        self, x: Tensor, inv_temperature: float | Tensor = 100.0, *, mask: Tensor | None = None
+    ) -> LFQOutput:
+        """The loss counts only the tokens, or the samples, at which the boolean `mask` holds."""
         z = self._enter(x).float()
+        counted = None if mask is None else _spread_mask(mask, z)
         if (bound := self.soft_clamp_input_value) is not None:
             z = (z / bound).tanh() * bound
         if self.spherical:
@@ -245,16 +268,30 @@ class LFQ(_Codebooks):
         if self.training:
             kind = z.device.type
             with contextlib.nullcontext() if z.is_meta else torch.autocast(kind, enabled=False):
-                if self.entropy_loss_weight:
-                    loss = loss + self.entropy_loss_weight * self._compare_entropies(
-                        z, inv_temperature
-                    )
-                if self.commitment_loss_weight and z.numel():
-                    distance = torch.nn.functional.mse_loss(z, codes.detach())
-                    loss = loss + self.commitment_loss_weight * distance
+                loss = loss + self._compute_loss(z, codes.detach(), counted, inv_temperature)
         return LFQOutput(self._leave(codes).to(x.dtype), indices, loss)
 
-    def _compare_entropies(self, z: Tensor, inv_temperature: float | Tensor) -> Tensor:
+    def _compute_loss(
+        self, z: Tensor, codes: Tensor, counted: Tensor | None, inv_temperature: float | Tensor
+    ) -> Tensor | float:
+        """Selecting the tokens would wait for the device, so the others are set to 0 instead."""
+        count = (
+            z.new_full((), math.prod(z.shape[:-2])) if counted is None else counted.sum().float()
+        )
+        if counted is not None:
+            z, codes = (each.where(counted[..., None, None], 0) for each in (z, codes))
+        loss: Tensor | float = 0.0
+        if self.entropy_loss_weight:
+            difference = self._compare_entropies(z, counted, count, inv_temperature)
+            loss = self.entropy_loss_weight * difference
+        if self.commitment_loss_weight:
+            distance = (z - codes).square().sum() / (count * math.prod(z.shape[-2:])).clamp(min=1)
+            loss = loss + self.commitment_loss_weight * distance
+        return loss
+
+    def _compare_entropies(
+        self, z: Tensor, counted: Tensor | None, count: Tensor, inv_temperature: float | Tensor
+    ) -> Tensor:
         if self.codebook_dim > MOST_ENTROPY_BITS:
             raise QDQError(
                 f"the entropy loss takes up to 2^{MOST_ENTROPY_BITS} codes, but there are "
@@ -263,13 +300,15 @@ class LFQ(_Codebooks):
         logits = z.reshape(-1, self.codebook_dim) * (4 * self._magnitude * inv_temperature)
         entropies, *factors = code_entropy(logits)
         high, low = (each.unflatten(0, (-1, self.num_codebooks)) for each in factors)
+        if counted is not None:
+            high = high * counted.reshape(-1, 1, 1)
+            entropies = entropies.view(-1, self.num_codebooks) * counted.reshape(-1, 1)
         sums = (high.permute(1, 2, 0) @ low.transpose(0, 1)).flatten()
-        sums = torch.cat([sums, sums.new_full([1], len(high))])
+        sums = torch.cat([sums, count.view(1)])
         if self.sync_entropy and dist.is_available() and dist.is_initialized() and not z.is_meta:
             sums = _sum_over_processes(sums)
         means = sums[:-1] / sums[-1].detach().clamp(min=1)
         of_means = -(means * means.clamp(min=_LEAST_PROBABILITY).log()).sum() / self.num_codebooks
-        difference: Tensor = (
-            entropies.sum() / max(len(entropies), 1) - self.diversity_gamma * of_means
-        )
+        of_tokens = entropies.sum() / (count * self.num_codebooks).clamp(min=1)
+        difference: Tensor = of_tokens - self.diversity_gamma * of_means
         return difference

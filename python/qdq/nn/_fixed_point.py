@@ -200,3 +200,40 @@ def ebops(input_bits: Tensor, weight_bits: Tensor, bias_bits: Tensor | None = No
     if bias_bits is None:
         return total
     return total + bias_bits.float().mean() * (math.prod(input_bits.shape[:-1]) * len(weight_bits))
+
+
+def conv_ebops(
+    input_bits: Tensor,
+    weight_bits: Tensor,
+    bias_bits: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Return the effective bit operations of a convolution of 1 to 3 axes, to add to a loss.
+
+    Args:
+        input_bits: The bits of one sample: `(1, channels, ...)`.
+        weight_bits: Those of the weight, in its shape.
+        bias_bits: Those of the bias. Their mean counts once for each element of the input, as in
+            PQuantML.
+    """
+    rank = weight_bits.dim()
+    if (
+        not 3 <= rank <= 5
+        or input_bits.dim() != rank
+        or input_bits.size(1) != weight_bits.size(1) * groups
+        or len(weight_bits) % groups
+    ):
+        raise QDQError(
+            f"an input of {list(input_bits.shape)} does not fit "
+            f"a weight of {list(weight_bits.shape)} in {groups} groups"
+        )
+    # The outputs of a group read the same windows. Autocast leaves f64 alone.
+    summed = weight_bits.double().unflatten(0, (groups, -1)).sum(1)  # type: ignore[no-untyped-call]
+    convolve = getattr(torch.nn.functional, f"conv{rank - 2}d")
+    total: Tensor = (
+        convolve(input_bits.double(), summed, None, stride, padding, dilation, groups).sum().float()
+    )
+    return total if bias_bits is None else total + bias_bits.float().mean() * input_bits.numel()

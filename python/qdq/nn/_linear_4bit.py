@@ -1,28 +1,59 @@
 """A frozen linear layer of 4 bits, as QLoRA trains around."""
 
-from collections.abc import Callable, Collection
-from typing import Any, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from qdq import _torch as internals
 from qdq._four_bit import QuantState, get_operands, quantize_4bit
-from qdq._operators.four_bit import linear_4bit
+from qdq._operators.four_bit import linear_4bit, unpack_4bit
 from qdq._operators.shapes import check_real, require_dense
 from qdq.errors import QDQError
+from qdq.nn._frozen_weight import FrozenWeight
 
-Model = TypeVar("Model", bound=torch.nn.Module)
 _STATISTICS = ("absmax", "code", "offset", "nested_absmax", "nested_code")
 
 
-class Linear4bit(torch.nn.Module):
+class TransposedLinear(torch.nn.Linear):
+    """A float layer whose checkpoints hold inputs by outputs, as those of GPT-2's `Conv1D` do."""
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars:
+            destination[f"{prefix}weight"] = self.weight.detach().T.contiguous()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if f"{prefix}weight" in state_dict:
+            state_dict[f"{prefix}weight"] = state_dict[f"{prefix}weight"].T
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def is_transposed(layer: torch.nn.Module) -> bool:
+    """Whether it is the linear layer of transformers whose weight has inputs by outputs."""
+    return (type(layer).__module__, type(layer).__name__) == (
+        "transformers.pytorch_utils",
+        "Conv1D",
+    )
+
+
+class Linear4bit(torch.nn.Linear):
     """A linear layer whose weight is packed and frozen. Gradients pass to its input and its bias.
 
     Its `state_dict` is that of bitsandbytes' `Linear4bit`. It also loads that of a float layer,
     and quantizes it. The other arguments are those of `qdq.quantize_4bit`.
+
+    `weight` reads as the decoded weight. Writing to it, as a merge of LoRA does, makes the layer a
+    float `torch.nn.Linear`, since 4 bits would lose most of a small change.
     """
 
-    weight: Tensor
+    # Whether a float checkpoint has the weight as inputs by outputs.
+    _is_transposed = False
+    # Of `weight`, once a cast has made it another than that of the packed weight's source.
+    _cast_dtype: torch.dtype | None = None
     absmax: Tensor
     code: Tensor
     offset: Tensor | None
@@ -41,20 +72,67 @@ class Linear4bit(torch.nn.Module):
         device: str | torch.device | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)
         self.in_features, self.out_features = in_features, out_features
         layer = torch.nn.Linear(in_features, out_features, bias, device, dtype)
-        self.register_buffer("weight", None)
         self.register_parameter("bias", layer.bias)
         self._hold(*quantize_4bit(layer.weight, blocksize, quant_type, compress_statistics))
 
     @classmethod
-    def from_linear(cls, layer: torch.nn.Linear, **options: Any) -> Self:
-        """Quantize `layer`, whose bias the result shares."""
-        frozen = cls(layer.in_features, layer.out_features, False, device="meta")
-        frozen._hold(*quantize_4bit(layer.weight, **options))
+    def from_linear(cls, layer: Any, **options: Any) -> Self:
+        """Quantize a `torch.nn.Linear` or a `Conv1D` of transformers, and share its bias."""
+        weight = layer.weight.T if is_transposed(layer) else layer.weight
+        frozen = cls(weight.size(1), weight.size(0), False, device="meta")
+        frozen._hold(*quantize_4bit(weight, **options))
         frozen.register_parameter("bias", layer.bias)
+        frozen._is_transposed = is_transposed(layer) or isinstance(layer, TransposedLinear)
         return frozen.train(layer.training)
+
+    @property
+    def packed(self) -> Tensor:
+        """The bytes, which a checkpoint holds as `weight`."""
+        packed: Tensor = internals.get_buffers(self)["weight"]
+        return packed
+
+    @property
+    def weight(self) -> Tensor:  # type: ignore[override]
+        if torch.compiler.is_compiling():
+            return self.decode()
+        return FrozenWeight.of(self, self._cast_dtype or self._dtype)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight":
+            super().__setattr__(name, value)
+        elif not value.is_floating_point():
+            internals.get_buffers(self)["weight"] = value
+        elif getattr(value, "layer", None) is not self:
+            self.thaw(value)
+
+    def decode(self) -> Tensor:
+        weight: Tensor = unpack_4bit(*get_operands(self.packed, self.quant_state))
+        return weight.to(self._cast_dtype or self._dtype)
+
+    def thaw(self, weight: Tensor | None = None) -> None:
+        """Become a float layer, with `weight` or else the decoded one. That stays frozen."""
+        with torch.inference_mode(False):
+            weight = self.decode() if weight is None else weight
+        if not isinstance(weight, torch.nn.Parameter):
+            weight = torch.nn.Parameter(weight.detach(), requires_grad=False)
+        for name in ("weight", *_STATISTICS):
+            del internals.get_buffers(self)[name]
+        bias = internals.get_parameters(self).pop("bias")
+        self.__class__ = TransposedLinear if self._is_transposed else torch.nn.Linear  # type: ignore[assignment]
+        self.register_parameter("weight", weight)
+        self.register_parameter("bias", bias)
+
+    def reset_parameters(self) -> None:
+        has_bias, is_nested = isinstance(self.bias, Tensor), self.nested_absmax is not None
+        fresh = torch.nn.Linear(
+            self.in_features, self.out_features, has_bias, self.packed.device, self._dtype
+        )
+        self._hold(*quantize_4bit(fresh.weight, self.blocksize, str(self.quant_type), is_nested))
+        if has_bias:
+            self.bias.detach().copy_(fresh.bias.detach())
 
     def _hold(self, packed: Tensor, state: QuantState) -> None:
         inner = state.state2
@@ -63,7 +141,7 @@ class Linear4bit(torch.nn.Module):
             _STATISTICS, (state.absmax, state.code, state.offset, *nested), strict=True
         ):
             self.register_buffer(name, tensor, persistent=False)
-        self.weight = packed
+        internals.get_buffers(self)["weight"] = packed
         self.blocksize, self.quant_type, self._dtype = (
             state.blocksize,
             state.quant_type,
@@ -88,23 +166,22 @@ class Linear4bit(torch.nn.Module):
             inner,
         )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         require_dense(x)
         check_real(x)
-        if x.shape[-1:] != (self.in_features,) or x.device != self.weight.device:
-            raise QDQError(
-                f"the layer takes {self.in_features} features on {self.weight.device}, "
-                f"but x is {list(x.shape)} on {x.device}"
-            )
         if not x.is_meta and torch.is_autocast_enabled(x.device.type):
             x = x.to(torch.get_autocast_dtype(x.device.type))
-        bias = self.bias.to(x.dtype) if isinstance(self.bias, Tensor) else None
-        result: Tensor = linear_4bit(x, bias, *get_operands(self.weight, self.quant_state))
+        bias = None if bias is None else bias.to(x.dtype)
+        result: Tensor = linear_4bit(x, bias, *get_operands(self.packed, self.quant_state))
         return result
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        return self.multiply(x, self.bias)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """The statistics follow a move, but not a cast."""
         before = dict(self.named_buffers(recurse=False))
+        self._cast_dtype = fn(self.packed.new_empty(0, dtype=self._cast_dtype or self._dtype)).dtype
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         for name, tensor in list(self.named_buffers(recurse=False)):
             if tensor.dtype != before[name].dtype:
@@ -127,12 +204,12 @@ class Linear4bit(torch.nn.Module):
         }
         if name in state_dict:
             assigns = local_metadata.get("assign_to_params_buffers", False)
-            device = (state_dict[name] if assigns else self.weight).device
+            device = (state_dict[name] if assigns else self.packed).device
             try:
                 self._hold(*self._read(state_dict[name], entries, device))
             except QDQError as error:
                 raise QDQError(f"cannot load '{name}': {error}") from None
-            state_dict[name] = self.weight
+            state_dict[name] = self.packed
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)
 
     def _read(
@@ -143,6 +220,7 @@ class Linear4bit(torch.nn.Module):
             weight = weight.detach().flatten().view(torch.uint8).to(device, copy=True)[:, None]
         else:
             is_nested = self.nested_absmax is not None
+            weight = weight.T if self._is_transposed else weight
             weight, state = quantize_4bit(
                 weight.to(device), self.blocksize, str(self.quant_type), is_nested
             )
@@ -157,31 +235,3 @@ class Linear4bit(torch.nn.Module):
     def extra_repr(self) -> str:
         sizes = f"{self.in_features}, {self.out_features}"
         return f"{sizes}, {self.quant_type}, blocksize={self.blocksize}"
-
-
-def freeze_4bit(model: Model, skip: Collection[str] = (), **options: Any) -> Model:
-    """Replace each `torch.nn.Linear` inside `model` by a `Linear4bit`, and return `model`.
-
-    A subclass stays as it is, since its owner may read the weight. On `meta`, this makes the
-    model that a 4-bit checkpoint loads into.
-
-    Args:
-        skip: The paths of layers to leave in float, such as `lm_head`.
-        options: Those of `qdq.quantize_4bit`.
-
-    Raises:
-        QDQError: If `skip` names no such layer, or there is none to replace.
-    """
-    modules = model.named_modules(remove_duplicate=False)
-    layers = {path: each for path, each in modules if path and type(each) is torch.nn.Linear}
-    skipped = {skip} if isinstance(skip, str) else set(skip)
-    if unknown := skipped - layers.keys():
-        raise QDQError(f"the model has no linear layer '{min(unknown)}' to skip")
-    chosen = {path: layer for path, layer in layers.items() if path not in skipped}
-    if not chosen:
-        raise QDQError("the model holds no linear layer to replace; see Linear4bit.from_linear")
-    # All are quantized first, so that a failure changes nothing.
-    frozen = {layer: Linear4bit.from_linear(layer, **options) for layer in set(chosen.values())}
-    for path, layer in chosen.items():
-        model.set_submodule(path, frozen[layer])
-    return model

@@ -37,7 +37,6 @@ Value BlockFormatAttr::emitRounding(ImplicitLocOpBuilder &b, Value real,
 
 QuantParams BlockFormatAttr::emitParams(ImplicitLocOpBuilder &b, Value min,
                                         Value max, bool) const {
-  Scalar magnitude = Scalar(b, max).atLeast(-Scalar(b, min)).atLeast(0x1p-126);
   ExponentField field(getExponentWidth(), getBias());
-  return {field.clamp(magnitude.log2NearWhole().ceil()).exp2(), nullptr};
+  return {field.clamp(emitLog2OfBlock(b, min, max).ceil()).exp2(), nullptr};
 }

@@ -5,6 +5,7 @@
 
 #include "mlir/IR/Diagnostics.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
 
 namespace mlir::qdq {
 
@@ -29,6 +30,41 @@ struct ExponentField {
 
   double bias, greatest;
 };
+
+/// The same, for a bias that each block has for itself. It is 0 or more, or
+/// NaN.
+struct SharedExponentField {
+  static LogicalResult verifyBias(function_ref<InFlightDiagnostic()> emitError,
+                                  int width) {
+    if (width < 1 || width > 16)
+      return emitError() << "a bias has 1 to 16 bits, but got " << width;
+    return success();
+  }
+  static FormatTraits getTraits() {
+    FormatTraits traits{Scaling::Own, GradientRule::Identity, /*codeWidth=*/0};
+    traits.groupSize = 16;
+    return traits;
+  }
+
+  Scalar clamp(Scalar exponent, double limit = 126) const {
+    return exponent.clamp(-bias, (1 << width) - 1 - bias)
+        .clamp(-limit, limit + 1);
+  }
+  Scalar passNaN(Scalar result) const {
+    return bias.isNaN().select(bias, result);
+  }
+
+  int width;
+  Scalar bias;
+};
+
+/// The logarithm of a block's greatest magnitude, for its floor or its ceiling.
+inline Scalar emitLog2OfBlock(ImplicitLocOpBuilder &b, Value min, Value max) {
+  return Scalar(b, max)
+      .atLeast(-Scalar(b, min))
+      .atLeast(0x1p-126)
+      .log2NearWhole();
+}
 
 /// MASE adds this to a magnitude before it takes the logarithm.
 inline constexpr double kMaseEpsilon = 1e-9;

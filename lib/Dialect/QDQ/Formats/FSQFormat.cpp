@@ -12,11 +12,12 @@ static constexpr int64_t kMostLevels = 1000;
 namespace {
 /// The constants of one dimension.
 struct Dimension {
-  explicit Dimension(int64_t numLevels)
+  Dimension(int64_t numLevels, bool clamps)
       : last(numLevels - 1), middle(std::floor(numLevels / 2.0)),
         reach(last * 1.001F / 2), offset(numLevels % 2 == 0 ? 0.5 : 0),
-        shift(std::atanh(static_cast<double>(offset / reach))), step(2 / last),
-        slope(reach / middle) {}
+        shift(clamps ? offset / reach
+                     : std::atanh(static_cast<double>(offset / reach))),
+        step(2 / last), slope(reach / middle) {}
 
   float last, middle, reach, offset, shift, step, slope;
 };
@@ -25,16 +26,18 @@ struct Dimension {
 class Dimensions {
 public:
   Dimensions(ImplicitLocOpBuilder &b, FSQFormatAttr format, Value position)
-      : levels(format.getLevels()),
+      : levels(format.getLevels()), clamps(format.getClamps()),
         number(Scalar(b, position) % levels.size()) {}
 
   Scalar operator[](float Dimension::*constant) const {
-    return number.lookUp(llvm::map_to_vector(
-        levels, [&](int64_t count) { return Dimension(count).*constant; }));
+    return number.lookUp(llvm::map_to_vector(levels, [&](int64_t count) {
+      return Dimension(count, clamps).*constant;
+    }));
   }
 
 private:
   ArrayRef<int64_t> levels;
+  bool clamps;
   Scalar number;
 };
 } // namespace
@@ -50,7 +53,7 @@ static Scalar emitTanh(Scalar x) {
 
 LogicalResult
 FSQFormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                      ArrayRef<int64_t> levels, bool symmetric) {
+                      ArrayRef<int64_t> levels, bool symmetric, bool) {
   // (C1)
   if (levels.empty())
     return emitError() << "FSQ needs levels";
@@ -84,10 +87,13 @@ Value FSQFormatAttr::emitEncode(ImplicitLocOpBuilder &b, Value real,
                                 QuantParams params) const {
   Dimensions own(b, *this, params.position);
   Scalar x(b, real);
+  auto bound = [&](Scalar y) {
+    return getClamps() ? y.clamp(-1, 1) : emitTanh(y);
+  };
   Scalar digit =
       getSymmetric()
-          ? (own[&Dimension::last] * (emitTanh(x) + 1) * 0.5 + 0.5).floor()
-          : (emitTanh(x + own[&Dimension::shift]) * own[&Dimension::reach] -
+          ? (own[&Dimension::last] * (bound(x) + 1) * 0.5 + 0.5).floor()
+          : (bound(x + own[&Dimension::shift]) * own[&Dimension::reach] -
              own[&Dimension::offset])
                     .roundEven() +
                 own[&Dimension::middle];
@@ -109,8 +115,14 @@ Value FSQFormatAttr::emitGradient(ImplicitLocOpBuilder &b, Value gradient,
                                   Value real, QuantParams params) const {
   Dimensions own(b, *this, params.position);
   Scalar x(b, real);
-  Scalar decay = emitDecay(getSymmetric() ? x : x + own[&Dimension::shift]);
-  Scalar passed =
-      Scalar(b, gradient) * (4 * decay / ((1 + decay) * (1 + decay)));
+  if (!getSymmetric())
+    x = x + own[&Dimension::shift];
+  Scalar passed(b, gradient);
+  if (getClamps()) {
+    passed = (x.abs() <= 1).select(passed, 0);
+  } else {
+    Scalar decay = emitDecay(x);
+    passed = passed * (4 * decay / ((1 + decay) * (1 + decay)));
+  }
   return getSymmetric() ? passed : passed * own[&Dimension::slope];
 }

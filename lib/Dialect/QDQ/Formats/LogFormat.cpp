@@ -30,15 +30,54 @@ FormatTraits LogFormatAttr::getTraits() const {
   return {Scaling::None, GradientRule::Identity, /*codeWidth=*/0};
 }
 
+/// How far an exponent may go, in two factors.
+static constexpr double kLimit = 250;
+
+/// In two factors, since the power may be subnormal.
+static Scalar emitPowerOfTwo(Scalar exponent) {
+  Scalar half = (exponent * 0.5).floor();
+  return half.exp2() * (exponent - half).exp2();
+}
+
+template <typename Field>
+static Scalar roundToPower(Scalar x, Scalar::Operand nudge,
+                           const Field &field) {
+  Scalar nudged = x + nudge;
+  Scalar power = emitPowerOfTwo(
+      field.clamp(emitLog2NearHalf(x.abs() + nudge).roundEven(), kLimit));
+  return (nudged.abs() > 0).select(power.withSignOf(nudged), nudged);
+}
+
 Value LogFormatAttr::emitRounding(ImplicitLocOpBuilder &b, Value real,
                                   QuantParams) const {
   ExponentField field(getWidth() - 1, getBias());
-  double nudge = 0.1 * std::exp2(-field.bias);
-  Scalar x(b, real), nudged = x + nudge;
-  Scalar exponent =
-      field.clamp(emitLog2NearHalf(x.abs() + nudge).roundEven(), /*limit=*/250);
-  // In two factors, since the power may be subnormal.
-  Scalar half = (exponent * 0.5).floor();
-  Scalar power = half.exp2() * (exponent - half).exp2();
-  return (nudged.abs() > 0).select(power.withSignOf(nudged), nudged);
+  return roundToPower({b, real}, 0.1 * std::exp2(-field.bias), field);
+}
+
+LogicalResult
+BlockLogFormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                           int width, int biasWidth) {
+  if (failed(LogFormatAttr::verify(emitError, width, std::nullopt)))
+    return failure();
+  // (C2)
+  return SharedExponentField::verifyBias(emitError, biasWidth);
+}
+
+FormatTraits BlockLogFormatAttr::getTraits() const {
+  return SharedExponentField::getTraits();
+}
+
+Value BlockLogFormatAttr::emitRounding(ImplicitLocOpBuilder &b, Value real,
+                                       QuantParams params) const {
+  SharedExponentField field{getWidth() - 1, {b, params.scale}};
+  Scalar least = (field.bias < kLimit).select(-field.bias, -kLimit);
+  return field.passNaN(
+      roundToPower({b, real}, emitPowerOfTwo(least) * 0.1, field));
+}
+
+QuantParams BlockLogFormatAttr::emitParams(ImplicitLocOpBuilder &b, Value min,
+                                           Value max, bool) const {
+  Scalar bias =
+      (1 << (getWidth() - 1)) - 1 - emitLog2OfBlock(b, min, max).ceil();
+  return {bias.clamp(0, (1 << getBiasWidth()) - 1), nullptr};
 }

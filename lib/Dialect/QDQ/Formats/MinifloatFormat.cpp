@@ -24,20 +24,58 @@ FormatTraits MinifloatFormatAttr::getTraits() const {
   return {Scaling::None, GradientRule::Identity, /*codeWidth=*/0};
 }
 
-Value MinifloatFormatAttr::emitRounding(ImplicitLocOpBuilder &b, Value real,
-                                        QuantParams) const {
-  ExponentField field(getExponentWidth(), getBias());
-  double numSteps = std::ldexp(1, getWidth() - getExponentWidth() - 1);
-  Scalar x(b, real), logarithm = (x.abs() + kMaseEpsilon).log2NearWhole();
+template <typename Field>
+static Scalar roundToMinifloat(Scalar x, MinifloatKind kind, int mantissaWidth,
+                               const Field &field) {
+  double numSteps = std::ldexp(1, mantissaWidth);
+  Scalar logarithm = (x.abs() + kMaseEpsilon).log2NearWhole();
   auto round = [&](Scalar power, Scalar::Operand least, Scalar::Operand most) {
     Scalar steps = (x.abs() / power * numSteps).roundEven().clamp(least, most);
     return emitSignedUnlessTiny(x, steps / numSteps * power);
   };
-  if (getKind() == MinifloatKind::Denormal)
+  if (kind == MinifloatKind::Denormal)
     return round(field.clamp(logarithm.ceil()).exp2(), 0, numSteps - 1);
   Scalar exponent = field.clamp(logarithm.floor());
   Scalar isNormal = exponent > -field.bias;
   Scalar least = isNormal.select(numSteps, 0);
   return round(exponent.exp2() * isNormal.select(1, 2), least,
                least + (numSteps - 1));
+}
+
+Value MinifloatFormatAttr::emitRounding(ImplicitLocOpBuilder &b, Value real,
+                                        QuantParams) const {
+  return roundToMinifloat({b, real}, getKind(),
+                          getWidth() - getExponentWidth() - 1,
+                          ExponentField(getExponentWidth(), getBias()));
+}
+
+LogicalResult
+BlockMinifloatFormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 int width, int exponentWidth, int biasWidth) {
+  if (failed(MinifloatFormatAttr::verify(emitError, MinifloatKind::IEEE, width,
+                                         exponentWidth, std::nullopt)))
+    return failure();
+  // (C3)
+  return SharedExponentField::verifyBias(emitError, biasWidth);
+}
+
+FormatTraits BlockMinifloatFormatAttr::getTraits() const {
+  return SharedExponentField::getTraits();
+}
+
+Value BlockMinifloatFormatAttr::emitRounding(ImplicitLocOpBuilder &b,
+                                             Value real,
+                                             QuantParams params) const {
+  SharedExponentField field{getExponentWidth(), {b, params.scale}};
+  return field.passNaN(roundToMinifloat({b, real}, MinifloatKind::IEEE,
+                                        getWidth() - getExponentWidth() - 1,
+                                        field));
+}
+
+QuantParams BlockMinifloatFormatAttr::emitParams(ImplicitLocOpBuilder &b,
+                                                 Value min, Value max,
+                                                 bool) const {
+  return {
+      emitLog2OfBlock(b, min, max).floor().clamp(0, (1 << getBiasWidth()) - 1),
+      nullptr};
 }

@@ -345,9 +345,12 @@ void InsertFakeQuantPass::runOnOperation() {
     return signalPassFailure();
   if (loaded->operatorRules.empty())
     warnOfFloatLeftovers(getOperation(), *layers);
-  if (printPlan)
+  if (printPlan && !warmStart)
     settleSchemesForTraining(*layers);
-  if (failed(printPlan ? verifyTrainable(*layers) : settleSchemes(*layers)))
+  else if (failed(printPlan ? settleSchemesForWarmStart(*layers)
+                            : settleSchemes(*layers)))
+    return signalPassFailure();
+  if (printPlan && failed(verifyTrainable(*layers, warmStart)))
     return signalPassFailure();
   for (Layer &layer : *layers)
     if (preview && !layer.op->hasAttr(kChoiceAttrName))

@@ -6,6 +6,8 @@
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
 using namespace mlir;
 using namespace mlir::qdq;
 
@@ -50,6 +52,17 @@ static bool hasRowsOfOne(const Site &site) {
     if (length != 1 && size != 1)
       return false;
   return true;
+}
+
+/// Whether it is a weight of `qdq.nn.Linear4bit`, whose layer stays as it was
+/// trained.
+static bool isFrozen(const Site &site) {
+  Value weight = site.source;
+  if (auto reshape = weight.getDefiningOp<tensor::ReshapeOp>())
+    weight = reshape.getSource();
+  auto decoded = weight.getDefiningOp<DequantizeOp>();
+  return decoded && isa<TableFormatAttr>(decoded.getFormat()) &&
+         decoded.getInput().getDefiningOp<UnpackOp>();
 }
 
 std::optional<Layer> qdq::findLayer(Operation *op,
@@ -108,7 +121,8 @@ std::optional<Layer> qdq::findLayer(Operation *op,
         weight.getValue().contains('.'))
       layer.modulePath = weight.getValue().rsplit('.').first;
   }
-  if (llvm::all_of(layer.sites, hasRowsOfOne))
+  if (llvm::all_of(layer.sites, hasRowsOfOne) ||
+      llvm::any_of(layer.sites, isFrozen))
     layer.sites.clear();
   return layer;
 }

@@ -295,13 +295,23 @@ Value Preconditioner::apply(Value value, const Basis &basis, bool isWeight,
   return result;
 }
 
-Value Preconditioner::transform(const Layer &layer, const Site &site) {
+Value Preconditioner::transform(const Layer &layer, Site &site) {
   auto found = bases.find(&layer);
   if (found == bases.end() ||
       (!found->second.factors && found->second.rotation == 0))
     return site.source;
-  return apply(site.source, found->second, site.origin.isWeight,
-               site.origin.device);
+  const Basis &basis = found->second;
+  const Features &features = basis.features;
+  bool isWeight = site.origin.isWeight;
+  auto choice = features.layer->op->getAttrOfType<ChoiceAttr>(kChoiceAttrName);
+  site.change = {apply(site.source, basis, isWeight, site.origin.device),
+                 choice && basis.factors ? choice.getFactors() : nullptr,
+                 isWeight ? features.featureMap
+                          : getAxisMap(site.source, features.inputAxis),
+                 isWeight ? features.weightAxis.value_or(0)
+                          : features.inputAxis,
+                 basis.rotation};
+  return site.change.result;
 }
 
 //===----------------------------------------------------------------------===//

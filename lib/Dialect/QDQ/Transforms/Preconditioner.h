@@ -16,8 +16,9 @@ public:
   /// The schemes have to be settled.
   Preconditioner(ModuleOp module, MutableArrayRef<Layer> layers);
 
-  /// What the quantizer of `site` is to read: its source, or else f32.
-  Value transform(const Layer &layer, const Site &site);
+  /// What the quantizer of `site` is to read: its source, or else f32. It
+  /// notes the change in `site`.
+  Value transform(const Layer &layer, Site &site);
 
   /// Once `layer` has its quantizers, builds what has to follow it: the
   /// correction of its bias, or the way back for rows of a transformed table.

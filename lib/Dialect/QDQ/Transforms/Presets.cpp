@@ -318,3 +318,25 @@ void qdq::settleSchemesForTraining(MutableArrayRef<Layer> layers) {
       layer.schemes.activations.methods.rotation = 0;
   }
 }
+
+LogicalResult qdq::settleSchemesForWarmStart(MutableArrayRef<Layer> layers) {
+  chooseWeightFormats(layers);
+  for (Layer &layer : layers) {
+    Scheme &weights = layer.schemes.weights, &input = layer.schemes.activations;
+    auto turnOff = [](std::optional<bool> &method) {
+      method = method.value_or(false);
+    };
+    input.isBF16 &= !input.isOpen;
+    // Without data, the factors would follow from weights that are to change.
+    if (!layer.op->hasAttr(kChoiceAttrName))
+      input.methods.equalizes = false;
+    bool learnsScales = weights.observer == Observer::Learned;
+    if (learnsScales || weights.keepsZeros)
+      turnOff(weights.methods.usesGPTQ);
+    // Other formats take their scales from the weights at each step.
+    if (learnsScales || (weights.format &&
+                         weights.format.getTraits().scaling != Scaling::Range))
+      turnOff(weights.methods.searchesScales);
+  }
+  return settleSchemes(layers);
+}

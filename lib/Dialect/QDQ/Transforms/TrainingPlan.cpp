@@ -3,6 +3,7 @@
 #include "qdq/Builders/Sizes.h"
 #include "qdq/Dialect/QDQ/Transforms/Layers.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 
@@ -85,6 +86,55 @@ static LogicalResult verifyLearnable(const Layer &layer, const Scheme &scheme) {
          << ": that needs a format that takes any scale, and no groups";
 }
 
+/// The factors in a shape that broadcasts to the operand, which multiplies by
+/// them.
+static void describeFactors(const Site &site, json::Object &quantizer) {
+  AffineMap map = site.change.featureMap;
+  SmallVector<int64_t> shape(getTensorType(site.source).getShape());
+  for (auto [axis, size] : llvm::enumerate(shape))
+    size = map.isFunctionOfDim(axis) ? size : 1;
+  SmallVector<int64_t> strides = computeStrides(shape);
+  json::Array factors;
+  for (int64_t number : llvm::seq(llvm::product_of(shape))) {
+    float factor =
+        site.change.factors[map.compose(delinearize(number, strides))[0]];
+    factors.push_back(site.origin.isWeight ? factor : 1 / factor);
+  }
+  quantizer["factors"] = std::move(factors);
+  // A call may have other batch axes than the example had.
+  quantizer["factors_shape"] = json::Array(
+      ArrayRef(shape).drop_while([](int64_t size) { return size == 1; }));
+}
+
+static void describeChange(const Site &site, json::Object &quantizer) {
+  if (site.change.rotation > 0)
+    quantizer["rotation"] = json::Array{
+        site.change.rotationAxis - getTensorType(site.source).getRank(),
+        site.change.rotation};
+  if (site.change.factors)
+    describeFactors(site, quantizer);
+}
+
+/// For an operand that stays in float, in the basis of the other one.
+static json::Object describeFloat(const Layer &layer, const Site &site,
+                                  StringRef call) {
+  json::Object quantizer{
+      {"call", call},
+      {"role", getRole(layer, site)},
+      {"format", "float"},
+      {"symmetric", true},
+      {"has_zero_point", false},
+      {"axes", nullptr},
+      {"is_weight", false},
+      {"is_dynamic", true},
+      {"momentum", nullptr},
+      {"is_learned", false},
+      {"keeps_zeros", false},
+      {"device", site.origin.device ? site.origin.device.str() : "cpu"}};
+  describeChange(site, quantizer);
+  return quantizer;
+}
+
 static json::Object describeQuantizer(const Layer &layer, const Site &site,
                                       StringRef call,
                                       unsigned checkpointVersion) {
@@ -110,12 +160,17 @@ static json::Object describeQuantizer(const Layer &layer, const Site &site,
                    scheme.observer != Observer::Learned &&
                    llvm::any_of(op.getBlock().value_or(ArrayRef<int64_t>()),
                                 [](int64_t length) { return length > 1; });
-  if (scheme.isStateless() || hasBlocks)
+  bool isFitted = isWeight && (scheme.methods.searchesScales == true ||
+                               op->hasAttr(kGPTQAttrName));
+  bool keepsScales =
+      isFitted && scheme.format.getTraits().scaling == Scaling::Range;
+  if (scheme.isStateless() || hasBlocks || keepsScales)
     describeStateless(scheme, site, quantizer);
-  if (auto rotation = op.getInput().getDefiningOp<RotateOp>())
-    quantizer["rotation"] = json::Array{
-        static_cast<int64_t>(rotation.getAxis()) - op.getType().getRank(),
-        rotation.getSize()};
+  if (keepsScales) {
+    quantizer["scales_shape"] = json::Array(op.getScale().getType().getShape());
+    quantizer["is_searched"] = scheme.methods.searchesScales == true;
+  }
+  describeChange(site, quantizer);
   if (ClippingAttr clipping = scheme.clipping) {
     FloatAttr percentile = clipping.getPercentile();
     std::optional<CodeRange> codes = scheme.format.getAffineRange();
@@ -132,31 +187,47 @@ static json::Object describeQuantizer(const Layer &layer, const Site &site,
   return quantizer;
 }
 
-LogicalResult qdq::verifyTrainable(ArrayRef<Layer> layers) {
+LogicalResult qdq::verifyTrainable(ArrayRef<Layer> layers, bool hasData) {
   for (const Layer &layer : layers) {
     const Scheme &input = layer.schemes.activations;
     const Methods &ofWeights = layer.schemes.weights.methods;
     if (input.isBF16)
       return emitError(UnknownLoc::get(layer.op->getContext()))
              << "a recipe for training cannot ask for bf16; use autocast";
-    if (input.methods.rotation > 0 &&
+    if (input.methods.rotation > 0 && !hasData &&
         !(input.format && layer.schemes.weights.format))
       return emitError(layer.op->getLoc())
              << "cannot train with a rotation" << describeModule(layer.op)
              << ": that needs quantized weights and activations";
+    if (input.smoothing > 0)
+      return emitError(UnknownLoc::get(layer.op->getContext()))
+             << "smoothing changes other layers too, and so cannot be trained "
+                "with; use qdq.quantize, or 'equalize' with calibration data";
+    bool keepsScales =
+        ofWeights.usesGPTQ == true || ofWeights.searchesScales == true;
+    if (keepsScales && layer.schemes.weights.observer == Observer::Learned)
+      return emitError(layer.op->getLoc())
+             << "cannot learn the scales" << describeModule(layer.op)
+             << ", since GPTQ or a search fixes them";
     for (auto [name, isOn] :
-         {std::pair("smoothing", input.smoothing > 0),
-          std::pair("equalization", input.methods.equalizes == true),
+         {std::pair("equalization", input.methods.equalizes == true),
           std::pair("GPTQ", ofWeights.usesGPTQ == true),
           std::pair("scale search", ofWeights.searchesScales == true),
           std::pair("bias correction", ofWeights.correctsBias == true)})
-      if (isOn)
+      if (isOn && !hasData)
         return emitError(UnknownLoc::get(layer.op->getContext()))
                << name << " fits the weights as they are now, and so cannot be "
-               << "trained with; use qdq.quantize, or leave it out of the "
-                  "recipe";
+               << "trained with; to start from it, give qdq.prepare "
+                  "calibration data";
   }
   return success();
+}
+
+/// Whether checkpoints of that version have no quantizers for such a call.
+static bool isUnknownTo(unsigned checkpointVersion, StringRef call) {
+  StringRef last = call.drop_front(call.rfind('.') + 1);
+  return checkpointVersion == 1 &&
+         (last.starts_with("einsum") || last.starts_with("recurrent"));
 }
 
 FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
@@ -164,7 +235,7 @@ FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
                                                  unsigned checkpointVersion) {
   json::Array quantizers;
   json::Object calls;
-  DenseMap<FakeQuantOp, size_t> numbers;
+  DenseMap<Value, size_t> numbers;
   for (const Layer &layer : layers) {
     auto call = layer.op->getAttrOfType<StringAttr>(kCallAttrName);
     if (!call && llvm::any_of(layer.sites, [](const Site &site) {
@@ -173,7 +244,8 @@ FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
       emitWarning(layer.op->getLoc())
           << "training cannot reach a " << stringifyLayerKind(layer.kind)
           << describeModule(layer.op) << ", so it stays in float";
-    if (!call || calls.get(call.getValue()))
+    if (!call || calls.get(call.getValue()) ||
+        isUnknownTo(checkpointVersion, call))
       continue;
     json::Array operands;
     SmallVector<Site, 4> sites(layer.sites.begin(), layer.sites.end());
@@ -182,17 +254,21 @@ FailureOr<std::string> qdq::describeTrainingPlan(ArrayRef<Layer> layers,
     for (const Site &site : sites) {
       while (operands.size() < site.place.value_or(0))
         operands.push_back(nullptr);
-      if (!site.quantizer) {
+      Value result =
+          site.quantizer ? site.quantizer->getResult(0) : site.change.result;
+      if (!result) {
         operands.push_back(nullptr);
         continue;
       }
-      if (failed(verifyLearnable(layer, layer.getScheme(site))))
+      if (site.quantizer &&
+          failed(verifyLearnable(layer, layer.getScheme(site))))
         return failure();
-      auto [number, isNew] =
-          numbers.try_emplace(site.quantizer, quantizers.size());
+      auto [number, isNew] = numbers.try_emplace(result, quantizers.size());
       if (isNew)
         quantizers.push_back(
-            describeQuantizer(layer, site, call, checkpointVersion));
+            site.quantizer
+                ? describeQuantizer(layer, site, call, checkpointVersion)
+                : describeFloat(layer, site, call));
       operands.push_back(number->second);
     }
     calls[call.getValue()] = std::move(operands);

@@ -305,6 +305,8 @@ def QDQ_FSQFormatAttr : QDQ_Format<"FSQ", "fsq", ["getDigits"],
     decode(q) = 2 / (L - 1) * q - 1
     ```
 
+    With `clamps = true`, `clamp(x, -1, 1)` takes the place of `tanh`, and `atanh` drops out.
+
     The gradient is that of these formulas without their rounding. A run of codes makes
     an i32 index, with the first as its lowest digit.
 
@@ -313,8 +315,9 @@ def QDQ_FSQFormatAttr : QDQ_Format<"FSQ", "fsq", ["getDigits"],
     - (C1) There are levels, each from 3 to 1000, or from 2 if `symmetric`.
     - (C2) Their product is at most 2^31.
   }];
-  let parameters = (ins ArrayRefParameter<"int64_t">:$levels, QDQ_Flag:$symmetric);
-  let assemblyFormat = "`<` `[` $levels `]` (`,` struct($symmetric)^)? `>`";
+  let parameters = (ins ArrayRefParameter<"int64_t">:$levels, QDQ_Flag:$symmetric,
+                        QDQ_Flag:$clamps);
+  let assemblyFormat = "`<` `[` $levels `]` (`,` struct($symmetric, $clamps)^)? `>`";
   let genVerifyDecl = 1;
 }
 
@@ -414,6 +417,40 @@ def QDQ_BlockFormatAttr : QDQ_Format<"Block", "block", ["emitRounding"],
   let parameters = (ins EnumParameter<QDQ_BlockKind>:$kind, "int":$width,
                         "int":$exponentWidth, QDQ_Bias:$bias);
   let assemblyFormat = "`<` $kind `,` $width `,` $exponentWidth (`,` $bias^)? `>`";
+  let genVerifyDecl = 1;
+}
+
+def QDQ_BlockMinifloatFormatAttr : QDQ_Format<"BlockMinifloat", "block_minifloat",
+    ["emitRounding"], [QDQ_NoCodes, QDQ_NoZeroPoint, QDQ_StraightThrough]> {
+  let summary = "MASE's minifloats with a shared bias";
+  let description = [{
+    `#qdq.block_minifloat<width, E, B>` rounds as `#qdq.minifloat<ieee, width, E, bias>`.
+    A block's bias is `clamp(floor(log2(max(-min, max))), 0, 2^B - 1)`, and stands in the
+    place of its scale. Groups are 16 long by default.
+
+    Constraints: those of `#qdq.minifloat`, and
+
+    - (C3) `B` is from 1 to 16.
+  }];
+  let parameters = (ins "int":$width, "int":$exponentWidth, "int":$biasWidth);
+  let assemblyFormat = "`<` $width `,` $exponentWidth `,` $biasWidth `>`";
+  let genVerifyDecl = 1;
+}
+
+def QDQ_BlockLogFormatAttr : QDQ_Format<"BlockLog", "block_log", ["emitRounding"],
+    [QDQ_NoCodes, QDQ_NoZeroPoint, QDQ_StraightThrough]> {
+  let summary = "MASE's signed powers of two with a shared bias";
+  let description = [{
+    `#qdq.block_log<width, B>` rounds as `#qdq.log<width, bias>`. A block's bias is
+    `clamp(2^(width-1) - 1 - ceil(log2(max(-min, max))), 0, 2^B - 1)`, and stands in the
+    place of its scale. Groups are 16 long by default.
+
+    Constraints: that of `#qdq.log`, and
+
+    - (C2) `B` is from 1 to 16.
+  }];
+  let parameters = (ins "int":$width, "int":$biasWidth);
+  let assemblyFormat = "`<` $width `,` $biasWidth `>`";
   let genVerifyDecl = 1;
 }
 

@@ -8,6 +8,18 @@
 
 namespace mlir::qdq {
 
+/// How an operand changes before it is rounded.
+struct ChangeOfBasis {
+  /// What comes out. Null if nothing changes.
+  Value result;
+  /// For each feature, if data gave them. A weight is multiplied by them, and
+  /// an input divided.
+  DenseF32ArrayAttr factors;
+  /// From the operand's axes to its features.
+  AffineMap featureMap;
+  int64_t rotationAxis = 0, rotation = 0;
+};
+
 /// An operand that a recipe may quantize.
 struct Site {
   OpOperand *operand;
@@ -25,6 +37,7 @@ struct Site {
   std::optional<size_t> place = std::nullopt;
   /// For the input of a pointwise convolution: the block of one pixel.
   SmallVector<int64_t> pixelBlock = {};
+  ChangeOfBasis change = {};
 
   /// The block that `scheme` gives it. Nothing for one block.
   std::optional<SmallVector<int64_t>> getBlock(const Scheme &scheme) const;
@@ -98,7 +111,8 @@ FailureOr<std::vector<Layer>> findOperators(ModuleOp module,
 FailureOr<std::vector<Layer>> findLayers(ModuleOp module, const Recipe &recipe);
 
 /// Fails if a layer has a method that changes its weights once and for all.
-LogicalResult verifyTrainable(ArrayRef<Layer> layers);
+/// With `hasData`, training may start from what most of them give.
+LogicalResult verifyTrainable(ArrayRef<Layer> layers, bool hasData);
 
 /// Describes the inserted quantizers as JSON, for a front end that trains.
 FailureOr<std::string> describeTrainingPlan(ArrayRef<Layer> layers,

@@ -134,6 +134,8 @@ def InsertFakeQuantPass : Pass<"qdq-insert-fake-quant", "::mlir::ModuleOp"> {
            "A preset, or the path of a recipe file">,
     Option<"printPlan", "print-plan", "bool", "false",
            "Insert for training, and print the plan for that as JSON">,
+    Option<"warmStart", "warm-start", "bool", "false",
+           "Plan to start from what `qdq-choose-schemes` and calibration give">,
     Option<"checkpointVersion", "checkpoint-version", "unsigned", "2",
            "Plan the quantizers that a checkpoint of this version holds">,
     Option<"recordRecipe", "record-recipe", "bool", "false",

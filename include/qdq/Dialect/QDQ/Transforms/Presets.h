@@ -41,6 +41,9 @@ LogicalResult settleSchemes(MutableArrayRef<Layer> layers);
 /// The same, with only such methods as hold while the weights change.
 void settleSchemesForTraining(MutableArrayRef<Layer> layers);
 
+/// The same, with all methods whose result training can go on from.
+LogicalResult settleSchemesForWarmStart(MutableArrayRef<Layer> layers);
+
 } // namespace mlir::qdq
 
 #endif // QDQ_DIALECT_QDQ_TRANSFORMS_PRESETS_H
