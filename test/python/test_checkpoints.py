@@ -38,6 +38,17 @@ def test_a_checkpoint_of_another_recipe_is_refused(recipe, form):
     assert_same(copy_state(model), before)
 
 
+@pytest.mark.parametrize("factor", [0.1, 3])
+def test_a_weight_that_changes_after_training_gets_a_new_range(factor):
+    x = torch.randn(8, 16)
+    model = qdq.prepare(torch.nn.Linear(16, 4, bias=False), x)
+    model(x)
+    model.eval().weight.data[1] *= factor
+    exact = x @ model.weight.detach().T
+    for each in qdq.convert(model, x), model:
+        assert relative_error(each(x).detach()[:, 1], exact[:, 1]) < 0.02
+
+
 def test_groups_of_another_length_are_refused(recipe):
     x = torch.randn(4, 64)
     first, second = (

@@ -126,7 +126,7 @@ def test_integer_attention_is_fused_and_has_the_codes_of_the_cpu(recipe, kind, g
     )
     on_gpu = copy.copy(on_cpu).cuda()
     for queries, keys in (1, 1), (1, 333), (67, 67), (131, 190):
-        q, k, v, keep = inputs = make_inputs(queries, keys, 24, groups, torch.float32)
+        q, _, v, keep = inputs = make_inputs(queries, keys, 24, groups, torch.float32)
         q[1, 0, 0, 0], keep[0] = torch.nan, queries > 1
         actual, expected = on_gpu(*inputs), on_cpu(*inputs)
         # The sum of a row has another order, so a weight at a tie may take the next code.

@@ -48,6 +48,18 @@ def test_a_quantizer_reads_its_input_once(kind, format, block, length, parameter
     assert launch["global_sectors"] * 32 <= 1.1 * (x.nbytes + launch["global_write_bytes"])
 
 
+@pytest.mark.parametrize("length", [4096, 9 * 1024 + 12])
+def test_the_range_of_a_long_row(length):
+    spec = KernelKind.FIND_RANGE, b"", DTYPES.index(torch.float32), (1, -1), False, None
+    model = _native.Model(_native.compile_kernel(spec, 0), False, 1, print)
+    x = torch.randn(12, length)
+    x[range(12), torch.linspace(0, length - 1, 12).long()] = 9
+    results = []
+    events = count(lambda: results.extend(model.run({"input0": x}, 1, print)))
+    assert [each.flatten().tolist() for each in results] == [x.amin(1).tolist(), [9] * 12]
+    assert sum(each.get("distinct_read_bytes", 0) for each in events) < 1.01 * x.nbytes
+
+
 def test_a_call_waits_only_for_its_result():
     x = torch.randn(40, 16)
     model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 32), nn.LayerNorm(32))

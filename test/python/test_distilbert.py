@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from helpers import ROOT, run_artifact, tool
+from helpers import ROOT, relative_error, run_artifact, tool
 from safetensors.torch import save_file
 
 import qdq
@@ -89,3 +89,31 @@ def test_the_tools_give_the_same_output(job, tmp_path, monkeypatch):
     # Its attention sums floats in another order, which moves a few codes.
     on_gpu = run_artifact(tmp_path / "cuda.qdq", batch)[0]
     torch.testing.assert_close(on_gpu, fast(**batch).logits, rtol=0, atol=0.05)
+
+
+@pytest.mark.trains
+def test_the_converted_model_computes_what_was_trained(job, tmp_path):
+    """As far as any two runs in f32 do: a last bit moves a code, and that moves others."""
+    _, encode, _, _ = job
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(NAME, n_layers=3)
+    batch = encode(read("reviews.txt"))
+    rows = [{key: x[row] for key, x in batch.items()} | {"labels": row % 2} for row in range(4)]
+    qdq.prepare(model, batch)
+    arguments = transformers.TrainingArguments(
+        tmp_path, max_steps=1, bf16=True, use_cpu=True, save_strategy="no"
+    )
+    transformers.Trainer(model, arguments, train_dataset=rows).train()
+    encoder = model.distilbert.eval().requires_grad_(False)
+    plain = transformers.DistilBertModel(encoder.config).eval().requires_grad_(False)
+    plain.load_state_dict({k: x for k, x in encoder.state_dict().items() if "qdq." not in k})
+
+    simulated = encoder(**batch, output_hidden_states=True).hidden_states
+    with encoder.embeddings.register_forward_hook(lambda *call: call[2].nextafter(2 * call[2])):
+        nudged = encoder(**batch)[0]
+    converted = qdq.convert(encoder, batch)(**batch)[0]
+    assert relative_error(converted, simulated[-1]) < 1.5 * relative_error(nudged, simulated[-1])
+
+    # From the same input, a layer has no such chain behind it.
+    x, (layer, exact) = simulated[1], (each.transformer.layer[1] for each in (encoder, plain))
+    own_error = relative_error(layer(x), exact(x))
+    assert relative_error(qdq.convert(layer, x)(x), layer(x)) < 0.1 * own_error

@@ -317,6 +317,7 @@ def test_a_checkpoint_of_version_1_keeps_its_quantizers(recipe):
     """There a binary layer had three, as this integer one has."""
     x, integer = torch.randn(5, 8), recipe(configure("type", "linear"), "integer.toml")
     state = qdq.prepare(nn.Linear(8, 3), x, integer).state_dict()
+    state = {key: each & 7 if key.endswith("stage") else each for key, each in state.items()}
     linear = qdq.prepare(nn.Linear(8, 3), x, recipe(configure_default("binary", _bipolar=1)))
     linear.load_state_dict(state)
     assert_same(linear(x), F.linear(*map(sign, (x, state["weight"], state["bias"]))))

@@ -61,8 +61,11 @@ def test_a_product_that_only_training_makes_takes_no_other_s_place():
         extra = (x / 1000) @ (x.T / 1000) if model.training else 0
         return extra + x @ x.T
 
+    def with_another_call(x):
+        return x @ x.T if model.training else torch.mm(x, x.T)
+
     x = torch.randn(8, 8)
-    for each in (lambda x: x @ x.T if model.training else torch.mm(x, x.T)), with_one_in_common:
+    for each in with_another_call, with_one_in_common:
         model = Function(each)
         qdq.prepare(model, x, stated("w8a8"))(x)
         assert qdq.quantizers(model)["matmul0.lhs"].max == x.max()

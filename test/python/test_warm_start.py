@@ -2,6 +2,7 @@
 
 import copy
 
+import onnxruntime
 import pytest
 import torch
 import transformers
@@ -51,6 +52,11 @@ def test_it_starts_where_quantization_ends(build, preset, tmp_path):
     assert relative_error(qdq.convert(model, x)(x), model(x).detach()) < 0.3 * error
     qdq.save_prepared(model, tmp_path)
     assert_same(qdq.load_prepared(tmp_path, build()[0]).eval()(x), model(x))
+
+    qdq.export_onnx(model, x, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (result,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+    assert relative_error(torch.from_numpy(result), model(x).detach()) < 0.3 * error
 
 
 def test_a_language_model_with_a_tied_head():

@@ -15,6 +15,7 @@ import methods
 import models
 import passes
 import portability
+import qlora
 import quality
 import scaling
 import scatters
@@ -121,6 +122,7 @@ _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "autocast": [sentences.report_autocast],
     "passes": [report_passes],
     "training": [report_training],
+    "qlora": [qlora.report],
     "fake-quant": [report_fake_quant],
     "formats": [report_formats],
     "presets": [report_presets],

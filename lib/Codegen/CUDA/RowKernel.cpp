@@ -16,6 +16,9 @@ using namespace mlir::qdq;
 using namespace mlir::qdq::cuda;
 using linalg::GenericOp;
 
+/// One load for each thread does not cover the memory's latency.
+static constexpr int64_t kLoadsInFlight = 4;
+
 /// Of an unrolled row; else 0.
 static int64_t countSteps(kernel::RowsOp op, RowSchedule schedule,
                           int64_t numLanes) {
@@ -147,13 +150,28 @@ SmallVector<Value> RowKernel::sweepInLoops(const Sweep &sweep,
       elements = reducer.accumulate(member, soFar, elements);
     return updated;
   };
+  auto emitSteps = [&](Index first, ValueRange carried) {
+    SmallVector<Value> values = carried;
+    for (int64_t number : llvm::seq(kLoadsInFlight))
+      values = emitStep(first + number * schedule.team, values);
+    return values;
+  };
+  bool streams = schedule.team == schedule.threads && !sweep.reductions.empty();
+  auto sweepLine = [&](Index begin, Index end, SmallVector<Value> values) {
+    if (streams) {
+      int64_t stride = kLoadsInFlight * schedule.team;
+      Index rest = end - (end - begin) % stride;
+      values = k.forRange(begin, rest, stride, values, emitSteps);
+      begin = rest;
+    }
+    return k.forRange(begin, end, schedule.team, values, emitStep);
+  };
   auto sweepSegment = [&](const Segment &segment, ValueRange values) {
     return k.forRange(segment.firstLine, segment.endLine, 1, values,
                       [&](Index middle, ValueRange carried) {
                         k.locate(plan.nest, plan.middleLoops, middle, point);
-                        return k.forRange(segment.begin / k.numLanes,
-                                          segment.end / k.numLanes,
-                                          schedule.team, carried, emitStep);
+                        return sweepLine(segment.begin / k.numLanes,
+                                         segment.end / k.numLanes, carried);
                       });
   };
   partial = plan.hasLongSums(k, sweep)

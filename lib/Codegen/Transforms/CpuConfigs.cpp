@@ -17,6 +17,7 @@ static constexpr int64_t kMostBlockRows = 132;
 /// Each block dequantizes the weight anew, which costs more than leaving the
 /// second-level cache.
 static constexpr int64_t kDequantizingBlockBytes = 2 << 20;
+static constexpr int64_t kMostDequantizingRows = 4 * kMostBlockRows;
 /// Up to this many rows do better to dequantize it for each row, in registers.
 static constexpr int64_t kMostGemvRows = 3;
 /// About how many elements or updates make a task worth handing out.
@@ -40,15 +41,27 @@ static std::optional<unsigned> findColumnLoop(kernel::RowsOp rows) {
   return loop;
 }
 
+/// Whether the right side is floats that are computed from codes.
+static bool decodesWeight(kernel::MatmulOp op) {
+  Operation *producer = op.getRhs().values.tensor.getDefiningOp();
+  return op.dequantizesRhs() ||
+         (!op.isInteger() && op.getLoops().batchLoops.empty() && producer &&
+          llvm::any_of(producer->getOperandTypes(), [](Type type) {
+            return getElementTypeOrSelf(type).isInteger(8);
+          }));
+}
+
 Attribute qdq::chooseCpuConfig(kernel::FuncOp function,
                                const qdqrt::CpuTarget &target) {
   Builder b(function.getContext());
   return TypeSwitch<Operation *, Attribute>(function.getStages().front())
       .Case([&](kernel::MatmulOp op) {
+        bool decodes = decodesWeight(op);
         return b.getAttr<kernel::CpuGemmAttr>(
-            target.name, target.tileM, target.tileN, kMostBlockRows,
-            op.dequantizesRhs() ? kDequantizingBlockBytes : target.blockBytes,
-            kChunkRows, kMostGemvRows);
+            target.name, target.tileM, target.tileN,
+            decodes ? kMostDequantizingRows : kMostBlockRows,
+            decodes ? kDequantizingBlockBytes : target.blockBytes, kChunkRows,
+            kMostGemvRows);
       })
       .Case([&](kernel::AttentionOp) {
         return b.getAttr<kernel::CpuAttentionAttr>(target.name, target.tileM,

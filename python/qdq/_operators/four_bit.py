@@ -129,7 +129,7 @@ def _multiply(
     """Multiply by the weight's transpose, or for the gradient by the weight."""
     is_gradient, (outputs, inputs) = kind is KernelKind.LINEAR_4BIT_GRADIENT, shape
     if not x.numel() or not outputs or outputs % _LEAST_RUN or inputs % blocksize:
-        weight = unpack_4bit(packed, absmax, shape, dtype, blocksize, format).to(x.dtype)
+        weight: Tensor = unpack_4bit(packed, absmax, shape, dtype, blocksize, format).to(x.dtype)
         return x @ (weight if is_gradient else weight.T)
     _check_weight(packed, absmax, shape, blocksize)
     rows = x.reshape(-1, x.size(-1)).contiguous()

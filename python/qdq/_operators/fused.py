@@ -146,7 +146,10 @@ def _run_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]
     masks = ctx.saved_tensors
     # A second derivative, or a tracer, needs the operators.
     if torch.is_grad_enabled() or type(gradient) is not Tensor or internals.is_dispatch_watched():
-        turn = (lambda x: rotate(x, *job.rotation)) if job.rotation else lambda x: x
+
+        def turn(x: Tensor) -> Tensor:
+            return rotate(x, *job.rotation) if job.rotation else x
+
         return turn(integers.mask_gradient(turn(gradient.to(dtype)), *masks)), None, None, None
     if gradient.stride() != job.strides:
         gradient = gradient.new_empty_strided(gradient.shape, job.strides).copy_(gradient)

@@ -294,7 +294,9 @@ class Applier(Interceptor):
             rows = self._round_rows(site, table, look_up, args[0] if args else kwargs["input"])
         else:
             # Autocast leaves a lookup alone.
-            rows = look_up(self._rounder.round(site, table, table.dtype).result)
+            rounded = self._rounder.round(site, table, table.dtype).result
+            assert rounded is not None
+            rows = look_up(rounded)
             rows = quantizer.rotate(rows) if self.is_exporting else rows
         # A table that is tied to a head has that one's basis.
         return quantizer.unequalize(rows)

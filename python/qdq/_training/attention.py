@@ -12,7 +12,8 @@ from qdq._training.products import Multiply
 
 def _merge_heads(multiply: Multiply) -> Multiply:
     def merged(function: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor) -> Tensor:
-        return multiply(function, lhs.flatten(0, 1), rhs.flatten(0, 1)).unflatten(0, lhs.shape[:2])
+        product = multiply(function, lhs.flatten(0, 1), rhs.flatten(0, 1))
+        return torch.unflatten(product, 0, lhs.shape[:2])
 
     return merged
 

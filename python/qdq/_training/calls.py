@@ -90,7 +90,7 @@ class Interceptor(TorchFunctionMode, abc.ABC):
 
     def open_linear(self, weight: Tensor, bias: Tensor | None) -> recurrent.Linear:
         call = self.identify("recurrent", [None, weight])
-        return lambda x: self.call(call, lambda *pair: functional.linear(*pair, bias), [x, weight])
+        return lambda x: self.call(call, lambda x, w: functional.linear(x, w, bias), [x, weight])
 
     def call_other(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return function(*args, **kwargs)

@@ -52,7 +52,7 @@ def count_ebops(plans: Sequence[Plan]) -> Tensor:
         if not learned or len(sites) < 2:
             continue
         family = name.rpartition(".")[2].rstrip("0123456789")
-        cost = sites[1] and _count_layer(family, sites[0], sites[1], learned[0].hgq.k)
+        cost = _count_layer(family, sites[0], sites[1], learned[0].hgq.k) if sites[1] else None
         if cost is None:
             others.append(name)
         else:

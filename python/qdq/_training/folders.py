@@ -24,6 +24,16 @@ from qdq.errors import QDQError
 
 PLAN_FILE, STATE_FILE, _WEIGHTS_FILE = "qdq_plan.json", "qdq_state.safetensors", "model.safetensors"
 _VERSION = 1
+# What a file of another form leads to.
+_MALFORMED = (
+    AttributeError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    safetensors.SafetensorError,
+)
 _PEFT_TASKS = {
     "CAUSAL_LM": "ForCausalLM",
     "FEATURE_EXTRACTION": "ForFeatureExtraction",
@@ -155,19 +165,20 @@ def _reading(path: Path) -> Iterator[None]:
         raise QDQError(
             f"'{path.parent}' holds no prepared model, since it has no {path.name}"
         ) from None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except _MALFORMED as error:
         raise QDQError(f"cannot read '{path}': {type(error).__name__}: {error}") from None
 
 
 def _load_hugging_face(folder: Path) -> torch.nn.Module:
     import transformers
 
+    model: torch.nn.Module
     if (folder / "adapter_config.json").is_file():
         import peft
 
         task = peft.PeftConfig.from_pretrained(folder).task_type
         kind = getattr(peft, f"AutoPeftModel{_PEFT_TASKS.get(task, '')}")
-        model: torch.nn.Module = kind.from_pretrained(folder, is_trainable=True)
+        model = kind.from_pretrained(folder, is_trainable=True)
         return model
     with _reading(folder / "config.json"):
         kind = getattr(
@@ -237,7 +248,8 @@ def load_prepared(folder: StrPath, model: torch.nn.Module | None = None) -> torc
             for owner, name, path, taken in stored["methods"]
         ]
     if not is_hugging_face:
-        model.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS_FILE))
+        with _reading(folder / _WEIGHTS_FILE):
+            model.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS_FILE))
     with entries.installing_forwards(model, plan):
         install_layout(plan, model, layout, None)
     for module, name, position in methods:

@@ -83,10 +83,9 @@ def _fill(
     if not decided["quantizers"]:
         raise QDQError("the recipe quantizes nothing in this model")
     name, unwatched = Path(recipe).name, sorted(namer.entered - namer.rectifiers)
-    layout, former = (
-        each and Layout.read(each, model, namer.callers, name, unwatched)
-        for each in (decided, decided.get("version1"))
-    )
+    layout, former = Layout.read(decided, model, namer.callers, name, unwatched), None
+    if version1 := decided.get("version1"):
+        former = Layout.read(version1, model, namer.callers, name, unwatched)
     plan.schedule, plan.foreseen = Schedule(**decided["schedule"]), namer.foreseen
     install_layout(plan, model, layout, former)
     for (module, name), position in namer.methods.items():

@@ -468,7 +468,7 @@ class Quantizer(KeepsDtypes):
             )
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         internals.get_metadata(destination, prefix).update(
             rounding=self.extra_repr(), recipe=self.recipe
         )

@@ -29,7 +29,7 @@ def _merge_alike(quantizers: Sequence[Quantizer]) -> None:
         "zero_point": own_zero_point.where(is_wider, zero_point),
     }
     for name, values in merged.items():
-        internals.copy_each([getattr(each, name) for each in quantizers], values.split(1))
+        internals.copy_each([getattr(each, name) for each in quantizers], torch.split(values, 1))
     for each in () if torch.compiler.is_compiling() else quantizers:
         each.note_observation()
 

@@ -106,7 +106,7 @@ def run_layers(
             if is_traced:
                 output, states = scan.trace(step, gates, states, time_axis, is_reversed)
             else:
-                inputs = gates.split(layout) if is_packed else gates.unbind(time_axis)
+                inputs = torch.split(gates, layout) if is_packed else gates.unbind(time_axis)
                 outputs, states = _loop(step, inputs, states, is_reversed)
                 output = torch.cat(outputs) if is_packed else torch.stack(outputs, time_axis)
             directions.append(output)

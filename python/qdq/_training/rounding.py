@@ -61,8 +61,8 @@ def _round_fused(
     if not kernels.takes_directly(x) or internals.has_hooks(quantizer):
         return False
     # A recomputation has to take the way of its first run.
-    rounding = remember(lambda: quantizer.describe_rounding(not is_recomputing()) or False)
-    job = plan_job(rounding or None, x, dtype)
+    (rounding,) = remember(lambda: [quantizer.describe_rounding(not is_recomputing())])
+    job = plan_job(rounding, x, dtype)
     if job is None or not rounding or not quantizer.is_beside(x):
         return False
     if rounding.source not in _STATEFUL:
@@ -198,7 +198,7 @@ def round_rows(quantizer: Quantizer, rows: Tensor, params: Params, indices: Tens
     rows = quantizer.equalize(rows)
     if is_direct and (job := plan_job(quantizer.get_rounding(source), rows, rows.dtype)):
         given = [
-            torch.embedding(x, indices) if x.dim() else x for x in params[: 0 if is_own else 2]
+            torch.embedding(x, indices) if x.dim() else x for x in (() if is_own else params[:2])
         ]
         return fused.run(rows, job, given, ())
     return quantizer.rotate(quantizer(quantizer.rotate(rows), params, indices))

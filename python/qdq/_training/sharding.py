@@ -31,11 +31,13 @@ def gather(model: torch.nn.Module) -> torch.nn.Module:
 
 def load_distributed(model: torch.nn.Module, folder: StrPath) -> torch.nn.Module:
     """Return a copy on the CPU, with the state in a folder of `torch.distributed.checkpoint`."""
-    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint.filesystem import FileSystemReader
+    from torch.distributed.checkpoint.metadata import TensorStorageMetadata
+    from torch.distributed.checkpoint.state_dict_loader import load
 
     if not (Path(folder) / ".metadata").is_file():
         raise QDQError(f"'{folder}' is no distributed checkpoint, since it has no .metadata")
-    stored = checkpoint.FileSystemReader(Path(folder)).read_metadata().state_dict_metadata
+    stored = FileSystemReader(Path(folder)).read_metadata().state_dict_metadata
     saved = model.state_dict(keep_vars=True)
     known = set(map(id, saved.values()))
     if lost := [
@@ -59,9 +61,9 @@ def load_distributed(model: torch.nn.Module, folder: StrPath) -> torch.nn.Module
     state = {
         key: torch.empty(each.size, dtype=each.properties.dtype, device="cpu")
         for key, each in stored.items()
-        if key.startswith(chosen[0]) and isinstance(each, checkpoint.TensorStorageMetadata)
+        if key.startswith(chosen[0]) and isinstance(each, TensorStorageMetadata)
     }
-    checkpoint.load(state, checkpoint_id=Path(folder), no_dist=True)
+    load(state, checkpoint_id=Path(folder), no_dist=True)
     whole = _copy_with(
         model,
         lambda x: (

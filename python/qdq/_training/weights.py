@@ -121,7 +121,7 @@ class _Batch:
             with torch.inference_mode(False):
                 state = [each.new_empty(sum(counts)) for each in own]
                 empty = [torch.full_like(state[0], end) for end in (EMPTY_END, -EMPTY_END)]
-                self._scratch = empty, state, [each.split(counts) for each in state]
+                self._scratch = empty, state, [torch.split(each, counts) for each in state]
         return self._scratch
 
     def round(self, weights: list[Tensor], dtype: torch.dtype) -> Sequence[Tensor]:

@@ -26,7 +26,7 @@ class FrozenWeight(Tensor):
         return packed
 
     @property
-    def data(self) -> Tensor:  # type: ignore[override]
+    def data(self) -> Tensor:
         return self
 
     @data.setter

@@ -175,7 +175,7 @@ class Linear4bit(torch.nn.Linear):
         result: Tensor = linear_4bit(x, bias, *get_operands(self.packed, self.quant_state))
         return result
 
-    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor) -> Tensor:
         return self.multiply(x, self.bias)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

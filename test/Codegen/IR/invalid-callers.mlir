@@ -126,5 +126,10 @@ func.func private @no_generic() attributes {qdq_kernel.stored}
 
 // -----
 
+// expected-error @+1 {{has 'qdq_kernel.uniform', which is for a generic op that is a reduction}}
+func.func private @no_reduction() attributes {qdq_kernel.uniform}
+
+// -----
+
 // expected-error @+1 {{has 'qdq_kernel.tile', which the dialect does not define}}
 func.func private @unknown() attributes {qdq_kernel.tile}

@@ -8,14 +8,17 @@
 
 // SYNTAX: format(#qdq.fsq<[8, 5]>)
 // SYNTAX: format(#qdq.fsq<[2, 3], symmetric = true>)
+// SYNTAX: format(#qdq.fsq<[5], clamps = true>)
 
 // The levels take turns along the last axis.
 // CHECK: output0 {{.*}}: -1 -1 0 0.5 0.75 1{{$}}
 // CHECK: output1 {{.*}}: 1 0{{$}}
 // CHECK: output2 {{.*}}: 1 1{{$}}
+// With tanh, 0.8 would give 0.5.
+// CHECK: output3 {{.*}}: 1 -0.5{{$}}
 
 //--- model.mlir
-func.func @model() -> (tensor<6xf32>, tensor<2xf32>, tensor<2xf32>) {
+func.func @model() -> (tensor<6xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>) {
   %one = arith.constant dense<1.0> : tensor<f32>
 
   %x0 = arith.constant dense<[-9.0, -9.0, 0.0, 0.3, 9.0, 9.0]> : tensor<6xf32>
@@ -25,7 +28,10 @@ func.func @model() -> (tensor<6xf32>, tensor<2xf32>, tensor<2xf32>) {
   %y1 = qdq.fake_quant %x1, %one format(#qdq.fsq<[2, 3], symmetric = true>) : tensor<2xf32>, tensor<f32>
   %g1 = arith.constant dense<1.0> : tensor<2xf32>
   %d1 = qdq.fake_quant_grad %g1 at %x1, %one format(#qdq.fsq<[2, 3], symmetric = true>) : tensor<2xf32>, tensor<f32>
-  return %y0, %y1, %d1 : tensor<6xf32>, tensor<2xf32>, tensor<2xf32>
+
+  %x2 = arith.constant dense<[0.8, -0.3]> : tensor<2xf32>
+  %y2 = qdq.fake_quant %x2, %one format(#qdq.fsq<[5], clamps = true>) : tensor<2xf32>, tensor<f32>
+  return %y0, %y1, %d1, %y2 : tensor<6xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>
 }
 
 //--- invalid.mlir

@@ -44,6 +44,10 @@
 // RUN: %{plan} checkpoint-version=1' | FileCheck %s --check-prefix=FORMER --implicit-check-not=rotation
 // FORMER: "role": "lhs"
 
+// A warm start keeps what data chose.
+// RUN: quant-opt %t/chosen.mlir -o /dev/null --qdq-insert-fake-quant='print-plan warm-start' | tr -d ' \n' | FileCheck %s --check-prefix=WARM
+// WARM: "factors":[0.5,2],{{.*}}"is_dynamic":false,{{.*}}"role":"input"{{.*}}"factors":[2,0.5],
+
 //--- layer.mlir
 qdq.global @fc.weight : tensor<8x48xf32>
 func.func @forward(%x: tensor<3x48xf32>) -> tensor<3x8xf32> {
@@ -57,7 +61,8 @@ qdq.global @fc.weight : tensor<8x2xf32>
 func.func @forward(%x: tensor<3x2xf32>) -> tensor<3x8xf32> {
   %w = qdq.load @fc.weight : tensor<8x2xf32>
   %y = aten.call "linear"(input = %x, weight = %w)
-      {qdq.choice = #qdq.choice<calibrated_equalized, factors [2.0, 0.5], means [1.0, 0.0]>}
+      {qdq.call = "fc.linear0",
+       qdq.choice = #qdq.choice<calibrated_equalized, factors [2.0, 0.5], means [1.0, 0.0]>}
       : (tensor<3x2xf32>, tensor<8x2xf32>) -> tensor<3x8xf32>
   return %y : tensor<3x8xf32>
 }
