@@ -5,7 +5,7 @@ import dataclasses
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import safetensors.torch
 import torch
@@ -172,14 +172,13 @@ def _reading(path: Path) -> Iterator[None]:
 def _load_hugging_face(folder: Path) -> torch.nn.Module:
     import transformers
 
-    model: torch.nn.Module
     if (folder / "adapter_config.json").is_file():
         import peft
 
         task = peft.PeftConfig.from_pretrained(folder).task_type
         kind = getattr(peft, f"AutoPeftModel{_PEFT_TASKS.get(task, '')}")
-        model = kind.from_pretrained(folder, is_trainable=True)
-        return model
+        adapted: torch.nn.Module = kind.from_pretrained(folder, is_trainable=True)
+        return adapted
     with _reading(folder / "config.json"):
         kind = getattr(
             transformers, json.loads((folder / "config.json").read_bytes())["architectures"][0]
@@ -193,7 +192,7 @@ def _load_hugging_face(folder: Path) -> torch.nn.Module:
         transformers.logging.set_verbosity(verbosity)
     if report["missing_keys"]:
         raise QDQError(f"'{folder}' lacks the weight '{min(report['missing_keys'])}'")
-    return model
+    return cast(torch.nn.Module, model)
 
 
 def _read_plan(stored: dict[str, Any], model: torch.nn.Module) -> tuple[Plan, Layout]:
