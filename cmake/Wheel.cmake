@@ -17,7 +17,7 @@ endforeach()
 # LLD sets up every back end and Polly for link-time optimization, which QDQ never
 # asks of it. Empty definitions keep them out of the wheel.
 set(unused_targets ${LLVM_TARGETS_TO_BUILD})
-list(REMOVE_ITEM unused_targets NVPTX X86)
+list(REMOVE_ITEM unused_targets AArch64 NVPTX X86)
 set(definitions "void getPollyPluginInfo() { __builtin_trap(); }\n")
 foreach(target IN LISTS unused_targets)
   foreach(part AsmParser AsmPrinter Target TargetInfo TargetMC)

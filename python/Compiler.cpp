@@ -69,7 +69,7 @@ struct Compiler {
   Artifact finish(int numThreads, nb::callable fallback) const {
     QdqArtifact *artifact = nullptr;
     Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
-      return qdqCompilerFinish(handle.get(), options, &artifact);
+      return qdqCompilerFinishForHost(handle.get(), options, &artifact);
     });
     return Artifact(artifact);
   }
@@ -139,6 +139,14 @@ static Artifact moveArtifact(const Artifact &artifact,
   return Artifact(moved);
 }
 
+static Artifact completeArtifact(const Artifact &artifact) {
+  QdqArtifact *whole = nullptr;
+  Run(1, {})([&](const QdqRunOptions *) {
+    return qdqArtifactComplete(artifact.handle.get(), &whole);
+  });
+  return Artifact(whole);
+}
+
 static std::vector<std::string> findFaults(const std::string &graph,
                                            const OptionalText &autocast) {
   QdqExportedProgram program = {graph.c_str(), nullptr, 0, false};
@@ -161,7 +169,7 @@ void defineCompiler(nb::module_ &module, nb::class_<Artifact> artifact) {
   module.def("is_preset", [](const nb::bytes &recipe) {
     return qdqIsPreset(recipe.c_str());
   });
-  artifact.def("move", moveArtifact);
+  artifact.def("move", moveArtifact).def("complete", completeArtifact);
 
   nb::class_<Compiler>(module, "Compiler")
       .def(nb::init<std::vector<Program>, size_t,

@@ -105,7 +105,6 @@ struct Decoder {
     handle.reset(decoder);
   }
 
-  bool isOnGpu() const { return qdqDecoderIsOnGpu(handle.get()); }
   int64_t getLength() const { return qdqDecoderGetLength(handle.get()); }
   int64_t getVocabularySize() const {
     return qdqDecoderGetVocabularySize(handle.get());
@@ -216,7 +215,6 @@ NB_MODULE(_native, module) {
       .def(nb::init<const Decoder &, const std::vector<int64_t> &>())
       .def("read_greedily", &Decoder::readGreedily)
       .def("read_sampling", &Decoder::readSampling)
-      .def("is_on_gpu", &Decoder::isOnGpu)
       .def("length", &Decoder::getLength)
       .def("vocabulary_size", &Decoder::getVocabularySize)
       .def("read", &Decoder::read, nb::arg(), nb::arg(), nb::arg(),

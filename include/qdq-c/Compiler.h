@@ -82,6 +82,12 @@ QdqError *qdqCompilerCalibrate(QdqCompiler *compiler, const QdqTensor *batch,
 /// After this the compiler can only be destroyed.
 QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
                             QdqArtifact **artifact);
+/// The same, but quicker: the code for other CPUs than this one may be missing
+/// until `qdqArtifactComplete` generates it. Call that before saving.
+QdqError *qdqCompilerFinishForHost(QdqCompiler *compiler,
+                                   const QdqRunOptions *options,
+                                   QdqArtifact **artifact);
+QdqError *qdqArtifactComplete(const QdqArtifact *artifact, QdqArtifact **whole);
 void qdqCompilerDestroy(QdqCompiler *compiler);
 
 /// Sets, for the whole process, what long work asks between its steps. If that

@@ -55,9 +55,7 @@ QdqError *qdqDecoderReadGreedily(QdqDecoder *decoder, int64_t *tokens,
                                  size_t batch, const int64_t *banned,
                                  size_t numBanned,
                                  const QdqRunOptions *options);
-/// Whether the cache stays on a GPU, where tokens are then chosen too.
-bool qdqDecoderIsOnGpu(const QdqDecoder *decoder);
-/// As `qdqDecoderReadGreedily`, with a sample. The decoder has to be on a GPU.
+/// As `qdqDecoderReadGreedily`, with a sample.
 QdqError *qdqDecoderReadSampling(QdqDecoder *decoder, int64_t *tokens,
                                  size_t batch, const int64_t *banned,
                                  size_t numBanned, const QdqSampling *sampling,

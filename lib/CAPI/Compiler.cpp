@@ -171,15 +171,39 @@ QdqError *qdqCompilerPlanTraining(QdqCompiler *compiler,
   });
 }
 
-QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
-                            QdqArtifact **artifact) {
+static QdqError *finish(QdqCompiler *compiler, const QdqRunOptions *options,
+                        bool mayDefer, QdqArtifact **artifact) {
   return catchError([&] {
     std::unique_ptr<Job> job = takeJob(compiler);
-    std::optional<int> arch = getDefaultArch(*job->getPreview().module);
-    FailureOr<qdqrt::Artifact> result =
-        job->finish({qdqrt::unwrap(options), nullptr, arch});
+    CompileOptions settings{qdqrt::unwrap(options), nullptr,
+                            getDefaultArch(*job->getPreview().module)};
+    settings.defersOtherCpus = mayDefer && !settings.cudaArch;
+    FailureOr<qdqrt::Artifact> result = job->finish(settings);
     compiler->check(result);
-    *artifact = new QdqArtifact{std::move(*result)};
+    *artifact = new QdqArtifact{std::move(*result), settings.defersOtherCpus};
+  });
+}
+
+QdqError *qdqCompilerFinish(QdqCompiler *compiler, const QdqRunOptions *options,
+                            QdqArtifact **artifact) {
+  return finish(compiler, options, /*mayDefer=*/false, artifact);
+}
+
+QdqError *qdqCompilerFinishForHost(QdqCompiler *compiler,
+                                   const QdqRunOptions *options,
+                                   QdqArtifact **artifact) {
+  return finish(compiler, options, /*mayDefer=*/true, artifact);
+}
+
+QdqError *qdqArtifactComplete(const QdqArtifact *artifact,
+                              QdqArtifact **whole) {
+  return catchError([&] {
+    qdqrt::Artifact copy = artifact->artifact;
+    if (artifact->isPartial) {
+      Reporter reporter;
+      reporter.check(addOtherCpus(reporter.session.getContext(), copy));
+    }
+    *whole = new QdqArtifact{std::move(copy)};
   });
 }
 

@@ -121,7 +121,7 @@ QdqError *qdqArtifactCopyWithFile(const QdqArtifact *artifact, QdqFile file,
   return catchError([&] {
     Artifact changed = artifact->artifact;
     changed.addFile(file.name, {file.data, file.size});
-    *copy = new QdqArtifact{std::move(changed)};
+    *copy = new QdqArtifact{std::move(changed), artifact->isPartial};
   });
 }
 
@@ -258,10 +258,6 @@ QdqError *qdqDecoderReadGreedily(QdqDecoder *decoder, int64_t *tokens,
                                      unwrap(options));
     std::copy(next.begin(), next.end(), tokens);
   });
-}
-
-bool qdqDecoderIsOnGpu(const QdqDecoder *decoder) {
-  return decoder->generation.isOnGpu();
 }
 
 QdqError *qdqDecoderReadSampling(QdqDecoder *decoder, int64_t *tokens,

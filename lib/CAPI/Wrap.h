@@ -12,6 +12,8 @@ struct QdqError {
 
 struct QdqArtifact {
   qdqrt::Artifact artifact;
+  /// Whether the code for other CPUs is still to be generated.
+  bool isPartial = false;
 };
 
 namespace qdqrt {

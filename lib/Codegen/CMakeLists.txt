@@ -65,26 +65,36 @@ qdq_library(QDQCodegenHost
   LINK QDQCodegenEmit QDQRuntime ${QDQ_LLD_LIBRARIES})
 
 qdq_library(QDQCodegenCPU
+  CPU/Arm/LowerDots.cpp
   CPU/AttentionKernel.cpp
+  CPU/BlockProduct.cpp
   CPU/CPUDialect.cpp
   CPU/ColumnKernel.cpp
   CPU/CpuKernel.cpp
   CPU/EmitKernels.cpp
+  CPU/Excess.cpp
+  CPU/ExcessList.cpp
   CPU/ExpandDots.cpp
+  CPU/ExpandTiles.cpp
   CPU/Gemm.cpp
   CPU/GemmEpilogue.cpp
   CPU/Gemv.cpp
   CPU/MatmulKernel.cpp
+  CPU/Microkernel.cpp
   CPU/OuterProduct.cpp
   CPU/PackWeights.cpp
   CPU/Packing.cpp
   CPU/PanelLayout.cpp
   CPU/Pipelines.cpp
+  CPU/Routines.cpp
   CPU/RowKernel.cpp
   CPU/ScatterKernel.cpp
+  CPU/SelfCheck.cpp
   CPU/SumGroups.cpp
+  CPU/TileProduct.cpp
   CPU/WeightLayouts.cpp
   CPU/X86/LowerDots.cpp
+  CPU/X86/LowerTiles.cpp
   LINK QDQCodegenHost QDQCodegenTransforms)
 
 qdq_library(QDQCodegenCUDA

@@ -159,15 +159,30 @@ static FailureOr<std::string> writeBytecode(ModuleOp module) {
   return bytecode;
 }
 
-/// Those that an artifact gets a library for.
-static ArrayRef<qdqrt::CpuTarget> chooseCpuTargets() {
+static FailureOr<bool> wantsHostAlone(Location loc) {
   StringRef wanted = StringRef(std::getenv("QDQ_CPU_TARGETS")).trim();
-  if (wanted.equals_insensitive("host"))
-    return qdqrt::chooseCpuTarget();
-  if (!wanted.empty() && !wanted.equals_insensitive("all"))
-    qdqrt::fail("QDQ_CPU_TARGETS is '", wanted.str(),
-                "', but must be all or host");
-  return qdqrt::getCpuTargets();
+  bool isHost = wanted.equals_insensitive("host");
+  if (!isHost && !wanted.empty() && !wanted.equals_insensitive("all"))
+    return emitError(UnknownLoc::get(loc.getContext()))
+           << "QDQ_CPU_TARGETS is '" << wanted << "', but must be all or host";
+  return isHost;
+}
+
+/// The code that an artifact gets.
+static FailureOr<qdqrt::FileMap> emitCode(const Executable &executable,
+                                          const CompileOptions &options,
+                                          Location loc) {
+  FailureOr<bool> isAlone = wantsHostAlone(loc);
+  if (failed(isAlone))
+    return failure();
+  if (options.architecture != qdqrt::getHostArchitecture() ||
+      !(*isAlone || options.defersOtherCpus))
+    return executable.emit(executable.listCpuTargets(options.architecture),
+                           options.tiles);
+  const qdqrt::CpuTarget *host = findHostTarget(loc);
+  if (!host)
+    return failure();
+  return executable.emit(host, options.tiles);
 }
 
 FailureOr<qdqrt::Artifact> qdq::compile(Program program,
@@ -194,10 +209,7 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
     if (failed(verifyWeight(program.weights, name, nullptr, loc)))
       return failure();
 
-  ArrayRef<qdqrt::CpuTarget> cpus;
-  if (failed(callRuntime(loc, [&] { cpus = chooseCpuTargets(); })))
-    return failure();
-  FailureOr<qdqrt::FileMap> code = executable->emit(cpus, options.tiles);
+  FailureOr<qdqrt::FileMap> code = emitCode(*executable, options, loc);
   if (failed(code))
     return failure();
   qdqrt::FileMap files = std::move(*code);
@@ -211,6 +223,33 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
       })))
     return failure();
   return artifact;
+}
+
+LogicalResult qdq::addOtherCpus(MLIRContext *context,
+                                qdqrt::Artifact &artifact) {
+  Location loc = UnknownLoc::get(context);
+  FailureOr<bool> isAlone = wantsHostAlone(loc);
+  if (failed(isAlone) || *isAlone)
+    return success(succeeded(isAlone));
+  FailureOr<Program> program = readProgram(context, artifact);
+  if (failed(program))
+    return failure();
+  // The same IR gives the same kernels, and so the same signature.
+  FailureOr<Executable> executable =
+      Executable::create(std::move(program->module));
+  if (failed(executable))
+    return failure();
+  auto missing = executable->listCpuTargets(qdqrt::getHostArchitecture());
+  llvm::erase_if(missing, [&](const qdqrt::CpuTarget *cpu) {
+    return artifact.getFiles().count(cpu->getLibraryName()) != 0;
+  });
+  FailureOr<qdqrt::FileMap> code = executable->emit(missing);
+  if (failed(code))
+    return failure();
+  return callRuntime(loc, [&] {
+    for (const auto &[name, library] : *code)
+      artifact.addFile(name, library.view());
+  });
 }
 
 FailureOr<qdqrt::Artifact> qdq::moveArtifact(MLIRContext *context,

@@ -73,14 +73,13 @@ Executable::startObject(ModuleOp planned, const qdqrt::CpuTarget &cpu,
   SmallVector<std::string> entryPoints = {qdqrt::kInitializerSymbol};
   for (const qdqrt::Entry &entry : signature.entries)
     entryPoints.push_back(entry.symbol);
-  for (const char *symbol : qdqrt::kGenerationSymbols)
-    if (lowered->lookupSymbol(symbol))
-      entryPoints.emplace_back(symbol);
+  entryPoints.emplace_back(qdqrt::kSelfCheckSymbol);
+  llvm::append_range(entryPoints, qdqrt::kGenerationSymbols);
   return host::startCompiling(*lowered, cpu, entryPoints);
 }
 
 FailureOr<qdqrt::FileMap>
-Executable::emit(ArrayRef<qdqrt::CpuTarget> cpus,
+Executable::emit(ArrayRef<const qdqrt::CpuTarget *> cpus,
                  const qdqrt::CpuTarget *tiles) const {
   OwningOpRef<ModuleOp> planned = module.get().clone();
   bool usesCuda = !signature.cuda.devices.empty();
@@ -95,12 +94,12 @@ Executable::emit(ArrayRef<qdqrt::CpuTarget> cpus,
     files[qdqrt::findGpuTarget(arch)->getFileName()] = qdqrt::Bytes::copy(text);
 
   // Code that only launches kernels on GPUs is the same for every CPU.
-  ArrayRef<qdqrt::CpuTarget> distinct = cpus;
+  auto distinct = llvm::to_vector(cpus);
   if (usesCuda && !hasKernels(*planned))
-    distinct = qdqrt::getCpuTargets().front();
+    distinct = {&qdqrt::getPortableCpuTarget(cpus.front()->architecture)};
   std::vector<std::future<std::string>> compiling;
-  for (const qdqrt::CpuTarget &cpu : distinct) {
-    auto object = startObject(*planned, cpu, tiles ? *tiles : cpu);
+  for (const qdqrt::CpuTarget *cpu : distinct) {
+    auto object = startObject(*planned, *cpu, tiles ? *tiles : *cpu);
     if (failed(object))
       return failure();
     compiling.push_back(std::move(*object));
@@ -111,21 +110,60 @@ Executable::emit(ArrayRef<qdqrt::CpuTarget> cpus,
   FailureOr<qdqrt::Bytes> library = failure();
   for (auto [index, cpu] : llvm::enumerate(cpus)) {
     if (index < compiling.size())
-      library =
-          host::linkSharedLibrary(planned->getLoc(), compiling[index].get());
+      library = host::linkSharedLibrary(
+          planned->getLoc(), compiling[index].get(), cpu->architecture);
     if (failed(library))
       return failure();
-    files[cpu.getLibraryName()] = *library;
+    files[cpu->getLibraryName()] = *library;
   }
   return files;
 }
 
+SmallVector<const qdqrt::CpuTarget *>
+Executable::listCpuTargets(qdqrt::Architecture architecture) const {
+  auto hasDots = [](kernel::MatmulOp op) {
+    bool isNarrow =
+        op.isInteger() || (op.hasPackedRhs() && op.getRhsType().isBF16());
+    return isNarrow || op.getGroupScales() ? WalkResult::interrupt()
+                                           : WalkResult::advance();
+  };
+  bool needsDots = module.get().walk(hasDots).wasInterrupted();
+  SmallVector<const qdqrt::CpuTarget *> targets;
+  for (const qdqrt::CpuTarget &target : qdqrt::getCpuTargets())
+    if (target.architecture == architecture &&
+        (needsDots || !target.checksItself))
+      targets.push_back(&target);
+  return targets;
+}
+
+const qdqrt::CpuTarget *qdq::findHostTarget(Location loc) {
+  static std::atomic<const qdqrt::CpuTarget *> checked = nullptr;
+  while (true) {
+    const qdqrt::CpuTarget *cpu = nullptr;
+    if (failed(callRuntime(loc, [&] { cpu = &qdqrt::chooseCpuTarget(); })) ||
+        !cpu->checksItself || cpu == checked)
+      return cpu;
+    // A library of nothing but the check.
+    FailureOr<Executable> empty = Executable::create(ModuleOp::create(loc));
+    FailureOr<qdqrt::FileMap> files = failure();
+    if (succeeded(empty))
+      files = empty->emit(cpu);
+    if (failed(files) || failed(callRuntime(loc, [&] {
+          if (qdqrt::passesSelfCheck(files->at(cpu->getLibraryName())))
+            checked = cpu;
+          else
+            qdqrt::distrustCpuTarget(*cpu);
+        })))
+      return nullptr;
+  }
+}
+
 FailureOr<HostCode> Executable::emitForHost() const {
   Location loc = module.get().getLoc();
-  const qdqrt::CpuTarget *cpu = nullptr;
-  if (failed(callRuntime(loc, [&] { cpu = &qdqrt::chooseCpuTarget(); })))
+  const qdqrt::CpuTarget *cpu = findHostTarget(loc);
+  if (!cpu)
     return failure();
-  FailureOr<qdqrt::FileMap> files = emit(*cpu);
+  FailureOr<qdqrt::FileMap> files = emit(cpu);
   if (failed(files))
     return failure();
   return HostCode{loc, signature, cpu, std::move(*files)};

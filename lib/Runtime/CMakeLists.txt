@@ -3,6 +3,7 @@ add_library(QDQRuntime STATIC
   Artifact.cpp
   ArtifactFolder.cpp
   Call.cpp
+  CpuQuota.cpp
   Draft.cpp
   Driver.cpp
   Files.cpp
@@ -19,6 +20,7 @@ add_library(QDQRuntime STATIC
   Model.cpp
   Posix.cpp
   Safetensors.cpp
+  Sampling.cpp
   State.cpp
   Team.cpp
   Tensor.cpp)

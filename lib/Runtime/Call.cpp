@@ -1,6 +1,7 @@
 //===- Call.cpp - The services that generated code calls ------------------===//
 
 #include "Call.h"
+#include "CpuQuota.h"
 #include "Team.h"
 
 #include <algorithm>
@@ -28,6 +29,7 @@ struct Call {
   Team team{static_cast<int>(workspace.threads.size())};
   /// By body and device.
   std::map<std::pair<int64_t, int64_t>, Bytes> deviceBodyArenas = {};
+  std::vector<Bytes> allocations = {};
 };
 } // namespace
 
@@ -189,8 +191,11 @@ static int64_t takeNextTask(Worker *worker, const int64_t *words) {
       worker->shareBegin = count * owner / numThreads;
       worker->shareEnd = count * (owner + 1) / numThreads;
     }
-    int64_t task = worker->shareBegin +
-                   worker->tasksTaken->fetch_add(1, std::memory_order_relaxed);
+    // Reading leaves the line to all the threads that look for work at the end.
+    std::atomic<int64_t> &taken = *worker->tasksTaken;
+    int64_t task = worker->shareBegin + taken.load(std::memory_order_relaxed);
+    if (task < worker->shareEnd)
+      task = worker->shareBegin + taken.fetch_add(1, std::memory_order_relaxed);
     if (task < worker->shareEnd)
       return task;
     worker->tasksTaken = nullptr;
@@ -296,6 +301,19 @@ static int64_t getCapacity(Worker *worker, const int64_t *words) {
   return std::max(worker->call->capacity, words[0]);
 }
 
+static int64_t getNumThreads(Worker *worker, const int64_t *) {
+  return worker->numThreads;
+}
+
+static int64_t allocate(Worker *worker, const int64_t *words) {
+  Call &call = *worker->call;
+  std::scoped_lock lock(call.model.mutex);
+  if (call.entry.symbol != kInitializerSymbol)
+    return toWord(call.allocations.emplace_back(Bytes::allocate(words[0])));
+  return toWord(
+      call.model.allocations.emplace_back(call.model.slabs.allocate(words[0])));
+}
+
 static constexpr Service kServices[] = {getInput,
                                         getInputSize,
                                         getWeight,
@@ -318,9 +336,11 @@ static constexpr Service kServices[] = {getInput,
                                         getBodyArena,
                                         getClearedArena,
                                         getCapacity,
-                                        getLaterCapability};
+                                        getLaterCapability,
+                                        getNumThreads,
+                                        allocate};
 static_assert(std::size(kServices) ==
-              static_cast<size_t>(ServiceId::LaterCapability) + 1);
+              static_cast<size_t>(ServiceId::Allocate) + 1);
 
 static void moveOutputsToHost(Call &call) {
   for (Tensor &output : call.outputs) {
@@ -334,11 +354,13 @@ static void moveOutputsToHost(Call &call) {
 }
 
 static int chooseNumThreads(const RunOptions &options) {
+  // Threads beyond a quota would spend it on spinning, and stall all others.
+  static const int most = std::min(countQuotaCores("/"), Team::kMaxThreads);
   if (options.numThreads > 0)
-    return std::min(options.numThreads, Team::kMaxThreads);
+    return std::min(options.numThreads, most);
   const char *text = std::getenv("QDQ_NUM_THREADS");
   if (!text || !*text)
-    return Team::countCores();
+    return std::min(Team::countCores(), most);
   int count = 0;
   const char *end = text + std::strlen(text);
   if (std::from_chars(text, end, count).ptr != end || count < 1 ||

@@ -47,7 +47,7 @@ struct ModelState {
   std::map<std::string, EntryPoint> entryPoints;
   std::vector<Tensor> weights;
   /// Filled by the initializer.
-  std::vector<Bytes> buffers;
+  std::vector<Bytes> buffers, allocations;
   SlabAllocator slabs;
   OutputRecycler outputMemory;
 

@@ -2,9 +2,11 @@
 
 #include "qdq/Runtime/Generation.h"
 #include "GenerationGpu.h"
+#include "Sampling.h"
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 using namespace qdqrt;
 
@@ -156,26 +158,6 @@ void Generation::read(const Tokens &tokens, float *logits,
   commit(tokens);
 }
 
-/// The first of the greatest, or the first NaN, as in PyTorch.
-static int64_t findGreatest(const float *values, int64_t count) {
-  constexpr int64_t kBlock = 64;
-  int64_t best = 0;
-  for (int64_t start = 0; start < count; start += kBlock) {
-    // Most blocks hold nothing better, which a vector loop finds out.
-    int64_t end = std::min(start + kBlock, count);
-    int hasBetter = 0;
-    for (int64_t index = start; index < end; ++index)
-      hasBetter |= static_cast<int>(!(values[index] <= values[best]));
-    for (int64_t index = start; hasBetter != 0 && index < end; ++index) {
-      if (std::isnan(values[index]))
-        return index;
-      if (values[index] > values[best])
-        best = index;
-    }
-  }
-  return best;
-}
-
 void Generation::readNext(std::vector<int64_t> &tokens,
                           const std::vector<int64_t> &banned,
                           const Sampling *sampling, const RunOptions &options) {
@@ -204,15 +186,18 @@ void Generation::readNext(std::vector<int64_t> &tokens,
   }
 
   int64_t vocabulary = getVocabularySize();
-  greedyLogits.resize(batch * vocabulary);
-  runStep(greedyLogits.data(), options);
+  nextLogits.resize(batch * vocabulary);
+  runStep(nextLogits.data(), options);
   commit(next);
+  std::mt19937_64 random(sampling ? sampling->seed : 0);
   for (int64_t sequence = 0; sequence < batch; ++sequence) {
-    float *logits = &greedyLogits[sequence * vocabulary];
+    float *logits = &nextLogits[sequence * vocabulary];
     for (int64_t token : banned)
       if (token >= 0 && token < vocabulary)
         logits[token] = -INFINITY;
-    tokens[sequence] = findGreatest(logits, vocabulary);
+    tokens[sequence] = sampling ? drawToken(logits, vocabulary, *sampling,
+                                            std::ldexp(random() >> 11, -53))
+                                : findGreatest(logits, vocabulary);
   }
 }
 
@@ -226,8 +211,6 @@ void Generation::readSampling(std::vector<int64_t> &tokens,
                               const std::vector<int64_t> &banned,
                               const Sampling &sampling,
                               const RunOptions &options) {
-  if (!gpu)
-    fail("only a decoder on a GPU samples; read the logits instead");
   if (!(sampling.temperature > 0) || std::isinf(sampling.temperature))
     fail("the temperature must be finite and above 0, but is ",
          sampling.temperature);

@@ -15,18 +15,44 @@ const CpuTarget &qdqrt::chooseCpuTarget() {
   const CpuTarget *cap = findCpuTarget(name);
   if (!cap)
     fail("QDQ_CPU is '", name, "', but must be ", listCpuTargets());
+  if (cap->architecture != getHostArchitecture())
+    fail("QDQ_CPU is '", name, "', but this CPU is ",
+         getName(getHostArchitecture()));
   return detectCpuTarget(cap);
+}
+
+bool qdqrt::passesSelfCheck(const Bytes &library) try {
+  ModelState state({}, library);
+  if (!state.library.has(kSelfCheckSymbol))
+    return true;
+  state.entryPoints[kSelfCheckSymbol] =
+      state.library.getEntryPoint(kSelfCheckSymbol);
+  call(state, {kSelfCheckSymbol, {}, {}, {}}, {}, {});
+  return true;
+} catch (const Rejection &) {
+  return false;
 }
 
 /// An artifact may have been compiled for one CPU alone.
 static const CpuTarget &chooseLibrary(const Artifact &artifact) {
   const CpuTarget &best = chooseCpuTarget();
-  const CpuTarget *chosen = &best;
-  for (const CpuTarget &target : getCpuTargets())
-    if (artifact.getFiles().count(target.getLibraryName()) != 0 &&
-        best.includes(target))
-      chosen = &target;
-  return *chosen;
+  const FileMap &files = artifact.getFiles();
+  std::string present;
+  for (auto target = getCpuTargets().rbegin(); target != getCpuTargets().rend();
+       ++target) {
+    auto file = files.find(target->getLibraryName());
+    if (file == files.end())
+      continue;
+    bool runs = best.includes(*target) && isTrusted(*target);
+    if (runs && passesSelfCheck(file->second))
+      return *target;
+    present += (present.empty() ? "" : ", ") + file->first +
+               (runs ? ", which failed its check" : "");
+  }
+  const char *host = getName(getHostArchitecture());
+  fail("the artifact has no code for this CPU (", host, ", ", best.name,
+       "), but ", present.empty() ? "none" : present,
+       "; compile its model.mlirbc with quant-compile --target cpu:", host);
 }
 
 Model::Model(const Artifact &artifact, const RunOptions &options)

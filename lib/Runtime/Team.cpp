@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include <utility>
 
-#include <immintrin.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <strings.h>
@@ -52,6 +51,15 @@ static bool isPassive() {
   return passive;
 }
 
+/// Tells the core that this is a spin loop. Arm's `yield` takes no time at all.
+static void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  asm volatile("isb");
+#endif
+}
+
 /// Spins, then offers the core to others, and then sleeps.
 template <typename Predicate>
 uint32_t Team::waitUntil(Role role, Predicate isReady) {
@@ -61,7 +69,7 @@ uint32_t Team::waitUntil(Role role, Predicate isReady) {
     for (int spin = 0; spin < kSpinsPerLook; ++spin) {
       if (uint32_t seen = state.load(std::memory_order_acquire); isReady(seen))
         return seen;
-      _mm_pause();
+      relax();
     }
     auto now = std::chrono::steady_clock::now();
     if (start == decltype(start)())
@@ -105,10 +113,12 @@ void Team::help() {
     });
     if (seen & kIsDisbanding)
       return;
-    if (!state.compare_exchange_weak(seen, seen + kOneHelper))
-      continue;
-    lastJob = getJobNumber(seen);
-    attempt(thread);
+    // Unlike a compare-and-swap, this needs one try however many threads come.
+    seen = state.fetch_add(kOneHelper);
+    if (seen & kIsOpen) {
+      lastJob = getJobNumber(seen);
+      attempt(thread);
+    }
     if (!hasHelpers(state.fetch_sub(kOneHelper) - kOneHelper))
       wake(Leader);
   }
@@ -143,7 +153,7 @@ void Team::run(Job newJob, void *newData) {
 void Team::disband() {
   if (!std::exchange(isGathered, false))
     return;
-  state = kIsDisbanding;
+  state |= kIsDisbanding;
   wake(Helper);
   GOMP_parallel_end();
   if (isNested)

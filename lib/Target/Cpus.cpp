@@ -8,49 +8,70 @@
 
 using namespace qdqrt;
 
+using Features = std::vector<std::string_view>;
+
+static Features extend(Features base, const Features &more) {
+  base.insert(base.end(), more.begin(), more.end());
+  return base;
+}
+
+static std::vector<CpuTarget> makeCpuTargets() {
+  constexpr auto kX86 = Architecture::X86, kArm = Architecture::Arm;
+  Features avx2 = {"avx2", "fma", "f16c", "bmi", "bmi2"};
+  Features avxvnni = extend(avx2, {"avxvnni"});
+  Features avx512 = extend(
+      avx2, {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"});
+  Features amx = extend(
+      avx512, {"avxvnni", "avx512bf16", "amx-tile", "amx-int8", "amx-bf16"});
+  Features neon = {"neon"}, dotprod = extend(neon, {"dotprod"});
+  Features i8mm = extend(dotprod, {"i8mm"});
+  // Intel's own scheduling models would halve the vectors of 512 bits.
+  // clang-format off
+  return {
+    // Name, description, architecture, tuning, features,
+    //   lanes, dot product of bytes, of bf16, tile; the same for weights.
+    {"generic", "any x86-64 CPU", kX86, "generic", {},
+       4, ByteDot::Widened, "", 2, 16},
+    {"avx2", "AVX2 with FMA", kX86, "generic", avx2,
+       8, ByteDot::Widened, "", 6, 16, WeightDot::ShortSums, 4, 16},
+    {"avxvnni", "AVX2 with VNNI", kX86, "generic", avxvnni,
+       8, ByteDot::Quads, "", 6, 16, WeightDot::None, 0, 0, true},
+    {"avx512vnni", "AVX-512 with VNNI", kX86, "znver4", avx512,
+       16, ByteDot::Quads, "avx512bf16", 6, 64},
+    {"amx", "AVX-512 with AMX", kX86, "znver4", amx,
+       16, ByteDot::Quads, "avx512bf16", 6, 64, WeightDot::Tiles, 32, 32, true},
+    {"neon", "any 64-bit Arm CPU", kArm, "cortex-a72", neon,
+       4, ByteDot::UnsignedPairs, "", 4, 16},
+    {"dotprod", "NEON with dot products", kArm, "neoverse-n1", dotprod,
+       4, ByteDot::UnsignedQuads, "", 4, 16},
+    {"i8mm", "NEON with matrix products", kArm, "neoverse-v2", i8mm,
+       4, ByteDot::Quads, "", 4, 16, WeightDot::Blocks, 4, 16}};
+  // clang-format on
+}
+
 const std::vector<CpuTarget> &qdqrt::getCpuTargets() {
-  static constexpr char kX86[] = "x86_64-unknown-linux-gnu";
-  constexpr int64_t kKiB = 1024;
-  // Without VNNI the only dot product of bytes saturates, so they are widened.
-  static const std::vector<CpuTarget> targets = {
-      {"generic",
-       "any x86-64 CPU",
-       kX86,
-       "x86-64",
-       "generic",
-       {},
-       /*vectorLanes=*/4,
-       /*integerDotLength=*/2,
-       /*bf16DotFeature=*/"",
-       /*tileM=*/2,
-       /*tileN=*/16,
-       /*blockBytes=*/256 * kKiB},
-      {"avx2",
-       "AVX2 with FMA",
-       kX86,
-       "x86-64",
-       "generic",
-       {"avx2", "fma", "f16c", "bmi", "bmi2"},
-       /*vectorLanes=*/8,
-       /*integerDotLength=*/2,
-       /*bf16DotFeature=*/"",
-       /*tileM=*/6,
-       /*tileN=*/16,
-       /*blockBytes=*/256 * kKiB},
-      {"avx512vnni",
-       "AVX-512 with VNNI",
-       kX86,
-       "x86-64",
-       "znver4",
-       {"avx2", "fma", "f16c", "bmi", "bmi2", "avx512f", "avx512bw", "avx512dq",
-        "avx512vl", "avx512vnni"},
-       /*vectorLanes=*/16,
-       /*integerDotLength=*/4,
-       /*bf16DotFeature=*/"avx512bf16",
-       /*tileM=*/6,
-       /*tileN=*/64,
-       /*blockBytes=*/256 * kKiB}};
+  static const std::vector<CpuTarget> targets = makeCpuTargets();
   return targets;
+}
+
+const CpuTarget &qdqrt::getPortableCpuTarget(Architecture architecture) {
+  return *std::find_if(
+      getCpuTargets().begin(), getCpuTargets().end(),
+      [&](const CpuTarget &each) { return each.architecture == architecture; });
+}
+
+const char *qdqrt::getName(Architecture architecture) {
+  return architecture == Architecture::X86 ? "x86_64" : "aarch64";
+}
+
+WeightDot CpuTarget::chooseWeightDot(int64_t sizeK) const {
+  // Setting apart costs about as much for each result as 64 products do, and a
+  // position along K is kept in 16 bits.
+  if (weightDot == WeightDot::ShortSums && (sizeK < 128 || sizeK > 1 << 16))
+    return WeightDot::None;
+  if (weightDot == WeightDot::Tiles && sizeK % 64 != 0)
+    return WeightDot::None;
+  return weightDot;
 }
 
 bool CpuTarget::has(std::string_view feature) const {
@@ -58,7 +79,8 @@ bool CpuTarget::has(std::string_view feature) const {
 }
 
 bool CpuTarget::includes(const CpuTarget &other) const {
-  return std::all_of(other.features.begin(), other.features.end(),
+  return architecture == other.architecture &&
+         std::all_of(other.features.begin(), other.features.end(),
                      [&](std::string_view feature) { return has(feature); });
 }
 
@@ -80,7 +102,10 @@ const CpuTarget *qdqrt::findCpuTarget(std::string_view name) {
   return nullptr;
 }
 
-const CpuTarget &qdqrt::getCommonCpuTarget() { return *findCpuTarget("avx2"); }
+const CpuTarget &qdqrt::getCommonCpuTarget() {
+  bool isX86 = getHostArchitecture() == Architecture::X86;
+  return *findCpuTarget(isX86 ? "avx2" : "dotprod");
+}
 
 std::string qdqrt::listCpuTargets() {
   std::string text;

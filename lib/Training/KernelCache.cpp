@@ -79,11 +79,10 @@ std::unique_ptr<qdqrt::Model> qdq::loadKernel(OwningOpRef<ModuleOp> module,
   std::optional<int> arch = getDefaultArch(*module);
   std::string source;
   llvm::raw_string_ostream(source) << *module;
-  const qdqrt::CpuTarget *cpu = nullptr;
+  const qdqrt::CpuTarget *cpu = findHostTarget(loc);
   FailureOr<Executable> executable =
       Executable::create(std::move(module), arch);
-  if (failed(executable) ||
-      failed(callRuntime(loc, [&] { cpu = &qdqrt::chooseCpuTarget(); })))
+  if (failed(executable) || !cpu)
     return nullptr;
 
   std::string path = getEntryPath(source, *cpu);
@@ -97,7 +96,7 @@ std::unique_ptr<qdqrt::Model> qdq::loadKernel(OwningOpRef<ModuleOp> module,
             path.empty() ? std::nullopt : readEntry(entry))
       (*code)[name] = *contents;
   if (code->size() != entries.size()) {
-    code = executable->emit(*cpu);
+    code = executable->emit(cpu);
     if (failed(code))
       return nullptr;
     for (const auto &[name, entry] : entries)

@@ -21,7 +21,6 @@ class Artifact:
         self.signature: dict[str, Any] = manifest["signature"]
         entries = self.signature["entries"]
         self.fallbacks: list[str] = sorted({each["name"] for each in self.signature["fallbacks"]})
-        self.nbytes = sum(native.file_sizes().values())
         self.input_devices: dict[str, str] = {
             tensor["name"]: _name_device(tensor) for entry in entries for tensor in entry["inputs"]
         }
@@ -42,7 +41,15 @@ class Artifact:
 
     def set_generation_defaults(self, text: str) -> None:
         self.native = self.native.with_file("generation.json", text.encode())
-        self.nbytes = sum(self.native.file_sizes().values())
+
+    def complete(self) -> _native.Artifact:
+        """With the code for other CPUs, which is generated only once that is stored."""
+        self.native = self.native.complete()
+        return self.native
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.complete().file_sizes().values())
 
     def _read_text(self, name: str) -> str | None:
         return self.native.read_file(name).decode() if name in self.native.file_sizes() else None
@@ -54,7 +61,8 @@ class Artifact:
         return Artifact(self.native.move(device, torch.get_num_threads(), run_fallback))
 
     def read_files(self) -> dict[str, bytes]:
-        return {name: self.native.read_file(name) for name in self.native.file_sizes()}
+        whole = self.complete()
+        return {name: whole.read_file(name) for name in whole.file_sizes()}
 
     def pack(self) -> torch.Tensor:
         """All files as one tensor of bytes."""
@@ -77,7 +85,8 @@ class Artifact:
         return Artifact(stored.move(self.devices[-1], torch.get_num_threads(), run_fallback))
 
     def write(self, path: StrPath) -> None:
-        self.native.write(encode_path(path, "the path"))
+        folder = encode_path(path, "the path")
+        self.complete().write(folder)
 
 
 def _name_device(tensor: dict[str, Any]) -> str:

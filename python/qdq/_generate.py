@@ -178,13 +178,11 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
     ) -> Any:
         """The general loop costs a small model a good part of each token's time."""
         config = generation_config
-        # Only a GPU samples by itself, which spares it a copy of all logits for each token.
-        cache = model_kwargs.get(_CACHE)
-        samples = config.do_sample and cache is not None and cache.decoder.is_on_gpu()
+        samples = config.do_sample
         others, sampling = _take_sampling(logits_processor) if samples else (logits_processor, None)
         limits = _find_limits(others, stopping_criteria, input_ids.size(1))
         needs_more = config.return_dict_in_generate or synced_gpus or not config.use_cache
-        if limits is None or needs_more or (config.do_sample and not samples):
+        if limits is None or needs_more:
             rules = (logits_processor, stopping_criteria, config, synced_gpus, streamer)
             return super()._sample(input_ids, *rules, **model_kwargs)
 

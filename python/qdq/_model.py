@@ -184,7 +184,8 @@ class QuantizedModel(torch.nn.Module):
     def extra_repr(self) -> str:
         where = ", ".join(self._artifact.devices).replace("cpu", self.instruction_set)
         quality = f"{self.quality}, " if self.quality else ""
-        return f"{where}, {self.nbytes / 1e6:.1f} MB, {quality}fallbacks={self.fallbacks}"
+        size = sum(self._artifact.native.file_sizes().values())
+        return f"{where}, {size / 1e6:.1f} MB, {quality}fallbacks={self.fallbacks}"
 
     def __reduce__(self) -> tuple[Callable[..., "QuantizedModel"], tuple[dict[str, bytes]]]:
         return _unpickle, (self._artifact.read_files(),)

@@ -37,7 +37,8 @@ struct Options {
       cl::cat(category)};
   cl::opt<std::string> target{
       "target",
-      cl::desc("What to generate code for: cpu, cuda, or the oldest GPU as in "
+      cl::desc("What to generate code for: cpu, cpu:x86_64, cpu:aarch64, cuda, "
+               "or the oldest GPU as in "
                "cuda:sm_NN; by default what --device is, or else cpu"),
       cl::cat(category)};
   cl::opt<std::string> device{"device",
@@ -53,6 +54,14 @@ struct Options {
       cl::cat(category)};
 };
 } // namespace
+
+/// Unset unless `target` names one.
+static std::optional<qdqrt::Architecture> findArchitecture(StringRef target) {
+  for (auto each : {qdqrt::Architecture::X86, qdqrt::Architecture::Arm})
+    if (target.equals_insensitive(std::string("cpu:") + qdqrt::getName(each)))
+      return each;
+  return std::nullopt;
+}
 
 /// The `cudaArch` that the target and the device ask for.
 static FailureOr<std::optional<int>> chooseArch(const Options &options,
@@ -77,10 +86,11 @@ static FailureOr<std::optional<int>> chooseArch(const Options &options,
     if (!gpu)
       return failure();
     arch = gpu->capability;
-  } else if (!target.equals_insensitive("cpu")) {
+  } else if (!target.equals_insensitive("cpu") && !findArchitecture(target)) {
     return emitError(loc) << "there is no back end for the target '"
                           << options.target
-                          << "'; the targets are: cpu, cuda, cuda:sm_NN";
+                          << "'; the targets are: cpu, cpu:x86_64, "
+                             "cpu:aarch64, cuda, cuda:sm_NN";
   }
   if (device && isOnGPU != arch.has_value())
     return emitError(loc) << "the target '" << options.target
@@ -142,6 +152,8 @@ static LogicalResult run(const Options &options, MLIRContext *context) {
     return failure();
   CompileOptions settings;
   settings.cudaArch = *arch;
+  settings.architecture =
+      findArchitecture(options.target).value_or(settings.architecture);
   if (options.tiles.getNumOccurrences() > 0) {
     settings.tiles = parseCpuTarget(options.tiles, loc);
     if (!settings.tiles)

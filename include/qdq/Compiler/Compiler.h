@@ -54,6 +54,9 @@ struct CompileOptions {
   /// The oldest GPU to generate code for, such as 80. A program that names no
   /// GPU then runs on `cuda:0`. If unset, all of it has to be on the CPU.
   std::optional<int> cudaArch = std::nullopt;
+  qdqrt::Architecture architecture = qdqrt::getHostArchitecture();
+  /// Generates code for this CPU alone, and leaves the rest to `addOtherCpus`.
+  bool defersOtherCpus = false;
 };
 
 /// Fails if the module has a device that this `cudaArch` gives no code for.
@@ -64,6 +67,10 @@ LogicalResult verifyTarget(ModuleOp module, std::optional<int> cudaArch);
 /// artifact holds no IR.
 FailureOr<qdqrt::Artifact> compile(Program program,
                                    const CompileOptions &options = {});
+
+/// Completes an artifact for the CPU that this process made with
+/// `defersOtherCpus`.
+LogicalResult addOtherCpus(MLIRContext *context, qdqrt::Artifact &artifact);
 
 /// Generates an artifact's code again for `device`. Its weights stay as they
 /// are.

@@ -27,6 +27,10 @@ struct HostCode {
 /// The `cudaArch` that runs the module where it is placed, on the most GPUs.
 std::optional<int> getDefaultArch(ModuleOp module);
 
+/// The target for this CPU. One that checks itself has passed. Null after an
+/// error.
+const qdqrt::CpuTarget *findHostTarget(Location loc);
+
 /// Whether the module is past `qdq-form-kernels`.
 bool hasKernels(ModuleOp module);
 
@@ -41,9 +45,12 @@ public:
 
   const qdqrt::Signature &getSignature() const { return signature; }
 
+  /// Those of an architecture for which it has code of their own.
+  SmallVector<const qdqrt::CpuTarget *>
+  listCpuTargets(qdqrt::Architecture architecture) const;
   /// The libraries for `cpus` and any PTX, named as in an artifact. A library
   /// has its own microkernel, or else that of `tiles`.
-  FailureOr<qdqrt::FileMap> emit(ArrayRef<qdqrt::CpuTarget> cpus,
+  FailureOr<qdqrt::FileMap> emit(ArrayRef<const qdqrt::CpuTarget *> cpus,
                                  const qdqrt::CpuTarget *tiles = nullptr) const;
 
   /// Compiles it for this CPU alone.

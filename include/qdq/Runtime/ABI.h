@@ -25,6 +25,10 @@ using EntryPoint = void (*)(Worker *);
 /// Runs once, when the code is loaded.
 inline constexpr char kInitializerSymbol[] = "qdq_initialize";
 
+/// Runs before that, if the code has it. It fails if the CPU's instructions do
+/// not give the results of their portable definitions.
+inline constexpr char kSelfCheckSymbol[] = "qdq_check_itself";
+
 // Code whose steps append to their state on a GPU also has these entries, whose
 // tensors are there too. Logits are f32 [batch, vocabulary].
 
@@ -129,6 +133,11 @@ enum class ServiceId : uint8_t {
   /// (device) -> the capability of the portable `GpuTarget`, later than the
   /// artifact's own, whose kernels are loaded there, or 0
   LaterCapability,
+  /// () -> the number of threads that run this kernel
+  NumThreads,
+  /// (bytes) -> new memory, for any thread. It lasts as long as the model if
+  /// the initializer asks, and else for this call.
+  Allocate,
 };
 
 } // namespace qdqrt

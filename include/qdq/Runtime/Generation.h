@@ -45,7 +45,6 @@ public:
   ~Generation();
 
   /// Whether the state stays on a GPU, where tokens are then chosen too.
-  bool isOnGpu() const { return gpu != nullptr; }
   int64_t getVocabularySize() const { return vocabularySize; }
   /// How many tokens each sequence has.
   int64_t getLength() const { return state.getLength(); }
@@ -60,7 +59,7 @@ public:
   void readGreedily(std::vector<int64_t> &tokens,
                     const std::vector<int64_t> &banned,
                     const RunOptions &options = {});
-  /// The same with a sample, if `isOnGpu`.
+  /// The same with a sample.
   void readSampling(std::vector<int64_t> &tokens,
                     const std::vector<int64_t> &banned,
                     const Sampling &sampling, const RunOptions &options = {});
@@ -98,7 +97,7 @@ private:
   std::vector<int64_t> lastPositions, lastMask;
   /// `lastMask` on the GPU, if it is there.
   Tensor lastGpuMask;
-  std::vector<float> greedyLogits;
+  std::vector<float> nextLogits;
 };
 
 } // namespace qdqrt

@@ -44,6 +44,8 @@ struct RunOptions {
 
 /// The best that this CPU runs, capped by `QDQ_CPU`.
 const CpuTarget &chooseCpuTarget();
+/// Runs the `kSelfCheckSymbol` of a library for this CPU, if it has one.
+bool passesSelfCheck(const Bytes &library);
 
 struct ModelState;
 

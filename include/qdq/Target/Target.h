@@ -15,6 +15,31 @@
 
 namespace qdqrt {
 
+enum class Architecture : uint8_t { X86, Arm };
+
+/// The instruction that adds products of bytes to each lane of 32 bits,
+/// exactly.
+enum class ByteDot : uint8_t {
+  /// Two products, of bytes that were widened to 16 bits.
+  Widened,
+  /// Two or four products of unsigned bytes.
+  UnsignedPairs,
+  UnsignedQuads,
+  /// Four products of an unsigned and a signed byte.
+  Quads,
+};
+
+/// A faster way for a weight, which can be prepared when the model loads.
+enum class WeightDot : uint8_t {
+  None,
+  /// Products are added in 16 bits first, and what would not fit is set apart.
+  ShortSums,
+  /// An instruction multiplies 2x8 bytes by 8x2.
+  Blocks,
+  /// An instruction multiplies 16x64 bytes by 64x16, or as many bytes of bf16.
+  Tiles,
+};
+
 /// A family of CPUs, which has a library of its own in each artifact.
 struct CpuTarget {
   /// `feature` is one of LLVM's, without its sign.
@@ -25,18 +50,19 @@ struct CpuTarget {
   std::string joinFeatures() const;
   /// The file in an artifact that holds its code.
   std::string getLibraryName() const;
+  /// `weightDot`, if that suits an int8 weight with rows of `sizeK`.
+  WeightDot chooseWeightDot(int64_t sizeK) const;
 
   const char *name;
   const char *description;
-  /// For LLVM: the baseline that `features` add to, and the scheduling model.
-  const char *triple, *baseline, *tuning;
+  Architecture architecture;
+  /// LLVM's scheduling model.
+  const char *tuning;
   std::vector<std::string_view> features;
 
   /// The 32-bit lanes of a vector register.
   int64_t vectorLanes;
-  /// The elements along K that the exact integer dot product adds to each lane:
-  /// 4 bytes, or 2 that are widened to 16 bits.
-  int64_t integerDotLength;
+  ByteDot byteDot;
   /// The feature for a dot product of bf16 pairs. A CPU of the family may lack
   /// it, so code asks at run time. If empty, bf16 is widened to f32.
   std::string_view bf16DotFeature;
@@ -44,12 +70,19 @@ struct CpuTarget {
   /// The accumulators that stay in registers. Weights are packed in
   /// micro-panels of `tileN` columns.
   int64_t tileM, tileN;
-  /// How much of the second-level cache a block of packed rows may take.
-  int64_t blockBytes;
+
+  WeightDot weightDot = WeightDot::None;
+  /// The accumulators for that.
+  int64_t weightTileM = 0, weightTileN = 0;
+  /// Whether it only adds dot products to another target, and those have not
+  /// run on hardware. Its library then checks them when it loads.
+  bool checksItself = false;
 };
 
-/// From the least to the most preferred. The first runs on every host.
+/// For each architecture, from the least to the most preferred.
 const std::vector<CpuTarget> &getCpuTargets();
+/// The one that runs on every CPU of its architecture.
+const CpuTarget &getPortableCpuTarget(Architecture architecture);
 /// The one that nearly all hosts run.
 const CpuTarget &getCommonCpuTarget();
 /// Accepts any letter case. Null for an unknown name.
@@ -57,10 +90,17 @@ const CpuTarget *findCpuTarget(std::string_view name);
 /// As in `a, b or c`.
 std::string listCpuTargets();
 
+/// As `uname -m` gives it.
+const char *getName(Architecture architecture);
+Architecture getHostArchitecture();
+
 /// The most preferred target that this CPU runs, of those that need no feature
 /// beyond `cap`, if that is not null.
 const CpuTarget &detectCpuTarget(const CpuTarget *cap);
-/// Whether this CPU has the `bf16DotFeature` of the best target that it runs.
+/// Makes that pass over `target` from now on. It must not be the portable one.
+void distrustCpuTarget(const CpuTarget &target);
+bool isTrusted(const CpuTarget &target);
+/// Whether this CPU has the `bf16DotFeature` of a target.
 bool detectBF16Dot();
 
 /// A generation of NVIDIA's GPUs, which has a file of PTX in an artifact.

@@ -30,13 +30,25 @@ void CPUDialect::initialize() {
 }
 
 LogicalResult DotOp::verify() {
-  auto countBits = [](VectorType type) {
-    return type.getNumElements() * type.getElementTypeBitWidth();
+  VectorType type = getLhs().getType();
+  bool isBytes = type.getElementType().isInteger(8);
+  auto hasPerLane = [&](int64_t count) {
+    return type.getNumElements() == count * getType().getNumElements();
   };
   // (C1)
-  if (countBits(getLhs().getType()) != countBits(getType()))
-    return emitOpError() << "needs factors of " << countBits(getType())
-                         << " bits, but has " << getLhs().getType();
+  if (!hasPerLane(2) && !(isBytes && (hasPerLane(4) || hasPerLane(8))))
+    return emitOpError() << "needs " << (isBytes ? "2, 4 or 8" : "2")
+                         << " factors for each sum, but has " << type;
+  // (C2)
+  if (getIsUnsigned() && !isBytes)
+    return emitOpError("takes only bytes as unsigned");
+  return success();
+}
+
+LogicalResult TileDotOp::verify() {
+  // (C1)
+  if (getSums() == getLhs() || getSums() == getRhs() || getLhs() == getRhs())
+    return emitOpError("needs three different tiles");
   return success();
 }
 
@@ -46,8 +58,7 @@ int64_t PackedAttr::countBytes(RankedTensorType type) const {
   int64_t panelBytes = 0;
   for (const qdqrt::CpuTarget &target : qdqrt::getCpuTargets())
     panelBytes = std::max(
-        panelBytes,
-        PanelLayout(target, getOperands(type)).getPanelBytes(shape.back()));
+        panelBytes, PanelLayout(target, type).getPanelBytes(shape.back()));
   return panelBytes *
          llvm::divideCeilSigned(shape[shape.size() - 2], kPanelColumns) *
          llvm::product_of(shape.drop_back(2));

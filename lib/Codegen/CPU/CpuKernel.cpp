@@ -16,10 +16,10 @@ using namespace mlir::qdq::cpu;
 using namespace mlir::qdq::host;
 
 CpuKernel::CpuKernel(kernel::FuncOp source, func::FuncOp function,
-                     const qdqrt::CpuTarget &target, Microkernel &microkernel)
+                     const qdqrt::CpuTarget &target, Routines &routines)
     : KernelBuilder(source, &function.front(),
                     getBytesType(source.getContext()), kLanes),
-      target(target), microkernel(microkernel) {
+      target(target), routines(routines) {
   function.setType(b.getFunctionType(function.front().getArgumentTypes(), {}));
 }
 
@@ -76,6 +76,11 @@ Value CpuKernel::recall(Type type, Value scratch, Index offset) {
                        : memref::LoadOp::create(b, scratch, ValueRange{offset});
   return value.getType() == type ? value
                                  : arith::TruncIOp::create(b, type, value);
+}
+
+Index CpuKernel::countWantedTasks() {
+  return index(callService(b, Service::NumThreads, b.getIndexType(), {})) * 2 -
+         1;
 }
 
 void CpuKernel::forEachTask(Index count,

@@ -24,7 +24,7 @@ class CpuKernel final : public KernelBuilder {
 public:
   /// `function` has an empty entry block, to which this adds the arguments.
   CpuKernel(kernel::FuncOp source, func::FuncOp function,
-            const qdqrt::CpuTarget &target, Microkernel &microkernel);
+            const qdqrt::CpuTarget &target, Routines &routines);
 
   Value lookUp(Value table, int64_t size, Value indices,
                OpBuilder::InsertPoint outside) override;
@@ -35,6 +35,8 @@ public:
   void keep(Value value, Value scratch, Index offset);
   Value recall(Type type, Value scratch, Index offset);
 
+  /// The fewest tasks that keep all threads busy to the end.
+  Index countWantedTasks();
   /// Shares `count` tasks among the threads. `body` gets a task and an index
   /// that it returned for this thread's task before, at first `count`.
   void forEachTask(Index count, function_ref<Index(Index, Index)> body);
@@ -57,7 +59,9 @@ public:
                   Value lookahead = nullptr);
 
   const qdqrt::CpuTarget &target;
-  Microkernel &microkernel;
+  Routines &routines;
+  /// Whether it calls a microkernel that needs tile registers.
+  bool usesTiles = false;
 
 private:
   void prefetchAhead(Operation *loop, Value lookahead);

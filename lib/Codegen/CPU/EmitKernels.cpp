@@ -4,6 +4,7 @@
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/Transforms/TargetOptions.h"
+#include "qdq/Runtime/ABI.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -40,6 +41,11 @@ static LogicalResult emitKernel(CpuKernel &k, kernel::FuncOp source) {
   else
     emitScatterKernel(k, cast<kernel::ScatterOp>(stage),
                       cast<kernel::CpuScatterAttr>(config));
+  if (k.usesTiles) {
+    TileReleaseOp::create(k.b);
+    OpBuilder start = OpBuilder::atBlockBegin(k.b.getBlock());
+    TileConfigureOp::create(start, source.getLoc());
+  }
   func::ReturnOp::create(k.b);
   return success();
 }
@@ -54,15 +60,16 @@ struct EmitKernelsPass : cpu::impl::EmitKernelsPassBase<EmitKernelsPass> {
     if (!target)
       return signalPassFailure();
     SymbolTable symbols(getOperation());
-    std::unique_ptr<Microkernel> microkernel =
-        createOuterProductMicrokernel(symbols);
+    Routines routines(symbols);
     auto emit = [&](kernel::FuncOp source, func::FuncOp function) {
-      CpuKernel k(source, function, *target, *microkernel);
+      CpuKernel k(source, function, *target, routines);
       return emitKernel(k, source);
     };
     for (auto source : llvm::to_vector(getOperation().getOps<kernel::FuncOp>()))
       if (!getGPU(source) && failed(replaceKernel(symbols, source, emit)))
         return signalPassFailure();
+    if (target->checksItself && !symbols.lookup(qdqrt::kSelfCheckSymbol))
+      defineSelfCheck(symbols, routines, *target);
   }
 };
 } // namespace

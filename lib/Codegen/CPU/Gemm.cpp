@@ -1,8 +1,9 @@
 //===- Gemm.cpp - The accumulators of one matmul --------------------------===//
 //
-// The microkernel takes an unsigned left and a signed right side, so the other
-// kinds are shifted by 128 when they are packed, and their zero points with
-// them. Packing also sums the rows and the columns, for the correction.
+// The microkernel takes an unsigned left side, and on most targets a signed
+// right one. The other kinds are shifted by 128 when they are packed, and their
+// zero points with them. Packing also sums the rows and the columns, for the
+// correction.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,28 +16,32 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-static Operands getOperands(kernel::MatmulOp op) {
+static PanelLayout getLayout(const qdqrt::CpuTarget &target,
+                             kernel::MatmulOp op) {
   if (op.hasPackedRhs())
-    return getOperands(getTensorType(op.getRhs().values.tensor));
+    return {target, getTensorType(op.getRhs().values.tensor)};
   if (op.isInteger())
-    return Operands::Int8;
-  return op.getLhsType().isBF16() && op.getRhsType().isBF16()
-             ? Operands::BF16Pairs
-             : Operands::F32;
+    return {target, Operands::Int8};
+  return {target, op.getLhsType().isBF16() && op.getRhsType().isBF16()
+                      ? Operands::BF16Pairs
+                      : Operands::F32};
 }
 
 Gemm::Gemm(CpuKernel &k, kernel::MatmulOp op, const GemmSchedule &schedule)
     : op(op), nest(op), loops(op.getLoops()), schedule(schedule),
       sizeN(k.getLoopSize(nest, loops.nLoop)),
       numPanels(sizeN.ceilDiv(kPanelColumns)), k(k), b(k.b), lhs(op.getLhs()),
-      rhs(op.getRhs()), layout(k.target, ::getOperands(op)),
+      rhs(op.getRhs()), layout(getLayout(k.target, op)),
       sizeK(k.countPoints(nest, loops.outerKLoops) *
             k.getLoopSize(nest, loops.kLoop)),
       // The padding keeps the rows of a tile out of each other's cache sets.
       rowElements(sizeK.roundUp(kLanes) +
                   kCacheLine / getByteWidth(layout.getLhsType(b))),
-      needsRowSums(layout.isInteger() &&
-                   (rhs.zeroPoint.tensor || rhs.isUnsigned)) {}
+      needsRowSums(
+          layout.operands == Operands::Int8 &&
+          (rhs.zeroPoint.tensor || rhs.isUnsigned != layout.isRhsUnsigned())) {
+  k.usesTiles |= layout.usesTiles();
+}
 
 //===----------------------------------------------------------------------===//
 // The left side
@@ -46,9 +51,14 @@ Index Gemm::getRowBytes() {
   return rowElements * getByteWidth(layout.getLhsType(b));
 }
 
+int64_t Gemm::getRowUnit() const {
+  return layout.hasExcess() ? std::lcm(schedule.tile.m, ExcessCorrector::kRows)
+                            : schedule.tile.m;
+}
+
 bool Gemm::readsRowsInPlace() {
   auto [tensor, map] = lhs.values;
-  if (!k.getBuffer(tensor) ||
+  if (!k.getBuffer(tensor) || layout.getLeastRows() > 1 ||
       getElementTypeOrSelf(tensor) != layout.getLhsType(b) ||
       (layout.isInteger() && !lhs.isUnsigned) || !loops.outerKLoops.empty())
     return false;
@@ -65,34 +75,43 @@ bool Gemm::readsRowsInPlace() {
     if (nest.getStaticSize(loop) != 1)
       wanted.push_back(b.getAffineDimExpr(loop));
   return (op.hasPackedRhs() || op.dequantizesRhs()) && axes == wanted &&
-         sizeK.getConstant().value_or(1) % layout.stepK == 0;
+         sizeK.getConstant().value_or(1) % layout.getReach() == 0;
 }
 
 void Gemm::reserve(Index blockRows, Index numKeptPanels) {
   if (!readsRowsInPlace())
-    block = k.reserve(layout.getLhsType(b), blockRows * rowElements);
+    block = k.reserve(layout.getLhsType(b),
+                      (blockRows + (layout.getLeastRows() - 1)) * rowElements);
   if (needsRowSums)
     rowSums = k.reserve(b.getI32Type(), blockRows);
-  accumulators = k.reserve(getElementTypeOrSelf(op.getInit()),
-                           k.index(schedule.chunkRows * kPanelColumns));
+  int64_t unit =
+      layout.hasExcess() ? ExcessCorrector::kRows : layout.getLeastRows();
+  accumulators =
+      k.reserve(getElementTypeOrSelf(op.getInit()),
+                k.index(schedule.chunkRows).roundUp(unit) * kPanelColumns);
+  if (layout.hasExcess())
+    excess.emplace(k, layout, sizeK, blockRows, schedule.chunkRows);
   if (op.hasPackedRhs())
     return;
   panels =
       k.reserve(b.getI8Type(), layout.getPanelBytes(sizeK) * numKeptPanels);
-  packer.emplace(k, layout, getLines(rhs, /*wantsUnsigned=*/false), loops.nLoop,
+  packer.emplace(k, layout, getLines(rhs, layout.isRhsUnsigned()), loops.nLoop,
                  op.dequantizesRhs());
 }
 
 bool Gemm::tryToShareRows(const Gemm &other) {
   auto describe = [](const Gemm &gemm) {
     return std::tuple(gemm.lhs.values.tensor, gemm.lhs.values.map,
-                      gemm.lhs.isUnsigned, gemm.needsRowSums,
-                      gemm.layout.stepK);
+                      gemm.lhs.isUnsigned, gemm.needsRowSums, gemm.layout.stepK,
+                      gemm.layout.weightDot, gemm.layout.hasExcess(),
+                      gemm.layout.getReach());
   };
   if (describe(*this) != describe(other))
     return false;
   block = other.block;
   rowSums = other.rowSums;
+  if (excess && other.excess)
+    excess->shareRows(*other.excess);
   return true;
 }
 
@@ -152,13 +171,16 @@ void Gemm::prepareRows(const Rows &rows) {
     k.forEachRun(rows, [&](const Rows &run) {
       copyRows(run, loops.outerKLoops, k.index(0));
     });
-  if (!needsRowSums)
-    return;
   PackedRows packed = locateRows(rows);
-  k.forRange(rows.count, 1, [&](Index row) {
-    sumRow(packed.elements, packed.first + row * packed.stride,
-           rows.slot + row);
-  });
+  if (needsRowSums)
+    k.forRange(rows.count, 1, [&](Index row) {
+      sumRow(packed.elements, packed.first + row * packed.stride,
+             rows.slot + row);
+    });
+  if (layout.usesBlocks())
+    interleaveRowPairs(k, packed, rows.count, sizeK);
+  if (excess)
+    k.when(clips(rows), [&] { excess->prepareRows(packed, rows.count); });
 }
 
 //===----------------------------------------------------------------------===//
@@ -187,7 +209,8 @@ void Gemm::preparePanel(const GemmTask &task) {
     pack();
 }
 
-void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk) {
+void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk,
+                           bool isClipped) {
   // The tiles share the job of prefetching the next panel of a weight.
   auto [m, n] = schedule.tile;
   Index panelBytes = layout.getPanelBytes(sizeK);
@@ -198,18 +221,21 @@ void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk) {
   Index stride = op.hasPackedRhs()
                      ? panelBytes.ceilDiv(numSteps).min(kCacheLine)
                      : k.index(0);
+  Value panel = findPanel(task);
   PanelProduct product{locateRows(chunk),
                        chunk.count,
-                       findPanel(task),
+                       isClipped && excess ? excess->clipped : panel,
                        (sizeN - task.panel * kPanelColumns).min(kPanelColumns),
                        sizeK,
                        layout.getElementBytes(sizeK) /
                            (kPanelColumns / layout.microPanelColumns),
                        accumulators,
+                       panel,
                        panelBytes + chunk.slot / m * rowTileSteps * stride,
                        stride,
                        k.index(0)};
   product.sizeN = sizeN.getConstant();
+  product.isClipped = isClipped;
   if (auto [scales, map] = op.getIndexedGroupScales(); scales) {
     // They were laid out in panels at load time.
     product.groupScales = k.getBuffer(scales);
@@ -217,10 +243,19 @@ void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk) {
     product.firstScale =
         task.panel * sizeK.ceilDiv(product.groupLength) * kPanelColumns;
   }
-  k.microkernel.multiply(k, layout, schedule.tile, product);
+  emitMicrokernel(k, k.routines, layout, schedule.tile, product);
 }
 
 void Gemm::multiply(const GemmTask &task, const Rows &chunk) {
+  if (excess) {
+    k.when(clips(task.rows), [&] {
+      k.when(chunk.slot < 1, [&] { excess->preparePanel(findPanel(task)); });
+      callMicrokernel(task, chunk, /*isClipped=*/true);
+      excess->correct(findPanel(task), chunk, accumulators);
+    });
+    return k.when(task.rows.count < ExcessCorrector::kMostUnclippedRows + 1,
+                  [&] { callMicrokernel(task, chunk); });
+  }
   if (!op.dequantizesRhs())
     return callMicrokernel(task, chunk);
   Index numRows = task.rows.count;
@@ -260,8 +295,10 @@ Value Gemm::readAccumulators(LaneEmitter &lanes, const GemmTask &task,
                      columnSum};
   if (!needsRowSums)
     return correctForZeroPoints(b, sums, left, {}, nullptr);
-  ZeroPointTerm right{readZeroPoint(lanes, rhs, rhs.isUnsigned ? -128 : 0),
-                      lanes.toVector(k.recall(b.getI32Type(), rowSums, slot))};
+  ZeroPointTerm right{
+      readZeroPoint(lanes, rhs,
+                    128 * (layout.isRhsUnsigned() - rhs.isUnsigned)),
+      lanes.toVector(k.recall(b.getI32Type(), rowSums, slot))};
   return correctForZeroPoints(
       b, sums, left, right,
       lanes.toVector(buildCast(b, sizeK, b.getI32Type())));

@@ -3,6 +3,7 @@
 #ifndef QDQ_LIB_CODEGEN_CPU_GEMM_H
 #define QDQ_LIB_CODEGEN_CPU_GEMM_H
 
+#include "Excess.h"
 #include "Packing.h"
 #include "qdq/Codegen/Emit/LaneEmitter.h"
 
@@ -30,6 +31,8 @@ public:
 
   /// Of one packed row.
   Index getRowBytes();
+  /// A block of a multiple of this many rows wastes no work.
+  int64_t getRowUnit() const;
   /// Reserves scratch, which holds `numKeptPanels` unless they come packed.
   void reserve(Index blockRows, Index numKeptPanels);
 
@@ -65,7 +68,11 @@ private:
   void sumRow(Value elements, Index first, Index slot);
 
   Value findPanel(const GemmTask &task);
-  void callMicrokernel(const GemmTask &task, const Rows &chunk);
+  void callMicrokernel(const GemmTask &task, const Rows &chunk,
+                       bool isClipped = false);
+  Value clips(const Rows &block) const {
+    return k.index(ExcessCorrector::kMostUnclippedRows) < block.count;
+  }
   Value readZeroPoint(LaneEmitter &lanes, const MatmulOperand &operand,
                       int64_t shift);
 
@@ -79,6 +86,7 @@ private:
   /// Scratch. Without a `block`, the rows are read in place.
   Value block, rowSums, panels, accumulators;
   std::optional<PanelPacker> packer;
+  std::optional<ExcessCorrector> excess;
 };
 
 /// Multiplies a prepared task, and runs the epilogues, a chunk of rows at a

@@ -10,16 +10,21 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-/// Blocks of about equal size, each a whole number of tiles.
-static Index splitRows(CpuKernel &k, Index sizeM, Index rowBytes,
-                       kernel::CpuGemmAttr config) {
-  Index mostRows = (k.index(config.getBlockBytes()) / rowBytes)
+/// Blocks of about equal size, each a whole number of tiles. They are smaller
+/// than the cache allows if some threads would otherwise have no task.
+static Index splitRows(CpuKernel &k, Gemm &gemm, Index sizeM,
+                       Index tasksOfBlock, kernel::CpuGemmAttr config) {
+  int64_t unit = gemm.getRowUnit();
+  Index mostRows = (k.index(config.getBlockBytes()) / gemm.getRowBytes())
                        .min(config.getBlockRows())
                        .max(1)
-                       .roundUp(config.getM());
-  return sizeM.ceilDiv(sizeM.ceilDiv(mostRows).max(1))
-      .max(1)
-      .roundUp(config.getM());
+                       .roundUp(unit);
+  Index numBlocks = sizeM.ceilDiv(mostRows).max(
+      k.countWantedTasks().ceilDiv(tasksOfBlock.max(1)));
+  // Fewer rows would do better in a GEMV, which reads the weight for each.
+  Index rows = sizeM.ceilDiv(numBlocks).max(config.getGemvRows() + 1);
+  return k.index(arith::SelectOp::create(
+      k.b, rows < unit, rows.roundUp(config.getM()), rows.roundUp(unit)));
 }
 
 void cpu::emitMatmulKernel(CpuKernel &k, ArrayRef<kernel::MatmulOp> ops,
@@ -40,12 +45,15 @@ void cpu::emitMatmulKernel(CpuKernel &k, ArrayRef<kernel::MatmulOp> ops,
   Gemm &first = gemms.front();
   const MatmulLoops &loops = first.loops;
   Index sizeM = k.countPoints(first.nest, loops.mLoops);
-  Index blockRows = splitRows(k, sizeM, first.getRowBytes(), config);
-  Index numBlocks = sizeM.ceilDiv(blockRows), numPanels = k.index(0);
+  Index numPanels = k.index(0);
+  for (MutableArrayRef<Gemm> chain : chains)
+    numPanels = numPanels + chain.front().numPanels;
+  Index tasksOfBlock = k.countPoints(first.nest, loops.batchLoops) * numPanels;
+  Index blockRows = splitRows(k, first, sizeM, tasksOfBlock, config);
+  Index numBlocks = sizeM.ceilDiv(blockRows);
   SmallVector<Gemm *> packers;
   unsigned numLoops = 0;
   for (MutableArrayRef<Gemm> chain : chains) {
-    numPanels = numPanels + chain.front().numPanels;
     for (Gemm &gemm : chain) {
       gemm.reserve(blockRows, k.index(1));
       numLoops = std::max(numLoops, gemm.nest.getNumLoops());
@@ -54,9 +62,7 @@ void cpu::emitMatmulKernel(CpuKernel &k, ArrayRef<kernel::MatmulOp> ops,
     }
   }
 
-  Index numTasks =
-      k.countPoints(first.nest, loops.batchLoops) * numBlocks * numPanels;
-  k.forEachTask(numTasks, [&](Index task, Index packedBlock) {
+  k.forEachTask(numBlocks * tasksOfBlock, [&](Index task, Index packedBlock) {
     Index block = task / numPanels.max(1), panel = task % numPanels.max(1);
     Index firstRow = block % numBlocks.max(1) * blockRows;
     Rows rows{first.nest, SmallVector<Value>(numLoops),    loops.mLoops,

@@ -4,6 +4,7 @@
 #define QDQ_LIB_CODEGEN_CPU_MICROKERNEL_H
 
 #include "PanelLayout.h"
+#include "Routines.h"
 #include "qdq/Codegen/Emit/KernelBuilder.h"
 
 namespace mlir::qdq::cpu {
@@ -29,8 +30,9 @@ struct PanelProduct {
   Index microPanelBytes;
   /// `numRows x kPanelColumns`, which is overwritten.
   Value accumulators;
-  /// From this byte of `panel` on, memory is prefetched: `prefetchStride` bytes
+  /// From the byte `prefetch` on, this is prefetched: `prefetchStride` bytes
   /// further in each step of each tile.
+  Value upcoming;
   Index prefetch, prefetchStride;
   /// For `Int4`: from `firstScale` on, `kPanelColumns` f32 or bf16 for each
   /// group of `groupLength` elements. Each group is summed exactly, and the
@@ -40,24 +42,39 @@ struct PanelProduct {
   int64_t groupLength = 0;
   /// The columns of all panels together, if that is static.
   std::optional<int64_t> sizeN = std::nullopt;
+  /// Whether `panel` is a copy without its excess, and so may be summed in 16
+  /// bits.
+  bool isClipped = false;
 };
 
-/// Multiplies packed operands with the instructions of a target. Packing, zero
-/// points and epilogues are the caller's. One serves all kernels of a module.
-class Microkernel {
-public:
-  virtual ~Microkernel() = default;
+/// Builds code at `k` that computes the product, with the instructions for
+/// `layout`. Packing, zero points and epilogues are the caller's. Except in
+/// tile registers, floats are added in the order of K.
+void emitMicrokernel(LoopBuilder &k, Routines &routines,
+                     const PanelLayout &layout, RegisterTile tile,
+                     const PanelProduct &product);
 
-  /// Builds code at `k` that computes the product. Float accumulators add their
-  /// elements in the order of K.
-  virtual void multiply(LoopBuilder &k, const PanelLayout &layout,
-                        RegisterTile tile, const PanelProduct &product) = 0;
-};
+/// The kinds that it chooses from. In the first, each step broadcasts a few
+/// elements of a row, and multiplies them with a vector of columns.
+void emitOuterProduct(LoopBuilder &k, Routines &routines,
+                      const PanelLayout &layout, RegisterTile tile,
+                      const PanelProduct &product);
+void emitBlockProduct(LoopBuilder &k, Routines &routines,
+                      const PanelLayout &layout, RegisterTile tile,
+                      const PanelProduct &product);
+void emitTileProduct(LoopBuilder &k, Routines &routines,
+                     const PanelLayout &layout, RegisterTile tile,
+                     const PanelProduct &product);
 
-/// For targets with vectors: each step broadcasts 32 bits of a row, and
-/// multiplies them with a vector of columns. Its functions go into `symbols`.
-std::unique_ptr<Microkernel>
-createOuterProductMicrokernel(SymbolTable &symbols);
+/// For `emitBlockProduct`: makes each two rows take turns every 8 bytes, in
+/// place. Each 16 bytes of the first row then have the first half of both.
+void interleaveRowPairs(LoopBuilder &k, const PackedRows &rows, Index numRows,
+                        Index sizeK);
+
+/// Adds a public function that runs the microkernel of `target`, and fails
+/// unless scalar loops give the same.
+void defineSelfCheck(SymbolTable &symbols, Routines &routines,
+                     const qdqrt::CpuTarget &target);
 
 } // namespace mlir::qdq::cpu
 

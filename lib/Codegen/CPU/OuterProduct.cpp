@@ -1,14 +1,11 @@
 //===- OuterProduct.cpp - The microkernel for vector registers ------------===//
 
-#include "Microkernel.h"
+#include "TileLoops.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-
-#include <map>
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -16,147 +13,117 @@ using namespace mlir::qdq::cpu;
 
 /// One row prefetches the scales of the group that is so many further on.
 static constexpr int64_t kScalesAhead = 8;
-
-static SmallVector<Value> toArguments(const PanelProduct &product) {
-  SmallVector<Value> all = {
-      product.lhs.elements, product.lhs.first,       product.lhs.stride,
-      product.numRows,      product.panel,           product.numColumns,
-      product.sizeK,        product.microPanelBytes, product.accumulators,
-      product.prefetch,     product.prefetchStride};
-  if (product.groupScales)
-    all.append({product.firstScale, product.groupScales});
-  return all;
-}
-
-static PanelProduct fromArguments(LoopBuilder &k, ValueRange all) {
-  auto at = [&](size_t number) { return k.index(all[number]); };
-  return {{all[0], at(1), at(2)},
-          at(3),
-          all[4],
-          at(5),
-          at(6),
-          at(7),
-          all[8],
-          at(9),
-          at(10),
-          all.size() > 11 ? at(11) : k.index(0),
-          all.size() > 11 ? all[12] : nullptr};
-}
+/// The products of this many nibbles fit two sums of 16 bits.
+static constexpr int64_t kShortSumNibbles = 32;
 
 namespace {
-/// What a function of the microkernel is specialized for, beside the layout.
-struct Specialization {
-  RegisterTile tile;
-  /// How many of the tile's columns are computed: fewer for a narrow last
-  /// panel.
-  int64_t usedColumns;
-  /// Whether the CPU is known to have the instruction for `BF16Pairs`.
-  bool isNative;
-  /// If it is static, one register addresses all rows of a tile.
-  std::optional<int64_t> rowStride;
-  int64_t groupLength;
-};
-
-class TileLoopBuilder : LoopBuilder {
+class OuterProductLoops final : public TileLoops {
 public:
-  TileLoopBuilder(func::FuncOp function, const PanelLayout &layout,
-                  const Specialization &shape)
-      : LoopBuilder(function.getLoc(), function.addEntryBlock()),
-        layout(layout), shape(shape),
-        product(fromArguments(*this, function.getArguments())),
-        numSteps(product.sizeK.ceilDiv(layout.stepK << layout.hasNibbles())) {
-    if (shape.rowStride)
-      product.lhs.stride = index(*shape.rowStride);
-  }
-
-  void emit();
+  /// A narrow last panel has fewer `usedColumns` than the tile. With
+  /// `isNative`, the CPU is known to have the instruction for `BF16Pairs`.
+  OuterProductLoops(Block &block, const PanelLayout &layout, RegisterTile tile,
+                    const PanelProduct &product, int64_t usedColumns,
+                    bool isNative)
+      : TileLoops(block, layout, tile, product),
+        width(usedColumns / layout.lanes), isNative(isNative) {}
 
 private:
-  /// Where one tile lies, and which bytes it prefetches.
-  struct Position {
-    int64_t height;
-    Index row, column;
-    Value microPanel;
-    Index prefetch;
-  };
+  void emitTile(const Position &tile) override;
+  void emitGroups(const Position &tile);
+  SmallVector<Value> sumNibbles(const Position &tile, Index begin, Index end);
+  SmallVector<Value> emitSteps(const Position &tile, Index begin, Index end,
+                               size_t numSums, Type type);
+  void addStep(const Position &tile, Index first, int64_t number,
+               MutableArrayRef<Value> sums);
+  void addClippedSteps(const Position &tile, Index first,
+                       MutableArrayRef<Value> sums);
 
-  Value broadcastLhs(Index offset);
+  Value broadcastLhs(Index row, Index first, int64_t number);
+  SmallVector<Value> loadRhs(const Position &tile, Index step);
   Value takeNibble(Value bytes, int64_t half);
   Value multiplyAdd(Value accumulator, Value left, Value right);
   Value loadScales(Index offset);
-  void prefetch(Value memory, Index offset, int32_t locality);
-  SmallVector<Value> emitStep(const Position &tile, Index step,
-                              ValueRange soFar);
-  void emitTile(const Position &tile);
+  Index locateSum(const Position &tile, size_t number);
 
-  const PanelLayout &layout;
-  const Specialization &shape;
-  PanelProduct product;
-  Index numSteps;
   /// The vectors of one row of the tile.
-  int64_t width = shape.usedColumns / layout.lanes;
-};
-
-class OuterProductMicrokernel final : public Microkernel {
-public:
-  explicit OuterProductMicrokernel(SymbolTable &symbols) : symbols(symbols) {}
-
-  void multiply(LoopBuilder &k, const PanelLayout &layout, RegisterTile tile,
-                const PanelProduct &product) override;
-
-private:
-  void call(ImplicitLocOpBuilder &b, const PanelLayout &layout,
-            const Specialization &shape, const PanelProduct &product);
-
-  SymbolTable &symbols;
-  /// By operands, specialization, and the type of any scales.
-  std::map<std::tuple<Operands, int64_t, int64_t, int64_t, bool,
-                      std::optional<int64_t>, int64_t, const void *>,
-           func::FuncOp>
-      functions;
+  int64_t width;
+  bool isNative;
+  /// If it is several, they come from one load for each row.
+  int64_t stepsOfLoad =
+      layout.hasExcess() ? 1 : layout.getReach() / layout.stepK;
+  VectorType sumType =
+      VectorType::get({layout.lanes}, layout.getAccumulatorType(b));
 };
 } // namespace
 
-/// The elements of one step, in every lane.
-Value TileLoopBuilder::broadcastLhs(Index offset) {
-  Value elements = loadVector(layout.getLhsType(b), layout.stepK,
-                              product.lhs.elements, offset);
-  Value word = vector::BitCastOp::create(
-      b, VectorType::get({1}, layout.getAccumulatorType(b)), elements);
-  return vector::BroadcastOp::create(
-      b, VectorType::get({layout.lanes}, layout.getAccumulatorType(b)),
-      vector::ExtractOp::create(b, word, 0));
+/// The elements of a step, in every lane. It comes `number` steps after
+/// `first`.
+Value OuterProductLoops::broadcastLhs(Index row, Index first, int64_t number) {
+  Type element = layout.getLhsType(b);
+  Type word =
+      layout.isInteger()
+          ? b.getIntegerType(element.getIntOrFloatBitWidth() * layout.stepK)
+          : sumType.getElementType();
+  int64_t lane = number % stepsOfLoad;
+  Value elements =
+      loadVector(element, layout.stepK * stepsOfLoad, product.lhs.elements,
+                 product.lhs.first + row * product.lhs.stride +
+                     (first + (number - lane)) * layout.stepK);
+  Value words = vector::BitCastOp::create(
+      b, VectorType::get({stepsOfLoad}, word), elements);
+  Value all = vector::BroadcastOp::create(
+      b, sumType.clone(word), vector::ExtractOp::create(b, words, lane));
+  if (!layout.isInteger())
+    return all;
+  return vector::BitCastOp::create(
+      b, VectorType::get({layout.lanes * layout.stepK}, element), all);
 }
 
-/// The lower or the upper half of each byte, as its upper half.
-Value TileLoopBuilder::takeNibble(Value bytes, int64_t half) {
-  auto number = [&](int64_t value) {
-    return createScalarOrSplatConstant(b, b.getLoc(), bytes.getType(), value);
-  };
+SmallVector<Value> OuterProductLoops::loadRhs(const Position &tile,
+                                              Index step) {
+  int64_t length = layout.lanes * layout.stepK;
+  return llvm::map_to_vector(llvm::seq(width), [&](int64_t j) {
+    return loadVector(layout.getRhsType(b), length, tile.microPanel,
+                      step * stepElements + j * length);
+  });
+}
+
+/// The lower or the upper half of each byte: as its upper half, or as it is if
+/// the sums have only 16 bits.
+Value OuterProductLoops::takeNibble(Value bytes, int64_t half) {
+  auto number = [&](int64_t value) { return splat(bytes.getType(), value); };
+  if (layout.weightDot == qdqrt::WeightDot::ShortSums) {
+    Value nibble = half == 0
+                       ? Value(arith::AndIOp::create(b, bytes, number(15)))
+                       : arith::ShRUIOp::create(b, bytes, number(4));
+    return arith::SubIOp::create(b, nibble, number(8));
+  }
   if (half == 0)
     return arith::ShLIOp::create(b, bytes, number(4));
   return arith::AndIOp::create(b, bytes, number(-16));
 }
 
-Value TileLoopBuilder::multiplyAdd(Value accumulator, Value left, Value right) {
+Value OuterProductLoops::multiplyAdd(Value accumulator, Value left,
+                                     Value right) {
   auto asWords = [&](Value pairs) {
     return vector::BitCastOp::create(b, getVectorType(b.getI32Type()), pairs);
   };
   if (layout.hasPairs())
     return PairDotOp::create(b, accumulator, asWords(left), asWords(right),
-                             shape.isNative);
+                             isNative);
   // Not `vector.fma`, which leaves it to the target whether to fuse.
   if (!layout.isInteger())
     return math::FmaOp::create(b, left, right, accumulator);
-  return DotOp::create(b, accumulator,
-                       vector::BitCastOp::create(b, right.getType(), left),
-                       right);
+  if (accumulator.getType() != sumType)
+    return arith::AddIOp::create(b, accumulator,
+                                 ShortDotOp::create(b, left, right));
+  return DotOp::create(b, accumulator, left, right, layout.isRhsUnsigned());
 }
 
 /// With the 16 that a nibble gains as the upper half of a byte taken out.
-Value TileLoopBuilder::loadScales(Index offset) {
+Value OuterProductLoops::loadScales(Index offset) {
   Type stored = getElementTypeOrSelf(product.groupScales);
-  auto type = VectorType::get({layout.lanes}, b.getF32Type());
+  VectorType type = sumType.clone(b.getF32Type());
   Value scales = loadVector(stored, layout.lanes, product.groupScales,
                             product.firstScale + offset);
   if (!stored.isF32())
@@ -166,82 +133,114 @@ Value TileLoopBuilder::loadScales(Index offset) {
       createScalarOrSplatConstant(b, b.getLoc(), type, APFloat(1.0F / 16)));
 }
 
-void TileLoopBuilder::prefetch(Value memory, Index offset, int32_t locality) {
-  memref::PrefetchOp::create(b, memory, ValueRange{offset}, /*isWrite=*/false,
-                             locality, /*isDataCache=*/true);
-}
-
-SmallVector<Value> TileLoopBuilder::emitStep(const Position &tile, Index step,
-                                             ValueRange soFar) {
-  int64_t vectorElements = layout.lanes * layout.stepK;
-  int64_t stepElements = layout.microPanelColumns * layout.stepK;
-  int64_t elementBytes = getByteWidth(layout.getRhsType(b));
-  if (tile.height == 1)
-    for (int64_t line = 0; line < stepElements * elementBytes;
-         line += kCacheLine)
-      prefetch(tile.microPanel,
-               step * stepElements + (kStreamingDistance + line) / elementBytes,
-               3);
-  else
-    prefetch(product.panel, tile.prefetch + step * product.prefetchStride, 2);
-
-  SmallVector<Value> stored, accumulators = soFar;
-  for (int64_t j : llvm::seq(width))
-    stored.push_back(loadVector(layout.getRhsType(b), vectorElements,
-                                tile.microPanel,
-                                step * stepElements + j * vectorElements));
-  auto operandType = VectorType::get({vectorElements}, layout.getLhsType(b));
+/// Any `sums` past those of the tile get 128 times the sum of each row.
+void OuterProductLoops::addStep(const Position &tile, Index first,
+                                int64_t number, MutableArrayRef<Value> sums) {
+  SmallVector<Value> stored = loadRhs(tile, first + number);
+  auto type = cast<VectorType>(stored[0].getType()).clone(layout.getLhsType(b));
+  MutableArrayRef<Value> rowSums = sums.drop_front(tile.height * width);
   int64_t numHalves = 1 + layout.hasNibbles();
   for (int64_t half : llvm::seq(numHalves)) {
     SmallVector<Value> rights =
         llvm::map_to_vector(stored, [&](Value right) -> Value {
           if (layout.hasNibbles())
             right = takeNibble(right, half);
-          return right.getType() == operandType
+          return right.getType() == type
                      ? right
-                     : arith::ExtSIOp::create(b, operandType, right);
+                     : arith::ExtSIOp::create(b, type, right);
         });
     for (int64_t i : llvm::seq(tile.height)) {
-      Value left =
-          broadcastLhs(product.lhs.first + (tile.row + i) * product.lhs.stride +
-                       (step * numHalves + half) * layout.stepK);
+      Value left = broadcastLhs(tile.row + i, first * numHalves,
+                                number * numHalves + half);
       for (int64_t j : llvm::seq(width))
-        accumulators[i * width + j] =
-            multiplyAdd(accumulators[i * width + j], left, rights[j]);
+        sums[i * width + j] = multiplyAdd(sums[i * width + j], left, rights[j]);
+      if (!rowSums.empty())
+        rowSums[i] = multiplyAdd(rowSums[i], left, splat(type, -128));
     }
   }
-  return accumulators;
 }
 
-void TileLoopBuilder::emitTile(const Position &tile) {
-  SmallVector<Value> zeros(
-      tile.height * width,
-      zero(VectorType::get({layout.lanes}, layout.getAccumulatorType(b))));
-  // Not unrolled: LLVM would regroup the sums of the steps, and spill them.
-  auto emitSteps = [&](Index begin, Index end) {
-    return forRange(begin, end, 1, zeros, [&](Index step, ValueRange soFar) {
-      return emitStep(tile, step, soFar);
-    });
-  };
-  auto locate = [&](int64_t number) {
-    return (tile.row + number / width) * kPanelColumns + tile.column +
-           number % width * layout.lanes;
-  };
-  auto store = [&](int64_t number, Value accumulator) {
-    vector::StoreOp::create(b, accumulator, product.accumulators,
-                            ValueRange{locate(number)});
-  };
-  if (!product.groupScales) {
-    for (auto [number, sum] : llvm::enumerate(emitSteps(index(0), numSteps)))
-      store(number, sum);
-    return;
+/// Two steps are added in 16 bits, which takes three multiplications for four.
+void OuterProductLoops::addClippedSteps(const Position &tile, Index first,
+                                        MutableArrayRef<Value> sums) {
+  SmallVector<Value> rights[] = {loadRhs(tile, first),
+                                 loadRhs(tile, first + 1)};
+  for (int64_t i : llvm::seq(tile.height)) {
+    Value lefts[] = {broadcastLhs(tile.row + i, first, 0),
+                     broadcastLhs(tile.row + i, first, 1)};
+    for (int64_t j : llvm::seq(width)) {
+      Value shorts = multiplyAdd(ShortDotOp::create(b, lefts[0], rights[0][j]),
+                                 lefts[1], rights[1][j]);
+      sums[i * width + j] = DotOp::create(b, sums[i * width + j], shorts,
+                                          splat(shorts.getType(), 1));
+    }
   }
+}
 
-  // The float accumulators stay in memory, since exact ones fill the registers.
-  auto realType = VectorType::get({layout.lanes}, b.getF32Type());
-  for (size_t number : llvm::seq(zeros.size()))
+SmallVector<Value> OuterProductLoops::emitSteps(const Position &tile,
+                                                Index begin, Index end,
+                                                size_t numSums, Type type) {
+  // No further unrolled: LLVM would regroup the sums of the steps, and spill.
+  int64_t count = product.isClipped ? 2 : stepsOfLoad;
+  return forRange(begin, end, count, SmallVector<Value>(numSums, zero(type)),
+                  [&](Index first, ValueRange before) {
+                    prefetchWeights(tile, first, count);
+                    SmallVector<Value> sums = before;
+                    if (product.isClipped)
+                      addClippedSteps(tile, first, sums);
+                    else
+                      for (int64_t number : llvm::seq(count))
+                        addStep(tile, first, number, sums);
+                    return sums;
+                  });
+}
+
+/// The exact sums of one group, with each nibble as 16 times its value.
+SmallVector<Value> OuterProductLoops::sumNibbles(const Position &tile,
+                                                 Index begin, Index end) {
+  size_t count = tile.height * width;
+  if (layout.isRhsUnsigned()) {
+    SmallVector<Value> sums =
+        emitSteps(tile, begin, end, count + tile.height, sumType);
+    for (size_t number : llvm::seq(count))
+      sums[number] =
+          arith::SubIOp::create(b, sums[number], sums[count + number / width]);
+    sums.truncate(count);
+    return sums;
+  }
+  if (layout.weightDot != qdqrt::WeightDot::ShortSums)
+    return emitSteps(tile, begin, end, count, sumType);
+
+  auto shortType = VectorType::get({2 * layout.lanes}, b.getI16Type());
+  int64_t runSteps = kShortSumNibbles / (2 * layout.stepK);
+  auto addRun = [&](Index first, ValueRange before) {
+    SmallVector<Value> sums =
+        emitSteps(tile, first, end.min(first + runSteps), count, shortType);
+    for (auto [sum, soFar] : llvm::zip_equal(sums, before))
+      sum = DotOp::create(b, soFar, sum, splat(shortType, 16));
+    return sums;
+  };
+  SmallVector<Value> zeros(count, zero(sumType));
+  return product.groupLength <= kShortSumNibbles
+             ? addRun(begin, zeros)
+             : forRange(begin, end, runSteps, zeros, addRun);
+}
+
+Index OuterProductLoops::locateSum(const Position &tile, size_t number) {
+  return (tile.row + number / width) * kPanelColumns + tile.column +
+         number % width * layout.lanes;
+}
+
+/// The float accumulators stay in memory, since exact ones fill the registers.
+void OuterProductLoops::emitGroups(const Position &tile) {
+  VectorType realType = sumType.clone(b.getF32Type());
+  auto store = [&](size_t number, Value sum) {
+    vector::StoreOp::create(b, sum, product.accumulators,
+                            ValueRange{locateSum(tile, number)});
+  };
+  for (int64_t number : llvm::seq(tile.height * width))
     store(number, zero(realType));
-  int64_t groupSteps = shape.groupLength / (2 * layout.stepK);
+  int64_t groupSteps = product.groupLength / (2 * layout.stepK);
   forRange(numSteps.ceilDiv(groupSteps), 1, [&](Index group) {
     Index first = group * groupSteps;
     if (tile.height == 1)
@@ -250,7 +249,7 @@ void TileLoopBuilder::emitTile(const Position &tile) {
                    tile.column,
                3);
     SmallVector<Value> exact =
-        emitSteps(first, numSteps.min(first + groupSteps));
+        sumNibbles(tile, first, numSteps.min(first + groupSteps));
     for (int64_t j : llvm::seq(width)) {
       Value scales =
           loadScales(group * kPanelColumns + tile.column + j * layout.lanes);
@@ -260,76 +259,27 @@ void TileLoopBuilder::emitTile(const Position &tile) {
                   b, arith::SIToFPOp::create(b, realType, exact[number]),
                   scales,
                   loadVector(b.getF32Type(), layout.lanes, product.accumulators,
-                             locate(number))));
+                             locateSum(tile, number))));
     }
   });
 }
 
-void TileLoopBuilder::emit() {
-  auto [m, n] = shape.tile;
-  int64_t elementBytes = getByteWidth(layout.getRhsType(b));
-  Index numTiles = product.numRows / m;
-  forRange(product.numColumns, n, [&, m = m, n = n](Index column) {
-    Index start = column / layout.microPanelColumns * product.microPanelBytes;
-    if (n < layout.microPanelColumns)
-      start = start +
-              column % layout.microPanelColumns * (layout.stepK * elementBytes);
-    Value microPanel = view(product.panel, start, layout.getRhsType(b),
-                            product.microPanelBytes / elementBytes);
-    auto getPrefetch = [&](Index number) {
-      return product.prefetch +
-             (column / n * product.numRows.ceilDiv(m) + number) * numSteps *
-                 product.prefetchStride;
-    };
-    forRange(numTiles, 1, [&](Index number) {
-      emitTile({m, number * m, column, microPanel, getPrefetch(number)});
-    });
-    // The rows that are left, by powers of two.
-    Index row = numTiles * m;
-    Index left = product.numRows - row;
-    for (auto height = static_cast<int64_t>(llvm::bit_floor<uint64_t>(m - 1));
-         height > 0; height /= 2) {
-      Index count = left / height % 2;
-      when(count.differsFrom(0), [&] {
-        emitTile({height, row, column, microPanel, getPrefetch(numTiles)});
-      });
-      row = row + count * height;
-    }
-  });
-  func::ReturnOp::create(b);
+void OuterProductLoops::emitTile(const Position &tile) {
+  if (product.groupScales)
+    return emitGroups(tile);
+  for (auto [number, sum] : llvm::enumerate(
+           emitSteps(tile, index(0), numSteps, tile.height * width, sumType)))
+    vector::StoreOp::create(b, sum, product.accumulators,
+                            ValueRange{locateSum(tile, number)});
 }
 
-void OuterProductMicrokernel::call(ImplicitLocOpBuilder &b,
-                                   const PanelLayout &layout,
-                                   const Specialization &shape,
-                                   const PanelProduct &product) {
-  SmallVector<Value> arguments = toArguments(product);
-  func::FuncOp &function =
-      functions[{layout.operands, shape.tile.m, shape.tile.n, shape.usedColumns,
-                 shape.isNative, shape.rowStride, shape.groupLength,
-                 arguments.back().getType().getAsOpaquePointer()}];
-  if (!function) {
-    constexpr StringLiteral kNames[] = {"f32", "bf16", "i8", "i4"};
-    function = func::FuncOp::create(
-        symbols.getOp()->getLoc(),
-        ("microkernel_" + kNames[llvm::to_underlying(layout.operands)]).str(),
-        b.getFunctionType(ValueRange(arguments).getTypes(), {}));
-    function.setPrivate();
-    TileLoopBuilder(function, layout, shape).emit();
-    symbols.insert(function);
-  }
-  func::CallOp::create(b, function, arguments);
-}
-
-void OuterProductMicrokernel::multiply(LoopBuilder &k,
-                                       const PanelLayout &layout,
-                                       RegisterTile tile,
-                                       const PanelProduct &product) {
+void cpu::emitOuterProduct(LoopBuilder &k, Routines &routines,
+                           const PanelLayout &layout, RegisterTile tile,
+                           const PanelProduct &product) {
   auto callWith = [&](int64_t usedColumns, bool isNative = false) {
-    call(k.b, layout,
-         {tile, usedColumns, isNative, product.lhs.stride.getConstant(),
-          product.groupLength},
-         product);
+    TileLoops::call<OuterProductLoops>(k, routines, layout, tile, product,
+                                       {usedColumns, isNative}, usedColumns,
+                                       isNative);
   };
   if (layout.hasPairs()) {
     Index hasDot = k.index(host::callService(k.b, host::Service::HasBF16Dot,
@@ -347,9 +297,4 @@ void OuterProductMicrokernel::multiply(LoopBuilder &k,
     return callWith(narrow);
   k.when(product.numColumns < narrow + 1, [&] { callWith(narrow); });
   k.when(k.index(narrow) < product.numColumns, [&] { callWith(tile.n); });
-}
-
-std::unique_ptr<Microkernel>
-cpu::createOuterProductMicrokernel(SymbolTable &symbols) {
-  return std::make_unique<OuterProductMicrokernel>(symbols);
 }

@@ -1,6 +1,7 @@
 //===- Packing.cpp - Operands, as the microkernel reads them --------------===//
 
 #include "Packing.h"
+#include "Excess.h"
 #include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/Emit/LaneEmitter.h"
@@ -186,7 +187,8 @@ void PanelPacker::sumColumns(Index numUsed, Value microPanels, Value sums) {
                                 locate(column, position));
       if (elements.getType() != vectorType)
         elements = arith::ExtSIOp::create(b, vectorType, elements);
-      return {DotOp::create(b, soFar[0], ones, elements)};
+      return {
+          DotOp::create(b, soFar[0], ones, elements, layout.isRhsUnsigned())};
     };
     Value none = k.zero(VectorType::get({layout.lanes}, b.getI32Type()));
     k.keep(k.forRange(k.index(0), sizeK, layout.stepK, none, addStep)[0], sums,
@@ -198,6 +200,16 @@ void PanelPacker::pack(ArrayRef<Value> point, Index firstColumn, Value panel) {
   Value microPanels =
       k.view(panel, k.index(0), layout.getRhsType(b), panelElements);
   Index end = sizeN.min(firstColumn + kPanelColumns);
+  // Whatever follows a row of the left side then counts for nothing.
+  int64_t reach = layout.getReach();
+  if (reach > layout.stepK && sizeK.getConstant().value_or(1) % reach != 0)
+    k.when((sizeK % reach).differsFrom(0), [&] {
+      int64_t width = layout.microPanelColumns;
+      k.forRange(k.index(kPanelColumns), width, [&](Index column) {
+        k.keep(k.zero(VectorType::get({width * reach}, layout.getRhsType(b))),
+               microPanels, locate(column, sizeK / reach * reach));
+      });
+    });
   if (lines)
     k.forRange(end - firstColumn, kLanes, [&](Index column) {
       transpose(llvm::to_vector(point), firstColumn + column, column,
@@ -233,24 +245,35 @@ static void joinNibbles(CpuKernel &k, const PanelLayout &layout, Value from,
                                         number(15));
     Value upper = arith::ShLIOp::create(
         k.b, k.recall(type, from, position * 2 + stepBytes), number(4));
-    k.keep(arith::OrIOp::create(k.b, lower, upper), to, position);
+    Value both = arith::OrIOp::create(k.b, lower, upper);
+    if (layout.hasUnsignedNibbles())
+      both =
+          arith::XOrIOp::create(k.b, both, number(static_cast<int8_t>(0x88)));
+    k.keep(both, to, position);
   });
 }
 
 void cpu::emitPackKernel(CpuKernel &k, kernel::PackOp pack) {
   GenericOp op = getMembers(pack.getRegion()).front();
   RankedTensorType type = getTensorType(op.getResult(0));
-  PanelLayout layout(k.target, getOperands(type));
-  // Nibbles start out as bytes.
-  PanelLayout plain =
-      layout.hasNibbles() ? PanelLayout(k.target, Operands::Int8) : layout;
+  PanelLayout layout(k.target, type);
+  // Nibbles start out as signed bytes, in the same steps.
+  PanelLayout plain = layout;
+  bool shifts = cast<PackedAttr>(type.getEncoding()).getIsUnsigned() !=
+                layout.isRhsUnsigned();
+  if (layout.hasNibbles()) {
+    plain.operands = Operands::Int8;
+    plain.byteDot = qdqrt::ByteDot::Quads;
+    plain.weightDot = qdqrt::WeightDot::None;
+    shifts = false;
+  }
   unsigned nLoop = op.getNumLoops() - 2, kLoop = nLoop + 1;
   auto batchLoops = llvm::to_vector(llvm::seq(nLoop));
   PanelPacker packer(k, plain,
                      {op,
                       {op.getInputs()[0], op.getIndexingMapsArray()[0]},
                       kLoop,
-                      cast<PackedAttr>(type.getEncoding()).getIsUnsigned(),
+                      shifts,
                       layout.hasPairs()},
                      nLoop);
   Index sizeK = k.getLoopSize(op, kLoop);
@@ -258,15 +281,22 @@ void cpu::emitPackKernel(CpuKernel &k, kernel::PackOp pack) {
                     ? k.reserve(k.b.getI8Type(), plain.getPanelBytes(sizeK))
                     : nullptr;
 
-  Index numPanels = k.getLoopSize(op, nLoop).ceilDiv(kPanelColumns);
+  std::optional<ExcessLister> excess;
+  if (layout.hasExcess())
+    excess.emplace(k, layout, sizeK);
+
+  Index sizeN = k.getLoopSize(op, nLoop),
+        numPanels = sizeN.ceilDiv(kPanelColumns);
   k.forEachTask(
       k.countPoints(op, batchLoops) * numPanels, [&](Index task, Index) {
         SmallVector<Value> point(op.getNumLoops());
         k.locate(op, batchLoops, task / numPanels.max(1), point);
         Value panel =
             getPanel(k, layout, k.getBuffer(op.getResult(0)), sizeK, task);
-        packer.pack(point, task % numPanels.max(1) * kPanelColumns,
-                    bytes ? bytes : panel);
+        Index firstColumn = task % numPanels.max(1) * kPanelColumns;
+        packer.pack(point, firstColumn, bytes ? bytes : panel);
+        if (excess)
+          excess->list(panel, (sizeN - firstColumn).min(kPanelColumns));
         if (bytes)
           joinNibbles(k, layout, bytes, panel, layout.getPanelBytes(sizeK));
         return task;

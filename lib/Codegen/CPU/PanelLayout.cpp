@@ -7,7 +7,10 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
-Operands cpu::getOperands(RankedTensorType packed) {
+using qdqrt::ByteDot;
+using qdqrt::WeightDot;
+
+static Operands getPackedOperands(RankedTensorType packed) {
   bool isNarrow = cast<PackedAttr>(packed.getEncoding()).getIsNarrow();
   if (packed.getElementType().isInteger())
     return isNarrow ? Operands::Int4 : Operands::Int8;
@@ -19,11 +22,53 @@ PanelLayout::PanelLayout(const qdqrt::CpuTarget &target, Operands wanted)
                    ? Operands::F32
                    : wanted),
       microPanelColumns(target.tileN), lanes(target.vectorLanes),
-      stepK(isInteger() ? target.integerDotLength : 1 + hasPairs()) {}
+      stepK(1 + hasPairs()), byteDot(target.byteDot) {
+  if (isInteger())
+    stepK =
+        byteDot == ByteDot::Quads || byteDot == ByteDot::UnsignedQuads ? 4 : 2;
+}
+
+PanelLayout::PanelLayout(const qdqrt::CpuTarget &target,
+                         RankedTensorType packed)
+    : PanelLayout(target, getPackedOperands(packed)) {
+  WeightDot offered = target.chooseWeightDot(packed.getShape().back());
+  if (operands == Operands::Int8 || (hasPairs() && offered == WeightDot::Tiles))
+    weightDot = offered;
+  // No sum of nibbles is too large, so they need no least K.
+  if (hasNibbles() && target.weightDot == WeightDot::ShortSums)
+    weightDot = WeightDot::ShortSums;
+  if (weightDot == WeightDot::ShortSums) {
+    byteDot = ByteDot::Quads;
+    stepK = 4;
+  } else if (usesBlocks()) {
+    stepK = 8;
+  }
+}
+
+bool PanelLayout::isRhsUnsigned() const {
+  return isInteger() && (byteDot == ByteDot::UnsignedPairs ||
+                         byteDot == ByteDot::UnsignedQuads);
+}
+
+bool PanelLayout::hasUnsignedNibbles() const {
+  return isRhsUnsigned() || weightDot == WeightDot::ShortSums;
+}
+
+int64_t PanelLayout::getReach() const {
+  bool readsVectors =
+      operands == Operands::Int8 &&
+      (hasExcess() || usesBlocks() || byteDot == ByteDot::UnsignedQuads);
+  return readsVectors ? 16 : stepK;
+}
+
+int64_t PanelLayout::getLeastRows() const {
+  return usesTiles() ? kTileRows : 1 + usesBlocks();
+}
 
 Type PanelLayout::getLhsType(Builder &b) const {
-  return operands == Operands::F32 ? Type(b.getF32Type())
-                                   : b.getIntegerType(32 / stepK);
+  if (operands == Operands::F32)
+    return b.getF32Type();
+  return b.getIntegerType(hasPairs() || byteDot == ByteDot::Widened ? 16 : 8);
 }
 
 Type PanelLayout::getRhsType(Builder &b) const {
@@ -38,18 +83,19 @@ namespace {
 struct PanelSize {
   /// K is padded to a multiple of this.
   int64_t multiple;
-  int64_t bytesPerK, columnSumBytes;
+  int64_t bytesPerK, trailingBytes;
 };
 } // namespace
 
-static PanelSize getPanelSize(Operands operands) {
-  switch (operands) {
+static PanelSize getPanelSize(const PanelLayout &layout) {
+  switch (layout.operands) {
   case Operands::F32:
     return {1, 4 * kPanelColumns, 0};
   case Operands::BF16Pairs:
     return {2, 2 * kPanelColumns, 0};
   case Operands::Int8:
-    return {4, kPanelColumns, 4 * kPanelColumns};
+    return {std::max<int64_t>(layout.getReach(), 4), kPanelColumns,
+            4 * kPanelColumns + layout.hasExcess() * kCacheLine};
   case Operands::Int4:
     return {1, kPanelColumns / 2, 0};
   }
@@ -57,16 +103,16 @@ static PanelSize getPanelSize(Operands operands) {
 }
 
 Index PanelLayout::getElementBytes(Index sizeK) const {
-  PanelSize size = getPanelSize(operands);
+  PanelSize size = getPanelSize(*this);
   return sizeK.roundUp(size.multiple) * size.bytesPerK;
 }
 
 Index PanelLayout::getPanelBytes(Index sizeK) const {
-  return getElementBytes(sizeK) + getPanelSize(operands).columnSumBytes;
+  return getElementBytes(sizeK) + getPanelSize(*this).trailingBytes;
 }
 
 int64_t PanelLayout::getPanelBytes(int64_t sizeK) const {
-  PanelSize size = getPanelSize(operands);
+  PanelSize size = getPanelSize(*this);
   return llvm::alignTo(sizeK, size.multiple) * size.bytesPerK +
-         size.columnSumBytes;
+         size.trailingBytes;
 }

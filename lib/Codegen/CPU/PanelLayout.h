@@ -16,6 +16,8 @@ using host::kCacheLine;
 /// through.
 inline constexpr int64_t kStreamingDistance = 2048;
 
+inline constexpr int64_t kNumTiles = 8, kTileRows = 16, kTileRowBytes = 64;
+
 inline VectorType getVectorType(Type element) {
   return VectorType::get({kLanes}, element);
 }
@@ -32,21 +34,34 @@ enum class Operands : uint8_t {
   Int4,
 };
 
-/// Those of a packed tensor.
-Operands getOperands(RankedTensorType packed);
-
 /// A panel has `kPanelColumns` columns of the right side. It holds its
 /// micro-panels and then, for `Int8`, the sum of each column as i32. A
 /// micro-panel goes along K in steps, each with `stepK` adjacent elements of
-/// every column.
+/// every column. With `hasExcess`, a line that locates the excess comes last.
 struct PanelLayout {
-  /// A target without a dot product for `BF16Pairs` takes them as `F32`.
+  /// For a right side that the kernel packs. A target without a dot product for
+  /// `BF16Pairs` takes them as `F32`.
   PanelLayout(const qdqrt::CpuTarget &target, Operands wanted);
+  /// For a weight that is packed at load.
+  PanelLayout(const qdqrt::CpuTarget &target, RankedTensorType packed);
 
   bool isInteger() const { return operands >= Operands::Int8; }
   bool hasNibbles() const { return operands == Operands::Int4; }
   bool hasPairs() const { return operands == Operands::BF16Pairs; }
-  /// The left side is packed in this type, so that a step is 32 bits.
+  bool hasExcess() const {
+    return weightDot == qdqrt::WeightDot::ShortSums && !hasNibbles();
+  }
+  bool usesBlocks() const { return weightDot == qdqrt::WeightDot::Blocks; }
+  bool usesTiles() const { return weightDot == qdqrt::WeightDot::Tiles; }
+  /// Whether codes on the right are stored as unsigned ones.
+  bool isRhsUnsigned() const;
+  /// The same for nibbles, which may be made signed again as they are read.
+  bool hasUnsignedNibbles() const;
+  /// The microkernel reads a row of the left side in parts of this length.
+  int64_t getReach() const;
+  /// It also computes rows past the last, up to a multiple of this.
+  int64_t getLeastRows() const;
+  /// The left side is packed in this type.
   Type getLhsType(Builder &b) const;
   Type getRhsType(Builder &b) const;
   Type getAccumulatorType(Builder &b) const;
@@ -62,6 +77,8 @@ struct PanelLayout {
   int64_t lanes;
   /// The elements that one instruction adds to each accumulator.
   int64_t stepK;
+  qdqrt::ByteDot byteDot;
+  qdqrt::WeightDot weightDot = qdqrt::WeightDot::None;
 };
 
 } // namespace mlir::qdq::cpu

@@ -11,5 +11,6 @@ void cpu::buildEmissionPipeline(OpPassManager &pm, StringRef isa,
                                 StringRef tiles) {
   pm.addPass(createEmitKernelsPass({tiles.str()}));
   pm.addPass(createLowerDotsToX86Pass({isa.str()}));
+  pm.addPass(createLowerDotsToArmPass({isa.str()}));
   pm.addPass(createExpandDotsPass());
 }

@@ -3,6 +3,7 @@
 #ifndef QDQ_LIB_CODEGEN_CPU_REPLACEEACH_H
 #define QDQ_LIB_CODEGEN_CPU_REPLACEEACH_H
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Builders.h"
 
 namespace mlir::qdq::cpu {
@@ -20,6 +21,13 @@ void replaceEach(Operation *root,
       op.erase();
     }
   });
+}
+
+/// For an instruction whose result has `type`.
+inline Value callIntrinsic(ImplicitLocOpBuilder &b, Type type, StringRef name,
+                           ValueRange operands) {
+  return LLVM::CallIntrinsicOp::create(b, type, b.getStringAttr(name), operands)
+      .getResult(0);
 }
 
 } // namespace mlir::qdq::cpu

@@ -174,7 +174,9 @@ void cpu::emitRowKernel(CpuKernel &k, kernel::RowsOp op,
   Index length = sweeper.getLaneLoopSize(k);
   Index numRows = k.countPoints(sweeper.nest, sweeper.rowLoops);
   Index rowsPerTask =
-      (k.index(taskElements) / sweeper.countRowElements().max(1)).max(1);
+      (k.index(taskElements) / sweeper.countRowElements().max(1))
+          .min(numRows / k.countWantedTasks())
+          .max(1);
   Index numParts = splitsRows ? length.ceilDiv(taskElements) : k.index(1);
   sweeper.reserve(rowsPerTask);
   k.forEachTask(numRows.ceilDiv(rowsPerTask) * numParts, [&](Index task,

@@ -2,6 +2,7 @@
 
 #include "qdq/Codegen/Emit/KernelBuilder.h"
 
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -11,6 +12,10 @@ using namespace mlir::qdq;
 
 Value LoopBuilder::zero(Type type) {
   return arith::ConstantOp::create(b, b.getZeroAttr(type));
+}
+
+Value LoopBuilder::splat(Type type, int64_t number) {
+  return createScalarOrSplatConstant(b, b.getLoc(), type, number);
 }
 
 Value LoopBuilder::view(Value bytes, Index offset, Type type, Index count) {

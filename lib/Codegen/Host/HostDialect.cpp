@@ -15,7 +15,7 @@ using namespace mlir::qdq::host;
 #include "qdq/Codegen/Host/HostOps.cpp.inc"
 
 static_assert(getMaxEnumValForService() ==
-              llvm::to_underlying(qdqrt::ServiceId::LaterCapability));
+              llvm::to_underlying(qdqrt::ServiceId::Allocate));
 
 void HostDialect::initialize() { addOperations<ServiceOp>(); }
 

@@ -15,6 +15,9 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/PatternMatch.h"
+#include "llvm/InterfaceStub/ELFObjHandler.h"
+#include "llvm/InterfaceStub/IFSHandler.h"
+#include "llvm/InterfaceStub/IFSStub.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
@@ -34,14 +37,22 @@ LLD_HAS_DRIVER(elf)
 using namespace mlir;
 using namespace mlir::qdq;
 
+static llvm::Triple getTriple(qdqrt::Architecture architecture) {
+  return {qdqrt::getName(architecture), "unknown", "linux", "gnu"};
+}
+
 static std::unique_ptr<llvm::TargetMachine>
 createMachine(const qdqrt::CpuTarget &target) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
-    llvm::InitializeNativeTarget();
-    llvm::InitializeNativeTargetAsmPrinter();
+    for (auto *initialize :
+         {LLVMInitializeX86TargetInfo, LLVMInitializeX86Target,
+          LLVMInitializeX86TargetMC, LLVMInitializeX86AsmPrinter,
+          LLVMInitializeAArch64TargetInfo, LLVMInitializeAArch64Target,
+          LLVMInitializeAArch64TargetMC, LLVMInitializeAArch64AsmPrinter})
+      initialize();
   });
-  llvm::Triple triple(target.triple);
+  llvm::Triple triple = getTriple(target.architecture);
   std::string error;
   const llvm::Target *backEnd =
       llvm::TargetRegistry::lookupTarget(triple, error);
@@ -49,8 +60,8 @@ createMachine(const qdqrt::CpuTarget &target) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(backEnd->createTargetMachine(
-      triple, target.baseline, target.joinFeatures(), options,
-      llvm::Reloc::PIC_));
+      triple, triple.isX86() ? "x86-64" : "generic", target.joinFeatures(),
+      options, llvm::Reloc::PIC_));
 }
 
 /// LLVM calls this wherever it has widened a bf16 value, as in a select, and
@@ -197,8 +208,27 @@ static LogicalResult runLinker(ArrayRef<const char *> arguments,
           .retCode == 0);
 }
 
-FailureOr<qdqrt::Bytes> host::linkSharedLibrary(Location loc,
-                                                StringRef object) {
+/// Writes empty libraries into `folder`, for whose names the dynamic linker of
+/// another machine then finds the real ones.
+static FailureOr<std::vector<std::string>>
+writeLibraryStubs(Location loc, StringRef folder,
+                  qdqrt::Architecture architecture) {
+  std::vector<std::string> paths;
+  for (const char *name : {"libc.so.6", "libm.so.6", "libgcc_s.so.1"}) {
+    llvm::ifs::IFSStub stub;
+    stub.SoName = name;
+    stub.Target = llvm::ifs::parseTriple(getTriple(architecture).str());
+    paths.push_back((folder + "/" + name).str());
+    if (llvm::Error error = llvm::ifs::writeBinaryStub(paths.back(), stub))
+      return emitError(loc) << "cannot link the generated code: "
+                            << llvm::toString(std::move(error));
+  }
+  return paths;
+}
+
+FailureOr<qdqrt::Bytes>
+host::linkSharedLibrary(Location loc, StringRef object,
+                        qdqrt::Architecture architecture) {
   SmallString<128> folder;
   if (std::error_code error =
           llvm::sys::fs::createUniqueDirectory("qdq", folder))
@@ -213,18 +243,20 @@ FailureOr<qdqrt::Bytes> host::linkSharedLibrary(Location loc,
 
   // LLVM calls libc to copy, and libm and libgcc where instructions are
   // missing.
-  const char *arguments[] = {"ld.lld",
-                             "-shared",
-                             "--eh-frame-hdr",
-                             "--as-needed",
-                             "--no-undefined",
-                             "--threads=1",
-                             "-o",
-                             output.c_str(),
-                             input.c_str(),
-                             findLibrary(&::getpid),
-                             findLibrary(&::fmaf),
-                             findLibrary(&_Unwind_Resume)};
+  std::vector<const char *> arguments = {
+      "ld.lld", "-shared",      "--eh-frame-hdr", "--threads=1",
+      "-o",     output.c_str(), input.c_str()};
+  FailureOr<std::vector<std::string>> stubs = std::vector<std::string>();
+  if (architecture == qdqrt::getHostArchitecture())
+    arguments.insert(arguments.end(),
+                     {"--as-needed", "--no-undefined", findLibrary(&::getpid),
+                      findLibrary(&::fmaf), findLibrary(&_Unwind_Resume)});
+  else
+    stubs = writeLibraryStubs(loc, folder, architecture);
+  if (failed(stubs))
+    return failure();
+  for (const std::string &path : *stubs)
+    arguments.push_back(path.c_str());
   std::string log;
   llvm::raw_string_ostream stream(log);
   if (failed(runLinker(arguments, stream)))

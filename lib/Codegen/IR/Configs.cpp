@@ -54,15 +54,19 @@ public:
     return require(!name.empty() && llvm::all_of(name, llvm::isAlnum),
                    "'name' has to be letters and digits");
   }
-  Rules &microkernel(StringRef isa, int64_t m, int64_t n) {
+  Rules &microkernel(StringRef isa, int64_t m, int64_t n, int64_t rows) {
     const qdqrt::CpuTarget *target = qdqrt::findCpuTarget(isa);
     require(target && isa == target->name, "'isa' has to be " +
                                                qdqrt::listCpuTargets() +
                                                ", but is '" + isa + "'");
     if (!isValid)
       return *this;
-    return within("m", m, 1, 32)
+    within("m", m, 1, 32)
         .powerOfTwo("n", n, target->vectorLanes, target->tileN);
+    return require(
+        target->weightDot != qdqrt::WeightDot::Blocks ||
+            (m % 2 == 0 && rows % 2 == 0),
+        "'" + isa + "' takes rows in pairs, so their numbers have to be even");
   }
 
   operator LogicalResult() const { return success(isValid); }
@@ -78,7 +82,7 @@ LogicalResult CpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   int64_t blockRows, int64_t blockBytes,
                                   int64_t chunkRows, int64_t gemvRows) {
   return Rules(emitError)
-      .microkernel(isa, m, n)
+      .microkernel(isa, m, n, chunkRows)
       .within("block_rows", blockRows, 1, 1 << 16)
       .within("block_bytes", blockBytes, 1, kMostItems)
       .within("chunk_rows", chunkRows, 1, 1 << 16)
@@ -88,8 +92,9 @@ LogicalResult CpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 LogicalResult
 CpuAttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                          StringRef isa, int64_t m, int64_t n, int64_t queries) {
-  return Rules(emitError).microkernel(isa, m, n).within("queries", queries, 1,
-                                                        1 << 16);
+  return Rules(emitError)
+      .microkernel(isa, m, n, queries)
+      .within("queries", queries, 1, 1 << 16);
 }
 
 LogicalResult CpuRowsAttr::verify(function_ref<InFlightDiagnostic()> emitError,

@@ -14,6 +14,11 @@ using namespace mlir::qdq;
 /// a multiple of every target's tile.
 static constexpr int64_t kChunkRows = 24;
 static constexpr int64_t kMostBlockRows = 132;
+/// How much of the second-level cache a block of packed rows may take.
+static constexpr int64_t kBlockBytes = 256 << 10;
+/// The same for a target's `weightDot`, which has more to do for each task.
+static constexpr int64_t kWeightChunkRows = 32, kMostWeightBlockRows = 256;
+static constexpr int64_t kWeightBlockBytes = 512 << 10;
 /// Each block dequantizes the weight anew, which costs more than leaving the
 /// second-level cache.
 static constexpr int64_t kDequantizingBlockBytes = 2 << 20;
@@ -51,16 +56,33 @@ static bool decodesWeight(kernel::MatmulOp op) {
           }));
 }
 
+static bool takesWeightDot(kernel::MatmulOp op,
+                           const qdqrt::CpuTarget &target) {
+  if (!op.hasPackedRhs() || op.getGroupScales())
+    return false;
+  qdqrt::WeightDot dot = target.chooseWeightDot(
+      getTensorType(op.getRhs().values.tensor).getShape().back());
+  if (op.isInteger())
+    return dot != qdqrt::WeightDot::None;
+  return dot == qdqrt::WeightDot::Tiles && op.getLhsType().isBF16() &&
+         op.getRhsType().isBF16();
+}
+
 Attribute qdq::chooseCpuConfig(kernel::FuncOp function,
                                const qdqrt::CpuTarget &target) {
   Builder b(function.getContext());
   return TypeSwitch<Operation *, Attribute>(function.getStages().front())
       .Case([&](kernel::MatmulOp op) {
+        if (takesWeightDot(op, target))
+          return b.getAttr<kernel::CpuGemmAttr>(
+              target.name, target.weightTileM, target.weightTileN,
+              kMostWeightBlockRows, kWeightBlockBytes, kWeightChunkRows,
+              kMostGemvRows);
         bool decodes = decodesWeight(op);
         return b.getAttr<kernel::CpuGemmAttr>(
             target.name, target.tileM, target.tileN,
             decodes ? kMostDequantizingRows : kMostBlockRows,
-            decodes ? kDequantizingBlockBytes : target.blockBytes, kChunkRows,
+            decodes ? kDequantizingBlockBytes : kBlockBytes, kChunkRows,
             kMostGemvRows);
       })
       .Case([&](kernel::AttentionOp) {

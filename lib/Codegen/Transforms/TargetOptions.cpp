@@ -8,7 +8,7 @@ using namespace mlir;
 
 const qdqrt::CpuTarget *qdq::parseCpuTarget(StringRef name, Location loc) {
   if (name.empty())
-    return &qdqrt::getCpuTargets().front();
+    return &qdqrt::getPortableCpuTarget(qdqrt::getHostArchitecture());
   const qdqrt::CpuTarget *target = qdqrt::findCpuTarget(name);
   if (!target)
     emitError(loc) << "there is no instruction set '" << name << "'; choose "

@@ -58,25 +58,38 @@ def EmitKernelsPass : Pass<"qdq-cpu-emit-kernels", "::mlir::ModuleOp"> {
 def LowerDotsToX86Pass : Pass<"qdq-cpu-lower-dots-to-x86", "::mlir::ModuleOp"> {
   let summary = "Gives the `qdq_cpu` ops the instructions that an x86 target has";
   let description = [{
-    As far as the target's features allow, these are `vpdpbusd` for bytes, `vpmaddwd` for
-    16-bit integers, `vdpbf16ps` for native pairs, and `vpermps` for tables and for signed
-    4-bit codes. The other ops stay.
+    As far as the target's features allow, these are `vpdpbusd` or `vpmaddubsw` for bytes,
+    `vpmaddwd` for 16-bit integers, `vdpbf16ps` for native pairs, `vpermps` for tables and for
+    signed 4-bit codes, and AMX for tiles. The other ops stay.
   }];
   let options = [CPU_IsaOption<"The target whose instructions may be used">];
   let dependentDialects = [
     "::mlir::qdq::cpu::CPUDialect", "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
-    "::mlir::vector::VectorDialect"
+    "::mlir::memref::MemRefDialect", "::mlir::vector::VectorDialect"
+  ];
+}
+
+def LowerDotsToArmPass : Pass<"qdq-cpu-lower-dots-to-arm", "::mlir::ModuleOp"> {
+  let summary = "Gives the `qdq_cpu` ops the instructions that an Arm target has";
+  let description = [{
+    As far as the target's features allow, these are `umull` with `uadalp`, `udot` or `usdot`
+    for bytes, `usmmla` for blocks, and `tbl` for tables. The other ops stay.
+  }];
+  let options = [CPU_IsaOption<"The target whose instructions may be used">];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::vector::VectorDialect"
   ];
 }
 
 def ExpandDotsPass : Pass<"qdq-cpu-expand-dots", "::mlir::ModuleOp"> {
   let summary = "Replaces the `qdq_cpu` ops by their portable definitions";
   let description = [{
-    The factors are widened and multiplied, and a table is read lane by lane. So the
-    microkernel of any target runs on any CPU.
+    The factors are widened and multiplied, a table is read lane by lane, and tile registers
+    lie on the stack. So the microkernel of any target runs on any CPU.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::math::MathDialect", "::mlir::vector::VectorDialect"
+    "::mlir::arith::ArithDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"
   ];
 }
 

@@ -19,6 +19,8 @@ public:
   Index index(Value value) { return {b, value}; }
   Index index(int64_t number) { return {b, number}; }
   Value zero(Type type);
+  /// An integer, in each lane if `type` is a vector.
+  Value splat(Type type, int64_t number);
   /// `count` elements of `type` in `bytes`, from the byte `offset`.
   Value view(Value bytes, Index offset, Type type, Index count);
   Value loadVector(Type elementType, int64_t length, Value memory,

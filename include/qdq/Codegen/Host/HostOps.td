@@ -41,7 +41,9 @@ def Host_Service : I32EnumAttr<"Service", "service of the runtime", [
     I32EnumAttrCase<"BodyArena", 19, "body_arena">,
     I32EnumAttrCase<"ClearedArena", 20, "cleared_arena">,
     I32EnumAttrCase<"Capacity", 21, "capacity">,
-    I32EnumAttrCase<"LaterCapability", 22, "later_capability">]> {
+    I32EnumAttrCase<"LaterCapability", 22, "later_capability">,
+    I32EnumAttrCase<"NumThreads", 23, "num_threads">,
+    I32EnumAttrCase<"Allocate", 24, "allocate">]> {
   let cppNamespace = "::mlir::qdq::host";
 }
 

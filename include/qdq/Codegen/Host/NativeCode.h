@@ -20,7 +20,8 @@ startCompiling(ModuleOp module, const qdqrt::CpuTarget &target,
                ArrayRef<std::string> entryPoints);
 
 /// Links an object file in process.
-FailureOr<qdqrt::Bytes> linkSharedLibrary(Location loc, StringRef object);
+FailureOr<qdqrt::Bytes> linkSharedLibrary(Location loc, StringRef object,
+                                          qdqrt::Architecture architecture);
 
 } // namespace mlir::qdq::host
 

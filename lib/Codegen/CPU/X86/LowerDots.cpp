@@ -1,6 +1,7 @@
 //===- LowerDots.cpp - The instructions that differ between x86 CPUs ------===//
 
 #include "../ReplaceEach.h"
+#include "LowerTiles.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/Transforms/TargetOptions.h"
@@ -9,6 +10,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 
@@ -21,26 +23,60 @@ using namespace mlir;
 using namespace mlir::qdq;
 using qdqrt::CpuTarget;
 
-/// For an instruction whose result has `type`.
-static Value call(ImplicitLocOpBuilder &b, Type type, StringRef intrinsic,
-                  ValueRange operands) {
-  return LLVM::CallIntrinsicOp::create(b, type, b.getStringAttr(intrinsic),
-                                       operands)
-      .getResult(0);
+static Value addShorts(ImplicitLocOpBuilder &b, Value sums, Value lhs,
+                       Value rhs) {
+  return arith::AddIOp::create(b, sums,
+                               cpu::callIntrinsic(b, sums.getType(),
+                                                  "llvm.x86.avx2.pmadd.wd",
+                                                  {lhs, rhs}));
 }
 
-// Each of the three emitters gives null if the target has no instruction.
+/// One product cannot saturate, so each half of the bytes gets a turn.
+static Value addBytesInTurns(ImplicitLocOpBuilder &b, cpu::DotOp op) {
+  auto shortType = VectorType::get({16}, b.getI16Type());
+  auto number = [&](int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), shortType, value);
+  };
+  Value sums = op.getSums();
+  for (int64_t mask : {0xFF, -0x100}) {
+    Value half = arith::AndIOp::create(
+        b, vector::BitCastOp::create(b, shortType, op.getLhs()), number(mask));
+    half = vector::BitCastOp::create(b, op.getLhs().getType(), half);
+    sums = addShorts(b, sums, cpu::ShortDotOp::create(b, half, op.getRhs()),
+                     number(1));
+  }
+  return sums;
+}
+
+// Each of the emitters gives null if the target has no instruction.
 static Value emitDot(ImplicitLocOpBuilder &b, cpu::DotOp op,
                      const CpuTarget &target) {
   VectorType type = op.getLhs().getType();
-  if (target.has("avx512vnni") && type == VectorType::get({64}, b.getI8Type()))
-    return call(b, op.getType(), "llvm.x86.avx512.vpdpbusd.512",
-                op.getOperands());
-  if (target.has("avx2") && type == VectorType::get({16}, b.getI16Type()))
-    return arith::AddIOp::create(b, op.getSums(),
-                                 call(b, op.getType(), "llvm.x86.avx2.pmadd.wd",
-                                      {op.getLhs(), op.getRhs()}));
+  int64_t lanes = op.getType().getNumElements();
+  bool hasQuads = type == VectorType::get({4 * lanes}, b.getI8Type()) &&
+                  !op.getIsUnsigned();
+  if (hasQuads && lanes == 16 && target.has("avx512vnni"))
+    return cpu::callIntrinsic(b, op.getType(), "llvm.x86.avx512.vpdpbusd.512",
+                              op.getOperands());
+  if (lanes != 8 || !target.has("avx2"))
+    return nullptr;
+  // With AVX-VNNI, LLVM gives this the encoding that needs no AVX-512.
+  if (hasQuads && (target.has("avxvnni") || target.has("avx512vnni")))
+    return cpu::callIntrinsic(b, op.getType(), "llvm.x86.avx512.vpdpbusd.256",
+                              op.getOperands());
+  if (hasQuads)
+    return addBytesInTurns(b, op);
+  if (type.getElementType().isInteger(16))
+    return addShorts(b, op.getSums(), op.getLhs(), op.getRhs());
   return nullptr;
+}
+
+static Value emitShortDot(ImplicitLocOpBuilder &b, cpu::ShortDotOp op,
+                          const CpuTarget &target) {
+  if (!target.has("avx2"))
+    return nullptr;
+  return cpu::callIntrinsic(b, op.getType(), "llvm.x86.avx2.pmadd.ub.sw",
+                            op.getOperands());
 }
 
 static Value emitPairDot(ImplicitLocOpBuilder &b, cpu::PairDotOp op,
@@ -55,7 +91,7 @@ static Value emitPairDot(ImplicitLocOpBuilder &b, cpu::PairDotOp op,
       b.getArrayAttr({b.getStrArrayAttr({"target-features", features})}));
   auto type = VectorType::get({32}, b.getBF16Type());
   Value lhs = vector::BitCastOp::create(b, type, op.getLhs());
-  return call(
+  return cpu::callIntrinsic(
       b, op.getType(), "llvm.x86.avx512bf16.dpbf16ps.512",
       {op.getSums(), lhs, vector::BitCastOp::create(b, type, op.getRhs())});
 }
@@ -133,8 +169,8 @@ static Value emitPermute(ImplicitLocOpBuilder &b, cpu::PermuteOp op,
   };
   Value table = op.getTable(), indices = findNibbleSource(op.getIndices());
   if (target.has("avx512f"))
-    return call(b, op.getType(), "llvm.x86.avx512.permvar.sf.512",
-                {table, indices});
+    return cpu::callIntrinsic(b, op.getType(), "llvm.x86.avx512.permvar.sf.512",
+                              {table, indices});
   SmallVector<Value> parts;
   auto getHalf = [&](Value whole, int64_t first) -> Value {
     return vector::ShuffleOp::create(
@@ -143,15 +179,15 @@ static Value emitPermute(ImplicitLocOpBuilder &b, cpu::PermuteOp op,
   auto halfType = VectorType::get({8}, b.getF32Type());
   for (int64_t first : {0, 8}) {
     Value half = getHalf(indices, first);
-    Value lower =
-        call(b, halfType, "llvm.x86.avx2.permps", {getHalf(table, 0), half});
-    Value upper =
-        call(b, halfType, "llvm.x86.avx2.permps", {getHalf(table, 8), half});
+    Value lower = cpu::callIntrinsic(b, halfType, "llvm.x86.avx2.permps",
+                                     {getHalf(table, 0), half});
+    Value upper = cpu::callIntrinsic(b, halfType, "llvm.x86.avx2.permps",
+                                     {getHalf(table, 8), half});
     // By the sign bit; LLVM would narrow a comparison, and widen its result.
     Value isUpper = arith::BitcastOp::create(
         b, halfType, arith::ShLIOp::create(b, half, number(half, 28)));
-    parts.push_back(call(b, halfType, "llvm.x86.avx.blendv.ps.256",
-                         {lower, upper, isUpper}));
+    parts.push_back(cpu::callIntrinsic(
+        b, halfType, "llvm.x86.avx.blendv.ps.256", {lower, upper, isUpper}));
   }
   return vector::ShuffleOp::create(b, parts[0], parts[1],
                                    llvm::to_vector(llvm::seq<int64_t>(16)));
@@ -170,8 +206,11 @@ struct LowerDotsToX86Pass
     if (target->has("avx512f"))
       getOperation().walk(convertByTable);
     cpu::replaceEach(getOperation(), emitDot, *target);
+    cpu::replaceEach(getOperation(), emitShortDot, *target);
     cpu::replaceEach(getOperation(), emitPairDot, *target);
     cpu::replaceEach(getOperation(), emitPermute, *target);
+    if (target->has("amx-tile"))
+      cpu::lowerTilesToAMX(getOperation());
   }
 };
 } // namespace

@@ -1,0 +1,135 @@
+//===- Microkernel.cpp - What the kinds of microkernel share --------------===//
+
+#include "TileLoops.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace mlir::qdq;
+using namespace mlir::qdq::cpu;
+
+void cpu::emitMicrokernel(LoopBuilder &k, Routines &routines,
+                          const PanelLayout &layout, RegisterTile tile,
+                          const PanelProduct &product) {
+  // Tiles take as long for one row as for 16. But they add floats in an order
+  // of their own, which has to be the same for all rows.
+  constexpr int64_t kLeastTiledRows = 3;
+  if (layout.usesBlocks())
+    return emitBlockProduct(k, routines, layout, tile, product);
+  if (!layout.usesTiles())
+    return emitOuterProduct(k, routines, layout, tile, product);
+  if (!layout.isInteger())
+    return emitTileProduct(k, routines, layout, tile, product);
+  k.when(k.index(kLeastTiledRows - 1) < product.numRows,
+         [&] { emitTileProduct(k, routines, layout, tile, product); });
+  k.when(product.numRows < kLeastTiledRows, [&] {
+    emitOuterProduct(k, routines, layout, {1, kPanelColumns}, product);
+  });
+}
+
+SmallVector<int64_t> TileLoops::describe(const PanelLayout &layout,
+                                         RegisterTile tile,
+                                         const PanelProduct &product) {
+  return {llvm::to_underlying(layout.weightDot),
+          tile.m,
+          tile.n,
+          product.lhs.stride.getConstant().value_or(-1),
+          product.groupLength,
+          product.isClipped};
+}
+
+std::string TileLoops::getName(const PanelLayout &layout) {
+  constexpr StringLiteral kNames[] = {"f32", "bf16", "i8", "i4"};
+  return ("microkernel_" + kNames[llvm::to_underlying(layout.operands)]).str();
+}
+
+SmallVector<Value> TileLoops::toArguments(const PanelProduct &product) {
+  SmallVector<Value> all = {
+      product.lhs.elements, product.lhs.first,       product.lhs.stride,
+      product.numRows,      product.panel,           product.numColumns,
+      product.sizeK,        product.microPanelBytes, product.accumulators,
+      product.upcoming,     product.prefetch,        product.prefetchStride,
+      product.firstScale};
+  if (product.groupScales)
+    all.push_back(product.groupScales);
+  return all;
+}
+
+static PanelProduct fromArguments(LoopBuilder &k, ValueRange all,
+                                  const PanelProduct &given) {
+  auto at = [&](size_t number) { return k.index(all[number]); };
+  // If the stride is static, one register addresses all rows of a tile.
+  std::optional<int64_t> stride = given.lhs.stride.getConstant();
+  return {{all[0], at(1), stride ? k.index(*stride) : at(2)},
+          at(3),
+          all[4],
+          at(5),
+          at(6),
+          at(7),
+          all[8],
+          all[9],
+          at(10),
+          at(11),
+          at(12),
+          given.groupScales ? all[13] : nullptr,
+          given.groupLength,
+          std::nullopt,
+          given.isClipped};
+}
+
+TileLoops::TileLoops(Block &block, const PanelLayout &layout, RegisterTile tile,
+                     const PanelProduct &product)
+    : LoopBuilder(block.getParentOp()->getLoc(), &block), layout(layout),
+      shape(tile), product(fromArguments(*this, block.getArguments(), product)),
+      numSteps(
+          this->product.sizeK.ceilDiv(layout.stepK << layout.hasNibbles())) {}
+
+void TileLoops::prefetch(Value memory, Index offset, int32_t locality) {
+  memref::PrefetchOp::create(b, memory, ValueRange{offset}, /*isWrite=*/false,
+                             locality, /*isDataCache=*/true);
+}
+
+void TileLoops::prefetchWeights(const Position &tile, Index step,
+                                int64_t count) {
+  if (tile.height > leastRows || product.isClipped)
+    return prefetch(product.upcoming,
+                    tile.prefetch + step * product.prefetchStride, 2);
+  int64_t elementBytes = getByteWidth(layout.getRhsType(b));
+  for (int64_t line = 0; line < count * stepElements * elementBytes;
+       line += kCacheLine)
+    prefetch(tile.microPanel,
+             step * stepElements + (kStreamingDistance + line) / elementBytes,
+             3);
+}
+
+void TileLoops::emit() {
+  int64_t m = shape.m, n = shape.n;
+  int64_t elementBytes = getByteWidth(layout.getRhsType(b));
+  Index numRows = product.numRows.roundUp(leastRows), numTiles = numRows / m;
+  forRange(product.numColumns, n, [&](Index column) {
+    Index start = column / layout.microPanelColumns * product.microPanelBytes;
+    if (n < layout.microPanelColumns)
+      start = start +
+              column % layout.microPanelColumns * (layout.stepK * elementBytes);
+    Value microPanel = view(product.panel, start, layout.getRhsType(b),
+                            product.microPanelBytes / elementBytes);
+    auto getPrefetch = [&](Index number) {
+      return product.prefetch + (column / n * numRows.ceilDiv(m) + number) *
+                                    numSteps * product.prefetchStride;
+    };
+    forRange(numTiles, 1, [&](Index number) {
+      emitTile({m, number * m, column, microPanel, getPrefetch(number)});
+    });
+    // The rows that are left, by powers of two.
+    Index row = numTiles * m;
+    Index left = numRows - row;
+    for (auto height = static_cast<int64_t>(llvm::bit_floor<uint64_t>(m - 1));
+         height >= leastRows; height /= 2) {
+      Index count = left / height % 2;
+      when(count.differsFrom(0), [&] {
+        emitTile({height, row, column, microPanel, getPrefetch(numTiles)});
+      });
+      row = row + count * height;
+    }
+  });
+}
