@@ -5,6 +5,7 @@ option(QDQ_ENABLE_TORCH
   "Build the Python package; needs a Python with PyTorch" OFF)
 option(QDQ_WHEEL
   "Link MLIR statically, and install as a Python package; pyproject.toml sets it" OFF)
+option(QDQ_RUNTIME_ONLY "Build only the runtime and quant-run, which need no MLIR" OFF)
 option(QDQ_UNITY "Compile each library as one unit" ON)
 option(QDQ_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
@@ -20,6 +21,18 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+add_compile_options(-Wall -Wextra -Wno-unused-parameter)
+include_directories(${PROJECT_SOURCE_DIR}/include)
+include(cmake/Unify.cmake)
+if(QDQ_RUNTIME_ONLY)
+  find_package(nlohmann_json 3.11 REQUIRED)
+  find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+  add_subdirectory(lib/Runtime)
+  add_subdirectory(lib/Target)
+  add_subdirectory(tools/quant-run)
+  return()
+endif()
+
 include(cmake/Dependencies.cmake)
 list(APPEND CMAKE_MODULE_PATH
   ${LLVM_CMAKE_DIR} ${MLIR_CMAKE_DIR} ${PROJECT_SOURCE_DIR}/cmake)
@@ -28,9 +41,7 @@ include(TableGen)
 include(AddLLVM)
 include(AddMLIR)
 
-include_directories(${PROJECT_SOURCE_DIR}/include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS})
-add_compile_options(-Wall -Wextra -Wno-unused-parameter)
 if(QDQ_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr,function
     -fno-sanitize-recover=all)

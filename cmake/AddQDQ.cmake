@@ -17,15 +17,6 @@ target_precompile_headers(qdq-upstream-headers PRIVATE
   <mlir/Dialect/Vector/IR/VectorOps.h>
   <mlir/Pass/PassManager.h>)
 
-# qdq_unify(<target>)
-# Each unit pays for upstream's headers again, in the compiler and in clang-tidy.
-function(qdq_unify target)
-  set_target_properties(${target} PROPERTIES
-    UNITY_BUILD ${QDQ_UNITY}
-    UNITY_BUILD_BATCH_SIZE 0
-    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
-endfunction()
-
 # qdq_library(<name> <sources>... [LINK <libraries>...])
 # A static library that builds on MLIR.
 function(qdq_library name)

@@ -48,6 +48,7 @@ config.substitutions += [
     ("%plugin", str(build / "lib/libQDQPlugin.so")),
     ("%cmake", config.cmake),
     ("%compilers", f"-DCMAKE_C_COMPILER={config.cc} -DCMAKE_CXX_COMPILER={config.cxx}"),
+    ("%cxx", config.cxx),
     ("%build", str(build)),
     ("%source", str(root.parent)),
     ("%python", config.python),

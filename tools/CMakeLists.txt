@@ -1,8 +1,7 @@
 qdq_tool(quant-opt quant-opt/quant-opt.cpp)
 qdq_tool(quant-compile quant-compile/quant-compile.cpp)
 
-add_executable(quant-run quant-run/quant-run.cpp)
-target_link_libraries(quant-run PRIVATE QDQRuntime)
+add_subdirectory(quant-run)
 
 add_library(QDQPlugin MODULE plugin/Plugin.cpp)
 target_link_libraries(QDQPlugin PRIVATE QDQCompiler)

@@ -15,7 +15,7 @@ static constexpr int64_t kLeastParallelBytes = 64 << 10;
 /// Kernels on a GPU read and write this many bytes at once.
 static constexpr int64_t kDeviceAlignment = 16;
 
-namespace {
+namespace qdqrt {
 struct Call {
   ModelState &model;
   const Entry &entry;
@@ -31,7 +31,7 @@ struct Call {
   std::map<std::pair<int64_t, int64_t>, Bytes> deviceBodyArenas = {};
   std::vector<Bytes> allocations = {};
 };
-} // namespace
+} // namespace qdqrt
 
 struct qdqrt::Worker {
   const Service *services;

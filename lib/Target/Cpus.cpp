@@ -41,11 +41,11 @@ static std::vector<CpuTarget> makeCpuTargets() {
     {"amx", "AVX-512 with AMX", kX86, "znver4", amx,
        16, ByteDot::Quads, "avx512bf16", 6, 64, WeightDot::Tiles, 32, 32, true},
     {"neon", "any 64-bit Arm CPU", kArm, "cortex-a72", neon,
-       4, ByteDot::UnsignedPairs, "", 4, 16},
+       4, ByteDot::UnsignedPairs, "", 2, 32},
     {"dotprod", "NEON with dot products", kArm, "neoverse-n1", dotprod,
        4, ByteDot::UnsignedQuads, "", 4, 16},
     {"i8mm", "NEON with matrix products", kArm, "neoverse-v2", i8mm,
-       4, ByteDot::Quads, "", 4, 16, WeightDot::Blocks, 4, 16}};
+       4, ByteDot::Quads, "", 4, 16, WeightDot::Blocks, 6, 16}};
   // clang-format on
 }
 

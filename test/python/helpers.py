@@ -17,7 +17,13 @@ CUDA_SUITE = pytest.mark.cuda_suite
 DEVICES = ["meta", pytest.param("cuda:0", marks=NEEDS_GPU)]
 
 # The flags that Linux shows for each target, from the least to the most preferred.
-_CPU_FLAGS = {"generic": set(), "avx2": {"avx2", "fma"}, "avx512vnni": {"avx512_vnni", "avx512vl"}}
+_CPU_FLAGS = {
+    "generic": set(),
+    "avx2": {"avx2", "fma"},
+    "avxvnni": {"avx2", "avx_vnni"},
+    "avx512vnni": {"avx512_vnni", "avx512vl"},
+    "amx": {"avx512_vnni", "amx_int8", "amx_bf16"},
+}
 _HOST_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 HOST_CPUS = [name for name, flags in _CPU_FLAGS.items() if flags <= _HOST_FLAGS]
 
@@ -29,7 +35,8 @@ def on_cpu(name, *more):
 
 
 EVERY_CPU = [on_cpu(name) for name in _CPU_FLAGS]
-OTHER_CPUS = [on_cpu(name) for name in _CPU_FLAGS if name != HOST_CPUS[-1]]
+# A model without integer products has no code of its own for the two that are left out.
+OTHER_CPUS = [on_cpu(name) for name in ("generic", "avx2", "avx512vnni") if name != HOST_CPUS[-1]]
 
 
 class Function(torch.nn.Module):
@@ -107,10 +114,11 @@ def tool(name, *args, fails=False):
     return result.stderr if fails else result.stdout
 
 
-def run_artifact(artifact, inputs):
+def run_artifact(artifact, inputs, runner=(ROOT / "build/bin/quant-run",)):
     folder = artifact.parent
     save_file({name: each.contiguous() for name, each in inputs.items()}, folder / "in.safetensors")
-    tool("quant-run", artifact, "--input", folder / "in.safetensors", "--output", folder / "out")
+    files = artifact, "--input", folder / "in.safetensors", "--output", folder / "out"
+    subprocess.run([*runner, *files], check=True)
     outputs = load_file(folder / "out")
     return [outputs[f"output{index}"] for index in range(len(outputs))]
 

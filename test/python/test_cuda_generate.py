@@ -8,7 +8,7 @@ import torch
 import transformers
 from helpers import CUDA_SUITE, relative_error
 from simulated import COUNTED, add_up, count, list_launches
-from test_generate import DETAILS, ONE, PROMPT, make_model
+from test_generate import DETAILS, ONE, PROMPT, assert_samples_as_transformers, make_model
 
 import qdq
 
@@ -59,16 +59,7 @@ def test_sequences_end_apart(least):
     "options", [{"top_k": 5}, {"top_k": 0, "top_p": 0.6}, {"top_k": 20, "top_p": 0.8}]
 )
 def test_samples_follow_the_distribution_of_transformers(options):
-    (model, fast), draws = get_float(), 600
-    options = {"do_sample": True, "temperature": 1.5, "max_new_tokens": 1, **options}
-    details = model.generate(
-        ONE[:, :2], **options, return_dict_in_generate=True, output_scores=True
-    )
-    expected = details.scores[0][0].softmax(-1)
-    torch.manual_seed(0)
-    tokens = fast.generate(ONE[:, :2].expand(draws, -1), **options)[:, -1]
-    shares = tokens.bincount(minlength=len(expected)) / draws
-    assert ((shares - expected).abs() <= 4.5 * (expected / draws).sqrt()).all()
+    assert_samples_as_transformers(*get_float(), options, 600)
 
 
 def test_the_seed_of_pytorch_decides_the_samples():

@@ -70,8 +70,8 @@ class StopAtLength(transformers.StoppingCriteria):
         {},
         {"max_new_tokens": 1},
         {"max_new_tokens": 270, "eos_token_id": None},
-        {"do_sample": True, "temperature": 1.3, "top_k": 9, "top_p": 0.9},
-        {"do_sample": True, "num_return_sequences": 2},
+        {"do_sample": True, "top_k": 1, "num_return_sequences": 2},
+        {"do_sample": True, "temperature": 1.3, "top_p": 0.9, "repetition_penalty": 1.1},
         {"repetition_penalty": 1.7, "no_repeat_ngram_size": 2},
         {"stopping_criteria": [StopAtLength()]},
         {"num_beams": 3, "num_return_sequences": 2},
@@ -86,6 +86,37 @@ def test_tokens_are_the_eager_model_s(options):
         torch.manual_seed(1)
         results.append(each.generate(**PROMPT, **options).tolist())
     assert results[0] == results[1]
+
+
+def assert_samples_as_transformers(model, fast, options, draws):
+    """The runtime draws from the second token on."""
+    options = {"do_sample": True, "temperature": 1.5, "eos_token_id": None, **options}
+    torch.manual_seed(0)
+    tokens = fast.generate(ONE[:, :2].expand(draws, -1), **options, max_new_tokens=2)
+    firsts, counts = tokens[:, :3].unique(dim=0, return_counts=True)
+    details = {"return_dict_in_generate": True, "output_scores": True, "max_new_tokens": 1}
+    scores = model.generate(
+        firsts, attention_mask=torch.ones_like(firsts), **options, **details
+    ).scores[0]
+    expected = counts.float() @ scores.softmax(-1)
+    found = tokens[:, -1].bincount(minlength=len(expected))
+    assert ((found - expected).abs() <= 4.5 * expected.sqrt() + 2 * (expected > 0)).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"top_k": 0}, {"top_k": 3}, {"top_k": 0, "top_p": 0.3}, {"top_k": 20, "top_p": 0.8}],
+)
+def test_samples_follow_the_distribution_of_transformers(options):
+    assert_samples_as_transformers(*get_llama(), options, 20000)
+
+
+def test_the_seed_of_pytorch_decides_the_samples():
+    def sample(seed):
+        torch.manual_seed(seed)
+        return get_llama()[1].generate(**PROMPT, do_sample=True, temperature=3.0).tolist()
+
+    assert sample(1) == sample(1) != sample(2)
 
 
 @pytest.mark.parametrize("least", [None, 4])

@@ -5,6 +5,7 @@
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -65,14 +66,21 @@ Value OuterProductLoops::broadcastLhs(Index row, Index first, int64_t number) {
           ? b.getIntegerType(element.getIntOrFloatBitWidth() * layout.stepK)
           : sumType.getElementType();
   int64_t lane = number % stepsOfLoad;
-  Value elements =
-      loadVector(element, layout.stepK * stepsOfLoad, product.lhs.elements,
-                 product.lhs.first + row * product.lhs.stride +
-                     (first + (number - lane)) * layout.stepK);
-  Value words = vector::BitCastOp::create(
-      b, VectorType::get({stepsOfLoad}, word), elements);
-  Value all = vector::BroadcastOp::create(
-      b, sumType.clone(word), vector::ExtractOp::create(b, words, lane));
+  Index start = product.lhs.first + row * product.lhs.stride +
+                (first + (number - lane)) * layout.stepK;
+  Value all;
+  if (element.isInteger(8) && stepsOfLoad == 1) {
+    // As a word from the start, or LLVM would shuffle single bytes.
+    all = memref::LoadOp::create(
+        b, view(product.lhs.elements, start, word, index(1)), Value(index(0)));
+  } else {
+    Value words = vector::BitCastOp::create(
+        b, VectorType::get({stepsOfLoad}, word),
+        loadVector(element, layout.stepK * stepsOfLoad, product.lhs.elements,
+                   start));
+    all = vector::ExtractOp::create(b, words, lane);
+  }
+  all = vector::BroadcastOp::create(b, sumType.clone(word), all);
   if (!layout.isInteger())
     return all;
   return vector::BitCastOp::create(

@@ -52,6 +52,21 @@ static LogicalResult roundToBFloat16(arith::TruncFOp op,
   return success();
 }
 
+/// LLVM would round such a result lane by lane on x86, and otherwise on Arm.
+template <typename Op>
+static LogicalResult widenBFloat16(Op op, PatternRewriter &rewriter) {
+  auto type = dyn_cast<VectorType>(op.getType());
+  if (!type || !type.getElementType().isBF16())
+    return rewriter.notifyMatchFailure(op, "is not on vectors of bf16");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Type wide = type.clone(b.getF32Type());
+  Value lhs = arith::ExtFOp::create(b, wide, op.getLhs());
+  Value result =
+      Op::create(b, lhs, arith::ExtFOp::create(b, wide, op.getRhs()));
+  rewriter.replaceOpWithNewOp<arith::TruncFOp>(op, type, result);
+  return success();
+}
+
 /// Beside a constant, as in ReLU, one instruction passes NaN on instead of
 /// three.
 template <typename ExtremeOp, arith::CmpFPredicate IsBeyond>
@@ -103,6 +118,8 @@ struct ApproximateMathPass
     // Conversions of bf16 would call functions that not every system has.
     arith::populateExpandBFloat16Patterns(set);
     set.add(roundToBFloat16, /*benefit=*/2);
+    set.add(widenBFloat16<arith::AddFOp>).add(widenBFloat16<arith::SubFOp>);
+    set.add(widenBFloat16<arith::MulFOp>).add(widenBFloat16<arith::DivFOp>);
     set.add(limitByComparing<arith::MaximumFOp, arith::CmpFPredicate::OLT>);
     set.add(limitByComparing<arith::MinimumFOp, arith::CmpFPredicate::OGT>);
     set.add(roundWhileConverting);

@@ -76,7 +76,8 @@ Attribute qdq::chooseCpuConfig(kernel::FuncOp function,
         if (takesWeightDot(op, target))
           return b.getAttr<kernel::CpuGemmAttr>(
               target.name, target.weightTileM, target.weightTileN,
-              kMostWeightBlockRows, kWeightBlockBytes, kWeightChunkRows,
+              kMostWeightBlockRows, kWeightBlockBytes,
+              llvm::alignTo(kWeightChunkRows, target.weightTileM),
               kMostGemvRows);
         bool decodes = decodesWeight(op);
         return b.getAttr<kernel::CpuGemmAttr>(

@@ -1,6 +1,6 @@
 // RUN: quant-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @+1 {{'isa' has to be generic, avx2 or avx512vnni, but is 'sse9'}}
+// expected-error @+1 {{'isa' has to be generic, avx2, avxvnni, avx512vnni, amx, neon, dotprod or i8mm, but is 'sse9'}}
 #config = #qdq_kernel.cpu_gemm<isa = "sse9", m = 6, n = 16, block_rows = 132, block_bytes = 4096, chunk_rows = 24, gemv_rows = 3>
 
 // -----
@@ -209,3 +209,8 @@ qdq_kernel.func private @split_batch(%x: !t, %out: tensor<2x4x4xf32>) -> tensor<
     epilogue { ^bb0(%acc: tensor<2x4x4xf32>): qdq_kernel.yield %acc : tensor<2x4x4xf32> }
   qdq_kernel.yield %y : tensor<2x4x4xf32>
 }
+
+// -----
+
+// expected-error @+1 {{'i8mm' takes rows in pairs, so their numbers have to be even}}
+#config = #qdq_kernel.cpu_attention<isa = "i8mm", m = 4, n = 16, queries = 9>

@@ -28,3 +28,10 @@ func.func @pairs(%sums: vector<16xf32>, %a: vector<16xi32>, %b: vector<16xi32>) 
   %1 = qdq_cpu.pair_dot %0, %a, %b
   return %1 : vector<16xf32>
 }
+
+// CHECK-LABEL: func @short_sums
+// MADD: llvm.call_intrinsic "llvm.x86.avx2.pmadd.ub.sw"(%arg0, %arg1)
+func.func @short_sums(%unsigned: vector<32xi8>, %signed: vector<32xi8>) -> vector<16xi16> {
+  %0 = qdq_cpu.short_dot %unsigned, %signed
+  return %0 : vector<16xi16>
+}

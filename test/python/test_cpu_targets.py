@@ -1,0 +1,193 @@
+"""Each target's microkernels, on any CPU by their portable definitions, and on Arm under QEMU."""
+
+import functools
+import platform
+import random
+
+import pytest
+import torch
+import transformers
+from helpers import HOST_CPUS, ROOT, Function, assert_same, mlp, run_artifact, stated, tool
+from torch import nn
+
+import qdq
+from qdq import _native
+
+TILES = ["avx2", "avxvnni", "avx512vnni", "amx", "neon", "dotprod", "i8mm"]
+ON_ARM = [
+    pytest.param(each, marks=pytest.mark.arm_suite) for each in ("cortex-a72", "neoverse-n1", "max")
+]
+# Every height of tile, both ways with the excess, and several blocks.
+ROWS = 1, 2, 7, 8, 47, 301
+
+
+def compile_for(target, folder):
+    """Return a function that runs the model in `folder` with tiles or on a QEMU CPU."""
+    option = f"--cpu-tiles={target}" if target in TILES else "--target=cpu:aarch64"
+    artifact = folder / option.strip("-")
+    if not artifact.exists():
+        tool("quant-compile", folder / "own/model.mlirbc", option, "-o", artifact)
+    if target in TILES:
+        return functools.partial(run_artifact, artifact)
+    emulator = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", target
+    runner = *emulator, ROOT / "build/aarch64/bin/quant-run"
+    return functools.partial(run_artifact, artifact, runner=runner)
+
+
+def make_codes(columns, depth):
+    """Bell-shaped codes, uniform ones, and columns at the very ends. Each has the scale 1."""
+    codes = (torch.randn(columns, depth) * 36).round().clamp(-127, 127)
+    codes[::3] = torch.randint(-127, 128, codes[::3].shape)
+    codes[1], codes[2], codes[4, ::2] = 127, -128, -128
+    codes[:, 0] = -128
+    return codes
+
+
+@pytest.fixture(scope="module")
+def extremes(tmp_path_factory):
+    chance, folder = random.Random(0), tmp_path_factory.mktemp("extremes")
+    torch.manual_seed(0)
+    codes = {
+        f"of{depth}": make_codes(chance.choice([24, 70, 129]), depth) for depth in (19, 139, 256)
+    }
+    layers = {name: nn.Linear(*each.T.shape, bias=False) for name, each in codes.items()}
+    for name, layer in layers.items():
+        layer.weight.data = codes[name].clamp(min=-127.5)
+
+    def multiply(*args):
+        return [layer(args[-1][:, : layer.in_features]) for layer in args[:-1]]
+
+    x = torch.randint(256, (max(ROWS), 256)).float()
+    x[0], x[5], x[6] = 255, 255, 0
+    qdq.quantize(Function(multiply, **layers), x, stated("w8a8"), [x]).save(folder / "own")
+    exact = [x[:, : each.size(1)].double() @ each.double().T for each in codes.values()]
+    return folder, x, [each.float() for each in exact]
+
+
+@pytest.mark.parametrize("target", TILES + ON_ARM)
+def test_sums_are_exact_at_the_ends_of_the_range(extremes, target, monkeypatch):
+    folder, x, expected = extremes
+    run = compile_for(target, folder)
+    for rows, threads in *((rows, 1) for rows in ROWS), (47, 3), (301, 64):
+        monkeypatch.setenv("QDQ_NUM_THREADS", str(threads))
+        assert_same(run({"args_0": x[:rows]}), [each[:rows] for each in expected])
+
+
+def build_llama():
+    sizes = {"hidden_size": 128, "intermediate_size": 200, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(num_hidden_layers=1, vocab_size=90, use_cache=False, **sizes)
+    model = transformers.LlamaModel(config).eval()
+    return Function(lambda inner, ids: inner(ids)[0], inner=model), torch.randint(90, (3, 21))
+
+
+def build_convolutions():
+    layers = [nn.Conv2d(3, 24, 7, 2, 3), nn.ReLU(), nn.Conv2d(24, 64, 3, padding=1), nn.SiLU()]
+    layers += [nn.Conv2d(64, 64, 3, groups=64), nn.Conv2d(64, 40, 3), nn.MaxPool2d(2)]
+    model = Function(lambda inner, x: inner(x), inner=nn.Sequential(*layers))
+    return model, torch.randn(3, 3, 22, 22)
+
+
+def build_groups():
+    model = Function(lambda inner, x: inner(x), inner=nn.Linear(392, 70))
+    return model, torch.randn(23, 392) + 1
+
+
+MODELS = {
+    "llama": (build_llama, "w8a8"),
+    "integer attention": (build_llama, stated("w8a8")),
+    "convolutions": (build_convolutions, stated("w8a8")),
+    "short groups": (build_groups, "w4a8"),
+    "long groups": (build_groups, stated("w4a8")),
+    "llama in bf16": (lambda: (build_llama()[0].bfloat16(), build_llama()[1]), "w8a8"),
+} | {name: (build_llama, name) for name in ("w4a16", "w4a8", "w8a16", "nf4", "fp8", "mxfp4")}
+# The others have no integer kernels of their own, or only repeat these.
+ON_TILES = [("integer attention", each) for each in ("neon", "dotprod")] + [
+    (name, each)
+    for name in ("convolutions", "short groups", "long groups")
+    for each in ("amx", "neon", "i8mm")
+]
+
+
+@pytest.fixture(scope="module")
+def compile_model(tmp_path_factory):
+    @functools.cache
+    def compile_model(name):
+        (build, recipe), folder = MODELS[name], tmp_path_factory.mktemp("model")
+        model, x = build()
+        fast = qdq.quantize(model, x, recipe, [x])
+        fast.save(folder / "own")
+        return folder, fast, x
+
+    return compile_model
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    ON_TILES
+    + [pytest.param(name, *each.values, marks=each.marks) for name in MODELS for each in ON_ARM],
+)
+def test_a_model_has_the_bits_of_this_cpu(compile_model, name, target, monkeypatch):
+    folder, fast, x = compile_model(name)
+    run = compile_for(target, folder)
+    for part, threads in (x, "1"), (x[:1], "2"), (x, "64"):
+        monkeypatch.setenv("QDQ_NUM_THREADS", threads)
+        assert_same(run({"args_0": part}), [fast(part)])
+
+
+def test_tiles_of_bf16_round_each_row_alike(tmp_path):
+    layer, x = nn.Linear(192, 70).bfloat16(), torch.randn(47, 192).bfloat16()
+    qdq.quantize(layer, x, None).save(tmp_path / "own")
+    run = compile_for("amx", tmp_path)
+    (result,), exact = run({"input": x}), layer.double()(x.double())
+    torch.testing.assert_close(result.double(), exact, rtol=2**-8, atol=1e-5)
+    assert_same(run({"input": x[40:41]}), [result[40:41]])
+
+
+FAILING_CHECK = """
+func.func @qdq_check_itself() {
+  %no = arith.constant false
+  cf.assert %no, "wrong"
+  return
+}
+"""
+
+
+@pytest.mark.skipif(len(HOST_CPUS) < 2, reason="this CPU has only one target")
+def test_a_library_that_fails_its_check_is_passed_over(tmp_path, all_libraries):
+    source = ROOT / "docs/examples/layer.mlir"
+    tool("quant-compile", source, "-o", tmp_path / "good")
+    kernels = tool("quant-opt", source, "--qdq-convert", "--qdq-to-cpu-kernels")
+    (tmp_path / "bad.mlir").write_text(kernels.rstrip().removesuffix("}") + FAILING_CHECK + "}")
+    tool("quant-compile", tmp_path / "bad.mlir", "-o", tmp_path / "bad")
+    with pytest.raises(qdq.QDQError, match=r"cpu-generic\.so, which failed its check"):
+        qdq.load(tmp_path / "bad")
+
+    mixed = _native.Artifact.read(bytes(tmp_path / "good"))
+    for name in (f"cpu-{each}.so" for each in HOST_CPUS[1:]):
+        mixed = mixed.with_file(name, (tmp_path / "bad" / name).read_bytes())
+    assert qdq.QuantizedModel(mixed).instruction_set == "generic"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Arm is this CPU's own architecture")
+def test_code_for_another_architecture_is_refused(tmp_path, monkeypatch):
+    source, folder = ROOT / "docs/examples/layer.mlir", tmp_path / "arm"
+    tool("quant-compile", source, "--target=cpu:aarch64", "-o", folder)
+    with pytest.raises(qdq.QDQError, match="no code for this CPU.*cpu-neon.*--target cpu:x86_64"):
+        qdq.load(folder)
+    monkeypatch.setenv("QDQ_CPU", "neon")
+    with pytest.raises(qdq.QDQError, match="QDQ_CPU is 'neon', but this CPU is x86_64"):
+        qdq.load(folder)
+
+
+@pytest.mark.parametrize(("recipe", "count"), [("w8a8", 5), ("w8a16", 3)])
+def test_other_cpus_get_their_code_on_saving(recipe, count, tmp_path, all_libraries, monkeypatch):
+    x = torch.randn(5, 24)
+    fast = qdq.quantize(mlp(), x, recipe)
+    repr(fast)
+    assert sum(name.endswith(".so") for name in fast._artifact.native.file_sizes()) == 1
+    fast.save(tmp_path / "a")
+    assert fast.nbytes == sum(each.stat().st_size for each in tmp_path.glob("a/*"))
+    found = {each.stem.removeprefix("cpu-") for each in tmp_path.glob("a/*.so")}
+    assert len(found - {HOST_CPUS[-1]}) in (count - 1, count) and "avx512vnni" in found
+    monkeypatch.setenv("QDQ_CPU", "generic")
+    assert_same(qdq.load(tmp_path / "a")(x), fast(x))
