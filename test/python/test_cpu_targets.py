@@ -134,6 +134,25 @@ def test_a_model_has_the_bits_of_this_cpu(compile_model, name, target, monkeypat
         assert_same(run({"args_0": part}), [fast(part)])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_skips_only_what_no_query_sees(dtype):
+    def attend(x, mask):
+        return nn.functional.scaled_dot_product_attention(x[0], x[1], x[2], mask)
+
+    x, places = torch.randn(3, 2, 150, 16).to(dtype), torch.arange(150)
+    causal = places[:, None] >= places
+    fast = qdq.quantize(Function(attend), (x, causal), None)
+    lone = torch.zeros_like(causal)
+    lone[::7, 3], lone[30, 149], lone[60, 64], lone[90, 127] = True, True, True, True
+    for mask in causal, causal.T, causal & (places < 70), lone, ~lone:
+        expected = attend(x.double(), mask)
+        tolerance = 4 * torch.finfo(dtype).eps + 1e-6
+        torch.testing.assert_close(fast(x, mask).double(), expected, rtol=tolerance, atol=tolerance)
+    # A value that is never read shows that.
+    x[2, :, 149] = torch.nan
+    assert fast(x, causal).isnan().any(2).all(0).tolist() == [False] * 144 + [True] * 6
+
+
 def test_tiles_of_bf16_round_each_row_alike(tmp_path):
     layer, x = nn.Linear(192, 70).bfloat16(), torch.randn(47, 192).bfloat16()
     qdq.quantize(layer, x, None).save(tmp_path / "own")

@@ -105,6 +105,7 @@ def report_presets(options: Options) -> None:
 
 _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "models": [models.report],
+    "ratios": [models.report_ratios],
     "gemm": [gemm.report],
     "feed-forward": [gemm.report_feed_forward],
     "decode": [decode.report, generation.report],
@@ -128,6 +129,7 @@ _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "presets": [report_presets],
 }
 _NOT_BY_DEFAULT = (
+    "ratios",
     "decode-layers",
     "generate",
     "distilbert",
@@ -145,7 +147,7 @@ def main() -> None:
         "name",
         nargs="?",
         choices=list(_BENCHMARKS),
-        help="decode is decode-layers and generate; distilbert is its cost, speed and accuracy; "
+        help="ratios is a short form of models; decode is decode-layers and generate; distilbert is its cost, speed and accuracy; "
         f"the default is all but {', '.join(_NOT_BY_DEFAULT)}",
     )
     by_name = {model.name: model for model in workload.MODELS}

@@ -1,7 +1,9 @@
-"""Five trained models in int8: QDQ beside each peer, with every engine's error."""
+"""Six trained models in int8: QDQ beside each peer, with every engine's error."""
 
 import functools
+import itertools
 import statistics
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +33,9 @@ _EXACT_MODES = (
     Engine("openvino", "7-bit"),
     Engine("torchao", "7-bit"),
 )
+# The set-ups that have been the fastest in some case, and how near one has to come to go on.
+_FASTEST = _ENGINES[1:4]
+_CLOSE = 1.2
 
 
 class _Result(NamedTuple):
@@ -66,7 +71,7 @@ def _is_ours(engine: Engine) -> bool:
 
 def _suits(engine: Engine, model: Model) -> bool:
     """The peers have no fast convolution with dynamic ranges."""
-    return model != workload.RESNET or _is_ours(engine) or "dynamic" not in engine.setup
+    return model not in workload.CONVOLUTIONAL or _is_ours(engine) or "dynamic" not in engine.setup
 
 
 def _measure(model: Model, workers: dict[Engine, Worker], options: Options) -> list[_Case]:
@@ -130,6 +135,43 @@ def _draw(cases: list[_Case], path: Path) -> None:
         is_less_accurate = case.results[STATIC].error.kl > case.results[peer].error.kl
         groups.append(chart.Group(case.model.name, case.size, speeds, is_less_accurate))
     chart.draw(groups, path)
+
+
+def _time_case(
+    model: Model, size: int, workers: dict[Engine, Worker], options: Options
+) -> tuple[Engine, list[float]]:
+    """Return the fastest peer, and QDQ's speed beside it in each round."""
+    turns = {
+        each: functools.partial(worker.run, engines.time_turn, each, model, options.cache, size)
+        for each, worker in workers.items()
+        if _suits(each, model)
+    }
+    first = {each: turn() for each, turn in turns.items() if not _is_ours(each)}
+    close = {each: turns[each] for each in first if first[each] < _CLOSE * min(first.values())}
+    times = harness.alternate({STATIC: turns[STATIC], **close}, options.rounds)
+    peer = min(close, key=lambda each: statistics.median(times[each]))
+    return peer, [a / b for a, b in zip(times[peer], times[STATIC], strict=True)]
+
+
+def report_ratios(options: Options) -> None:
+    """The short form: no errors, and after a first turn only the peers that may be the fastest."""
+    chosen = list(dict.fromkeys([STATIC, *engines.choose(_FASTEST, options.engines)]))
+    if len(chosen) < 2:
+        raise SystemExit(f"choose a peer from {', '.join(each.name for each in _FASTEST)}")
+    for model in options.models:
+        for engine in (each for each in chosen if _suits(each, model)):
+            engines.prepare(engine, model, options.cache)
+    rows, medians, start = [], [], time.perf_counter()
+    with harness.start_workers(chosen) as workers:
+        for model, size in itertools.product(options.models, BATCH_SIZES):
+            peer, ratios = _time_case(model, size, workers, options)
+            medians.append(statistics.median(ratios))
+            halves = (statistics.median(ratios[n::2] or ratios) for n in (0, 1))
+            rows.append([f"{model.name}, batch {size}", peer.title, f"{medians[-1]:.2f}x"])
+            rows[-1].append(" and ".join(f"{each:.2f}" for each in halves))
+    rows.append(["Geometric mean", "", f"{statistics.geometric_mean(medians):.2f}x", ""])
+    print_table(["Case", "Fastest peer", "Ratio", "Of every other round"], rows)
+    print(f"\nTiming took {(time.perf_counter() - start) / 60:.1f} minutes.")
 
 
 def report(options: Options) -> None:

@@ -70,7 +70,7 @@ def _export(model: Model, data: Data, folder: Path) -> None:
     plain, fused = folder / "plain.onnx", folder / "fused.onnx"
     transformers.AttentionInterface.register("ort", _attend)
     transformers.AttentionMaskInterface.register("ort", transformers.masking_utils.eager_mask)
-    attention = "eager" if model.is_ragged or model == workload.RESNET else "ort"
+    attention = "eager" if model.is_ragged or model in workload.CONVOLUTIONAL else "ort"
     module, example = workload.Logits(model, attn_implementation=attention), data.held_out[-1]
     names, axes = _INPUTS[: len(example)], _AXES[:1] if model.takes_images else _AXES
     with torch.no_grad():
@@ -121,7 +121,7 @@ def prepare(model: Model, data: Data, setup: str, folder: Path) -> None:
     if setup == "static-defaults":
         quantization.quantize_static(source / "plain.onnx", paths[1], _Calibration(data))
     elif setup.startswith("static"):
-        if model != workload.RESNET:
+        if model not in workload.CONVOLUTIONAL:
             # Only the products' inputs: quantizing more is slower, and far less accurate.
             options["op_types_to_quantize"] = ["MatMul"]
             extra["OpTypesToExcludeOutputQuantization"] = ["MatMul"]

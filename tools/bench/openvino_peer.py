@@ -37,7 +37,7 @@ def prepare(model: Model, data: Data, setup: str, folder: Path) -> None:
             graph,
             nncf.Dataset([[x.numpy() for x in batch] for batch in data.calibration]),
             subset_size=len(data.calibration),
-            model_type=None if model == workload.RESNET else nncf.ModelType.TRANSFORMER,
+            model_type=None if model in workload.CONVOLUTIONAL else nncf.ModelType.TRANSFORMER,
             advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=fix),
         )
     openvino.save_model(graph, folder / "model.xml", compress_to_fp16=False)

@@ -36,6 +36,7 @@ def prepare(model: Model, data: Data, setup: str, folder: Path) -> None:
     float_bytes = sum(p.nbytes for p in module.parameters() if p.sum().isfinite())
     loaded, start = harness.reset_peak_memory(), time.perf_counter()
     fast = qdq.quantize(module, batches[0], recipe, batches, autocast=_AUTOCAST[autocast])
+    # The size comes after the time, since it waits for the code for other CPUs.
     cost = {
         "seconds": time.perf_counter() - start,
         "memory": (harness.read_memory("VmHWM") - loaded) / float_bytes,

@@ -173,8 +173,7 @@ def classify_images(model: Model, unseen: Sequence[str]) -> Task:
         import timm
 
         module: Any = timm.create_model(f"hf-hub:{model.hub_name}", pretrained=True).eval()
-        # ResNet-50's processor has the same means and deviations.
-        model, name = workload.RESNET, "x"
+        name = "x"
     else:
         module, name = model.load(), "pixel_values"
     seen = workload.crop_photographs(model, 8, workload.list_photographs(is_held_out=False))

@@ -27,8 +27,8 @@ def _quantize(model: Model, data: Data, reduce_range: bool) -> Any:
 @torch.no_grad()
 def prepare(model: Model, data: Data, setup: str, folder: Path) -> None:
     quantized = _quantize(model, data, reduce_range=setup == "7-bit")
-    # Between its int8 layers, ResNet has next to no float work to speed up.
-    uses_bf16 = "avx512_bf16" in harness.describe_cpu() and model != workload.RESNET
+    # Between its int8 layers, a CNN has next to no float work to speed up.
+    uses_bf16 = "avx512_bf16" in harness.describe_cpu() and model not in workload.CONVOLUTIONAL
     for size in workload.BATCH_SIZES:
         example = data.get_timed(size)
         # Decomposing under autocast writes its casts into the graph.

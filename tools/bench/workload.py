@@ -65,7 +65,9 @@ RESNET = Model("resnet-50", "microsoft/resnet-50", "ImageClassification", 64)
 VIT = Model("vit", "google/vit-base-patch16-224", "ImageClassification", 32)
 GPT2 = Model("gpt2", "openai-community/gpt2", "CausalLM", 8)
 SMOLLM = Model("smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", "CausalLM", 8)
-MODELS = (DISTILBERT, RESNET, VIT, GPT2, SMOLLM)
+EFFICIENTNET = Model("efficientnet-b0", "timm/efficientnet_b0.ra_in1k", "ImageClassification", 64)
+MODELS = (DISTILBERT, RESNET, VIT, GPT2, SMOLLM, EFFICIENTNET)
+CONVOLUTIONAL = (RESNET, EFFICIENTNET)
 SENTENCES = Model("sentences", _SST2, "SequenceClassification", 2000, 128, is_ragged=True)
 
 
@@ -165,7 +167,9 @@ def crop_photographs(model: Model, count: int, paths: Sequence[str]) -> Tensor:
     from PIL import Image
 
     processors = import_transformers().ImageProcessingMixin
-    settings, _ = processors.get_image_processor_dict(model.hub_name)
+    # timm's models have no processor, and the means and deviations of ResNet-50's.
+    source = RESNET if model.hub_name.startswith("timm/") else model
+    settings, _ = processors.get_image_processor_dict(source.hub_name)
     choose, crops = random.Random(0).randint, []
     for index in range(count):
         image = Image.open(paths[index % len(paths)]).convert("RGB")

@@ -49,8 +49,7 @@ private:
 /// Lets a GEMM multiply by panels without their excess, and adds that later.
 class ExcessCorrector {
 public:
-  /// For up to this many rows, it is quicker to leave the excess in the panel,
-  /// and to sum in 32 bits.
+  /// For up to this many rows, it is quicker to leave the excess in the panel.
   static constexpr int64_t kMostUnclippedRows = 7;
   /// The rows that the correction takes at once, one in each byte of a vector.
   static constexpr int64_t kRows = 32;

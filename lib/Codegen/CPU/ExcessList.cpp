@@ -6,7 +6,6 @@
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -37,9 +36,6 @@ public:
   void emit();
 
 private:
-  using Step = function_ref<SmallVector<Value>(ValueRange)>;
-  void repeatWhile(ValueRange start, function_ref<Value(ValueRange)> holds,
-                   Step step);
   Value findOverfullQuads(Index offset);
   void listQuad(Index offset, Index column, Index position, int64_t sign);
   void append(Index column, Index position, Scalar amount);
@@ -62,21 +58,6 @@ private:
   Value header = getExcessHeader(*this, layout, panel, sizeK);
 };
 } // namespace
-
-void ListBuilder::repeatWhile(ValueRange start,
-                              function_ref<Value(ValueRange)> holds,
-                              Step step) {
-  auto loop = scf::WhileOp::create(b, start.getTypes(), start);
-  OpBuilder::InsertionGuard guard(b);
-  SmallVector<Location> locations(start.size(), b.getLoc());
-  Block *before =
-      b.createBlock(&loop.getBefore(), {}, start.getTypes(), locations);
-  scf::ConditionOp::create(b, holds(before->getArguments()),
-                           before->getArguments());
-  Block *after =
-      b.createBlock(&loop.getAfter(), {}, start.getTypes(), locations);
-  scf::YieldOp::create(b, step(after->getArguments()));
-}
 
 /// A bit for each of the 16 quads in the vectors of two steps.
 Value ListBuilder::findOverfullQuads(Index offset) {

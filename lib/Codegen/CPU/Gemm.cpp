@@ -222,18 +222,19 @@ void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk,
                      ? panelBytes.ceilDiv(numSteps).min(kCacheLine)
                      : k.index(0);
   Value panel = findPanel(task);
-  PanelProduct product{locateRows(chunk),
-                       chunk.count,
-                       isClipped && excess ? excess->clipped : panel,
-                       (sizeN - task.panel * kPanelColumns).min(kPanelColumns),
-                       sizeK,
-                       layout.getElementBytes(sizeK) /
-                           (kPanelColumns / layout.microPanelColumns),
-                       accumulators,
-                       panel,
-                       panelBytes + chunk.slot / m * rowTileSteps * stride,
-                       stride,
-                       k.index(0)};
+  PanelProduct product{
+      locateRows(chunk),
+      chunk.count,
+      isClipped && excess ? excess->clipped : panel,
+      (countColumns(task) - task.panel * kPanelColumns).min(kPanelColumns),
+      task.usedK ? k.index(task.usedK) : sizeK,
+      layout.getElementBytes(sizeK) /
+          (kPanelColumns / layout.microPanelColumns),
+      accumulators,
+      panel,
+      panelBytes + chunk.slot / m * rowTileSteps * stride,
+      stride,
+      k.index(0)};
   product.sizeN = sizeN.getConstant();
   product.isClipped = isClipped;
   if (auto [scales, map] = op.getIndexedGroupScales(); scales) {

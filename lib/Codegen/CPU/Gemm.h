@@ -21,6 +21,9 @@ struct GemmTask {
   Index panel;
   /// Which of the panels in scratch it is.
   Index slot;
+  /// If these are not null, only so many of all columns, and so much of K,
+  /// count. Each is the whole, or a multiple of `kLanes`.
+  Value usedColumns = nullptr, usedK = nullptr;
 };
 
 /// The accumulators of a matmul. A kernel packs a block of rows and a panel of
@@ -33,6 +36,9 @@ public:
   Index getRowBytes();
   /// A block of a multiple of this many rows wastes no work.
   int64_t getRowUnit() const;
+  Index countColumns(const GemmTask &task) const {
+    return task.usedColumns ? k.index(task.usedColumns) : sizeN;
+  }
   /// Reserves scratch, which holds `numKeptPanels` unless they come packed.
   void reserve(Index blockRows, Index numKeptPanels);
 

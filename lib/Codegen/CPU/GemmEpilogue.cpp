@@ -35,7 +35,8 @@ void cpu::emitGemmTask(CpuKernel &k, MutableArrayRef<Gemm> gemms,
     // The rows are the inner loop, so a column's scale and bias stay in
     // registers.
     k.forEachRun(chunk, [&](const Rows &run) {
-      k.forEachVector(firstColumn, first.sizeN.min(firstColumn + kPanelColumns),
+      k.forEachVector(firstColumn,
+                      first.countColumns(task).min(firstColumn + kPanelColumns),
                       first.sizeN, [&](const VectorStep &step) {
                         k.forEachRow(
                             run,

@@ -16,6 +16,9 @@ void cpu::emitMicrokernel(LoopBuilder &k, Routines &routines,
   constexpr int64_t kLeastTiledRows = 3;
   if (layout.usesBlocks())
     return emitBlockProduct(k, routines, layout, tile, product);
+  // Such a tile takes three registers for each vector of sums.
+  if (layout.hasExcess() && !product.isClipped)
+    tile.m = std::min<int64_t>(tile.m, 2);
   if (!layout.usesTiles())
     return emitOuterProduct(k, routines, layout, tile, product);
   if (!layout.isInteger())

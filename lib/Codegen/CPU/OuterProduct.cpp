@@ -14,7 +14,7 @@ using namespace mlir::qdq::cpu;
 
 /// One row prefetches the scales of the group that is so many further on.
 static constexpr int64_t kScalesAhead = 8;
-/// The products of this many nibbles fit two sums of 16 bits.
+/// The products of this many nibbles with bytes fit two sums of 16 bits.
 static constexpr int64_t kShortSumNibbles = 32;
 
 namespace {
@@ -31,6 +31,7 @@ public:
 private:
   void emitTile(const Position &tile) override;
   void emitGroups(const Position &tile);
+  SmallVector<Value> sumUnclipped(const Position &tile);
   SmallVector<Value> sumNibbles(const Position &tile, Index begin, Index end);
   SmallVector<Value> emitSteps(const Position &tile, Index begin, Index end,
                                size_t numSums, Type type);
@@ -234,6 +235,42 @@ SmallVector<Value> OuterProductLoops::sumNibbles(const Position &tile,
              : forRange(begin, end, runSteps, zeros, addRun);
 }
 
+/// With the excess left in the weights, only a nibble of the left side is small
+/// enough for short sums. Each has its own.
+SmallVector<Value> OuterProductLoops::sumUnclipped(const Position &tile) {
+  auto shortType = VectorType::get({2 * layout.lanes}, b.getI16Type());
+  size_t count = tile.height * width;
+  auto addNibbles = [&](Index step, ValueRange before) {
+    prefetchWeights(tile, step, 1);
+    SmallVector<Value> sums = before, rights = loadRhs(tile, step);
+    for (int64_t i : llvm::seq(tile.height)) {
+      Value left = broadcastLhs(tile.row + i, step, 0);
+      Value nibbles[] = {
+          arith::AndIOp::create(b, left, splat(left.getType(), 15)),
+          arith::ShRUIOp::create(b, left, splat(left.getType(), 4))};
+      for (int64_t half : {0, 1})
+        for (int64_t j : llvm::seq(width)) {
+          Value &sum = sums[half * count + i * width + j];
+          sum = multiplyAdd(sum, nibbles[half], rights[j]);
+        }
+    }
+    return sums;
+  };
+  int64_t runSteps = kShortSumNibbles / layout.stepK;
+  auto addRun = [&](Index first, ValueRange before) {
+    SmallVector<Value> shorts(2 * count, zero(shortType)), sums = before;
+    shorts =
+        forRange(first, numSteps.min(first + runSteps), 1, shorts, addNibbles);
+    for (auto [number, part] : llvm::enumerate(shorts))
+      sums[number % count] =
+          DotOp::create(b, sums[number % count], part,
+                        splat(shortType, number < count ? 1 : 16));
+    return sums;
+  };
+  return forRange(index(0), numSteps, runSteps,
+                  SmallVector<Value>(count, zero(sumType)), addRun);
+}
+
 Index OuterProductLoops::locateSum(const Position &tile, size_t number) {
   return (tile.row + number / width) * kPanelColumns + tile.column +
          number % width * layout.lanes;
@@ -275,8 +312,11 @@ void OuterProductLoops::emitGroups(const Position &tile) {
 void OuterProductLoops::emitTile(const Position &tile) {
   if (product.groupScales)
     return emitGroups(tile);
-  for (auto [number, sum] : llvm::enumerate(
-           emitSteps(tile, index(0), numSteps, tile.height * width, sumType)))
+  SmallVector<Value> sums =
+      layout.hasExcess() && !product.isClipped
+          ? sumUnclipped(tile)
+          : emitSteps(tile, index(0), numSteps, tile.height * width, sumType);
+  for (auto [number, sum] : llvm::enumerate(sums))
     vector::StoreOp::create(b, sum, product.accumulators,
                             ValueRange{locateSum(tile, number)});
 }

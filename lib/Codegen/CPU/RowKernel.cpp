@@ -125,7 +125,8 @@ void RowSweeper::emitSweep(const Sweep &sweep, Index slot, Index begin,
     auto sweepLine = [&](Index middle, ValueRange carried) {
       k.locate(nest, middleLoops, middle, point);
       Index cacheOffset = (slot * numMiddles + middle) * length.roundUp(kLanes);
-      return k.forEachVector(segment.begin, segment.end, length, carried,
+      return k.forEachVector(segment.begin, segment.end.min(end), length,
+                             carried,
                              [&](const VectorStep &step, ValueRange soFar) {
                                return emitStep(sweep, step, cacheOffset, soFar);
                              });

@@ -12,16 +12,6 @@ using namespace mlir::qdq::cuda;
 using linalg::GenericOp;
 
 namespace {
-/// The op that gives the scores as `select(mask, score, -inf)`.
-struct Masking {
-  static std::optional<Masking> match(Value scores);
-
-  GenericOp op;
-  OpOperand *mask;
-  /// In the op's body.
-  Value score;
-};
-
 /// What a thread carries from tile to tile, for its two rows.
 struct RunningState {
   explicit RunningState(ValueRange all)
@@ -90,25 +80,6 @@ private:
   SmallVector<Value> rowPoints[2];
 };
 } // namespace
-
-std::optional<Masking> Masking::match(Value scores) {
-  auto op = lookThroughStages(scores).getDefiningOp<GenericOp>();
-  auto select = op ? op.getBody()
-                         ->getTerminator()
-                         ->getOperand(0)
-                         .getDefiningOp<arith::SelectOp>()
-                   : nullptr;
-  auto mask = select ? dyn_cast<BlockArgument>(select.getCondition()) : nullptr;
-  if (!mask || mask.getOwner() != op.getBody() ||
-      !matchPattern(select.getFalseValue(), m_NegInfFloat()))
-    return std::nullopt;
-  OpOperand *operand = op.getMatchingOpOperand(mask);
-  // A member could depend on the products.
-  Operation *source = lookThroughStages(operand->get()).getDefiningOp();
-  if (source && source->hasAttr(kLoopsAttrName))
-    return std::nullopt;
-  return Masking{op, operand, select.getTrueValue()};
-}
 
 FlashAttention::FlashAttention(DeviceKernel &k, kernel::AttentionOp op,
                                kernel::GpuAttentionAttr config)

@@ -72,6 +72,23 @@ void LoopBuilder::forRange(Index end, int64_t step,
   });
 }
 
+SmallVector<Value>
+LoopBuilder::repeatWhile(ValueRange start,
+                         function_ref<Value(ValueRange)> holds,
+                         function_ref<SmallVector<Value>(ValueRange)> step) {
+  auto loop = scf::WhileOp::create(b, start.getTypes(), start);
+  OpBuilder::InsertionGuard guard(b);
+  SmallVector<Location> locations(start.size(), b.getLoc());
+  Block *before =
+      b.createBlock(&loop.getBefore(), {}, start.getTypes(), locations);
+  scf::ConditionOp::create(b, holds(before->getArguments()),
+                           before->getArguments());
+  Block *after =
+      b.createBlock(&loop.getAfter(), {}, start.getTypes(), locations);
+  scf::YieldOp::create(b, step(after->getArguments()));
+  return loop.getResults();
+}
+
 KernelBuilder::KernelBuilder(kernel::FuncOp source, Block *entry,
                              MemRefType bytesType, int64_t numLanes)
     : LoopBuilder(source.getLoc(), entry), numLanes(numLanes) {

@@ -145,3 +145,22 @@ bool Softmax::isAllOf(ArrayRef<GenericOp> members) const {
   llvm::append_range(own, llvm::reverse(casts));
   return llvm::equal(members, own);
 }
+
+std::optional<Masking> Masking::match(Value scores) {
+  auto op = lookThroughStages(scores).getDefiningOp<GenericOp>();
+  auto select = op ? op.getBody()
+                         ->getTerminator()
+                         ->getOperand(0)
+                         .getDefiningOp<arith::SelectOp>()
+                   : nullptr;
+  auto mask = select ? dyn_cast<BlockArgument>(select.getCondition()) : nullptr;
+  if (!mask || mask.getOwner() != op.getBody() ||
+      !matchPattern(select.getFalseValue(), m_NegInfFloat()))
+    return std::nullopt;
+  OpOperand *operand = op.getMatchingOpOperand(mask);
+  // A member could depend on the products.
+  Operation *source = lookThroughStages(operand->get()).getDefiningOp();
+  if (source && source->hasAttr(kLoopsAttrName))
+    return std::nullopt;
+  return Masking{op, operand, select.getTrueValue()};
+}

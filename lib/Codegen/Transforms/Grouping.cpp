@@ -79,6 +79,7 @@ private:
   Time getLatestInput(Operation *op) const;
   std::optional<SmallVector<int64_t>> alignLoops(GenericOp op, size_t step,
                                                  const Sizes &sizes) const;
+  bool readsWindow(Operation *op);
   bool join(GenericOp op, size_t step, const Sizes &sizes);
   bool joinSibling(GenericOp op, Time latest, const Sizes &sizes);
   bool inlineIntoReaders(GenericOp op, Time latest);
@@ -285,6 +286,17 @@ Grouper::alignLoops(GenericOp op, size_t step, const Sizes &sizes) const {
   return loops;
 }
 
+bool Grouper::readsWindow(Operation *op) {
+  constexpr int64_t kLeastWindow = 9;
+  auto inlinesWindow = [&](Value operand) {
+    Operation *producer = operand.getDefiningOp();
+    return result.inlined.contains(producer) && readsWindow(producer);
+  };
+  return llvm::range_size(op->getRegion(0).getOps<tensor::ExtractOp>()) >=
+             kLeastWindow ||
+         llvm::any_of(op->getOperands(), inlinesWindow);
+}
+
 bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
   Group &group = groups[step];
   auto refuse = [&](StringRef reason) {
@@ -330,6 +342,13 @@ bool Grouper::join(GenericOp op, size_t step, const Sizes &sizes) {
     if (covered != all || reduced.none() || !fits ||
         (group.exchanged &&
          *group.exchanged != static_cast<unsigned>(reduced.find_last())))
+      return false;
+    // Pooling after a depthwise convolution would leave all of that to as many
+    // threads as it has vectors of channels.
+    if (!getGPU(op) && group.kind == Kind::Elementwise && group.innermost &&
+        !reduced[*group.innermost] &&
+        llvm::any_of(group.ops,
+                     [&](Operation *member) { return readsWindow(member); }))
       return false;
     group.kind = Kind::Rows;
     group.reduced = reduced;

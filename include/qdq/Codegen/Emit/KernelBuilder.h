@@ -34,6 +34,9 @@ public:
   SmallVector<Value>
   forRange(Index begin, Index end, int64_t step, ValueRange carried,
            function_ref<SmallVector<Value>(Index, ValueRange)> body);
+  SmallVector<Value>
+  repeatWhile(ValueRange start, function_ref<Value(ValueRange)> holds,
+              function_ref<SmallVector<Value>(ValueRange)> step);
 
   ImplicitLocOpBuilder b;
 };

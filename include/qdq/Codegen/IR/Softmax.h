@@ -26,6 +26,16 @@ struct Softmax {
   bool isQuantized = false;
 };
 
+/// The op that gives the scores as `select(mask, score, -inf)`.
+struct Masking {
+  static std::optional<Masking> match(Value scores);
+
+  linalg::GenericOp op;
+  OpOperand *mask;
+  /// In the op's body.
+  Value score;
+};
+
 } // namespace mlir::qdq
 
 #endif // QDQ_CODEGEN_IR_SOFTMAX_H
