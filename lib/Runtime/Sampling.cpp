@@ -56,9 +56,10 @@ static double keepNucleus(std::vector<Candidate> &candidates, double total,
   auto end = std::remove_if(
       candidates.begin(), candidates.end(),
       [&](const Candidate &each) { return each.weight < std::min(least, 1.); });
-  std::sort(candidates.begin(), end, [](const Candidate &a, const Candidate &b) {
-    return std::tie(b.weight, a.token) < std::tie(a.weight, b.token);
-  });
+  std::sort(candidates.begin(), end,
+            [](const Candidate &a, const Candidate &b) {
+              return std::tie(b.weight, a.token) < std::tie(a.weight, b.token);
+            });
   double kept = 0;
   auto next = candidates.begin();
   while (next != end && (kept == 0 || kept < share * total))

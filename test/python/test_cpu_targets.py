@@ -191,7 +191,7 @@ def test_a_library_that_fails_its_check_is_passed_over(tmp_path, all_libraries):
 def test_code_for_another_architecture_is_refused(tmp_path, monkeypatch):
     source, folder = ROOT / "docs/examples/layer.mlir", tmp_path / "arm"
     tool("quant-compile", source, "--target=cpu:aarch64", "-o", folder)
-    with pytest.raises(qdq.QDQError, match="no code for this CPU.*cpu-neon.*--target cpu:x86_64"):
+    with pytest.raises(qdq.QDQError, match=r"no code for this CPU.*cpu-neon.*--target cpu:x86_64"):
         qdq.load(folder)
     monkeypatch.setenv("QDQ_CPU", "neon")
     with pytest.raises(qdq.QDQError, match="QDQ_CPU is 'neon', but this CPU is x86_64"):

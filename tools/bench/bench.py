@@ -147,7 +147,8 @@ def main() -> None:
         "name",
         nargs="?",
         choices=list(_BENCHMARKS),
-        help="ratios is a short form of models; decode is decode-layers and generate; distilbert is its cost, speed and accuracy; "
+        help="ratios is a short form of models; decode is decode-layers and generate; "
+        "distilbert is its cost, speed and accuracy; "
         f"the default is all but {', '.join(_NOT_BY_DEFAULT)}",
     )
     by_name = {model.name: model for model in workload.MODELS}
