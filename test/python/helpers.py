@@ -14,6 +14,8 @@ SIMULATOR = ROOT / "build/lib/libQDQCudaSim.so"
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 # Too long for each commit: `./dev cuda` runs these.
 CUDA_SUITE = pytest.mark.cuda_suite
+# The same for `./dev long`.
+LONG_SUITE = pytest.mark.long_suite
 DEVICES = ["meta", pytest.param("cuda:0", marks=NEEDS_GPU)]
 
 # The flags that Linux shows for each target, from the least to the most preferred.
