@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from helpers import ROOT, relative_error, run_artifact, tool
+from helpers import LONG_SUITE, ROOT, relative_error, run_artifact, tool
 from safetensors.torch import save_file
 
 import qdq
@@ -39,6 +39,7 @@ def test_is_whole_small_and_agrees(job):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@LONG_SUITE
 def test_keeps_its_labels_under_autocast(job, dtype):
     model, encode, batches, _ = job
     mixed = qdq.quantize(model, batches[0], "w8a8", batches, autocast=dtype)

@@ -4,13 +4,14 @@ import runpy
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import LONG_SUITE, ROOT
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
 
 
 @pytest.mark.trains
 @pytest.mark.skipif(not DATA.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
+@LONG_SUITE
 def test_training_beats_quantizing_afterwards(recipe):
     example = runpy.run_path(ROOT / "docs/examples/fashion_mnist.py")
     training = [each[:6000] for each in example["read_split"](DATA, "train")]

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import torch
 import transformers
-from helpers import assert_same, relative_error, train
+from helpers import LONG_SUITE, assert_same, relative_error, train
 from torch import nn
 
 import qdq
@@ -59,6 +59,7 @@ def test_it_starts_where_quantization_ends(build, preset, tmp_path):
     assert relative_error(torch.from_numpy(result), model(x).detach()) < 0.3 * error
 
 
+@LONG_SUITE
 def test_a_language_model_with_a_tied_head():
     rates = {"bos_token_id": 0, "eos_token_id": 0}
     config = transformers.GPT2Config(n_layer=1, n_head=2, n_embd=64, vocab_size=50, **rates)
