@@ -20,7 +20,9 @@ X = torch.linspace(-2, 2, 72).view(3, 24)
 def fast():
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("QDQ_CPU_TARGETS")
-        return qdq.quantize(mlp(), X, "w8a8", [X])
+        model = qdq.quantize(mlp(), X, "w8a8", [X])
+        assert model.nbytes  # which generates the code for the other CPUs
+        return model
 
 
 @pytest.fixture

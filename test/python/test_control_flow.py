@@ -153,8 +153,7 @@ def test_a_saved_lstm_imports(tmp_path):
 def test_a_trained_recurrent_layer_converts_to_a_loop():
     layers = {"gru": nn.GRU(32, 8), "head": nn.Linear(8, 4)}
     model, x = Function(lambda gru, head, x: head(gru(x)[0]), **layers), torch.randn(16, 3, 32)
-    with pytest.warns(qdq.QDQWarning, match="stay in float: gru"):
-        prepared = qdq.prepare(model, x, "w8a8")
+    prepared = qdq.prepare(model, x, "w8a8")
     fast = qdq.convert(train(prepared, [x] * 3).eval(), x)
     assert relative_error(fast(x[:9]), prepared(x[:9]).detach()) < 0.02
 

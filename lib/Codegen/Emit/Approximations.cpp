@@ -90,6 +90,16 @@ static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Whether each element of `value` is `number`. A broadcast may not have been
+/// folded yet, and the bits of a result must not depend on that.
+static bool isConstant(Value value, float number) {
+  while (auto broadcast = value.getDefiningOp<vector::BroadcastOp>())
+    value = broadcast.getSource();
+  APFloat constant(0.0F);
+  return matchPattern(value, m_ConstantFloat(&constant)) &&
+         constant.isExactlyValue(number);
+}
+
 /// GELU's gate `1 + erf(x)` has lost the relative accuracy of `erf`, so half
 /// the instructions do, without a division: `erfc(t) = max(P(t), 0)^4`, a
 /// minimax fit for `t >= 0`. In f32 it is within 4e-7, and 0 from `t = 4` on.
@@ -101,18 +111,15 @@ static LogicalResult approximateGeluGate(math::ErfOp op,
   auto gate =
       op->hasOneUse() ? dyn_cast<arith::AddFOp>(*op->user_begin()) : nullptr;
   if (!gate || !getElementTypeOrSelf(op.getType()).isF32() ||
-      llvm::none_of(gate.getOperands(), [](Value term) {
-        return matchPattern(term, m_OneFloat());
-      }))
+      llvm::none_of(gate.getOperands(),
+                    [](Value term) { return isConstant(term, 1); }))
     return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
 
   // GELU's own factor goes into the coefficients.
   Value x = op.getOperand();
   double factor = 1;
-  APFloat constant(0.0F);
   if (auto product = x.getDefiningOp<arith::MulFOp>();
-      product && matchPattern(product.getRhs(), m_ConstantFloat(&constant)) &&
-      constant.convertToFloat() == llvm::numbers::inv_sqrt2f) {
+      product && isConstant(product.getRhs(), llvm::numbers::inv_sqrt2f)) {
     x = product.getLhs();
     factor = llvm::numbers::inv_sqrt2;
   }
