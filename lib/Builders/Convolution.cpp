@@ -12,6 +12,7 @@
 #include "qdq/Builders/LinalgBuilders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -59,7 +60,9 @@ private:
 
   Value readZeroPoint(ConvolutionFactor factor, Value index);
   Value buildTerm(ConvolutionFactor factor, Value stored, Value zeroPoint);
-  Value addProduct(Value sum, Value lhs, Value rhs);
+  Value add(Value lhs, Value rhs);
+  Value multiply(Value lhs, Value rhs);
+  Value addTap(Value sum, Value lhs, Value rhs);
 
   Value buildZeros(const Sizes &sizes);
   Value arrangeInput();
@@ -122,14 +125,22 @@ Value ConvolutionBuilder::buildTerm(ConvolutionFactor factor, Value stored,
              : stored;
 }
 
-/// `sum` is null before the first term.
-Value ConvolutionBuilder::addProduct(Value sum, Value lhs, Value rhs) {
-  if (sumType.isInteger()) {
-    Value product = arith::MulIOp::create(b, lhs, rhs);
-    return sum ? arith::AddIOp::create(b, sum, product) : product;
-  }
-  Value product = arith::MulFOp::create(b, lhs, rhs);
-  return sum ? arith::AddFOp::create(b, sum, product) : product;
+Value ConvolutionBuilder::add(Value lhs, Value rhs) {
+  return sumType.isInteger() ? Value(arith::AddIOp::create(b, lhs, rhs))
+                             : arith::AddFOp::create(b, lhs, rhs);
+}
+
+Value ConvolutionBuilder::multiply(Value lhs, Value rhs) {
+  return sumType.isInteger() ? Value(arith::MulIOp::create(b, lhs, rhs))
+                             : arith::MulFOp::create(b, lhs, rhs);
+}
+
+/// `sum` is null before the first tap.
+Value ConvolutionBuilder::addTap(Value sum, Value lhs, Value rhs) {
+  if (!sum)
+    return multiply(lhs, rhs);
+  return sumType.isInteger() ? add(sum, multiply(lhs, rhs))
+                             : math::FmaOp::create(b, lhs, rhs, sum);
 }
 
 /// Among codes, the zero point stands for zero.
@@ -159,6 +170,7 @@ Value ConvolutionBuilder::arrangeInput() {
       [&](ValueRange x) { return buildCast(b, x[0], getStoredType()); });
 }
 
+/// With its channels first.
 Value ConvolutionBuilder::buildPaddedInput() {
   Value arranged = arrangeInput();
   Sizes lengths = getSizes(b, arranged), sizes = lengths,
@@ -166,7 +178,7 @@ Value ConvolutionBuilder::buildPaddedInput() {
   Sizes offsets(sizes.size(), b.getIndexAttr(0));
   Sizes strides(sizes.size(), b.getIndexAttr(1));
   for (auto [index, axis] : llvm::enumerate(axes)) {
-    size_t place = index + (hasChannelsLast ? 1 : 2);
+    size_t place = index + 2;
     // It reaches as far as anything is written or read.
     Value written = times(buildIndex(b, lengths[place]), axis.spread,
                           axis.inset - axis.spread + 1);
@@ -248,7 +260,7 @@ Value ConvolutionBuilder::readWeight(Value group, Value output, Value channel,
 }
 
 Value ConvolutionBuilder::buildDepthwise() {
-  Value padded = buildPaddedInput();
+  Value source = arrangeInput();
   // Channels last as well, so that neighboring lanes read neighboring weights.
   Sizes sizes = getAsIndexOpFoldResult(b.getContext(), kernel);
   sizes.push_back(b.getIndexAttr(groups));
@@ -258,22 +270,29 @@ Value ConvolutionBuilder::buildDepthwise() {
                       getPositions(0, axes.size()));
   });
   return buildIndexed(b, getOutputSizes(groups), {}, [&](ValueRange) {
-    Value channel = buildPosition(b, axes.size() + 1), sum;
+    Value channel = buildPosition(b, axes.size() + 1);
     Value inputZero = readZeroPoint(input, buildPosition(b, 0));
     Value weightZero = readZeroPoint(weight, channel);
     SmallVector<int64_t> strides = computeStrides(kernel);
+    // Each row of the filter has a sum of its own, which shortens the chain.
+    SmallVector<Value> sums(computeProduct(kernel) / kernel.back());
     for (int64_t tap : llvm::seq(computeProduct(kernel))) {
       SmallVector<Value> at =
           llvm::map_to_vector(delinearize(tap, strides), [&](int64_t index) {
             return buildIndex(b, index);
           });
-      Value term = tensor::ExtractOp::create(b, padded, locateTap(at, channel));
+      // A branch for each tap costs less than a padded copy of the input.
+      Value term = readPadded(source, locateTap(at, channel));
       at.push_back(channel);
       Value factor = tensor::ExtractOp::create(b, filters, at);
-      sum = addProduct(sum, buildTerm(input, term, inputZero),
-                       buildTerm(weight, factor, weightZero));
+      Value &sum = sums[tap / kernel.back()];
+      sum = addTap(sum, buildTerm(input, term, inputZero),
+                   buildTerm(weight, factor, weightZero));
     }
-    return sum;
+    Value total = sums.front();
+    for (Value sum : llvm::drop_begin(sums))
+      total = add(total, sum);
+    return total;
   });
 }
 
@@ -396,7 +415,7 @@ Value ConvolutionBuilder::buildMatrixProduct() {
         Value lhs = buildTerm(input, x[0], input.zeroPoints ? x[2] : Value());
         Value rhs = buildTerm(weight, x[1],
                               weight.zeroPoints ? x[x.size() - 2] : Value());
-        return addProduct(x.back(), lhs, rhs);
+        return add(x.back(), multiply(lhs, rhs));
       });
   return lead.empty() ? product
                       : buildReshape(b, product,

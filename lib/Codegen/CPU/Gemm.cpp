@@ -41,6 +41,8 @@ Gemm::Gemm(CpuKernel &k, kernel::MatmulOp op, const GemmSchedule &schedule)
           layout.operands == Operands::Int8 &&
           (rhs.zeroPoint.tensor || rhs.isUnsigned != layout.isRhsUnsigned())) {
   k.usesTiles |= layout.usesTiles();
+  if (op.getGroupScales())
+    groupLength = getGroupLength(op.getIndexedGroupScales().map, loops.kLoop);
 }
 
 //===----------------------------------------------------------------------===//
@@ -84,6 +86,8 @@ void Gemm::reserve(Index blockRows, Index numKeptPanels) {
                       (blockRows + (layout.getLeastRows() - 1)) * rowElements);
   if (needsRowSums)
     rowSums = k.reserve(b.getI32Type(), blockRows);
+  if (groupLength > 0 && layout.hasUnsignedNibbles())
+    groupOffsets = k.reserve(b.getI32Type(), blockRows * countGroups());
   int64_t unit =
       layout.hasExcess() ? ExcessCorrector::kRows : layout.getLeastRows();
   accumulators =
@@ -104,12 +108,13 @@ bool Gemm::tryToShareRows(const Gemm &other) {
     return std::tuple(gemm.lhs.values.tensor, gemm.lhs.values.map,
                       gemm.lhs.isUnsigned, gemm.needsRowSums, gemm.layout.stepK,
                       gemm.layout.weightDot, gemm.layout.hasExcess(),
-                      gemm.layout.getReach());
+                      gemm.layout.getReach(), gemm.groupLength);
   };
   if (describe(*this) != describe(other))
     return false;
   block = other.block;
   rowSums = other.rowSums;
+  groupOffsets = other.groupOffsets;
   if (excess && other.excess)
     excess->shareRows(*other.excess);
   return true;
@@ -143,7 +148,7 @@ void Gemm::copyRows(const Rows &run, ArrayRef<unsigned> outerLoops,
   });
 }
 
-void Gemm::sumRow(Value elements, Index first, Index slot) {
+Value Gemm::sumElements(Value elements, Index first, Index length) {
   VectorType sumType = getVectorType(b.getI32Type());
   auto addVector = [&](const VectorStep &step,
                        ValueRange soFar) -> SmallVector<Value> {
@@ -160,10 +165,21 @@ void Gemm::sumRow(Value elements, Index first, Index slot) {
       part = arith::SelectOp::create(b, step.mask, part, k.zero(sumType));
     return {arith::AddIOp::create(b, soFar[0], part)};
   };
-  Value sum =
-      k.forEachVector(k.index(0), sizeK, sizeK, k.zero(sumType), addVector)[0];
-  k.keep(vector::ReductionOp::create(b, vector::CombiningKind::ADD, sum),
-         rowSums, slot);
+  Value sum = k.forEachVector(k.index(0), length, length, k.zero(sumType),
+                              addVector)[0];
+  return vector::ReductionOp::create(b, vector::CombiningKind::ADD, sum);
+}
+
+void Gemm::findGroupOffsets(Value elements, Index first, Index slot) {
+  bool areWhole = sizeK.getConstant().value_or(1) % groupLength == 0;
+  k.forRange(countGroups(), 1, [&](Index group) {
+    Index start = group * groupLength;
+    Index length =
+        areWhole ? k.index(groupLength) : (sizeK - start).min(groupLength);
+    Value sum = sumElements(elements, first + start, length);
+    k.keep(buildGroupOffset(k, layout, sum, length), groupOffsets,
+           slot * countGroups() + group);
+  });
 }
 
 void Gemm::prepareRows(const Rows &rows) {
@@ -172,10 +188,13 @@ void Gemm::prepareRows(const Rows &rows) {
       copyRows(run, loops.outerKLoops, k.index(0));
     });
   PackedRows packed = locateRows(rows);
-  if (needsRowSums)
+  if (needsRowSums || groupOffsets)
     k.forRange(rows.count, 1, [&](Index row) {
-      sumRow(packed.elements, packed.first + row * packed.stride,
-             rows.slot + row);
+      Index first = packed.first + row * packed.stride, slot = rows.slot + row;
+      if (needsRowSums)
+        k.keep(sumElements(packed.elements, first, sizeK), rowSums, slot);
+      else
+        findGroupOffsets(packed.elements, first, slot);
     });
   if (layout.usesBlocks())
     interleaveRowPairs(k, packed, rows.count, sizeK);
@@ -237,13 +256,15 @@ void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk,
       k.index(0)};
   product.sizeN = sizeN.getConstant();
   product.isClipped = isClipped;
-  if (auto [scales, map] = op.getIndexedGroupScales(); scales) {
+  if (groupLength > 0) {
     // They were laid out in panels at load time.
-    product.groupScales = k.getBuffer(scales);
-    product.groupLength = getGroupLength(map, loops.kLoop);
-    product.firstScale =
-        task.panel * sizeK.ceilDiv(product.groupLength) * kPanelColumns;
+    product.groupScales = k.getBuffer(op.getIndexedGroupScales().tensor);
+    product.groupLength = groupLength;
+    product.firstScale = task.panel * countGroups() * kPanelColumns;
   }
+  if (groupOffsets)
+    product.groupOffsets = k.view(groupOffsets, chunk.slot * countGroups(),
+                                  b.getI32Type(), chunk.count * countGroups());
   emitMicrokernel(k, k.routines, layout, schedule.tile, product);
 }
 

@@ -71,7 +71,9 @@ private:
   bool readsRowsInPlace();
   PackedRows locateRows(const Rows &rows);
   void copyRows(const Rows &run, ArrayRef<unsigned> outerLoops, Index offset);
-  void sumRow(Value elements, Index first, Index slot);
+  Value sumElements(Value elements, Index first, Index length);
+  void findGroupOffsets(Value elements, Index first, Index slot);
+  Index countGroups() const { return sizeK.ceilDiv(groupLength); }
 
   Value findPanel(const GemmTask &task);
   void callMicrokernel(const GemmTask &task, const Rows &chunk,
@@ -88,9 +90,11 @@ private:
   PanelLayout layout;
   Index sizeK, rowElements;
   bool needsRowSums;
+  /// Of a weight with a scale for each group, or 0.
+  int64_t groupLength = 0;
 
   /// Scratch. Without a `block`, the rows are read in place.
-  Value block, rowSums, panels, accumulators;
+  Value block, rowSums, groupOffsets, panels, accumulators;
   std::optional<PanelPacker> packer;
   std::optional<ExcessCorrector> excess;
 };

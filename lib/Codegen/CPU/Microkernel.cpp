@@ -53,8 +53,9 @@ SmallVector<Value> TileLoops::toArguments(const PanelProduct &product) {
       product.sizeK,        product.microPanelBytes, product.accumulators,
       product.upcoming,     product.prefetch,        product.prefetchStride,
       product.firstScale};
-  if (product.groupScales)
-    all.push_back(product.groupScales);
+  for (Value optional : {product.groupScales, product.groupOffsets})
+    if (optional)
+      all.push_back(optional);
   return all;
 }
 
@@ -76,6 +77,7 @@ static PanelProduct fromArguments(LoopBuilder &k, ValueRange all,
           at(12),
           given.groupScales ? all[13] : nullptr,
           given.groupLength,
+          given.groupOffsets ? all[14] : nullptr,
           std::nullopt,
           given.isClipped};
 }

@@ -40,6 +40,9 @@ struct PanelProduct {
   Index firstScale;
   Value groupScales = nullptr;
   int64_t groupLength = 0;
+  /// If the nibbles are stored unsigned: the i32 that each group of each row
+  /// starts from, which takes their offset out again.
+  Value groupOffsets = nullptr;
   /// The columns of all panels together, if that is static.
   std::optional<int64_t> sizeN = std::nullopt;
   /// Whether `panel` is a copy without its excess, and so may be summed in 16
@@ -65,6 +68,10 @@ void emitBlockProduct(LoopBuilder &k, Routines &routines,
 void emitTileProduct(LoopBuilder &k, Routines &routines,
                      const PanelLayout &layout, RegisterTile tile,
                      const PanelProduct &product);
+
+/// One of the `groupOffsets`, for `length` elements whose sum is `sum`.
+Value buildGroupOffset(LoopBuilder &k, const PanelLayout &layout, Value sum,
+                       Index length);
 
 /// For `emitBlockProduct`: makes each two rows take turns every 8 bytes, in
 /// place. Each 16 bytes of the first row then have the first half of both.

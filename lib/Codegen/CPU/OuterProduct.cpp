@@ -16,6 +16,8 @@ using namespace mlir::qdq::cpu;
 static constexpr int64_t kScalesAhead = 8;
 /// The products of this many nibbles with bytes fit two sums of 16 bits.
 static constexpr int64_t kShortSumNibbles = 32;
+/// Short sums of unsigned nibbles start here, to stay in the signed range.
+static constexpr int64_t kShortSumStart = -0x8000;
 
 namespace {
 class OuterProductLoops final : public TileLoops {
@@ -32,9 +34,9 @@ private:
   void emitTile(const Position &tile) override;
   void emitGroups(const Position &tile);
   SmallVector<Value> sumUnclipped(const Position &tile);
-  SmallVector<Value> sumNibbles(const Position &tile, Index begin, Index end);
+  SmallVector<Value> sumNibbles(const Position &tile, Index group);
   SmallVector<Value> emitSteps(const Position &tile, Index begin, Index end,
-                               size_t numSums, Type type);
+                               ValueRange start);
   void addStep(const Position &tile, Index first, int64_t number,
                MutableArrayRef<Value> sums);
   void addClippedSteps(const Position &tile, Index first,
@@ -101,12 +103,9 @@ SmallVector<Value> OuterProductLoops::loadRhs(const Position &tile,
 /// the sums have only 16 bits.
 Value OuterProductLoops::takeNibble(Value bytes, int64_t half) {
   auto number = [&](int64_t value) { return splat(bytes.getType(), value); };
-  if (layout.weightDot == qdqrt::WeightDot::ShortSums) {
-    Value nibble = half == 0
-                       ? Value(arith::AndIOp::create(b, bytes, number(15)))
-                       : arith::ShRUIOp::create(b, bytes, number(4));
-    return arith::SubIOp::create(b, nibble, number(8));
-  }
+  if (layout.weightDot == qdqrt::WeightDot::ShortSums)
+    return half == 0 ? Value(arith::AndIOp::create(b, bytes, number(15)))
+                     : arith::ShRUIOp::create(b, bytes, number(4));
   if (half == 0)
     return arith::ShLIOp::create(b, bytes, number(4));
   return arith::AndIOp::create(b, bytes, number(-16));
@@ -142,12 +141,10 @@ Value OuterProductLoops::loadScales(Index offset) {
       createScalarOrSplatConstant(b, b.getLoc(), type, APFloat(1.0F / 16)));
 }
 
-/// Any `sums` past those of the tile get 128 times the sum of each row.
 void OuterProductLoops::addStep(const Position &tile, Index first,
                                 int64_t number, MutableArrayRef<Value> sums) {
   SmallVector<Value> stored = loadRhs(tile, first + number);
   auto type = cast<VectorType>(stored[0].getType()).clone(layout.getLhsType(b));
-  MutableArrayRef<Value> rowSums = sums.drop_front(tile.height * width);
   int64_t numHalves = 1 + layout.hasNibbles();
   for (int64_t half : llvm::seq(numHalves)) {
     SmallVector<Value> rights =
@@ -163,8 +160,6 @@ void OuterProductLoops::addStep(const Position &tile, Index first,
                                 number * numHalves + half);
       for (int64_t j : llvm::seq(width))
         sums[i * width + j] = multiplyAdd(sums[i * width + j], left, rights[j]);
-      if (!rowSums.empty())
-        rowSums[i] = multiplyAdd(rowSums[i], left, splat(type, -128));
     }
   }
 }
@@ -188,10 +183,10 @@ void OuterProductLoops::addClippedSteps(const Position &tile, Index first,
 
 SmallVector<Value> OuterProductLoops::emitSteps(const Position &tile,
                                                 Index begin, Index end,
-                                                size_t numSums, Type type) {
+                                                ValueRange start) {
   // No further unrolled: LLVM would regroup the sums of the steps, and spill.
   int64_t count = product.isClipped ? 2 : stepsOfLoad;
-  return forRange(begin, end, count, SmallVector<Value>(numSums, zero(type)),
+  return forRange(begin, end, count, start,
                   [&](Index first, ValueRange before) {
                     prefetchWeights(tile, first, count);
                     SmallVector<Value> sums = before;
@@ -206,33 +201,43 @@ SmallVector<Value> OuterProductLoops::emitSteps(const Position &tile,
 
 /// The exact sums of one group, with each nibble as 16 times its value.
 SmallVector<Value> OuterProductLoops::sumNibbles(const Position &tile,
-                                                 Index begin, Index end) {
-  size_t count = tile.height * width;
-  if (layout.isRhsUnsigned()) {
-    SmallVector<Value> sums =
-        emitSteps(tile, begin, end, count + tile.height, sumType);
-    for (size_t number : llvm::seq(count))
-      sums[number] =
-          arith::SubIOp::create(b, sums[number], sums[count + number / width]);
-    sums.truncate(count);
-    return sums;
+                                                 Index group) {
+  int64_t groupSteps = product.groupLength / (2 * layout.stepK);
+  Index begin = group * groupSteps, end = numSteps.min(begin + groupSteps);
+  SmallVector<Value> start;
+  for (int64_t i : llvm::seq(tile.height)) {
+    Value offset = zero(b.getI32Type());
+    if (product.groupOffsets)
+      offset = memref::LoadOp::create(
+          b, product.groupOffsets,
+          Value((tile.row + i) * numSteps.ceilDiv(groupSteps) + group));
+    start.append(width, vector::BroadcastOp::create(b, sumType, offset));
   }
   if (layout.weightDot != qdqrt::WeightDot::ShortSums)
-    return emitSteps(tile, begin, end, count, sumType);
+    return emitSteps(tile, begin, end, start);
 
   auto shortType = VectorType::get({2 * layout.lanes}, b.getI16Type());
   int64_t runSteps = kShortSumNibbles / (2 * layout.stepK);
   auto addRun = [&](Index first, ValueRange before) {
-    SmallVector<Value> sums =
-        emitSteps(tile, first, end.min(first + runSteps), count, shortType);
+    SmallVector<Value> sums(start.size(), splat(shortType, kShortSumStart));
+    sums = emitSteps(tile, first, end.min(first + runSteps), sums);
     for (auto [sum, soFar] : llvm::zip_equal(sums, before))
       sum = DotOp::create(b, soFar, sum, splat(shortType, 16));
     return sums;
   };
-  SmallVector<Value> zeros(count, zero(sumType));
   return product.groupLength <= kShortSumNibbles
-             ? addRun(begin, zeros)
-             : forRange(begin, end, runSteps, zeros, addRun);
+             ? addRun(begin, start)
+             : forRange(begin, end, runSteps, start, addRun);
+}
+
+Value cpu::buildGroupOffset(LoopBuilder &k, const PanelLayout &layout,
+                            Value sum, Index length) {
+  // An unsigned nibble is 8 too large, and counts 16 times.
+  Index offset = k.index(buildCast(k.b, sum, k.b.getIndexType())) * (-8 * 16);
+  if (layout.weightDot == qdqrt::WeightDot::ShortSums)
+    offset =
+        offset - length.ceilDiv(kShortSumNibbles) * (2 * 16 * kShortSumStart);
+  return buildCast(k.b, offset, k.b.getI32Type());
 }
 
 /// With the excess left in the weights, only a nibble of the left side is small
@@ -287,14 +292,12 @@ void OuterProductLoops::emitGroups(const Position &tile) {
     store(number, zero(realType));
   int64_t groupSteps = product.groupLength / (2 * layout.stepK);
   forRange(numSteps.ceilDiv(groupSteps), 1, [&](Index group) {
-    Index first = group * groupSteps;
     if (tile.height == 1)
       prefetch(product.groupScales,
                product.firstScale + (group + kScalesAhead) * kPanelColumns +
                    tile.column,
                3);
-    SmallVector<Value> exact =
-        sumNibbles(tile, first, numSteps.min(first + groupSteps));
+    SmallVector<Value> exact = sumNibbles(tile, group);
     for (int64_t j : llvm::seq(width)) {
       Value scales =
           loadScales(group * kPanelColumns + tile.column + j * layout.lanes);
@@ -315,7 +318,8 @@ void OuterProductLoops::emitTile(const Position &tile) {
   SmallVector<Value> sums =
       layout.hasExcess() && !product.isClipped
           ? sumUnclipped(tile)
-          : emitSteps(tile, index(0), numSteps, tile.height * width, sumType);
+          : emitSteps(tile, index(0), numSteps,
+                      SmallVector<Value>(tile.height * width, zero(sumType)));
   for (auto [number, sum] : llvm::enumerate(sums))
     vector::StoreOp::create(b, sum, product.accumulators,
                             ValueRange{locateSum(tile, number)});

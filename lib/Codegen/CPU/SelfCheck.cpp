@@ -65,6 +65,7 @@ static void checkProduct(LoopBuilder &k, Routines &routines,
                    none,
                    nullptr,
                    0,
+                   nullptr,
                    kPanelColumns});
 
   auto read = [&](Value memory, Index at) -> Value {

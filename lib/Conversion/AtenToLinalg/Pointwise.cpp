@@ -132,9 +132,14 @@ static Value lowerClamp(Lowering &l, OpFoldResult min, OpFoldResult max) {
 // Activations
 //===----------------------------------------------------------------------===//
 
-static Value sigmoid(ImplicitLocOpBuilder &b, Value x) {
+/// `numerator * sigmoid(x)`.
+static Value gateBySigmoid(ImplicitLocOpBuilder &b, Value numerator, Value x) {
   Value decay = math::ExpOp::create(b, negate(b, x));
-  return reciprocal(b, add(b, number(b, x, 1), decay));
+  return arith::DivFOp::create(b, numerator, add(b, number(b, x, 1), decay));
+}
+
+static Value sigmoid(ImplicitLocOpBuilder &b, Value x) {
+  return gateBySigmoid(b, number(b, x, 1), x);
 }
 
 /// The back ends approximate it only up to f32. In f64 it is a series of
@@ -351,7 +356,7 @@ void aten::addPointwiseLowerings(LoweringTable &table) {
   });
   table.add("sigmoid", unary(sigmoid, /*needsFloat=*/true));
   table.add("silu",
-            unary([](auto &b, Value x) { return mul(b, x, sigmoid(b, x)); },
+            unary([](auto &b, Value x) { return gateBySigmoid(b, x, x); },
                   /*needsFloat=*/true));
   table.add("gelu", lowerGelu);
   table.add("leaky_relu", lowerLeakyRelu);
