@@ -77,6 +77,22 @@ void OperandLines::copy(CpuKernel &k, ArrayRef<Value> point, Value elements,
   });
 }
 
+/// The loop along which `read` meets neighbors in memory, through the producers
+/// that are computed in place.
+static std::optional<unsigned> findContiguousLoop(CpuKernel &k,
+                                                  const Read &read) {
+  auto op = read.tensor.getDefiningOp<GenericOp>();
+  std::optional<Read> source;
+  if (op && !k.getBuffer(read.tensor) &&
+      op.getIndexingMapsArray().back().isIdentity())
+    source = findFullRead(op);
+  if (!source)
+    return read.getInnermostLoop();
+  for (std::optional<unsigned> &loop : source->loops)
+    loop = loop ? read.loops[*loop] : std::nullopt;
+  return findContiguousLoop(k, *source);
+}
+
 PanelPacker::PanelPacker(CpuKernel &kernel, const PanelLayout &layout,
                          const OperandLines &operand, unsigned nLoop,
                          bool isDequantized)
@@ -87,7 +103,7 @@ PanelPacker::PanelPacker(CpuKernel &kernel, const PanelLayout &layout,
                     getByteWidth(layout.getRhsType(b))),
       lineElements(sizeK.roundUp(kCacheLine) + kCacheLine) {
   if (!isDequantized && isa<TensorType>(operand.values.tensor.getType()) &&
-      getRead(operand.values).getInnermostLoop() == operand.kLoop)
+      findContiguousLoop(k, getRead(operand.values)) == operand.kLoop)
     lines = k.reserve(layout.getRhsType(b), lineElements * kLanes);
 }
 
@@ -99,7 +115,7 @@ Index PanelPacker::locate(Index column, Index position) {
          position * layout.microPanelColumns;
 }
 
-/// For a operand whose columns lie side by side.
+/// For an operand whose columns lie side by side.
 void PanelPacker::interleave(SmallVector<Value> point,
                              const VectorStep &columns, Index column,
                              Value microPanels) {
@@ -127,25 +143,23 @@ void PanelPacker::interleave(SmallVector<Value> point,
   });
 }
 
-/// Four perfect shuffles turn a square of 16 vectors over.
+/// Each round swaps one bit of the row with that of the lane. Unlike a perfect
+/// shuffle, only one of them crosses the halves of an AVX2 register.
 static SmallVector<Value> transposeSquare(ImplicitLocOpBuilder &b,
                                           SmallVector<Value> rows) {
-  constexpr int64_t kHalf = kLanes / 2;
-  for (int64_t round = 1; round < kLanes; round *= 2) {
-    SmallVector<Value> next;
-    for (int64_t i : llvm::seq(kHalf))
-      for (int64_t first : {int64_t{0}, kHalf})
-        next.push_back(vector::ShuffleOp::create(
-            b, rows[i], rows[i + kHalf],
-            llvm::map_to_vector(llvm::seq(kLanes), [&](int64_t lane) {
-              return first + lane / 2 + lane % 2 * kLanes;
-            })));
-    rows = std::move(next);
+  for (int64_t bit = kLanes / 2; bit > 0; bit /= 2) {
+    SmallVector<Value> before = rows;
+    for (int64_t row : llvm::seq(kLanes))
+      rows[row] = vector::ShuffleOp::create(
+          b, before[row & ~bit], before[row | bit],
+          llvm::map_to_vector(llvm::seq(kLanes), [&](int64_t lane) {
+            return ((lane & bit) ? kLanes : 0) + (lane & ~bit) + (row & bit);
+          }));
   }
   return rows;
 }
 
-/// For a operand whose elements lie side by side. `first` counts all its
+/// For an operand whose elements lie side by side. `first` counts all its
 /// columns.
 void PanelPacker::transpose(SmallVector<Value> point, Index first, Index column,
                             Value microPanels) {
