@@ -1,4 +1,4 @@
-"""Applies the SparseML recipes and MASE configs in the given folder to small models."""
+"""Applies the SparseML and llm-compressor recipes and the MASE configs in the given folder to small models."""
 
 import copy
 import subprocess
@@ -12,6 +12,9 @@ import torch
 import transformers
 
 import qdq
+from qdq._compile import CompileOptions
+from qdq._export import export_model
+from qdq._report.api import describe_programs
 
 folder, ids = Path(sys.argv[1]), torch.randint(9, (2, 4))
 sizes = {"vocab_size": 9, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
@@ -37,6 +40,15 @@ with warnings.catch_warnings(record=True) as caught:
 assert any("SparseGPTModifier" in str(each.message) for each in caught)
 assert "model.decoder.layers.0.fc1.linear0.weight" in sites
 assert not any(part in name for name in sites for part in ("lm_head", "embed", "matmul"))
+
+# llm-compressor's own recipes.
+llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=1, **sizes))
+programs = export_model(llama, ((ids,), {}))
+for path in sorted((folder / "llm-compressor").glob("*.yaml")):
+    with warnings.catch_warnings(action="ignore", category=qdq.QDQWarning):
+        layers = describe_programs(programs, CompileOptions(path, None, None, False)).layers
+    quantized = [each.name for each in layers if each.status == "quantized"]
+    assert any("q_proj" in name for name in quantized) != ("kv_cache_default" in path.name), path
 
 # The layers of MASE's jsc-tiny.
 torch.manual_seed(0)

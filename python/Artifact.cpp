@@ -3,6 +3,7 @@
 #include "Native.h"
 #include "qdq-c/Draft.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
@@ -49,6 +50,13 @@ static std::map<std::string, size_t> getFileSizes(const Artifact &artifact) {
 static nb::bytes readFile(const Artifact &artifact, const std::string &name) {
   QdqFile file = getFiles(artifact).at(name);
   return nb::bytes(file.data, file.size);
+}
+
+/// The view keeps the artifact alive.
+static nb::ndarray<nb::numpy, const uint8_t> viewFile(nb::handle self,
+                                                      const std::string &name) {
+  QdqFile file = getFiles(nb::cast<const Artifact &>(self)).at(name);
+  return {file.data, {file.size}, self};
 }
 
 static Artifact copyWithFile(const Artifact &artifact, const std::string &name,
@@ -106,6 +114,7 @@ nb::class_<Artifact> defineArtifact(nb::module_ &module) {
       .def("write", writeFolder)
       .def("file_sizes", getFileSizes)
       .def("read_file", readFile)
+      .def("view_file", viewFile)
       .def("with_file", copyWithFile)
       .def("print_ir", printIR);
 }

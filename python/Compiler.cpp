@@ -18,6 +18,19 @@ static const char *getText(const std::optional<Text> &text) {
   return text ? text->c_str() : nullptr;
 }
 
+/// Of the call of `Compiler.finish` on this thread.
+static thread_local const nb::callable *progressReport = nullptr;
+
+static void reportProgress(int64_t done, int64_t total) {
+  nb::gil_scoped_acquire acquire;
+  try {
+    if (progressReport && !raisedByHook)
+      (*progressReport)(done, total);
+  } catch (const nb::python_error &) {
+    raisedByHook = std::current_exception();
+  }
+}
+
 namespace {
 /// Holds the weights, which the C API only borrows.
 struct Programs {
@@ -66,7 +79,11 @@ struct Compiler {
     });
   }
 
-  Artifact finish(int numThreads, nb::callable fallback) const {
+  Artifact finish(const nb::callable &progress, int numThreads,
+                  nb::callable fallback) const {
+    progressReport = &progress;
+    std::shared_ptr<void> forget(nullptr,
+                                 [](void *) { progressReport = nullptr; });
     QdqArtifact *artifact = nullptr;
     Run(numThreads, std::move(fallback))([&](const QdqRunOptions *options) {
       return qdqCompilerFinishForHost(handle.get(), options, &artifact);
@@ -147,6 +164,12 @@ static Artifact completeArtifact(const Artifact &artifact) {
   return Artifact(whole);
 }
 
+static std::string describeStorage(const Artifact &artifact) {
+  std::vector<std::string> text;
+  check(qdqArtifactDescribeStorage(artifact.handle.get(), appendText, &text));
+  return text.at(0);
+}
+
 static std::vector<std::string> findFaults(const std::string &graph,
                                            const OptionalText &autocast) {
   QdqExportedProgram program = {graph.c_str(), nullptr, 0, false};
@@ -165,11 +188,17 @@ static bool isInterrupted() {
 
 void defineCompiler(nb::module_ &module, nb::class_<Artifact> artifact) {
   qdqSetInterruptCheck(isInterrupted);
+  qdqSetProgressReport(reportProgress);
   module.def("check", findFaults, nb::arg(), nb::arg().none());
   module.def("is_preset", [](const nb::bytes &recipe) {
     return qdqIsPreset(recipe.c_str());
   });
-  artifact.def("move", moveArtifact).def("complete", completeArtifact);
+  module.def("check_recipe", [](const nb::bytes &recipe) {
+    check(qdqCheckRecipe(recipe.c_str()));
+  });
+  artifact.def("move", moveArtifact)
+      .def("complete", completeArtifact)
+      .def("describe_storage", describeStorage);
 
   nb::class_<Compiler>(module, "Compiler")
       .def(nb::init<std::vector<Program>, size_t,

@@ -110,6 +110,17 @@ struct Decoder {
     return qdqDecoderGetVocabularySize(handle.get());
   }
 
+  void setContext(const Arrays &arrays) {
+    Turn turn = takeTurn();
+    std::vector<QdqTensor> tensors = borrow(arrays);
+    check(qdqDecoderSetContext(handle.get(), tensors.data(), tensors.size()));
+  }
+
+  void setWindow(int64_t count) {
+    Turn turn = takeTurn();
+    check(qdqDecoderSetWindow(handle.get(), count));
+  }
+
   void read(const Integers &ids, const Integers &positions,
             const Integers &mask, const Logits &logits, int numThreads,
             nb::callable fallback) {
@@ -215,6 +226,8 @@ NB_MODULE(_native, module) {
       .def(nb::init<const Decoder &, const std::vector<int64_t> &>())
       .def("read_greedily", &Decoder::readGreedily)
       .def("read_sampling", &Decoder::readSampling)
+      .def("set_context", &Decoder::setContext)
+      .def("set_window", &Decoder::setWindow)
       .def("length", &Decoder::getLength)
       .def("vocabulary_size", &Decoder::getVocabularySize)
       .def("read", &Decoder::read, nb::arg(), nb::arg(), nb::arg(),

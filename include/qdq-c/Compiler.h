@@ -32,6 +32,8 @@ typedef struct QdqExportedProgram {
 
 /// Whether `recipe` names a preset. If so, it is never taken for a path.
 bool qdqIsPreset(const char *recipe);
+/// Fails unless it is a preset, or a file that reads as a recipe.
+QdqError *qdqCheckRecipe(const char *recipe);
 
 /// Imports a model and inserts its quantizers. Programs after the first are the
 /// same model for other sizes. `recipe` is a preset or a path; null leaves the
@@ -93,6 +95,9 @@ void qdqCompilerDestroy(QdqCompiler *compiler);
 /// Sets, for the whole process, what long work asks between its steps. If that
 /// returns true, the work ends in an error. It runs on the caller's thread.
 void qdqSetInterruptCheck(bool (*isInterrupted)(void));
+/// Sets what is told, in the same way, how many bytes of the quantized weights
+/// are done.
+void qdqSetProgressReport(void (*report)(int64_t done, int64_t total));
 
 /// Calls `report` for each fault of device or dtype that the program has under
 /// `autocast`, which may be null. It reads no tensors. An error means that the
@@ -108,6 +113,10 @@ QdqError *qdqArtifactMove(const QdqArtifact *artifact, const char *device,
 /// Prints the quantized IR of an artifact.
 QdqError *qdqArtifactPrintIR(const QdqArtifact *artifact,
                              QdqStringCallback print, void *userData);
+/// Prints JSON that says, for each layer, which of the artifact's weights are
+/// its codes and their parameters.
+QdqError *qdqArtifactDescribeStorage(const QdqArtifact *artifact,
+                                     QdqStringCallback print, void *userData);
 
 #ifdef __cplusplus
 }

@@ -46,6 +46,13 @@ QdqError *qdqDecoderSelect(const QdqDecoder *source, const int64_t *sequences,
 int64_t qdqDecoderGetVocabularySize(const QdqDecoder *decoder);
 /// How many tokens each sequence has.
 int64_t qdqDecoderGetLength(const QdqDecoder *decoder);
+/// Copies the inputs of the role `context`, by their names. Each has a row for
+/// each sequence, such as what an encoder made of it.
+QdqError *qdqDecoderSetContext(QdqDecoder *decoder, const QdqTensor *tensors,
+                               size_t numTensors);
+/// Promises that no token sees more than `count` others, so that older ones
+/// leave the cache. The model has to go by the positions that it is given.
+QdqError *qdqDecoderSetWindow(QdqDecoder *decoder, int64_t count);
 /// Writes the `logits` of the token after these, [batch, vocabulary].
 QdqError *qdqDecoderRead(QdqDecoder *decoder, const QdqTokens *tokens,
                          float *logits, const QdqRunOptions *options);

@@ -53,6 +53,14 @@ bool qdqIsPreset(const char *recipe) {
                             StringRef(recipe).lower());
 }
 
+QdqError *qdqCheckRecipe(const char *recipe) {
+  return catchError([&] {
+    Reporter reader;
+    reader.session.getContext()->loadDialect<QDQDialect>();
+    reader.check(loadRecipe(reader.session.getContext(), recipe));
+  });
+}
+
 QdqError *qdqCompilerCreate(const QdqExportedProgram *programs,
                             size_t numPrograms, const char *recipe,
                             QdqStringCallback warn, void *userData,
@@ -213,6 +221,10 @@ void qdqSetInterruptCheck(bool (*isInterrupted)()) {
   setInterruptCheck(isInterrupted);
 }
 
+void qdqSetProgressReport(void (*report)(int64_t done, int64_t total)) {
+  setProgressReport(report);
+}
+
 QdqError *qdqCheck(const QdqExportedProgram *program, const char *autocast,
                    QdqStringCallback report, void *userData) {
   return catchError([&] {
@@ -235,6 +247,17 @@ QdqError *qdqArtifactMove(const QdqArtifact *artifact, const char *device,
                      qdqrt::unwrap(options));
     mover.check(result);
     *moved = new QdqArtifact{std::move(*result)};
+  });
+}
+
+QdqError *qdqArtifactDescribeStorage(const QdqArtifact *artifact,
+                                     QdqStringCallback print, void *userData) {
+  return catchError([&] {
+    Reporter reader;
+    FailureOr<Program> program =
+        readProgram(reader.session.getContext(), artifact->artifact);
+    reader.check(program);
+    printJson(describeStorage(*program->module), print, userData);
   });
 }
 

@@ -239,6 +239,16 @@ int64_t qdqDecoderGetLength(const QdqDecoder *decoder) {
   return decoder->generation.getLength();
 }
 
+QdqError *qdqDecoderSetContext(QdqDecoder *decoder, const QdqTensor *tensors,
+                               size_t numTensors) {
+  return catchError(
+      [&] { decoder->generation.setContext(unwrap(tensors, numTensors)); });
+}
+
+QdqError *qdqDecoderSetWindow(QdqDecoder *decoder, int64_t count) {
+  return catchError([&] { decoder->generation.setWindow(count); });
+}
+
 QdqError *qdqDecoderRead(QdqDecoder *decoder, const QdqTokens *tokens,
                          float *logits, const QdqRunOptions *options) {
   return catchError([&] {

@@ -157,8 +157,13 @@ LogicalResult Probe::compile(const qdqrt::TensorMap &weights,
   Program program{std::move(copy), weights};
   program.eraseUnusedWeights();
   program.extractConstants();
+  constexpr size_t kMostPackedBytes = 768 << 20;
+  size_t numBytes = 0;
+  for (const auto &[name, tensor] : program.weights)
+    numBytes += tensor.bytes.size();
   FailureOr<Executable> executable =
-      Executable::create(std::move(program.module));
+      Executable::create(std::move(program.module), std::nullopt,
+                         /*packsWeights=*/numBytes <= kMostPackedBytes);
   if (succeeded(executable))
     code = executable->emitForHost();
   usedWeights = std::move(program.weights);

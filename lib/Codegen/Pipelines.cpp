@@ -11,11 +11,12 @@
 using namespace mlir;
 using namespace mlir::qdq;
 
-void qdq::buildCpuKernelPipeline(OpPassManager &pm) {
+void qdq::buildCpuKernelPipeline(OpPassManager &pm, bool packsWeights) {
   buildNormalizationPipeline(pm, /*keepsDevices=*/false);
   pm.addPass(cpu::createSumGroupsPass());
   buildLayoutPipeline(pm);
-  pm.addPass(cpu::createPackWeightsPass());
+  if (packsWeights)
+    pm.addPass(cpu::createPackWeightsPass());
   buildOutliningPipeline(pm);
   pm.addPass(createConfigureKernelsPass());
 }

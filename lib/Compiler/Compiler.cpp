@@ -5,7 +5,6 @@
 #include "qdq/Calibration/Batches.h"
 #include "qdq/Calibration/Calibrator.h"
 #include "qdq/Codegen/Transforms/Passes.h"
-#include "qdq/Compiler/Job.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 #include "qdq/Execution/Executable.h"
@@ -20,6 +19,7 @@
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -218,7 +218,7 @@ FailureOr<qdqrt::Artifact> qdq::compile(Program program,
         if (!bytecode->empty())
           files[qdqrt::kBytecodeFile] = qdqrt::Bytes::copy(*bytecode);
         files[qdqrt::kWeightsFile] =
-            qdqrt::serializeSafetensors(program.weights);
+            qdqrt::serializeSafetensors(std::exchange(program.weights, {}));
         artifact = qdqrt::Artifact::create(executable->getSignature(), files);
       })))
     return failure();
@@ -270,8 +270,9 @@ FailureOr<qdqrt::Artifact> qdq::moveArtifact(MLIRContext *context,
     arch = qdqrt::getGpuTargets().front().capability;
   FailureOr<qdqrt::Artifact> moved =
       compile(std::move(*program), {options, nullptr, arch});
-  for (const char *name : {kRecipeFile, kQualityFile, qdqrt::kGenerationFile})
-    if (succeeded(moved) && artifact.getFiles().count(name) > 0)
-      moved->addFile(name, artifact.getFile(name).view());
+  for (const auto &[name, contents] : artifact.getFiles())
+    if (succeeded(moved) && moved->getFiles().count(name) == 0 &&
+        !llvm::is_contained({".so", ".ptx"}, llvm::sys::path::extension(name)))
+      moved->addFile(name, contents.view());
   return moved;
 }

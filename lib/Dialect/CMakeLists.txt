@@ -11,6 +11,7 @@ qdq_library(QDQDialect
   QDQ/Formats/LogFormat.cpp
   QDQ/Formats/MXFormat.cpp
   QDQ/Formats/MinifloatFormat.cpp
+  QDQ/Formats/NVFP4Format.cpp
   QDQ/Formats/Names.cpp
   QDQ/Formats/Scalar.cpp
   QDQ/Formats/TableFormat.cpp

@@ -38,7 +38,8 @@ static void addMissingInitializer(ModuleOp module) {
 }
 
 FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module,
-                                         std::optional<int> cudaArch) {
+                                         std::optional<int> cudaArch,
+                                         bool packsWeights) {
   PassManager pm(module->getContext());
   std::string arch = cudaArch ? qdqrt::findGpuTarget(*cudaArch)->name : "";
   if (hasKernels(*module))
@@ -46,7 +47,7 @@ FailureOr<Executable> Executable::create(OwningOpRef<ModuleOp> module,
   else if (cudaArch)
     buildCudaKernelPipeline(pm, arch);
   else
-    buildCpuKernelPipeline(pm);
+    buildCpuKernelPipeline(pm, packsWeights);
   if (failed(checkInterrupt(module->getContext())) || failed(pm.run(*module)))
     return failure();
   addMissingInitializer(*module);

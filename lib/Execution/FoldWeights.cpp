@@ -5,6 +5,7 @@
 #include "qdq/Builders/Slices.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Execution/Executable.h"
+#include "qdq/Execution/Interrupt.h"
 #include "qdq/Program/RuntimeTypes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -63,6 +64,63 @@ evaluate(func::FuncOp function, const Program &source,
   return results;
 }
 
+static int64_t countBytes(Value tensor) {
+  RankedTensorType type = getTensorType(tensor);
+  return type.getNumElements() * getByteWidth(type.getElementType());
+}
+
+static void moveToDisk(MutableArrayRef<qdqrt::Tensor> tensors) {
+  constexpr size_t kAlignment = 64;
+  size_t total = 0, offset = 0;
+  for (const qdqrt::Tensor &tensor : tensors)
+    total += llvm::alignTo(tensor.bytes.size(), kAlignment);
+  auto file = qdqrt::Bytes::allocateOnDisk(total);
+  for (qdqrt::Tensor &tensor : tensors) {
+    qdqrt::Bytes place = file.slice(offset, tensor.bytes.size());
+    llvm::copy(tensor.bytes.view(), place.data());
+    offset += llvm::alignTo(place.size(), kAlignment);
+    tensor.bytes = place;
+  }
+  file.evict();
+}
+
+/// Evaluates a few of `values` at a time, so that a large model needs the
+/// memory of only a few layers.
+static FailureOr<std::vector<qdqrt::Tensor>>
+evaluateInBatches(ArrayRef<Value> values, const Program &source,
+                  const qdqrt::RunOptions &options) {
+  // Each batch costs a compilation.
+  constexpr int64_t kBatchBytes = 256 << 20;
+  int64_t total = llvm::sum_of(llvm::map_range(values, countBytes)), done = 0;
+  std::vector<qdqrt::Tensor> all;
+  reportProgress(0, total);
+  while (!values.empty()) {
+    size_t count = 0;
+    // Scales stay with the codes after them, which would search for them again.
+    for (int64_t start = done;
+         count < values.size() &&
+         (done - start < kBatchBytes ||
+          !getElementTypeOrSelf(values[count - 1]).isInteger(8));)
+      done += countBytes(values[count++]);
+    Builder b(values[0].getContext());
+    auto function = func::FuncOp::create(source.module.get().getLoc(), "fold",
+                                         b.getFunctionType({}, {}));
+    func::ReturnOp end = cloneComputation(values.take_front(count), function);
+    function.setType(b.getFunctionType({}, end.getOperandTypes()));
+    FailureOr<std::vector<qdqrt::Tensor>> tensors =
+        evaluate(function, source, options);
+    if (failed(tensors) ||
+        (total > kBatchBytes && failed(callRuntime(values[0].getLoc(), [&] {
+           moveToDisk(*tensors);
+         }))))
+      return failure();
+    llvm::append_range(all, *tensors);
+    values = values.drop_front(count);
+    reportProgress(done, total);
+  }
+  return all;
+}
+
 /// Such as `fc.weight.codes`, or `forward.fc.linear0.lhs.scale`.
 static std::string nameWeight(OpResult result, const Origin &origin) {
   Operation *op = result.getOwner();
@@ -74,7 +132,9 @@ static std::string nameWeight(OpResult result, const Origin &origin) {
   base.consume_back(".gptq");
   bool encodesScale = op->getOperand(0).getDefiningOp<ChooseParamsOp>();
   StringRef part = ".codes";
-  if (isa<ChooseParamsOp>(op) || encodesScale)
+  if (isa<ChooseParamsOp>(op) && encodesScale)
+    part = ".tensor_scale";
+  else if (isa<ChooseParamsOp>(op) || encodesScale)
     part = result.getResultNumber() == 0 ? ".scale" : ".zero_point";
   else if (isa<FakeQuantOp, FakeQuantWidthsOp>(op))
     part = ".rounded";
@@ -110,19 +170,16 @@ LogicalResult qdq::foldWeights(Program &program,
     return success();
 
   OpBuilder b(module.getContext());
-  auto function =
+  // A copy of it all tells which values are computed alike.
+  OwningOpRef<func::FuncOp> function =
       func::FuncOp::create(module.getLoc(), "fold", b.getFunctionType({}, {}));
-  func::ReturnOp end = cloneComputation(values, function);
-  SmallVector<Value> copies(end.getOperands());
+  SmallVector<Value> copies(cloneComputation(values, *function).getOperands());
   llvm::SetVector<Value> distinct(copies.begin(), copies.end());
-  end->setOperands(distinct.getArrayRef());
-  function.setType(b.getFunctionType({}, end.getOperandTypes()));
   FailureOr<std::vector<qdqrt::Tensor>> tensors =
-      evaluate(function, program, options);
+      evaluateInBatches(distinct.getArrayRef(), program, options);
   if (failed(tensors))
     return failure();
 
-  // The copies are gone by now, but still tell equal values apart from others.
   SymbolTable symbols(module);
   Block::iterator firstFunction =
       llvm::find_if_not(*module.getBody(), llvm::IsaPred<GlobalOp>);

@@ -2,6 +2,7 @@
 
 #include "TrainingOps.h"
 #include "qdq/Builders/FloatTypes.h"
+#include "qdq/Builders/LinalgBuilders.h"
 #include "qdq/Builders/Packing.h"
 #include "qdq/Builders/Sizes.h"
 #include "qdq/Dialect/Aten/Aten.h"
@@ -241,6 +242,41 @@ static Value importLinear4Bit(ImplicitLocOpBuilder &b, CallOp op,
   return b.createOrFold<tensor::CastOp>(op.getResult(0).getType(), result);
 }
 
+/// A weight whose codes and scales came from a checkpoint.
+static Value importDecodeWeight(ImplicitLocOpBuilder &b, CallOp op,
+                                FormatAttr format) {
+  auto codes = op.getTensor("codes"), scale = op.getTensor("scale");
+  auto offset = op.getTensor("offset");
+  std::optional<SmallVector<int64_t>> block =
+      getConstantIntValues(op.getList("block"));
+  RankedTensorType type = getTensorType(op.getResult(0));
+  if (!codes || !scale || !block || block->size() != 2 || type.getRank() != 2 ||
+      !type.hasStaticShape() || !hasCodes(format) ||
+      !isa<FloatType>(scale.getType().getElementType()) ||
+      (offset && (offset.getType() != scale.getType().clone(b.getF32Type()) ||
+                  (*block)[0] != 1 || (*block)[1] < 1)))
+    return nullptr;
+  Value values = codes;
+  if (format.getTraits().codeWidth < 8)
+    values = UnpackOp::create(b, type.clone(b.getI8Type()), codes, format, 1);
+  Value weight = DequantizeOp::create(
+      b, offset ? type.clone(b.getF32Type()) : type, values,
+      buildFloatCast(b, scale, b.getF32Type()), op.getTensor("zero_point"),
+      format, b.getDenseI64ArrayAttr(*block));
+  if (!offset)
+    return weight;
+  AffineMap all = b.getMultiDimIdentityMap(2);
+  AffineMap groups = all.dropResult(1).insertResult(
+      b.getAffineDimExpr(1).floorDiv((*block)[1]), 1);
+  weight =
+      buildIndexed(b, getSizes(b, weight), {{weight, all}, {offset, groups}},
+                   [&](ValueRange x) {
+                     return buildCast(b, arith::SubFOp::create(b, x[0], x[1]),
+                                      type.getElementType());
+                   });
+  return weight;
+}
+
 static LogicalResult importExpandScales(CallOp op) {
   Value codes = op.getTensor("codes"), magnitudes = op.getTensor("absmax");
   Value table = op.getTensor("table"), offset = op.getTensor("offset");
@@ -283,6 +319,7 @@ LogicalResult qdq::importTrainingOps(ModuleOp module) {
             .Case("qdq::fake_quant_blocks", importWith<importFakeQuantBlocks>)
             .Case("qdq::unpack_4bit", importWith<importUnpack4Bit>)
             .Case("qdq::linear_4bit", importWith<importLinear4Bit>)
+            .Case("qdq::decode_weight", importWith<importDecodeWeight>)
             .Case("qdq::expand_scales", importExpandScales)
             .Case("qdq::round_to_widths", importWith<importRoundToWidths>)
             .Case("qdq::to_indices", importWith<importToIndices>)

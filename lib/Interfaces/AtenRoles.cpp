@@ -115,9 +115,30 @@ struct ContractionModel
   }
 };
 
+/// Whether `op` picks a matrix for each row of a `bmm`, which reads them
+/// transposed, as a mixture of experts does.
+static bool picksExperts(CallOp op) {
+  auto getReader = [](Operation *source, StringRef target) -> CallOp {
+    auto readers =
+        llvm::filter_to_vector(source->getUsers(), [](Operation *user) {
+          return !isa<tensor::DimOp>(user);
+        });
+    auto call = readers.size() == 1 ? dyn_cast<CallOp>(readers[0]) : nullptr;
+    return call && call.getTarget() == target ? call : nullptr;
+  };
+  if (op.getTarget() != "index_select" || op.getInt("dim") != 0 ||
+      !op.getTensor("self") || op.getTensor("self").getType().getRank() != 3)
+    return false;
+  CallOp transposed = getReader(op, "transpose.int");
+  return transposed && transposed.getInt("dim0") == 1 &&
+         transposed.getInt("dim1") == 2 && getReader(transposed, "bmm");
+}
+
 struct LookupModel : LookupRole::ExternalModel<LookupModel, CallOp> {
   OpOperand *getTable(Operation *operation) const {
     auto op = cast<CallOp>(operation);
+    if (picksExperts(op))
+      return op.getTensorOperand("self");
     if (op.getTarget() != "embedding" || op.getNumResults() != 1 ||
         !op.getTensor("indices") ||
         getTensorType(op.getResult(0)).getRank() == 0)

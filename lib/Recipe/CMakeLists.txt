@@ -1,5 +1,6 @@
 qdq_library(QDQRecipe
   Arithmetic.cpp
+  LLMCompressorRecipe.cpp
   MaseConfig.cpp
   MaseOperators.cpp
   MaseQuantizers.cpp

@@ -2,12 +2,10 @@
 
 #include "MaseConfig.h"
 #include "MaseOperators.h"
+#include "Patterns.h"
 #include "qdq/Recipe/Mase.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Regex.h"
-
-#include <regex>
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -15,21 +13,6 @@ namespace json = llvm::json;
 
 /// The library recurses over a pattern.
 static constexpr size_t kLongestPattern = 1000;
-
-/// Of wide characters, because LLD holds a `std::regex` that aborts instead of
-/// throwing, and the linker may pick that one.
-static std::wregex compilePattern(StringRef text) {
-  // The library would let such a count overflow.
-  if (llvm::Regex(R"([\{,][0-9]{10})").match(text))
-    throw std::regex_error(std::regex_constants::error_complexity);
-  // Only a back reference needs backtracking, which can take for ever.
-  bool refersBack = llvm::any_of(StringRef("123456789"), [&](char digit) {
-    return text.contains(std::string{'\\', digit});
-  });
-  return std::wregex(std::wstring(text.begin(), text.end()),
-                     refersBack ? std::regex::ECMAScript
-                                : std::regex_constants::__polynomial);
-}
 
 static bool isNA(StringRef text) {
   return text.trim().equals_insensitive("NA");

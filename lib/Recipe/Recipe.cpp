@@ -123,6 +123,8 @@ bool Rule::matches(LayerKind layerKind, StringRef modulePath,
       !layers.contains(
           nameLayerKind(modulePath, stringifyLayerKind(layerKind))))
     return false;
+  if (selects && !selects(layerKind, modulePath, moduleClass))
+    return false;
   bool isNamed = (!prefix && !className) ||
                  (prefix && modulePath.starts_with(prefix)) ||
                  (className && isClass(moduleClass, className));
@@ -187,7 +189,13 @@ static constexpr Preset kPresets[] = {
     {"nf4", "nf4", std::nullopt, Preset::Float},
     {"fp8", "fp8_e4m3", std::nullopt, Preset::Float},
     {"fp8-dynamic", "fp8_e4m3", std::nullopt, Preset::Dynamic, "fp8_e4m3"},
-    {"mxfp4", "mxfp4", std::nullopt, Preset::Float}};
+    {"mxfp4", "mxfp4", std::nullopt, Preset::Float},
+    {"nvfp4", "nvfp4", std::nullopt, Preset::Float},
+    {"w8a8-portable", "int8", std::nullopt, Preset::Dynamic, "int8"},
+    {"w8a16-portable", "int8", std::nullopt, Preset::Float},
+    {"w4a16-portable", "int4", 128, Preset::Float},
+    {"fp8-portable", "fp8_e4m3", std::nullopt, Preset::Dynamic, "fp8_e4m3"},
+    {"nvfp4-portable", "nvfp4", std::nullopt, Preset::Float}};
 
 StringRef qdq::listPresets() {
   static const std::string names = llvm::join(
@@ -216,6 +224,13 @@ std::optional<LayerSchemes> qdq::lookupPreset(MLIRContext *context,
   schemes.activations.perRow = !schemes.activations.calibrated;
   schemes.activations.observer = Observer::MovingAverage;
   schemes.weights.isOpen = schemes.activations.isOpen = true;
+  // Other runtimes know no methods that change a layer's input or bias.
+  if (preset->name.ends_with("-portable")) {
+    schemes.activations.symmetric = true;
+    schemes.activations.methods.equalizes = false;
+    schemes.activations.methods.rotation = 0;
+    schemes.weights.methods.correctsBias = false;
+  }
   return schemes;
 }
 

@@ -1,7 +1,6 @@
 //===- SparseMLRecipe.cpp - SparseML's QuantizationModifier ---------------===//
 
-#include "YamlDocument.h"
-#include "qdq/Recipe/Recipe.h"
+#include "LLMCompressorRecipe.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -381,6 +380,8 @@ static std::string join(ArrayRef<StringAttr> names) {
 }
 
 FailureOr<Recipe> ModifierReader::read() {
+  if (!document.hasFailed() && isLLMCompressorRecipe(document))
+    return readLLMCompressorRecipe(context, document);
   document.addVariables(document.getRoot());
   findModifiers(document.getRoot(), /*isStage=*/false);
   if (!modifier)

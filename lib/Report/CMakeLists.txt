@@ -1,4 +1,4 @@
 qdq_library(QDQReport
   Comparison.cpp
-  DescribeLayers.cpp
+  DescribeLayers.cpp DescribeStorage.cpp
   LINK QDQCalibration)

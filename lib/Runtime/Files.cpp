@@ -4,6 +4,9 @@
 #include "Posix.h"
 #include "qdq/Runtime/Error.h"
 
+#include <cstring>
+
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -36,6 +39,40 @@ Bytes Bytes::allocate(size_t size) {
   return {std::shared_ptr<char>(static_cast<char *>(data), std::free), size};
 }
 
+static Bytes mapFile(int descriptor, size_t size, int protection) {
+  void *start = mmap(nullptr, size, protection, MAP_SHARED, descriptor, 0);
+  return start == MAP_FAILED
+             ? Bytes()
+             : Bytes::adopt(start, size, [=](void *) { munmap(start, size); });
+}
+
+Bytes Bytes::allocateOnDisk(size_t size) {
+  std::error_code ignored;
+  OpenFile file(std::filesystem::temp_directory_path(ignored),
+                O_TMPFILE | O_RDWR | O_EXCL);
+  // A write to a hole on a full disk would end the process.
+  Bytes bytes;
+  if (file && posix_fallocate(file.get(), 0, static_cast<off_t>(size)) == 0)
+    bytes = mapFile(file.get(), size, PROT_READ | PROT_WRITE);
+  bytes.isInFile = true;
+  return bytes.data() ? bytes : allocate(size);
+}
+
+Bytes Bytes::map(int descriptor, size_t size, const std::string &path) {
+  Bytes bytes = mapFile(descriptor, size, PROT_READ);
+  if (!bytes.data())
+    fail("cannot read '", path, "': ", std::strerror(errno));
+  bytes.isInFile = true;
+  return bytes;
+}
+
+void Bytes::evict() const {
+  // A mapping covers whole pages, so this stays within it.
+  size_t offset = reinterpret_cast<uintptr_t>(data()) % getpagesize();
+  if (isInFile)
+    madvise(data() - offset, offset + length, MADV_DONTNEED);
+}
+
 Bytes Bytes::copy(std::string_view text) {
   Bytes bytes = allocate(text.size());
   text.copy(bytes.data(), text.size());
@@ -55,7 +92,9 @@ Bytes Bytes::adopt(void *data, size_t size,
 }
 
 Bytes Bytes::slice(size_t offset, size_t size) const {
-  return {std::shared_ptr<char>(start, data() + offset), size};
+  Bytes part(std::shared_ptr<char>(start, data() + offset), size);
+  part.isInFile = isInFile;
+  return part;
 }
 
 Bytes qdqrt::readFile(const std::string &path, size_t maxSize) {

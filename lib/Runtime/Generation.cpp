@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 using namespace qdqrt;
@@ -26,6 +27,8 @@ Generation::Step Generation::bind(const Entry &entry) {
       step.inputs.push_back(&state.getTensor(state.find(input.state)));
     else if (input.role == Role::None || input.role == Role::Logits)
       refuse(input);
+    else if (input.role == Role::Context)
+      step.inputs.push_back(&context[input.name]);
     else
       step.inputs.push_back(input.role == Role::Tokens      ? &ids
                             : input.role == Role::Positions ? &positions
@@ -69,12 +72,81 @@ Generation::Generation(const Generation &source,
     : Generation(source.model) {
   std::scoped_lock lock(source.mutex);
   state.select(source.state, sequences);
-  int64_t length = getLength();
+  selectContext(source, sequences);
+  window = source.window;
+  numDropped = source.numDropped;
+  int64_t length = state.getLength();
   for (int64_t sequence : length > 0 ? sequences : std::vector<int64_t>()) {
     auto row = source.lastMask.begin() + sequence * length;
     lastMask.insert(lastMask.end(), row, row + length);
     lastPositions.push_back(source.lastPositions[sequence]);
   }
+}
+
+void Generation::setContext(const TensorMap &tensors) {
+  std::scoped_lock lock(mutex);
+  int64_t batch = 0;
+  for (const auto &[name, own] : context) {
+    auto given = tensors.find(name);
+    if (given == tensors.end() || given->second.type.shape.empty() ||
+        given->second.device != kHost ||
+        (batch > 0 && given->second.type.shape[0] != batch))
+      fail("the context needs '", name,
+           "' on the CPU, with a row for each sequence");
+    batch = given->second.type.shape[0];
+  }
+  for (auto &[name, own] : context)
+    own = {tensors.at(name).type, Bytes::copy(tensors.at(name).bytes.view())};
+  contextRows.resize(batch);
+  std::iota(contextRows.begin(), contextRows.end(), 0);
+}
+
+void Generation::selectContext(const Generation &source,
+                               const std::vector<int64_t> &sequences) {
+  if (source.contextRows.empty())
+    return;
+  for (int64_t sequence : sequences)
+    contextRows.push_back(source.contextRows.at(sequence));
+  for (auto &[name, own] : context) {
+    const Tensor &from = own = source.context.at(name);
+    // Beams only change places with those of the same input.
+    if (contextRows == source.contextRows)
+      continue;
+    TensorType type = from.type;
+    size_t rowBytes = from.bytes.size() / type.shape[0];
+    type.shape[0] = static_cast<int64_t>(sequences.size());
+    Tensor rows = Tensor::allocate(type);
+    for (size_t row = 0; row < sequences.size(); ++row)
+      std::copy_n(from.bytes.data() + sequences[row] * rowBytes, rowBytes,
+                  rows.bytes.data() + row * rowBytes);
+    own = std::move(rows);
+  }
+}
+
+void Generation::setWindow(int64_t count) {
+  if (count < 1)
+    fail("a window must hold a token, but is ", count);
+  std::scoped_lock lock(mutex);
+  window = count;
+}
+
+static std::vector<int64_t> takeLastColumns(const int64_t *rows, int64_t batch,
+                                            int64_t width, int64_t count) {
+  std::vector<int64_t> kept;
+  for (int64_t row = 1; row <= batch; ++row)
+    kept.insert(kept.end(), rows + row * width - count, rows + row * width);
+  return kept;
+}
+
+/// Only once in a window's length, since it copies the others.
+void Generation::dropOldTokens() {
+  int64_t length = state.getLength();
+  if (window == 0 || length / 2 < window)
+    return;
+  state.keepLast(window);
+  lastMask = takeLastColumns(lastMask.data(), state.getBatch(), length, window);
+  lastGpuMask = {};
+  numDropped += length - window;
 }
 
 Tensor Generation::runStep(float *logits, const RunOptions &options) {
@@ -117,8 +189,12 @@ Tensor Generation::runStep(float *logits, const RunOptions &options) {
 void Generation::prepare(const Tokens &tokens) {
   if (tokens.batch < 1 || tokens.count < 1)
     fail("there are no tokens to read");
+  if (!context.empty() &&
+      static_cast<int64_t>(contextRows.size()) != tokens.batch)
+    fail("the model needs a context, such as its encoder's, for each of ",
+         tokens.batch, " sequences, but has ", contextRows.size());
   state.reserve(tokens.batch, tokens.count);
-  int64_t total = getLength() + tokens.count;
+  int64_t total = state.getLength() + tokens.count;
   auto borrow = [&](const int64_t *data, int64_t count) {
     return Tensor::borrow({DType::I64, {tokens.batch, count}},
                           const_cast<int64_t *>(data));
@@ -139,16 +215,24 @@ void Generation::commit(const Tokens &tokens) {
   } else {
     state.append(additions, tokens.count);
   }
-  lastMask.assign(tokens.mask, tokens.mask + tokens.batch * getLength());
+  lastMask.assign(tokens.mask, tokens.mask + tokens.batch * state.getLength());
   lastPositions.resize(tokens.batch);
   for (int64_t sequence = 0; sequence < tokens.batch; ++sequence)
     lastPositions[sequence] =
         tokens.positions[(sequence + 1) * tokens.count - 1];
 }
 
-void Generation::read(const Tokens &tokens, float *logits,
+void Generation::read(const Tokens &given, float *logits,
                       const RunOptions &options) {
   std::scoped_lock lock(mutex);
+  dropOldTokens();
+  Tokens tokens = given;
+  std::vector<int64_t> recent;
+  if (numDropped > 0 && given.count > 0) {
+    recent = takeLastColumns(given.mask, given.batch, getLength() + given.count,
+                             state.getLength() + given.count);
+    tokens.mask = recent.data();
+  }
   prepare(tokens);
   if (gpu)
     mask = gpu->upload(mask.type, tokens.mask);
@@ -162,7 +246,8 @@ void Generation::readNext(std::vector<int64_t> &tokens,
                           const std::vector<int64_t> &banned,
                           const Sampling *sampling, const RunOptions &options) {
   std::scoped_lock lock(mutex);
-  int64_t batch = state.getBatch(), length = getLength();
+  dropOldTokens();
+  int64_t batch = state.getBatch(), length = state.getLength();
   if (length == 0 || static_cast<int64_t>(tokens.size()) != batch)
     fail("got ", tokens.size(), " tokens to continue ", length > 0 ? batch : 0,
          " sequences");

@@ -11,7 +11,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Role, {{Role::None, nullptr},
                                     {Role::Tokens, "tokens"},
                                     {Role::Positions, "positions"},
                                     {Role::Mask, "mask"},
-                                    {Role::Logits, "logits"}})
+                                    {Role::Logits, "logits"},
+                                    {Role::Context, "context"}})
 
 void to_json(Json &json, const NamedType &tensor) {
   json = {{"name", tensor.name},

@@ -101,6 +101,9 @@ Model::Model(const Signature &signature, const FileMap &code,
     if (state->library.has(symbol))
       state->entryPoints[symbol] = state->library.getEntryPoint(symbol);
   call(*state, entries.back(), {}, options);
+  // Most have a packed copy by now, and are never read again.
+  for (const Tensor &weight : state->weights)
+    weight.bytes.evict();
 }
 
 Model::~Model() = default;

@@ -83,11 +83,15 @@ Bytes qdqrt::serializeSafetensors(const TensorMap &tensors) {
   text.append(-text.size() % kPrefixSize, ' ');
 
   uint64_t headerSize = text.size();
-  Bytes file = Bytes::allocate(kPrefixSize + headerSize + dataSize);
+  size_t size = kPrefixSize + headerSize + dataSize;
+  Bytes file = size < kLeastBytesInFile ? Bytes::allocate(size)
+                                        : Bytes::allocateOnDisk(size);
   std::memcpy(file.data(), &headerSize, kPrefixSize);
   char *next = std::copy(text.begin(), text.end(), file.data() + kPrefixSize);
-  for (const auto &[width, entry] : ordered)
-    next = std::copy_n(entry->second.bytes.data(), entry->second.bytes.size(),
-                       next);
+  for (const auto &[width, entry] : ordered) {
+    const Bytes &bytes = entry->second.bytes;
+    next = std::copy_n(bytes.data(), bytes.size(), next);
+    bytes.evict();
+  }
   return file;
 }

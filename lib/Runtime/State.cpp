@@ -69,11 +69,12 @@ static size_t countStepBytes(const TensorType &type, size_t axis) {
                          std::multiplies());
 }
 
-/// Adds the runs that copy the first `count` along `axis` of one sequence to
-/// `position` in another.
+/// Adds the runs that copy `count` along `axis` of one sequence, from `first`
+/// on, to `position` in another.
 static void addRuns(std::vector<StateMemory::Run> &runs, size_t axis,
                     const Tensor &from, int64_t fromSequence, const Tensor &to,
-                    int64_t toSequence, int64_t position, int64_t count) {
+                    int64_t toSequence, int64_t position, int64_t count,
+                    int64_t first = 0) {
   const int64_t *shape = to.type.shape.data();
   int64_t numRuns =
       std::accumulate(shape + 1, shape + axis, int64_t{1}, std::multiplies());
@@ -85,7 +86,7 @@ static void addRuns(std::vector<StateMemory::Run> &runs, size_t axis,
   if (count == 0)
     return;
   // On a GPU, one long copy takes less time than many short ones.
-  if (to.device != kHost && position == 0 &&
+  if (to.device != kHost && position == 0 && first == 0 &&
       from.type.shape[axis] == shape[axis]) {
     count = numRuns * shape[axis];
     runs.push_back({locate(to, toSequence, 0), locate(from, fromSequence, 0),
@@ -94,24 +95,26 @@ static void addRuns(std::vector<StateMemory::Run> &runs, size_t axis,
   }
   for (int64_t run = 0; run < numRuns; ++run)
     runs.push_back({locate(to, toSequence, run) + position * stepBytes,
-                    locate(from, fromSequence, run), count * stepBytes});
+                    locate(from, fromSequence, run) + first * stepBytes,
+                    count * stepBytes});
 }
 
 void State::reallocate(const State &source,
                        const std::vector<int64_t> &sequences,
-                       int64_t newCapacity) {
+                       int64_t newCapacity, int64_t first) {
   auto newBatch = static_cast<int64_t>(sequences.size());
   std::vector<Tensor> fresh = allocateAll(types, memory, newBatch, newCapacity);
   std::vector<StateMemory::Run> runs;
   for (size_t number = 0; number < tensors.size(); ++number)
     for (int64_t to = 0; to < newBatch; ++to)
       addRuns(runs, types[number].growingAxis, source.tensors[number],
-              sequences[to], fresh[number], to, 0, source.length);
+              sequences[to], fresh[number], to, 0, source.length - first,
+              first);
   memory.copy(runs);
   // Element by element, since each keeps its address.
   std::move(fresh.begin(), fresh.end(), tensors.begin());
   batch = newBatch;
-  length = source.length;
+  length = source.length - first;
   capacity = newCapacity;
 }
 
@@ -123,14 +126,23 @@ void State::select(const State &source, const std::vector<int64_t> &sequences) {
              memory.device == kHost ? source.length + 1 : source.capacity);
 }
 
+static std::vector<int64_t> listSequences(int64_t batch) {
+  std::vector<int64_t> all(batch);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+void State::keepLast(int64_t count) {
+  reallocate(*this, listSequences(batch),
+             std::max(kFirstCapacity, 2 * count + 1), length - count);
+}
+
 void State::reserve(int64_t newBatch, int64_t count) {
   if (length > 0 && newBatch != batch)
     fail("the cache holds ", batch, " sequences, but the input has ", newBatch);
-  if (length + count <= capacity && newBatch == batch)
-    return;
-  std::vector<int64_t> all(newBatch);
-  std::iota(all.begin(), all.end(), 0);
-  reallocate(*this, all, std::max(kFirstCapacity, 2 * (length + count)));
+  if (length + count > capacity || newBatch != batch)
+    reallocate(*this, listSequences(newBatch),
+               std::max(kFirstCapacity, 2 * (length + count)));
 }
 
 void State::append(const std::vector<Tensor> &additions, int64_t count) {

@@ -1,8 +1,13 @@
 """Quantize a PyTorch model, during or after training, and compile it to fast CPU code."""
 
+from typing import TYPE_CHECKING, Any
+
 from qdq import compat, nn
 from qdq._check import check
+from qdq._checkpoints.export import export_checkpoint
 from qdq._four_bit import QuantState, dequantize_4bit, quantize_4bit
+from qdq._hub import registration as _registration
+from qdq._hub.loading import from_pretrained
 from qdq._model import QuantizedModel, load
 from qdq._onnx.api import export_onnx
 from qdq._quality import Quality
@@ -15,6 +20,9 @@ from qdq._training.folders import load_prepared, save_prepared
 from qdq._training.functional import fake_quant
 from qdq._training.quantizer import Quantizer
 from qdq.errors import QDQError, QDQWarning
+
+if TYPE_CHECKING:
+    from qdq._hub.quantizer import QDQConfig as QDQConfig
 
 __all__ = [
     "Budget",
@@ -33,8 +41,10 @@ __all__ = [
     "dequantize_4bit",
     "dry_run",
     "ebops",
+    "export_checkpoint",
     "export_onnx",
     "fake_quant",
+    "from_pretrained",
     "load",
     "load_prepared",
     "meet_budget",
@@ -47,3 +57,15 @@ __all__ = [
     "save_prepared",
     "set_epoch",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`QDQConfig` derives from a class of transformers, which is optional."""
+    if name != "QDQConfig":
+        raise AttributeError(f"module 'qdq' has no attribute '{name}'")
+    from qdq._hub import quantizer
+
+    return quantizer.QDQConfig
+
+
+_registration.register_with_transformers()

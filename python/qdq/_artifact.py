@@ -40,7 +40,13 @@ class Artifact:
         return defaults
 
     def set_generation_defaults(self, text: str) -> None:
-        self.native = self.native.with_file("generation.json", text.encode())
+        self.set_file("generation.json", text.encode())
+
+    def set_file(self, name: str, contents: bytes) -> None:
+        self.native = self.native.with_file(name, contents)
+
+    def read_optional(self, name: str) -> bytes | None:
+        return self.native.read_file(name) if name in self.native.file_sizes() else None
 
     def complete(self) -> _native.Artifact:
         """With the code for other CPUs, which is generated only once that is stored."""
@@ -52,7 +58,8 @@ class Artifact:
         return sum(self.complete().file_sizes().values())
 
     def _read_text(self, name: str) -> str | None:
-        return self.native.read_file(name).decode() if name in self.native.file_sizes() else None
+        contents = self.read_optional(name)
+        return None if contents is None else contents.decode()
 
     def move(self, device: str | None) -> "Artifact":
         """Generate the code again for one device, unless it is there already."""

@@ -10,6 +10,7 @@ import torch
 
 from qdq import _torch as internals
 from qdq._fallback import decode
+from qdq._hub import inputs as hub_inputs
 from qdq._tensors import dense
 from qdq.errors import QDQError
 
@@ -98,11 +99,16 @@ class CallSpec:
         self._knows_floats = "floats" in stated
         # For a language model: its settings, or the reason why it cannot generate.
         self.generation: dict[str, Any] | None = stated.get("generation")
+        # What `describe_model` found.
+        self.pretrained: dict[str, Any] | None = stated.get("pretrained")
+        self.sentence_model: dict[str, Any] | None = stated.get("sentence_model")
         self._keywords: list[str] = stated.get("keywords", [])
         # The dtype and rank of each tensor that may be left out.
         self._ignored: dict[str, list[Any]] = stated.get("ignored", {})
         self._depends_on_key_order: bool = stated.get("depends_on_key_order", False)
         self._depends_on_strides: bool = stated.get("depends_on_strides", False)
+        # The models of transformers give the same for any strides.
+        self._depends_on_strides &= self.pretrained is None
         # The inputs that the model changes in place. Their new values are the last results.
         self._mutated: list[str] = spec.get("mutated", [])
         self._outputs: list[dict[str, Any]] = spec["outputs"]
@@ -143,6 +149,8 @@ class CallSpec:
         for name, changed in zip(self._mutated, results, strict=True):
             with torch.inference_mode(given[name].is_inference()), torch.no_grad():
                 given[name].copy_(changed)
+        if self.pretrained and kwargs.get("return_dict") is False and hasattr(returned, "to_tuple"):
+            return returned.to_tuple()
         return (
             internals.unpack_dataclasses(returned, self._find_class) if self._classes else returned
         )
@@ -150,6 +158,13 @@ class CallSpec:
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """Name the tensors of a call. The runtime knows which of them may be missing."""
         return self._make_dense(self._name_tensors(args, kwargs))
+
+    def fill_mapping(self, name: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the argument `name`, a flat dict, with `tensors` and the example's constants."""
+        parameter = self._parameters[name]
+        leaves = parameter.tree.unflatten(list(range(len(parameter.leaves))))
+        kinds = {key: parameter.leaves[number] for key, number in leaves.items()}
+        return {k: tensors[k] if x["kind"] == "tensor" else decode(x, []) for k, x in kinds.items()}
 
     def _make_dense(self, given: dict[str, Any]) -> dict[str, torch.Tensor]:
         tensors = {name: dense(value, f"input '{name}'") for name, value in given.items()}
@@ -170,6 +185,10 @@ class CallSpec:
 
     def _name_tensors(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         values = name_arguments(self._positional, args, kwargs)
+        if self.pretrained:
+            values = hub_inputs.adapt_arguments(values, self._parameters)
+        elif self.sentence_model:
+            values = hub_inputs.adapt_features(values)
         if self._takes_dataclasses:
             values = internals.pack_dataclasses(values)
         for name, value in values.items():
@@ -242,7 +261,7 @@ def _get_output(leaf: dict[str, Any], results: Iterator[torch.Tensor]) -> Any:
 class PlainCallSpec:
     """The calling convention of IR that did not come from PyTorch: tensors in and out."""
 
-    generation = None
+    generation = pretrained = None
 
     def __init__(self, names: list[str]) -> None:
         self._names = names

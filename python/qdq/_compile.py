@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from tqdm.auto import tqdm
@@ -12,12 +12,17 @@ from qdq._calling import Batch, CallSpec, PlainCallSpec, split_batch
 from qdq._export import Program
 from qdq._fallback import run_fallback
 from qdq._files import encode_recipe
+from qdq._hub import preprocessors
 from qdq._tensors import StrPath, to_cpu
 from qdq.errors import QDQError, QDQWarning
 
 
 class NamedTensors(dict[str, torch.Tensor]):
     """A batch from a tensor file, whose names are already those of the compiled inputs."""
+
+
+class _Split(tuple[Any, ...]):
+    """A batch as its positional and its keyword arguments."""
 
 
 class CompileOptions(NamedTuple):
@@ -36,7 +41,7 @@ def _bind_batch(calls: CallSpec | PlainCallSpec, batch: Batch) -> dict[str, torc
     """Calibration runs on the CPU, so that every device gets the same ranges."""
     if isinstance(batch, NamedTensors):
         return batch
-    tensors = calls.bind(*split_batch(batch, "a batch"))
+    tensors = calls.bind(*(batch if isinstance(batch, _Split) else split_batch(batch, "a batch")))
     return {name: to_cpu(tensor, f"input '{name}'") for name, tensor in tensors.items()}
 
 
@@ -69,6 +74,24 @@ def create_compiler(
     return _native.Compiler(calls, 0, *settings), [note]
 
 
+def complete_batches(main: Program, batches: Iterable[Batch]) -> Iterable[Batch]:
+    """Return `batches` with what the example also had to be given."""
+    if (complete := main.complete_batch) is None:
+        return batches
+    return (_Split(complete(split_batch(batch, "a batch"))) for batch in batches)
+
+
+def _finish(compiler: _native.Compiler, progress: bool) -> _native.Artifact:
+    with tqdm(desc="compile", unit="B", unit_scale=True, disable=not progress) as bar:
+
+        def show(done: int, total: int) -> None:
+            if done == 0:
+                bar.reset(total)
+            bar.update(done - bar.n)
+
+        return compiler.finish(show, torch.get_num_threads(), run_fallback)
+
+
 def feed(compiler: _native.Compiler, calibration: Iterable[Batch], progress: bool) -> None:
     calls, is_empty = CallSpec(compiler.call_spec()), True
     for tensors in bind_batches(calls, calibration, "calibrate", progress):
@@ -91,9 +114,10 @@ def compile_programs(
         for _ in stage("write text", options.progress):
             calibration = programs[0].make_up_batches()
     if calibration is not None and compiler.needs_calibration():
-        feed(compiler, calibration, options.progress)
-    for _ in stage("compile", options.progress):
-        artifact = compiler.finish(torch.get_num_threads(), run_fallback)
+        feed(compiler, complete_batches(programs[0], calibration), options.progress)
+    artifact = _finish(compiler, options.progress)
+    if (find := programs[0].find_preprocessor) and (found := find()) is not None:
+        artifact = artifact.with_file(preprocessors.FILE, preprocessors.pack(found))
     for message in notes + compiler.warnings:
         warnings.warn(message, QDQWarning, stacklevel=depth + 2)
     return artifact

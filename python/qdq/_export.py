@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from qdq import _hugging_face as hugging_face
 from qdq import _native
-from qdq import _synthetic as synthetic
 from qdq import _torch as internals
 from qdq._calling import Arguments, name_arguments
 from qdq._fork import run_beside
+from qdq._hub import description, preprocessors, synthetic
+from qdq._hub.inputs import complete_example, write_decoder_input
+from qdq._hub.tracing import make_traceable
 from qdq._snapshot import preserve, set_mode
 from qdq._tensors import dense, name_autocast
 from qdq._tracing import Trace, copy_example, get_signature
@@ -34,6 +35,10 @@ class Program(NamedTuple):
     is_step: bool = False
     # For a language model: gives batches to calibrate on, if there are no others.
     make_up_batches: Callable[[], list[dict[str, Any]]] | None = None
+    # For an encoder-decoder: adds the decoder's input to a batch that lacks it.
+    complete_batch: Callable[[Arguments], Arguments] | None = None
+    # Gives the tokenizer or the processor to store, or None.
+    find_preprocessor: Callable[[], Any] | None = None
 
 
 def _describe_parameters(model: torch.nn.Module, given_by_position: list[str]) -> dict[str, Any]:
@@ -100,21 +105,21 @@ def _make_dense(programs: list[Program]) -> list[Program]:
 
 @contextlib.contextmanager
 def _export_steps(
-    model: torch.nn.Module, autocast: torch.dtype | None
+    model: Any, example: Arguments, autocast: torch.dtype | None
 ) -> Iterator[Callable[[], tuple[list[Program], dict[str, Any]]]]:
     """Yield what waits for the programs of `generate`, and for what else that has to know."""
-    from qdq import _step
+    from qdq._hub import step
 
     # A fork has the same objects, so it need not send the weights back.
     own = {id(each): each for each in itertools.chain(model.parameters(), model.buffers())}
 
-    def export(states: list[torch.Tensor]) -> list[tuple[str, dict[str, Any]]]:
+    def export(states: step.States) -> list[tuple[str, dict[str, Any]]]:
         return [
             (
                 _dump(_describe(each, model, autocast)),
                 {name: id(x) if id(x) in own else x for name, x in _get_tensors(each).items()},
             )
-            for each in _step.trace_steps(model, states, autocast)
+            for each in step.trace_steps(model, states, autocast)
         ]
 
     def finish() -> tuple[list[Program], dict[str, Any]]:
@@ -127,10 +132,14 @@ def _export_steps(
         for graph, sent in results:
             tensors = {name: own[x] if isinstance(x, int) else x for name, x in sent.items()}
             steps.append(Program(graph, tensors, has_exact_ranges=True, is_step=True))
-        return steps, hugging_face.describe_generation(model)
+        return steps, description.describe_generation(model)
 
     try:
-        states = _step.find_states(model, autocast)
+        states = step.find_states(
+            model,
+            dict(zip([model.main_input_name], example[0], strict=False)) | example[1],
+            autocast,
+        )
     except QDQError as error:
         refusal = {"refusal": str(error)}
     else:
@@ -158,6 +167,14 @@ def _offer_synthetic_data(
     return make_up_batches
 
 
+def _offer_decoder_input(model: torch.nn.Module) -> Callable[[Arguments], Arguments]:
+    def complete(batch: Arguments) -> Arguments:
+        with preserve(model), set_mode(model, training=False):
+            return write_decoder_input(model, batch)
+
+    return complete
+
+
 def export_model(
     model: torch.nn.Module,
     example: Arguments,
@@ -169,19 +186,20 @@ def export_model(
 
     With `generates`, the steps of a language model follow.
     """
-    example = copy_example(example)
+    given, example = example, complete_example(model, example)
+    is_completed, example = example is not given, copy_example(example)
     steps: list[Program] = []
-    extras = {}
+    extras = description.describe_model(model)
     with (
         internals.TRACING,
         internals.pause_collections(),
         set_mode(model, training=False),
-        hugging_face.attend_alike_at_all_lengths(),
+        make_traceable(model),
         contextlib.ExitStack() as stack,
     ):
         wait_for_steps = None
-        if generates and hugging_face.is_causal_lm(model):
-            wait_for_steps = stack.enter_context(_export_steps(model, autocast))
+        if generates and description.find_generate(model):
+            wait_for_steps = stack.enter_context(_export_steps(model, example, autocast))
         variants = Variants(model, example, autocast)
         graphs = [_describe(each, model, autocast) for each in variants.traces]
         if wait_for_steps:
@@ -195,6 +213,10 @@ def export_model(
         for each, graph in zip(variants.traces, graphs, strict=True):
             get_signature(graph)["parameters"] = parameters
             programs.append(Program(_dump(graph), _get_tensors(each), has_exact_ranges=True))
+        programs[0] = programs[0]._replace(
+            complete_batch=_offer_decoder_input(model) if is_completed else None,
+            find_preprocessor=lambda: preprocessors.find(model),
+        )
         if steps:
             offer = _offer_synthetic_data(model, named, variants.traces, autocast)
             programs[0] = programs[0]._replace(make_up_batches=offer)

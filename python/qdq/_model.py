@@ -12,6 +12,7 @@ from qdq import _cuda, _native
 from qdq._artifact import Artifact
 from qdq._calling import CallSpec, PlainCallSpec
 from qdq._fallback import run_fallback
+from qdq._hub.facade import Facade, import_transformers
 from qdq._quality import Quality
 from qdq._tensors import DTYPES, StrPath, encode_path
 from qdq._torch import parse_device
@@ -54,7 +55,7 @@ class _LoadedArtifact:
         ]
 
 
-class QuantizedModel(torch.nn.Module):
+class QuantizedModel(torch.nn.Module, Facade):
     """What `quantize` and `load` return. Call it like the model that it came from.
 
     It is for inference: its outputs have no gradient. Many threads may call it at once.
@@ -71,13 +72,19 @@ class QuantizedModel(torch.nn.Module):
 
     def _become(self, artifact: _native.Artifact) -> None:
         self._loaded = _LoadedArtifact(Artifact(artifact))
-        vars(self).pop("generation_config", None)
+        for cached in ("generation_config", "config", "_processor"):
+            vars(self).pop(cached, None)
         signature = self._artifact.signature
         self._calls = (
             CallSpec(signature["callSpec"])
             if signature["callSpec"]
             else PlainCallSpec([each["name"] for each in signature["entries"][0]["inputs"]])
         )
+        if self._calls.pretrained and type(self).__module__ == __name__:
+            self.__class__ = _name_class(self._calls.pretrained["class"])
+
+    def _get_name(self) -> str:
+        return QuantizedModel.__name__
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._calls.call(self._loaded.run, args, kwargs)
@@ -86,14 +93,18 @@ class QuantizedModel(torch.nn.Module):
         """Continue token ids with a KV cache, as `generate` of a Hugging Face model does."""
         stored = self._calls.generation
         if stored is None:
-            raise QDQError("only a decoder-only Hugging Face language model can generate")
+            raise QDQError("only a Hugging Face language model or encoder-decoder can generate")
         if "refusal" in stored:
             raise QDQError(f"the model cannot generate: {stored['refusal']}")
         defaults = self.generation_config
-        from qdq._generate import Generator
+        from qdq._hub import encoder_decoder, generate
 
-        generator = Generator(self._loaded.model, stored["config"], defaults)
-        return generator.generate(*args, **kwargs)
+        if "mixin" not in stored:
+            return generate.Generator(self._loaded.model, stored, defaults).generate(
+                *args, **kwargs
+            )
+        kind = encoder_decoder.find_generator(stored["mixin"])
+        return kind(self._loaded.model, stored, defaults, self).generate(*args, **kwargs)
 
     @functools.cached_property
     def generation_config(self) -> Any:
@@ -105,11 +116,7 @@ class QuantizedModel(torch.nn.Module):
         stored = self._loaded.artifact.generation_defaults or compiled
         if stored is None:
             return None
-        try:
-            from transformers import GenerationConfig
-        except ImportError:
-            raise QDQError("generating needs the transformers package") from None
-        return GenerationConfig.from_dict(dict(stored))
+        return import_transformers("generating").GenerationConfig.from_dict(dict(stored))
 
     @property
     def _artifact(self) -> Artifact:
@@ -123,6 +130,11 @@ class QuantizedModel(torch.nn.Module):
     def devices(self) -> list[torch.device]:
         """Where it runs: one device, unless the model is split."""
         return [torch.device(name) for name in self._artifact.devices]
+
+    @property
+    def device(self) -> torch.device:
+        """Where its first input belongs."""
+        return torch.device(next(iter(self._artifact.input_devices.values()), self.devices[0]))
 
     @property
     def fallbacks(self) -> list[str]:
@@ -208,6 +220,12 @@ class QuantizedModel(torch.nn.Module):
             warnings.warn(message, QDQWarning, stacklevel=1)
         else:
             missing.append(key)
+
+
+@functools.cache
+def _name_class(name: str) -> type[QuantizedModel]:
+    """Pipelines of transformers know what a model can do by the name of its class."""
+    return type(name, (QuantizedModel,), {"__module__": __name__})
 
 
 def _unpickle(files: dict[str, bytes]) -> QuantizedModel:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
-import torch
 
 from qdq import _native
+from qdq._calling import Batch
 from qdq._compile import NamedTensors
 from qdq._export import Program
+from qdq._hub.samples import Sampler, list_media
 from qdq._tensors import dense, encode_path
 from qdq.errors import QDQError
 
@@ -26,46 +26,32 @@ def read_pt2(path: Path) -> Program:
     return Program(graph, tensors, has_exact_ranges=False)
 
 
-def load_pretrained(name: str) -> tuple[torch.nn.Module, Any]:
-    """Load a Hugging Face model in f32, and its tokenizer if it reads text."""
-    try:
-        import transformers
-    except ImportError:
-        raise QDQError(f"loading '{name}' needs the transformers package") from None
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        kind = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
-        model = kind.from_pretrained(name, dtype=torch.float32)
-        if model.main_input_name != "input_ids":
-            return model, None
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:
-        raise QDQError(
-            f"cannot load '{name}' as a hub name or a model's folder: {error}"
-        ) from error
-    # Without its files, transformers makes a tokenizer that knows no words.
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        return model, None
-    positions = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
-    tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
-    return model, tokenizer
+def read_data(path: Path, sampler: Sampler | None) -> Iterator[Batch]:
+    """Read batches of any kind. `sampler` is None for a model without a preprocessor."""
+    if holds_tensors(path):
+        return read_batches(path)
+    if sampler is None:
+        raise QDQError(f"a .pt2 has no tokenizer for '{path}'; calibrate on .safetensors files")
+    return sampler.convert(list_media(path) or read_sentences(path))
+
+
+def _is_tensor_file(path: Path) -> bool:
+    return path.suffix.lower() == ".safetensors" and not path.name.startswith(".")
 
 
 def holds_tensors(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() == ".safetensors"
+    if path.is_dir():
+        return any(map(_is_tensor_file, path.iterdir())) or not list_media(path)
+    return path.suffix.lower() == ".safetensors"
 
 
 def read_batches(path: Path) -> Iterator[NamedTensors]:
     """Read a safetensors file, or each one in a folder."""
-    files = [path]
-    if path.is_dir():
-        files = sorted(
-            file
-            for file in path.iterdir()
-            if file.suffix.lower() == ".safetensors" and not file.name.startswith(".")
-        )
+    files = sorted(filter(_is_tensor_file, path.iterdir())) if path.is_dir() else [path]
     if not files:
-        raise QDQError(f"the calibration folder '{path}' holds no .safetensors file")
+        raise QDQError(
+            f"the calibration folder '{path}' holds no .safetensors file, picture or sound"
+        )
     for file in files:
         try:
             tensors = safetensors.torch.load_file(file)

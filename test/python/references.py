@@ -63,6 +63,18 @@ def mx(x, name):
     return in_groups(x, 32, round_group)
 
 
+def nvfp4(x):
+    """As compressed-tensors has it, with the scale of the tensor cut to 20 bits."""
+    mantissa, exponent = math.frexp(x.abs().max() / 6 / 448)
+    unit = math.ldexp(math.floor(mantissa * 2**20), exponent - 20)
+
+    def round_group(group, magnitude):
+        scale = small_float(magnitude / 6 / unit, "fp8_e4m3").clamp(min=2**-9) * unit
+        return small_float(group / scale, "fp4_e2m1") * scale
+
+    return in_groups(x, 16, round_group)
+
+
 def integers(x, bits, length):
     half = 2 ** (bits - 1)
 

@@ -166,7 +166,7 @@ def test_many_threads_share_one_model(classifier):
             {"recipe": stated("w8a8"), "calibration": [torch.full((2, 24), torch.nan)]},
             "no finite value",
         ),
-        ({"recipe": "w9a9"}, "fp8-dynamic, mxfp4) nor a readable file"),
+        ({"recipe": "w9a9"}, "nvfp4-portable) nor a readable file"),
         ({"device": "mps"}, "no back end for the device 'mps'"),
         ({"autocast": torch.float32}, "autocast must be torch.bfloat16, torch.float16 or None"),
     ],

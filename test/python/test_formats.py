@@ -51,6 +51,15 @@ def test_mx(name):
     )
 
 
+def test_nvfp4():
+    x = draw_wide(5, 48, decades=1) * torch.tensor([0, 1e-7, 1e-2, 1, 30])[:, None]
+    for part in (x, x[:, :41]):
+        assert_same(qdq.fake_quant(part, "nvfp4"), references.nvfp4(part))
+    expected = references.nvfp4(x)
+    x[1, 3] = expected[1, :16] = math.nan
+    assert_same(qdq.fake_quant(x, "nvfp4"), expected)
+
+
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_rounding_keeps_order_and_nan_and_is_idempotent(name):
     x = draw_wide(3000).sort().values

@@ -11,7 +11,7 @@ import transformers
 from helpers import compile_float, run_artifact
 
 import qdq
-from qdq._synthetic import _TEXT_LENGTH, make_up_batches
+from qdq._hub.synthetic import _TEXT_LENGTH, make_up_batches
 
 SIZES = {
     "vocab_size": 150,

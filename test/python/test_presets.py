@@ -65,6 +65,13 @@ def test_a_tied_table_is_stored_once_at_its_true_width(
         assert_same(generic(ids, x[:rows]), (expected, out[:rows]))
 
 
+def test_nvfp4_stores_a_byte_for_each_scale(tmp_path):
+    layer, x = nn.Linear(80, 70, bias=False), torch.eye(80)
+    fast, expected = qdq.quantize(layer, x, stated("nvfp4")), references.nvfp4(layer.weight).T
+    assert_same((fast(x), fast(x[:1])), (expected, expected[:1]))
+    assert get_stored_bytes(fast, tmp_path) == 70 * (40 + 5) + 4
+
+
 def test_a_row_of_one_group_is_decoded_where_it_is_read():
     layer, x = nn.Linear(9, 3, bias=False), torch.eye(9)
     fast, expected = qdq.quantize(layer, x, stated("mxfp4")), references.mx(layer.weight, "mxfp4").T

@@ -11,6 +11,7 @@ import formats
 import gemm
 import generation
 import harness
+import large
 import methods
 import models
 import passes
@@ -20,6 +21,7 @@ import quality
 import scaling
 import scatters
 import sentences
+import seq2seq
 import torch
 import training
 import workload
@@ -111,6 +113,9 @@ _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "decode": [decode.report, generation.report],
     "decode-layers": [decode.report],
     "generate": [generation.report],
+    "seq2seq": [seq2seq.report],
+    "experts": [large.report_experts],
+    "large": [large.report],
     "cost": [cost.report],
     "scaling": [scaling.report],
     "scatters": [scatters.report],
@@ -129,6 +134,7 @@ _BENCHMARKS: dict[str, list[Callable[[Options], None]]] = {
     "presets": [report_presets],
 }
 _NOT_BY_DEFAULT = (
+    "large",
     "ratios",
     "decode-layers",
     "generate",

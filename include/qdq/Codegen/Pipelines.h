@@ -9,7 +9,7 @@ namespace mlir::qdq {
 
 /// From `qdq`, `aten` or `linalg` to configured kernels on tensors. They are
 /// all on the CPU, wherever the tensors are placed.
-void buildCpuKernelPipeline(OpPassManager &pm);
+void buildCpuKernelPipeline(OpPassManager &pm, bool packsWeights = true);
 
 /// The same, with each kernel on its device. `arch` is the oldest GPU.
 void buildCudaKernelPipeline(OpPassManager &pm, StringRef arch);

@@ -38,10 +38,11 @@ bool hasKernels(ModuleOp module);
 class Executable {
 public:
   /// Forms the kernels, unless the module has them. Without `cudaArch` they run
-  /// on the CPU, wherever the tensors are placed.
+  /// on the CPU, wherever the tensors are placed. Without `packsWeights`, a CPU
+  /// packs a panel when it needs it, which is slower but keeps no copy.
   static FailureOr<Executable>
   create(OwningOpRef<ModuleOp> module,
-         std::optional<int> cudaArch = std::nullopt);
+         std::optional<int> cudaArch = std::nullopt, bool packsWeights = true);
 
   const qdqrt::Signature &getSignature() const { return signature; }
 

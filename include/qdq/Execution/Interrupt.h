@@ -1,4 +1,4 @@
-//===- Interrupt.h - Stopping long work -------------------------*- C++ -*-===//
+//===- Interrupt.h - Following and stopping long work -----------*- C++ -*-===//
 
 #ifndef QDQ_EXECUTION_INTERRUPT_H
 #define QDQ_EXECUTION_INTERRUPT_H
@@ -11,6 +11,11 @@ namespace mlir::qdq {
 /// steps. If that returns true, the work fails. Like a signal's handler, it
 /// holds for the whole process.
 void setInterruptCheck(bool (*isInterrupted)());
+
+/// Sets what the compiler tells, in the same way, how many bytes of the weights
+/// it has quantized.
+void setProgressReport(void (*report)(int64_t done, int64_t total));
+void reportProgress(int64_t done, int64_t total);
 
 /// Fails with an error if the host wants the work to stop.
 LogicalResult checkInterrupt(MLIRContext *context);

@@ -64,6 +64,10 @@ def QDQ_LookupRole : QDQ_Role<"LookupRole"> {
   let description = [{
     An op that may copy whole rows of a matrix to the last axis of its result,
     such as an embedding. The matrix may have leading axes of size 1.
+
+    With a longer leading axis, the table holds the weights of experts, and the op
+    picks a whole matrix for each row of a product. It is then a linear layer, and
+    `buildLookup` is not called.
   }];
   let methods = [
     InterfaceMethod<"The matrix, or null.", "::mlir::OpOperand *", "getTable">,

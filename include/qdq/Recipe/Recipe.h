@@ -160,6 +160,8 @@ struct Rule {
   /// Any start of the module path, and the module's class. Of these two, one
   /// is enough.
   StringAttr prefix, className;
+  /// Any other condition on the kind, the module path and the class.
+  std::function<bool(LayerKind, StringRef, StringRef)> selects;
   SchemeEdit weights;
   SchemeEdit activations;
   /// What has to meet the conditions, or else the rule is taken for a mistake.
@@ -224,6 +226,7 @@ FailureOr<Recipe> readTomlRecipe(MLIRContext *context, StringRef text,
 
 /// Reads the `QuantizationModifier` of a SparseML recipe: YAML, or the front
 /// matter of Markdown if `path` ends in `.md`. Warns of what it does not apply.
+/// Also reads a recipe of its successor, llm-compressor.
 FailureOr<Recipe> readSparseMLRecipe(MLIRContext *context, StringRef text,
                                      StringRef path);
 

@@ -14,6 +14,10 @@ namespace mlir::qdq {
 /// program has its quantizers, and stays as it is.
 llvm::json::Array describeLayers(const Program &program);
 
+/// For each layer of converted IR: its label, and the formats and the globals
+/// of its weight and of its input.
+llvm::json::Array describeStorage(ModuleOp module);
+
 /// Runs a compiled model beside its float form on the CPU, layer by layer. Each
 /// error is an RMS, relative to that of the float values.
 class Comparison {

@@ -24,7 +24,7 @@ struct NamedType {
 };
 
 /// What an input or an output is in a step of generation.
-enum class Role : uint8_t { None, Tokens, Positions, Mask, Logits };
+enum class Role : uint8_t { None, Tokens, Positions, Mask, Logits, Context };
 
 /// `Role::None` for an unknown name.
 Role parseRole(std::string_view name);

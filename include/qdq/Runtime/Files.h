@@ -12,6 +12,9 @@
 
 namespace qdqrt {
 
+/// From this size on, a model's weights stay in a file.
+inline constexpr size_t kLeastBytesInFile = size_t{256} << 20;
+
 /// A run of bytes. Copies share them.
 class Bytes {
 public:
@@ -19,6 +22,11 @@ public:
 
   /// Uninitialized, and aligned to a cache line.
   static Bytes allocate(size_t size);
+  /// The same, but in an unnamed temporary file if there is room for one. The
+  /// system then needs no memory for it.
+  static Bytes allocateOnDisk(size_t size);
+  /// Read-only. The file must not be changed in place while they last.
+  static Bytes map(int descriptor, size_t size, const std::string &path);
   static Bytes copy(std::string_view text);
   /// Memory that the caller keeps alive.
   static Bytes borrow(void *data, size_t size);
@@ -30,6 +38,8 @@ public:
   size_t size() const { return length; }
   std::string_view view() const { return {data(), length}; }
   Bytes slice(size_t offset, size_t size) const;
+  /// If they lie in a file, takes them out of the process until they are read.
+  void evict() const;
 
 private:
   Bytes(std::shared_ptr<char> start, size_t length)
@@ -37,6 +47,7 @@ private:
 
   std::shared_ptr<char> start;
   size_t length = 0;
+  bool isInFile = false;
 };
 
 using FileMap = std::map<std::string, Bytes>;

@@ -44,15 +44,20 @@ public:
   Generation(const Generation &source, const std::vector<int64_t> &sequences);
   ~Generation();
 
-  /// Whether the state stays on a GPU, where tokens are then chosen too.
   int64_t getVocabularySize() const { return vocabularySize; }
   /// How many tokens each sequence has.
-  int64_t getLength() const { return state.getLength(); }
+  int64_t getLength() const { return numDropped + state.getLength(); }
+
+  /// Copies the inputs of the role `Context`, by their names. Each has a row
+  /// for each sequence, such as what an encoder made of it.
+  void setContext(const TensorMap &tensors);
+  /// Promises that no token sees more than `count` others, so that older ones
+  /// leave the state. The model has to go by the positions that it is given.
+  void setWindow(int64_t count);
 
   /// Writes the `logits` of the token after these, [batch, vocabulary]. After
   /// an error the sequences are as they were.
-  void read(const Tokens &tokens, float *logits,
-            const RunOptions &options = {});
+  void read(const Tokens &given, float *logits, const RunOptions &options = {});
 
   /// Reads one more token for each sequence, unmasked and at the next position.
   /// Replaces each with the likeliest to follow it that is not `banned`.
@@ -75,6 +80,10 @@ private:
 
   explicit Generation(ModelState &model);
   Step bind(const Entry &entry);
+  void selectContext(const Generation &source,
+                     const std::vector<int64_t> &sequences);
+  void dropOldTokens();
+  /// From here on, a mask covers only the tokens that the state still has.
   void prepare(const Tokens &tokens);
   /// Returns the logits. On the host, they are written to `logits`.
   Tensor runStep(float *logits, const RunOptions &options);
@@ -90,6 +99,10 @@ private:
   std::vector<Step> steps;
   int64_t vocabularySize = 0;
   Tensor ids, positions, mask;
+  TensorMap context;
+  /// Sequences with the same number here have the same context.
+  std::vector<int64_t> contextRows;
+  int64_t window = 0, numDropped = 0;
   /// What the step gives for each state, and for how many tokens.
   std::vector<Tensor> additions;
   std::vector<int64_t> additionsShape;

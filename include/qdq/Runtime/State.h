@@ -40,6 +40,8 @@ public:
 
   /// Sequence `i` becomes a copy of sequence `sequences[i]` of `source`.
   void select(const State &source, const std::vector<int64_t> &sequences);
+  /// Frees all but the last `count` of each sequence.
+  void keepLast(int64_t count);
   /// Makes room for `count` more. Only an empty state can change its batch.
   void reserve(int64_t newBatch, int64_t count);
 
@@ -56,7 +58,7 @@ public:
 
 private:
   void reallocate(const State &source, const std::vector<int64_t> &sequences,
-                  int64_t newCapacity);
+                  int64_t newCapacity, int64_t first = 0);
 
   const std::vector<StateType> &types;
   StateMemory memory;

@@ -5,6 +5,7 @@
 #include "qdq/Codegen/CPU/CPUDialect.h"
 #include "qdq/Codegen/CPU/Passes.h"
 #include "qdq/Codegen/IR/Kernel.h"
+#include "qdq/Codegen/IR/Reads.h"
 #include "qdq/Codegen/Transforms/Dequantizers.h"
 #include "qdq/Codegen/Transforms/MatchMatmul.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
@@ -65,14 +66,55 @@ static void unmergeK(linalg::GenericOp op, const MatchedMatmul &loops) {
   reshape.erase();
 }
 
+/// For a right side that picks each matrix from a quantized weight, as from
+/// experts: has the kernel dequantize the one that was picked.
+static void dequantizePicked(linalg::GenericOp op, const MatchedMatmul &matmul,
+                             const OriginAnalysis &origins) {
+  OpOperand *rhs = matmul.rhs.values;
+  auto pick = rhs->get().getDefiningOp<linalg::GenericOp>();
+  auto read = pick ? pick.getBody()
+                         ->getTerminator()
+                         ->getOperand(0)
+                         .getDefiningOp<tensor::ExtractOp>()
+                   : nullptr;
+  if (!read || matmul.isInteger || matmul.batchLoops.empty() ||
+      !pick->hasOneUse() || !pick.getIndexingMapsArray().back().isIdentity() ||
+      !origins.lookup(read.getTensor()).isConstant)
+    return;
+  Read picked = getRead(pick, read.getTensorMutable());
+  SmallVector<std::optional<unsigned>> loops = getRead(op, *rhs).loops;
+  auto findAxis = [&](unsigned wanted) {
+    return llvm::find_if(picked.loops, [&](std::optional<unsigned> axis) {
+      return axis && loops[*axis] == wanted;
+    });
+  };
+  const auto *columns = findAxis(matmul.nLoop);
+  if (columns == picked.loops.end() ||
+      findAxis(matmul.kLoop) == picked.loops.end())
+    return;
+  auto axis = static_cast<unsigned>(columns - picked.loops.begin());
+  ImplicitLocOpBuilder b(op.getLoc(), pick);
+  // A GEMV reads whole panels, and only a plain position stays within them.
+  Value dequantized =
+      read.getIndices()[axis].getDefiningOp<linalg::IndexOp>()
+          ? cloneDequantizer(b, read.getTensor(), axis, cpu::buildPanels)
+          : nullptr;
+  if (!dequantized)
+    return;
+  read.getTensorMutable().assign(dequantized);
+  pick->setDiscardableAttr(kDequantizesAttrName, b.getUnitAttr());
+}
+
 static void packWeight(linalg::GenericOp op, const OriginAnalysis &origins) {
   std::optional<MatchedMatmul> matmul = matchMatmul(op);
   if (!matmul || getGPU(op))
     return;
   OpOperand *weight = matmul->rhs.values;
+  if (!origins.lookup(weight->get()).isConstant)
+    return dequantizePicked(op, *matmul, origins);
   auto type = dyn_cast<RankedTensorType>(weight->get().getType());
   if (!type || !type.hasStaticShape() || type.getEncoding() ||
-      weight == matmul->lhs.values || !origins.lookup(weight->get()).isConstant)
+      weight == matmul->lhs.values)
     return;
 
   // Matrices, in either orientation and with any axes of size 1.

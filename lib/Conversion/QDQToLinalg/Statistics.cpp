@@ -143,6 +143,23 @@ static Value buildBestScales(ImplicitLocOpBuilder &b, FormatAttr format,
   });
 }
 
+/// Rounds `scales` to codes of `format` that share one scale. None becomes 0.
+static Value buildCodedScales(ImplicitLocOpBuilder &b, FormatAttr format,
+                              Value scales) {
+  RealRange range = buildFiniteRange(b, scales);
+  return buildElementwise(
+      b, getSizes(b, scales), {scales, range.max}, [&](ValueRange x) -> Value {
+        Scalar unit(b, format.emitParams(b, x[1], x[1], true).scale);
+        unit = (unit.atLeast(0x1p-100).toBits() & ~15).fromBits();
+        QuantParams params{unit, nullptr};
+        Scalar rounded(b, format.emitRounding(b, x[0], params));
+        Scalar least(
+            b, format.emitDecode(b, buildNumber(b, b.getI8Type(), 1), params));
+        Scalar wanted(b, x[0]);
+        return wanted.isNaN().select(wanted, rounded.atLeast(least));
+      });
+}
+
 LogicalResult qdq::lowerChooseParams(ChooseParamsOp op,
                                      PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
@@ -192,6 +209,8 @@ LogicalResult qdq::lowerChooseParams(ChooseParamsOp op,
           Scalar witness(b, count ? x[0] : x[1]);
           return (witness < INFINITY).select(Scalar(b, params.scale), NAN);
         });
+    if (hasTensorScale(format))
+      blocks = buildCodedScales(b, format.getScaleFormat(), blocks);
     if (op.getSearch())
       blocks = buildBestScales(
           b, format, values,

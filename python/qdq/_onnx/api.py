@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import torch
 
-from qdq import _hugging_face as hugging_face
 from qdq import _torch as internals
 from qdq._calling import Batch, split_batch
 from qdq._files import drafting
+from qdq._hub import tracing as hugging_face
 from qdq._snapshot import set_mode
 from qdq._statelessness import require_stateless
 from qdq._tensors import StrPath, encode_path

@@ -13,7 +13,7 @@ import torch
 from qdq import _native
 from qdq import _torch as internals
 from qdq._calling import Batch, CallSpec, require_batches, split_batch
-from qdq._compile import CompileOptions, bind_batches, create_compiler
+from qdq._compile import CompileOptions, bind_batches, complete_batches, create_compiler
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
 from qdq._fallback import run_fallback
@@ -92,6 +92,7 @@ def compare_programs(
     run = torch.get_num_threads(), run_fallback
     calls = [each[:3] for each in programs if not each.is_step]
     comparison = _native.Comparison(calls, options.autocast, artifact, *run)
+    batches = complete_batches(programs[0], batches)
     bound = bind_batches(CallSpec(comparison.call_spec()), batches, "compare", options.progress)
     for number, tensors in enumerate(bound):
         comparison.add(tensors, number < effect_batches, *run)

@@ -134,7 +134,7 @@ class _CheckReads(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return result
 
 
-def run_without_values(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+def run_without_values(model: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call `model` on tensors that only have sizes. Unlike an export, it takes milliseconds."""
     from torch._export.utils import _compiling_state_context
     from torch._subclasses.fake_tensor import FakeTensorMode

@@ -36,13 +36,17 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> 
 
 
 def is_plain_dataclass(value: object) -> bool:
-    return dataclasses.is_dataclass(type(value)) and type(value) not in pytree.SUPPORTED_NODES
+    """A `UserDict`, such as the output of a tokenizer, counts as one with the field `data`."""
+    has_fields = dataclasses.is_dataclass(type(value)) or isinstance(value, collections.UserDict)
+    return has_fields and type(value) not in pytree.SUPPORTED_NODES
 
 
 def pack_dataclasses(tree: Any) -> Any:
     def pack(value: Any) -> dict[str, Any]:
         name = f"{type(value).__module__}:{type(value).__qualname__}"
         _dataclasses[name] = type(value)
+        if isinstance(value, collections.UserDict):
+            return {CLASS_KEY: name, "data": pack_dataclasses(value.data)}
         names = [each.name for each in dataclasses.fields(value) if hasattr(value, each.name)]
         fields = {each: getattr(value, each) for each in names} | getattr(value, "__dict__", {})
         return {CLASS_KEY: name, **pack_dataclasses(fields)}
@@ -65,7 +69,8 @@ def unpack_dataclasses(tree: Any, find_class: Callable[[str], type] = find_datac
 
     def unpack(packed: dict[str, Any]) -> object:
         # `__post_init__` has had its turn.
-        value: object = object.__new__(find_class(packed[CLASS_KEY]))
+        kind = find_class(packed[CLASS_KEY])
+        value: object = kind() if issubclass(kind, collections.UserDict) else object.__new__(kind)
         for name in packed:
             if name != CLASS_KEY:
                 object.__setattr__(value, name, unpack_dataclasses(packed[name], find_class))

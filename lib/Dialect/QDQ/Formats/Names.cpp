@@ -14,17 +14,12 @@ static constexpr size_t kLongestName = 500;
 
 /// Each short name, and the attribute that it stands for.
 static constexpr std::pair<StringLiteral, StringLiteral> kShortNames[] = {
-    {"fp8_e4m3", "float<e4m3>"},
-    {"fp8_e5m2", "float<e5m2>"},
-    {"fp4_e2m1", "float<e2m1>"},
-    {"nf4", "table<nf4>"},
-    {"fp4", "table<fp4>"},
-    {"mxfp4", "mx<e2m1>"},
-    {"mxfp8", "mx<e4m3>"},
-    {"mxint8", "mx<int8>"},
-    {"binary", "binary"},
-    {"ternary", "ternary"},
-    {"e8m0", "e8m0"}};
+    {"fp8_e4m3", "float<e4m3>"}, {"fp8_e5m2", "float<e5m2>"},
+    {"fp4_e2m1", "float<e2m1>"}, {"nf4", "table<nf4>"},
+    {"fp4", "table<fp4>"},       {"mxfp4", "mx<e2m1>"},
+    {"mxfp8", "mx<e4m3>"},       {"mxint8", "mx<int8>"},
+    {"nvfp4", "nvfp4"},          {"binary", "binary"},
+    {"ternary", "ternary"},      {"e8m0", "e8m0"}};
 
 static FormatAttr parseFormat(StringRef text, Location loc) {
   MLIRContext *context = loc.getContext();

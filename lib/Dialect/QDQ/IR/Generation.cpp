@@ -23,6 +23,8 @@ void qdq::declareGenerationStep(FunctionOpInterface function) {
     if (name.starts_with("step_cache["))
       function.setArgAttr(number, kStateAttrName,
                           b.getAttr<StateAttr>(name, kTokenAxis));
+    else if (name.starts_with("step_context["))
+      function.setArgAttr(number, kRoleAttrName, b.getStringAttr("context"));
     else if (name.consume_front("step_"))
       function.setArgAttr(number, kRoleAttrName,
                           b.getStringAttr(name == "ids" ? "tokens" : name));

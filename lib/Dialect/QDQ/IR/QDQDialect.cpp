@@ -186,7 +186,7 @@ LogicalResult QDQDialect::verifyRegionArgAttribute(Operation *op, unsigned,
     return failure();
   return verifyPartInGeneration(
       op, attribute, cast<FunctionOpInterface>(op).getArgumentTypes()[number],
-      {"tokens", "positions", "mask"});
+      {"tokens", "positions", "mask", "context"});
 }
 
 LogicalResult QDQDialect::verifyRegionResultAttribute(

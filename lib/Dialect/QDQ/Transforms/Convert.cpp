@@ -8,6 +8,7 @@
 #include "qdq/Builders/Sizes.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Dialect/QDQ/Transforms/Layers.h"
 #include "qdq/Dialect/QDQ/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -101,14 +102,18 @@ static void storeCompactly(DequantizeOp op) {
   }
   if (!ofScales || !chosen || chosen.getFormat() != format)
     return;
-  Value one = arith::ConstantOp::create(
-      b, DenseElementsAttr::get(getScaleType(op.getType(), nullptr), 1.0F));
+  Value unit = hasTensorScale(format)
+                   ? place(ChooseParamsOp::create(b, op.getScale(), ofScales,
+                                                  /*symmetric=*/true, nullptr))
+                   : Value(arith::ConstantOp::create(
+                         b, DenseElementsAttr::get(
+                                getScaleType(op.getType(), nullptr), 1.0F)));
   RankedTensorType type = op.getScale().getType();
-  Value codes =
-      place(QuantizeOp::create(b, type.clone(ofScales.getStorageType()),
-                               op.getScale(), one, nullptr, ofScales, nullptr));
+  Value codes = place(
+      QuantizeOp::create(b, type.clone(ofScales.getStorageType()),
+                         op.getScale(), unit, nullptr, ofScales, nullptr));
   op.getScaleMutable().assign(place(
-      DequantizeOp::create(b, type, codes, one, nullptr, ofScales, nullptr)));
+      DequantizeOp::create(b, type, codes, unit, nullptr, ofScales, nullptr)));
 }
 
 DequantizeOp qdq::splitFakeQuant(FakeQuantOp op) {
@@ -194,7 +199,8 @@ static Value buildStoredLookup(ImplicitLocOpBuilder &b, LookupRole op,
 static Value buildCodeLookup(ImplicitLocOpBuilder &b, LookupRole op) {
   OpOperand *operand = op.getTable();
   auto table = operand ? operand->get().getDefiningOp<DequantizeOp>() : nullptr;
-  if (!table || !table.getType().hasStaticShape())
+  // The GEMV decodes the weights of experts as it reads them.
+  if (!table || !table.getType().hasStaticShape() || isChoiceOfExperts(op))
     return nullptr;
   DenseI64ArrayAttr block = table.getBlockAttr();
   if (block && block[block.size() - 2] != 1)

@@ -176,7 +176,8 @@ void Labeler::label(Operation *op, StringRef kind, StringRef path,
 }
 
 void Labeler::visit(Operation *op) {
-  if (op->getNumResults() == 0 || isa<QDQDialect>(op->getDialect()))
+  if (op->getNumResults() == 0 || isa<QDQDialect>(op->getDialect()) ||
+      multipliesExperts(op))
     return;
   auto role = dyn_cast<ContractionRole>(op);
   SmallVector<Value> factors;

@@ -6,6 +6,7 @@
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -44,6 +45,14 @@ std::optional<SmallVector<int64_t>> Site::getBlock(const Scheme &scheme) const {
                          isByPixel ? pixelBlock : rowBlock);
 }
 
+bool Site::isRounded() const {
+  Operation *op = source.getDefiningOp();
+  // A weight of some checkpoints has an offset for each group too.
+  if (origin.isWeight && isa_and_present<linalg::GenericOp>(op))
+    return isa_and_present<DequantizeOp>(op->getOperand(0).getDefiningOp());
+  return isa_and_present<FakeQuantOp, FakeQuantWidthsOp, DequantizeOp>(op);
+}
+
 /// Codes save nothing on rows of one element. Such a product is an outer one,
 /// as of rotary frequencies by positions, which rounding would ruin.
 static bool hasRowsOfOne(const Site &site) {
@@ -65,8 +74,30 @@ static bool isFrozen(const Site &site) {
          decoded.getInput().getDefiningOp<UnpackOp>();
 }
 
+bool qdq::isChoiceOfExperts(Operation *op) {
+  auto lookup = dyn_cast_if_present<LookupRole>(op);
+  OpOperand *table = lookup ? lookup.getTable() : nullptr;
+  ArrayRef<int64_t> shape =
+      table ? getTensorType(table->get()).getShape() : ArrayRef<int64_t>();
+  return shape.size() == 3 && shape[0] != 1;
+}
+
+bool qdq::multipliesExperts(Operation *op) {
+  return isa<ContractionRole>(op) &&
+         llvm::any_of(op->getOperands(),
+                      [](Value operand) {
+                        Operation *view = operand.getDefiningOp();
+                        return view && view->getNumOperands() > 0 &&
+                               isChoiceOfExperts(
+                                   view->getOperand(0).getDefiningOp());
+                      }) &&
+         cast<ContractionRole>(op).getContraction();
+}
+
 std::optional<Layer> qdq::findLayer(Operation *op,
                                     const OriginAnalysis &origins) {
+  if (multipliesExperts(op))
+    return std::nullopt;
   Layer layer{op, LayerKind::Matmul, getModulePath(op), {}};
   auto product = dyn_cast<ContractionRole>(op);
   auto windows = dyn_cast<ConvolutionRole>(op);
@@ -105,7 +136,8 @@ std::optional<Layer> qdq::findLayer(Operation *op,
     Site &site = layer.sites.emplace_back(getSite(table, "table", origins));
     if (!site.origin.isWeight)
       return std::nullopt;
-    layer.kind = LayerKind::Embedding;
+    layer.kind =
+        isChoiceOfExperts(op) ? LayerKind::Linear : LayerKind::Embedding;
     site.rowBlock.assign(getTensorType(site.source).getRank(), 1);
     site.rowBlock.back() = kWholeAxis;
   } else {

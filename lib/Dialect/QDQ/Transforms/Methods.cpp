@@ -38,9 +38,10 @@ bool qdq::isSmoothed(const Layer &layer) {
 
 bool qdq::takesGPTQ(const Layer &layer, const Site &site) {
   const Scheme &scheme = layer.getScheme(site);
-  // It rounds one element at a time.
+  // It rounds one element at a time, and chooses scales group by group.
   return scheme.methods.usesGPTQ == true && scheme.format &&
-         hasCodes(scheme.format) && scheme.format.getDigits().radices.empty() &&
+         hasCodes(scheme.format) && !hasTensorScale(scheme.format) &&
+         scheme.format.getDigits().radices.empty() &&
          getFeatureAxis(layer, site);
 }
 

@@ -241,7 +241,8 @@ static LogicalResult settle(const Features &features, const Census &census) {
 
   methods.usesGPTQ = methods.usesGPTQ.value_or(
       isOpen && choice && !choice.getIsSynthetic() &&
-      layer.kind == LayerKind::Linear && isCoarse(weights.format));
+      layer.kind == LayerKind::Linear && isCoarse(weights.format) &&
+      !hasTensorScale(weights.format));
   // GPTQ has made up for the mean of the input already.
   methods.correctsBias =
       weights.format && features.takesBias &&
@@ -280,7 +281,8 @@ LogicalResult qdq::settleSchemes(MutableArrayRef<Layer> layers) {
       leaveInFloat(layer, "a preset leaves so small a table in float");
     weights.methods.searchesScales = weights.methods.searchesScales.value_or(
         weights.isOpen && weights.format &&
-        weights.format.getTraits().codeWidth < 8);
+        weights.format.getTraits().codeWidth < 8 &&
+        !hasTensorScale(weights.format));
     if (Scheme &input = layer.schemes.activations; input.isOpen && input.isBF16)
       input.isBF16 = bearsBF16(layer.op);
     std::optional<Features> features = Features::find(layer);

@@ -145,6 +145,12 @@ inline bool hasCodes(FormatAttr format) {
   return format.getTraits().codeWidth != 0;
 }
 
+/// Whether the scales of the blocks are codes that share a scale in turn.
+inline bool hasTensorScale(FormatAttr format) {
+  FormatAttr ofScales = format.getScaleFormat();
+  return ofScales && ofScales.getTraits().scaling == Scaling::Range;
+}
+
 /// Whether `qdq.choose_params` can search for the scales of the format.
 inline bool canSearchScales(FormatAttr format, bool symmetric) {
   return !format.needsZeroPoint(symmetric) &&

@@ -195,6 +195,25 @@ def QDQ_MXFormatAttr : QDQ_Format<"MX", "mx", ["emitRounding", "getScaleFormat"]
   let assemblyFormat = "`<` $kind `>`";
 }
 
+def QDQ_NVFP4FormatAttr : QDQ_Format<"NVFP4", "nvfp4",
+    ["emitRounding", "getScaleFormat"],
+    [QDQ_IntegerCodes, QDQ_NoZeroPoint, QDQ_StraightThrough]> {
+  let summary = "4-bit float with two levels of scales";
+  let description = [{
+    The codes are those of `#qdq.float<e2m1>`. Groups of 16 share a scale, which is a
+    `#qdq.float<e4m3>` times one f32 for the whole tensor.
+
+    ```
+    wanted = max(-min, max) / 6
+    unit = (the greatest `wanted` of the tensor) / 448, cut to 20 bits
+    scale = max(e4m3(wanted / unit), 2^-9) * unit
+    ```
+
+    With 20 bits that product is exact, so the scales give their codes and `unit` back.
+    The gradient passes everywhere.
+  }];
+}
+
 def QDQ_ExponentFormatAttr : QDQ_Format<"Exponent", "e8m0", [],
     [QDQ_IntegerCodes, QDQ_NoZeroPoint, QDQ_NoRange, QDQ_StraightThrough]> {
   let summary = "Power of two in one byte";

@@ -42,10 +42,7 @@ struct Site {
   /// The block that `scheme` gives it. Nothing for one block.
   std::optional<SmallVector<int64_t>> getBlock(const Scheme &scheme) const;
   /// Whether the source came quantized.
-  bool isRounded() const {
-    return isa_and_present<FakeQuantOp, FakeQuantWidthsOp, DequantizeOp>(
-        source.getDefiningOp());
-  }
+  bool isRounded() const;
 };
 
 /// An op that a recipe's rules select.
@@ -77,6 +74,11 @@ using Classes = llvm::StringMap<StringRef>;
 /// Whether `value` is a tensor that a quantizer takes.
 bool isReal(Value value);
 Site getSite(OpOperand *operand, StringRef role, const OriginAnalysis &origins);
+
+/// Whether `op` picks among the weights of experts.
+bool isChoiceOfExperts(Operation *op);
+/// Whether it is the product with those weights, which counts as part of that.
+bool multipliesExperts(Operation *op);
 
 /// The layer that `op` is, if its operands are real; else nothing. It has no
 /// sites if rounding them would save nothing.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from qdq import _torch as internals
+from qdq._checkpoints.layers import CodedWeight
 
 # A step of writing costs about the same for any number of texts, so they are many and short.
 _NUM_TEXTS, _TEXT_LENGTH = 32, 32
@@ -22,6 +23,8 @@ def can_make_up_batches(model: torch.nn.Module, example: Mapping[str, Any]) -> b
         tensors - {"attention_mask"} == {"input_ids"}
         and all(example[name].dim() == 2 and example[name].numel() for name in tensors)
         and sum(each.numel() for each in model.parameters()) <= _MOST_PARAMETERS
+        # Each step of writing would decode all the weights again.
+        and not any(isinstance(each, CodedWeight) for each in model.modules())
     )
 
 
@@ -62,7 +65,7 @@ def _write_text(model: Any, autocast: torch.dtype | None) -> Tensor:
     """Sample rows of token ids from a model in eval mode. PyTorch's seed plays no part."""
     import transformers
 
-    from qdq._step import name_cache
+    from qdq._hub.step import name_cache
 
     config, random = model.config.get_text_config(decoder=True), torch.Generator().manual_seed(0)
     tokens = torch.randint(config.vocab_size, (_NUM_TEXTS, 1), generator=random)

@@ -21,12 +21,12 @@ from qdq.errors import QDQError
 _MOST_TOKENS_AT_ONCE = 512
 
 # Newer releases of transformers renamed it.
-_CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
+CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 _MODES = ("greedy_search", "sample", "beam_search", "beam_sample")
 _INNER_OUTPUTS = ("output_attentions", "output_hidden_states")
 
 
-def _refuse(feature: str) -> QDQError:
+def refuse(feature: str) -> QDQError:
     return QDQError(f"a compiled model cannot generate with {feature}")
 
 
@@ -42,11 +42,10 @@ def _to_array(integers: Tensor) -> NDArray[np.int64]:
 class KVCache(transformers.Cache):  # type: ignore[misc]
     """The keys and values of a batch, which stay inside the runtime."""
 
-    def __init__(self, model: _native.Model) -> None:
+    def __init__(self, model: _native.Model, stored: dict[str, Any]) -> None:
         super().__init__(layers=[])
-        self.model = model
-        self.decoder = _native.Decoder(model)
-        self.batch = 0
+        self.model, self._stored = model, stored
+        self.reset()
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
         return self.decoder.length()
@@ -63,6 +62,8 @@ class KVCache(transformers.Cache):  # type: ignore[misc]
 
     def reset(self) -> None:
         self.decoder, self.batch = _native.Decoder(self.model), 0
+        if window := self._stored.get("window"):
+            self.decoder.set_window(window)
 
     def crop(self, *args: Any, **kwargs: Any) -> None:
         raise QDQError("a compiled model's cache cannot be cropped; keep a copy.deepcopy of it")
@@ -90,8 +91,9 @@ class KVCache(transformers.Cache):  # type: ignore[misc]
         positions = positions[:, -count:].expand(batch, count)
 
         logits = np.empty((batch, self.decoder.vocabulary_size()), np.float32)
-        for start in range(0, count, _MOST_TOKENS_AT_ONCE):
-            end = start + _MOST_TOKENS_AT_ONCE
+        most = count if self._stored.get("reads_prompt_whole") else _MOST_TOKENS_AT_ONCE
+        for start in range(0, count, most):
+            end = start + most
             parts = ids[:, start:end], positions[:, start:end], mask[:, : past + end]
             part, places, seen = map(_to_array, parts)
             self.decoder.read(part, places, seen, logits, torch.get_num_threads(), run_fallback)
@@ -105,24 +107,25 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
     main_input_name = "input_ids"
     dtype = torch.float32
 
-    def __init__(self, model: _native.Model, sizes: dict[str, Any], defaults: Any) -> None:
-        self.model = model
-        self.config = _make_config(**sizes)
+    def __init__(self, model: _native.Model, stored: dict[str, Any], defaults: Any) -> None:
+        self.compiled, self.stored = model, stored
+        self.config = _make_config(**stored["config"])
         self.generation_config = defaults
         self.device = torch.device("cpu")
 
     def generate(self, inputs: Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
         for name in ("inputs_embeds", "assistant_model", *_INNER_OUTPUTS):
             if kwargs.get(name) is not None and kwargs[name] is not False:
-                raise _refuse(f"'{name}'")
+                raise refuse(f"'{name}'")
         if kwargs.get("cache_implementation") == "paged":
-            raise _refuse("a 'paged' cache")
-        if (ids := kwargs.get("input_ids", inputs)) is not None:
+            raise refuse("a 'paged' cache")
+        first = kwargs.get(self.main_input_name, inputs)
+        if self.main_input_name == "input_ids" and (ids := first) is not None:
             if not isinstance(ids, Tensor):
                 raise QDQError(f"'input_ids' must be a tensor, but is {type(ids).__name__}")
             if ids.dim() != 2:
                 raise QDQError(f"'input_ids' must be [batch, tokens], but is {list(ids.shape)}")
-            self.device = ids.device
+        self.device = getattr(first, "device", self.device)
         try:
             return super().generate(inputs, *args, **kwargs)
         except ValueError as error:
@@ -136,12 +139,23 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
         use_cache: bool = True,
         **kwargs: Any,
     ) -> Any:
-        cache = kwargs.get(_CACHE)
-        cache = KVCache(self.model) if cache is None else cache
+        cache = kwargs.get(CACHE)
+        cache = KVCache(self.compiled, self.stored) if cache is None else cache
         logits = cache.read(input_ids, attention_mask, position_ids).to(self.device)
         return CausalLMOutputWithPast(None, logits[:, None], cache if use_cache else None)
 
     __call__ = forward
+
+    def _rereads(self, length: int, next_length: int) -> bool:
+        limit = self.stored.get("rereads_after")
+        return limit is not None and length <= limit < next_length
+
+    def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> Any:
+        cache = kwargs.get(CACHE)
+        if cache is not None and self._rereads(cache.get_seq_length(), input_ids.size(1)):
+            cache.reset()
+            kwargs["next_sequence_length"] = None
+        return super().prepare_inputs_for_generation(input_ids, **kwargs)
 
     def is_remote_code(self) -> bool:
         return False
@@ -149,22 +163,22 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
     def _get_deprecated_gen_repo(self, mode: Any, *args: Any, **kwargs: Any) -> None:
         """For most other modes, transformers would download code."""
         if mode.value not in _MODES:
-            raise _refuse(f"'{mode.value}'")
+            raise refuse(f"'{mode.value}'")
 
     def _prepare_cache_for_generation(
         self, config: Any, model_kwargs: dict[str, Any], *args: Any, **kwargs: Any
     ) -> None:
         for name in _INNER_OUTPUTS:
             if getattr(config, name):
-                raise _refuse(f"'{name}'")
+                raise refuse(f"'{name}'")
         if config.cache_implementation == "quantized":
-            raise _refuse("a 'quantized' cache")
-        given = model_kwargs.get(_CACHE)
+            raise refuse("a 'quantized' cache")
+        given = model_kwargs.get(CACHE)
         if given is None:
             if config.use_cache:
-                model_kwargs[_CACHE] = KVCache(self.model)
-        elif not isinstance(given, KVCache) or given.model is not self.model:
-            raise QDQError(f"'{_CACHE}' must come from this model's generate()")
+                model_kwargs[CACHE] = KVCache(self.compiled, self.stored)
+        elif not isinstance(given, KVCache) or given.model is not self.compiled:
+            raise QDQError(f"'{CACHE}' must come from this model's generate()")
 
     def _sample(
         self,
@@ -182,7 +196,8 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
         others, sampling = _take_sampling(logits_processor) if samples else (logits_processor, None)
         limits = _find_limits(others, stopping_criteria, input_ids.size(1))
         needs_more = config.return_dict_in_generate or synced_gpus or not config.use_cache
-        if limits is None or needs_more:
+        length = input_ids.size(1)
+        if limits is None or needs_more or self._rereads(length, length + limits.max_new_tokens):
             rules = (logits_processor, stopping_criteria, config, synced_gpus, streamer)
             return super()._sample(input_ids, *rules, **model_kwargs)
 
@@ -191,7 +206,7 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
         first = scores.softmax(1).multinomial(1)[:, 0] if samples else scores.argmax(1)
         pad = 0 if config._pad_token_tensor is None else int(config._pad_token_tensor)
         columns = []
-        for tokens in _decode(model_kwargs[_CACHE].decoder, first.tolist(), limits, sampling, pad):
+        for tokens in _decode(model_kwargs[CACHE].decoder, first.tolist(), limits, sampling, pad):
             columns.append(tokens)
             if streamer is not None:
                 streamer.put(torch.tensor(tokens))
@@ -201,11 +216,12 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
 
 
 class _Limits(NamedTuple):
-    """When decoding stops."""
+    """When decoding stops, and what it never writes."""
 
     min_new_tokens: int
     max_new_tokens: int
     end_tokens: list[int]
+    banned_tokens: list[int]
 
 
 class _Sampling(NamedTuple):
@@ -234,7 +250,7 @@ def _take_sampling(processors: Any) -> tuple[list[Any], _Sampling]:
 
 def _find_limits(processors: Any, criteria: Any, prompt: int) -> _Limits | None:
     """Return None if these do more than to set limits."""
-    max_lengths, min_lengths, ends = [], [0], []
+    max_lengths, min_lengths, ends, banned = [], [0], [], []
     for each in criteria:
         if type(each) is transformers.MaxLengthCriteria:
             max_lengths.append(each.max_length)
@@ -243,6 +259,14 @@ def _find_limits(processors: Any, criteria: Any, prompt: int) -> _Limits | None:
         else:
             return None
     for each in processors:
+        if type(each) is transformers.SuppressTokensLogitsProcessor:
+            banned += each.suppress_tokens.tolist()
+            continue
+        if type(each) is transformers.SuppressTokensAtBeginLogitsProcessor:
+            # The first token goes through all processors.
+            if each.begin_index > prompt:
+                return None
+            continue
         if type(each) is transformers.MinLengthLogitsProcessor:
             min_lengths.append(each.min_length)
         elif type(each) is transformers.MinNewTokensLengthLogitsProcessor:
@@ -253,7 +277,7 @@ def _find_limits(processors: Any, criteria: Any, prompt: int) -> _Limits | None:
             return None
     if not max_lengths:
         return None
-    return _Limits(max(min_lengths) - prompt, min(max_lengths) - prompt, ends)
+    return _Limits(max(min_lengths) - prompt, min(max_lengths) - prompt, ends, banned)
 
 
 def _decode(
@@ -264,7 +288,7 @@ def _decode(
     pad: int,
 ) -> Iterator[list[int]]:
     """Yield the next token of each sequence, from the `tokens` that the prompt gave on."""
-    least, most, ends = limits
+    least, most, ends, never = limits
     threads = torch.get_num_threads()
     finished: set[int] = set()
     for count in itertools.count(1):
@@ -276,7 +300,7 @@ def _decode(
         yield tokens
         if len(finished) == len(tokens) or count >= most:
             return
-        banned = ends if count < least else ()
+        banned = never + ends if count < least else never
         if sampling is None:
             tokens = decoder.read_greedily(tokens, banned, threads, run_fallback)
         else:

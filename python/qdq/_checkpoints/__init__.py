@@ -1,0 +1,1 @@
+"""Other tools' quantized checkpoints, in and out."""

@@ -1,0 +1,1 @@
+"""Hugging Face models. A module imports `transformers` only once such a model needs it."""
