@@ -8,6 +8,7 @@
 #include "qdq/Execution/Interrupt.h"
 #include "qdq/Program/RuntimeTypes.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -69,6 +70,24 @@ static int64_t countBytes(Value tensor) {
   return type.getNumElements() * getByteWidth(type.getElementType());
 }
 
+/// Puts all that one result needs before anything for the next, so that their
+/// floats share memory.
+static void finishResultsInTurn(func::ReturnOp end) {
+  DenseSet<Operation *> moved;
+  BackwardSliceOptions options(
+      [&](Operation *op) { return !moved.contains(op); });
+  options.inclusive = true;
+  options.omitUsesFromAbove = false;
+  for (Value result : end.getOperands()) {
+    llvm::SetVector<Operation *> slice;
+    (void)getBackwardSlice(result, &slice, options);
+    for (Operation *op : slice) {
+      op->moveBefore(end);
+      moved.insert(op);
+    }
+  }
+}
+
 static void moveToDisk(MutableArrayRef<qdqrt::Tensor> tensors) {
   constexpr size_t kAlignment = 64;
   size_t total = 0, offset = 0;
@@ -107,6 +126,7 @@ evaluateInBatches(ArrayRef<Value> values, const Program &source,
                                          b.getFunctionType({}, {}));
     func::ReturnOp end = cloneComputation(values.take_front(count), function);
     function.setType(b.getFunctionType({}, end.getOperandTypes()));
+    finishResultsInTurn(end);
     FailureOr<std::vector<qdqrt::Tensor>> tensors =
         evaluate(function, source, options);
     if (failed(tensors) ||

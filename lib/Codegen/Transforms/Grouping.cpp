@@ -142,6 +142,10 @@ static bool needsBuffer(GenericOp op) {
     // A scatter has few threads, and so computes nothing but copies.
     if (!reader)
       return false;
+    // Of the experts' weights, it is to compute only the chosen ones.
+    if (reader->hasAttr(kDequantizesAttrName) &&
+        op->hasAttr(kDequantizesAttrName))
+      return true;
     Read read = getRead(reader, use);
     return op->hasOneUse() && isFullRead(reader, read) &&
            read.getInnermostLoop() == getInnermostLoop(reader);

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
@@ -47,6 +48,8 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
         self._folder = Path(kwargs["checkpoint_files"][0]).parent
         for name, _ in list(model.named_children()):
             delattr(model, name)
+        # transformers asks a parameter for the device.
+        model.anchor, model._keys_to_ignore_on_load_missing = torch.nn.Parameter(), {"anchor"}
         model.all_tied_weights_keys, model._keys_to_ignore_on_load_unexpected = {}, {".*"}
 
     def _process_model_after_weight_loading(self, model: Any, **kwargs: Any) -> None:

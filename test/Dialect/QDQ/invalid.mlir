@@ -397,5 +397,5 @@ func.func private @state_c2() -> (tensor<?x?x?xf32> {qdq.state = #qdq.state<"key
 
 // -----
 
-// expected-error @+1 {{'qdq.role' must be one of tokens, positions, mask here, but is "logits"}}
+// expected-error @+1 {{'qdq.role' must be one of tokens, positions, mask, context here, but is "logits"}}
 func.func private @role_of_a_result(tensor<?x4xf32> {qdq.role = "logits"})

@@ -11,7 +11,7 @@
 // CHECK: output1 {{.*}}: 2688 -448 96 24 0 0{{$}}
 func.func @model() -> (tensor<3x1xf32>, tensor<3x2xf32>) {
   %x = arith.constant dense<[[2688.0, -500.0], [102.0, 25.0], [0.0, 0.0]]> : tensor<3x2xf32>
-  %s = qdq.choose_params %x format(#qdq.nvfp4) block [1, 2] symmetric : tensor<3x2xf32> -> tensor<3x1xf32>
+  %s = qdq.choose_params %x format(#qdq.nvfp4) symmetric block [1, 2] : tensor<3x2xf32> -> tensor<3x1xf32>
   %y = qdq.fake_quant %x, %s format(#qdq.nvfp4) block [1, 2] : tensor<3x2xf32>, tensor<3x1xf32>
   return %s, %y : tensor<3x1xf32>, tensor<3x2xf32>
 }
