@@ -10,6 +10,7 @@
 
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 using namespace mlir::qdq;
@@ -104,10 +105,11 @@ static void moveToDisk(MutableArrayRef<qdqrt::Tensor> tensors) {
 }
 
 /// Evaluates a few of `values` at a time, so that a large model needs the
-/// memory of only a few layers.
+/// memory of only a few layers. A batch ends only between two `sources`.
 static FailureOr<std::vector<qdqrt::Tensor>>
-evaluateInBatches(ArrayRef<Value> values, const Program &source,
-                  const qdqrt::RunOptions &options) {
+evaluateInBatches(ArrayRef<Value> values,
+                  const DenseMap<Value, StringAttr> &sources,
+                  const Program &program, const qdqrt::RunOptions &options) {
   // Each batch costs a compilation.
   constexpr int64_t kBatchBytes = 256 << 20;
   int64_t total = llvm::sum_of(llvm::map_range(values, countBytes)), done = 0;
@@ -115,20 +117,19 @@ evaluateInBatches(ArrayRef<Value> values, const Program &source,
   reportProgress(0, total);
   while (!values.empty()) {
     size_t count = 0;
-    // Scales stay with the codes after them, which would search for them again.
     for (int64_t start = done;
          count < values.size() &&
          (done - start < kBatchBytes ||
-          !getElementTypeOrSelf(values[count - 1]).isInteger(8));)
+          sources.at(values[count]) == sources.at(values[count - 1]));)
       done += countBytes(values[count++]);
     Builder b(values[0].getContext());
-    auto function = func::FuncOp::create(source.module.get().getLoc(), "fold",
+    auto function = func::FuncOp::create(program.module.get().getLoc(), "fold",
                                          b.getFunctionType({}, {}));
     func::ReturnOp end = cloneComputation(values.take_front(count), function);
     function.setType(b.getFunctionType({}, end.getOperandTypes()));
     finishResultsInTurn(end);
     FailureOr<std::vector<qdqrt::Tensor>> tensors =
-        evaluate(function, source, options);
+        evaluate(function, program, options);
     if (failed(tensors) ||
         (total > kBatchBytes && failed(callRuntime(values[0].getLoc(), [&] {
            moveToDisk(*tensors);
@@ -189,14 +190,25 @@ LogicalResult qdq::foldWeights(Program &program,
   if (values.empty())
     return success();
 
+  // What comes of one weight shares its floats, and its search for scales.
+  llvm::MapVector<StringAttr, SmallVector<Value>> byWeight;
+  for (Value value : values)
+    byWeight[origins.lookup(value).weightName].push_back(value);
+  values.clear();
+  for (const auto &[name, own] : byWeight)
+    llvm::append_range(values, own);
+
   OpBuilder b(module.getContext());
   // A copy of it all tells which values are computed alike.
   OwningOpRef<func::FuncOp> function =
       func::FuncOp::create(module.getLoc(), "fold", b.getFunctionType({}, {}));
   SmallVector<Value> copies(cloneComputation(values, *function).getOperands());
   llvm::SetVector<Value> distinct(copies.begin(), copies.end());
+  DenseMap<Value, StringAttr> sources;
+  for (auto [value, copy] : llvm::zip_equal(values, copies))
+    sources[copy] = origins.lookup(value).weightName;
   FailureOr<std::vector<qdqrt::Tensor>> tensors =
-      evaluateInBatches(distinct.getArrayRef(), program, options);
+      evaluateInBatches(distinct.getArrayRef(), sources, program, options);
   if (failed(tensors))
     return failure();
 
