@@ -1,4 +1,4 @@
-"""Applies the SparseML and llm-compressor recipes and the MASE configs in the given folder to small models."""
+"""Applies other tools' recipes in the given folder to small models."""
 
 import copy
 import subprocess

@@ -17,7 +17,13 @@ from qdq._cli import main
 
 pytestmark = pytest.mark.usefixtures("one_export")
 
-WORDS = ["[PAD]", "[UNK]", "user", "bot", *"the a cat dog sat ran on far mat home and".split()]
+WORDS = [
+    "[PAD]",
+    "[UNK]",
+    "user",
+    "bot",
+    *["the", "a", "cat", "dog", "sat", "ran", "on", "far", "mat", "home", "and"],
+]
 TEXTS = ["the cat sat on the mat", "a dog ran far", "home"]
 SIZES = {"vocab_size": len(WORDS), "hidden_size": 32, "intermediate_size": 48}
 SIZES |= {"num_hidden_layers": 1, "num_attention_heads": 2, "initializer_range": 0.3}
@@ -143,7 +149,7 @@ def test_from_pretrained_of_transformers_takes_a_config(bert, tmp_path):
     for loaded in (kind.from_pretrained(tmp_path), qdq.from_pretrained(tmp_path)):
         assert torch.equal(loaded(**tokens).logits, fast(**tokens).logits)
     assert len(transformers.AutoTokenizer.from_pretrained(tmp_path)) == len(WORDS)
-    with pytest.raises(qdq.QDQError, match="'model.safetensors' would be lost"):
+    with pytest.raises(qdq.QDQError, match=r"'model\.safetensors' would be lost"):
         fast.save_pretrained(bert)
     with pytest.raises(qdq.QDQError, match="neither a preset"):
         qdq.QDQConfig("w9a9")

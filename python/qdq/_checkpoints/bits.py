@@ -17,7 +17,8 @@ def join(codes: Tensor, width: int, order: str) -> Tensor:
         bits = _to_bits(codes, width, order).numpy()
         return torch.from_numpy(np.packbits(bits, -1, order))  # type: ignore[call-overload]
     count = 8 // width
-    runs = torch.nn.functional.pad(codes, (0, -codes.size(-1) % count)).unflatten(-1, (-1, count))
+    padded = torch.nn.functional.pad(codes, (0, -codes.size(-1) % count))
+    runs = torch.unflatten(padded, -1, (-1, count))
     packed = torch.zeros(runs.shape[:-1], dtype=torch.uint8)
     for place in range(count):
         packed |= runs[..., place] << width * (place if order == "little" else count - 1 - place)
@@ -31,10 +32,10 @@ def split(packed: Tensor, width: int, order: str) -> Tensor:
         shifts = range(0, 8, width) if order == "little" else range(8 - width, -1, -width)
         return torch.stack([packed >> shift & (2**width - 1) for shift in shifts], -1).flatten(-2)
     bits = _to_bits(packed, 8, order)
-    bits = bits[..., : bits.size(-1) // width * width].unflatten(-1, (-1, width))
+    bits = torch.unflatten(bits[..., : bits.size(-1) // width * width], -1, (-1, width))
     return join(bits, 1, order)[..., 0] >> (0 if order == "little" else 8 - width)
 
 
 def to_signed(codes: Tensor, width: int) -> Tensor:
     """For codes that count from the least number."""
-    return (codes - 2 ** (width - 1)).view(torch.int8)
+    return (codes - (1 << width - 1)).view(torch.int8)

@@ -32,7 +32,7 @@ def _read_half(blocks: Tensor, start: int) -> Tensor:
 
 def _split_planes(packed: Tensor, run: int, width: int) -> Tensor:
     """Each `run` bytes hold that many codes in their lowest bits, the next above, and so on."""
-    planes = bits.split(packed.unflatten(1, (-1, run, 1)), width, "little")
+    planes = bits.split(torch.unflatten(packed, 1, (-1, run, 1)), width, "little")
     return planes.transpose(2, 3).flatten(1)
 
 
@@ -49,7 +49,7 @@ def _read_legacy(blocks: Tensor, width: int, has_minimum: bool) -> _Blocks:
 
 def _read_k(blocks: Tensor, width: int) -> _Blocks:
     """Q4_K and Q5_K, whose eight groups have scales and offsets of six bits."""
-    first, second, shared = blocks[:, 4:16].split(4, 1)
+    first, second, shared = torch.split(blocks[:, 4:16], 4, 1)
     scales = torch.cat([first & 63, shared & 15 | first >> 6 << 4], 1)
     offsets = torch.cat([second & 63, shared >> 4 | second >> 6 << 4], 1)
     codes = _split_planes(blocks[:, -128:], 32, 4)

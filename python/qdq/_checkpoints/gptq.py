@@ -25,7 +25,7 @@ def _read_gptq_zeros(words: Tensor, width: int, is_less_one: bool) -> Tensor:
 
 
 def _split_awq(words: Tensor) -> Tensor:
-    return bits.split(words, 4, "little").unflatten(1, (-1, 8))[..., _AWQ_PLACES].flatten(1)
+    return bits.split(words, 4, "little").view(len(words), -1, 8)[..., _AWQ_PLACES].flatten(1)
 
 
 def _find_width(words: Tensor, scales: Tensor) -> int:

@@ -41,7 +41,7 @@ def _assemble(checkpoint: Checkpoint, skeleton: Any, dtype: torch.dtype) -> Any:
     state, replacements = dict(checkpoint.tensors), {}
     for number, (name, (shape, replace)) in enumerate(checkpoint.layers.items()):
         path = name.removesuffix(".weight")
-        layer = modules.get(path) or modules.get(f"{skeleton.base_model_prefix}.{path}")
+        layer: Any = modules.get(path) or modules.get(f"{skeleton.base_model_prefix}.{path}")
         shape = shape[::-1] if is_transposed(layer) else shape
         if layer is not None and list(layer.weight.shape) != shape:
             raise QDQError(f"'{name}' is {shape}, but the config needs {list(layer.weight.shape)}")

@@ -88,11 +88,15 @@ def follow_dtype(options: argparse.Namespace, artifact: Artifact) -> None:
 
 def _require_writable(path: Path) -> None:
     """What would otherwise be found only after all the work."""
-    if path.exists() and not (path / "manifest.json").is_file():
-        if not path.is_dir() or any(not each.name.startswith(".qdq") for each in path.iterdir()):
-            raise QDQError(
-                f"cannot write '{path}': it exists, and is not a QDQ artifact or an empty folder"
-            )
+    if path.is_dir():
+        names = [each.name for each in path.iterdir() if not each.name.startswith(".qdq")]
+        is_taken = bool(names) and "manifest.json" not in names
+    else:
+        is_taken = path.exists()
+    if is_taken:
+        raise QDQError(
+            f"cannot write '{path}': it exists, and is not a QDQ artifact or an empty folder"
+        )
     nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise QDQError(f"cannot write '{path}': '{nearest}' is no folder that may be changed")

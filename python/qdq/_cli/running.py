@@ -126,7 +126,7 @@ def run_eval(options: argparse.Namespace) -> int:
             expected, float_time = _time(model, args, kwargs | flags)
         actual, own_time = _time(fast, args, kwargs)
         found = _compare(expected, actual, kwargs["input_ids"] if is_language_model else None)
-        sums.update(found | {"float time": float_time, "time": own_time, "batches": 1})  # type: ignore[arg-type]
+        sums.update(found | {"float time": float_time, "time": own_time, "batches": 1})
 
     tensors = {x.data_ptr(): x.nbytes for x in (*model.parameters(), *model.buffers())}
     sizes = sum(tensors.values()), fast._artifact.native.file_sizes()["weights.safetensors"]

@@ -146,7 +146,7 @@ class Facade:
         # Texts of like length need little padding.
         order = torch.tensor([len(text) for text in texts], dtype=torch.long).argsort()
         parts = []
-        for batch in order.split(batch_size) if texts else ():
+        for batch in torch.split(order, batch_size) if texts else ():
             tokens = self.tokenizer(
                 [texts[number] for number in batch],
                 padding=True,

@@ -42,6 +42,9 @@ def _to_array(integers: Tensor) -> NDArray[np.int64]:
 class KVCache(transformers.Cache):  # type: ignore[misc]
     """The keys and values of a batch, which stay inside the runtime."""
 
+    decoder: _native.Decoder
+    batch: int
+
     def __init__(self, model: _native.Model, stored: dict[str, Any]) -> None:
         super().__init__(layers=[])
         self.model, self._stored = model, stored

@@ -135,7 +135,7 @@ def from_pretrained(
     *,
     progress: bool = False,
 ) -> QuantizedModel:
-    """Compile a Hugging Face model, with its tokenizer or processor. Its weights stay in their files.
+    """Compile a Hugging Face model, with its tokenizer or processor.
 
     Args:
         name_or_folder: A float checkpoint; one of compressed-tensors, GPTQ, AWQ or bitsandbytes;

@@ -1,4 +1,4 @@
-"""Tells transformers of QDQ once it is in use. Importing it takes seconds that others need not pay."""
+"""Tells transformers of QDQ once something else imports it, since that takes seconds."""
 
 import importlib
 import importlib.util

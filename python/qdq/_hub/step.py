@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +29,8 @@ class _Layer(cache_utils.DynamicLayer):  # type: ignore[misc]
         self.past, self.length = past, length
         self.new: list[Tensor] = []
         # Cross-attention reads them from here.
-        self.keys, self.values = past or (None, None)
+        self.keys: Tensor | None = past[0] if past else None
+        self.values: Tensor | None = past[1] if past else None
 
     def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         if self.new:
@@ -136,7 +137,7 @@ class _Part(torch.nn.Module):
         super().__init__()
         # Recipes and calibrated ranges go by module paths, so these have to stay the same.
         internals.share_members(self, model)
-        self.get_model = lambda: model
+        self.get_model: Callable[[], Any] = lambda: model
         self.eval()
 
 
@@ -182,7 +183,8 @@ class _Step(_Part):
         length = step_mask.size(1) - step_ids.size(1)
         past = [each.narrow(2, 0, length) for each in step_cache]
         layers = [_Layer(past[n : n + 2], length) for n in range(0, len(past), 2)]
-        model, cache, others = self.get_model(), cache_utils.Cache(layers), {}
+        model, cache = self.get_model(), cache_utils.Cache(layers)
+        others: dict[str, Any] = {}
         if step_context:
             cross, others = _show_context(model, step_context, step_ids.size(0))
             cache = cache_utils.EncoderDecoderCache(cache, cross)

@@ -58,7 +58,7 @@ def _run_chosen_experts(
     rows = multiply(rows, "down_proj")
     if getattr(experts, "has_post_expert_norm", False):
         rows = experts._apply_post_expert_norm(rows, chosen)
-    mixed = (rows.unflatten(0, top_k_index.shape) * top_k_weights[..., None]).sum(1)
+    mixed = (torch.unflatten(rows, 0, top_k_index.shape) * top_k_weights[..., None]).sum(1)
     return mixed.to(hidden_states.dtype)
 
 
