@@ -214,7 +214,7 @@ std::vector<YAML::Node> CompressorReader::readTargets(const YamlEntry &entry) {
 }
 
 Selector CompressorReader::readTarget(const YAML::Node &target) {
-  std::string text = target.Scalar();
+  const std::string &text = target.Scalar();
   if (!StringRef(text).starts_with("re:"))
     return [=](LayerKind kind, StringRef path, StringRef type) {
       // llm-compressor makes a linear layer of each expert.

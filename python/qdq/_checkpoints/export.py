@@ -69,7 +69,7 @@ class _Stored:
 
     def __init__(self, layer: _Layer, shape: list[int], weights: _Weights) -> None:
         stored = layer.get("stored") or {}
-        self.format: str = stored.get("format", layer["weights"])
+        self.format = str(stored.get("format", layer["weights"]))
         self.arguments = _describe_format(layer, self.format)
         counts = [len(stored.get(key, ())) for key in ("codes", "scale")]
         if counts != [1, 1 + (self.format == "nvfp4")] or self.format.startswith("u"):
