@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from helpers import Function, assert_same, mlp, relative_error
+from helpers import LONG_SUITE, Function, assert_same, mlp, relative_error
 from torch import nn
 from torch.nn import functional as F
 
@@ -199,6 +199,7 @@ def test_bias_correction_restores_the_mean(recipe):
 
 
 @pytest.mark.parametrize("preset", ["w8a8", "w4a16"])
+@LONG_SUITE
 def test_a_language_model_s_quality_and_recipe(preset, recipe, tmp_path):
     model, rows = make_llama(), torch.randint(96, (16, 24))
     fast = qdq.quantize(model, rows[:4], preset, rows.split(4))

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import DEVICES, assert_same, copy_state, finish, run_python, train
+from helpers import DEVICES, LONG_SUITE, assert_same, copy_state, finish, run_python, train
 from torch import nn
 
 import qdq
@@ -91,6 +91,7 @@ def test_values_that_are_all_alike_or_not_finite(method, recipe):
         calibrate([odd * torch.nan], path)
 
 
+@LONG_SUITE
 def test_memory_does_not_grow_with_the_data(recipe):
     code = """
         import resource, sys, torch, qdq

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 from helpers import (
+    LONG_SUITE,
     Attention,
     assert_same,
     copy_state,
@@ -101,6 +102,7 @@ def build_llama():
 
 
 @pytest.mark.filterwarnings("ignore:'pin_memory'")
+@LONG_SUITE
 def test_a_trainer_resumes_in_a_new_process(recipe, tmp_path):
     code = """
         import sys, torch, transformers, qdq

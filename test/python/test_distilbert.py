@@ -93,6 +93,7 @@ def test_the_tools_give_the_same_output(job, tmp_path, monkeypatch):
 
 
 @pytest.mark.trains
+@LONG_SUITE
 def test_the_converted_model_computes_what_was_trained(job, tmp_path):
     """As far as any two runs in f32 do: a last bit moves a code, and that moves others."""
     _, encode, _, _ = job

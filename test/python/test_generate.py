@@ -259,7 +259,7 @@ def test_refusals(options, message):
 
 
 def test_a_model_that_cannot_generate_says_why():
-    with pytest.raises(qdq.QDQError, match="only a decoder-only"):
+    with pytest.raises(qdq.QDQError, match="only a Hugging Face language model"):
         compile_float(torch.relu, torch.ones(2)).generate(ONE)
     fast = qdq.quantize(make_model("openai-gpt", num_hidden_layers=1), ONE, recipe=None)
     with pytest.raises(qdq.QDQError, match=r"cannot generate: .* takes no KV cache"):

@@ -11,6 +11,8 @@ import pytest
 import torch
 from helpers import CUDA_SUITE, ROOT, SIMULATOR
 
+pytestmark = CUDA_SUITE
+
 
 @pytest.fixture(scope="module")
 def kit(tmp_path_factory):
@@ -43,8 +45,8 @@ def name_variants(kernels):
     ("arch", "module", "pattern"),
     [
         (80, "sm_80", "*"),
-        pytest.param(89, "sm_89", "*fp8-dynamic*", marks=CUDA_SUITE),
-        pytest.param(90, "sm_90a", "*-large", marks=CUDA_SUITE),
+        (89, "sm_89", "*fp8-dynamic*"),
+        (90, "sm_90a", "*-large"),
     ],
 )
 def test_every_variant_passes_the_checks_without_bank_conflicts(kit, arch, module, pattern):
@@ -66,7 +68,6 @@ def test_a_wrong_result_fails_the_kit(kit):
     shutil.rmtree(kit / "checks/wrong.qdq")
 
 
-@CUDA_SUITE
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="there is no ptxas")
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_90", "sm_100", "sm_90a"])
 def test_every_kernel_assembles_without_spills(kit, arch):

@@ -6,7 +6,7 @@ import peft
 import pytest
 import torch
 import transformers
-from helpers import assert_same, copy_state, relative_error
+from helpers import LONG_SUITE, assert_same, copy_state, relative_error
 from torch import nn
 
 import qdq
@@ -137,6 +137,7 @@ def test_lora_s_zero_matrix_learns(recipe, observer):
 
 
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@LONG_SUITE
 def test_lora_with_quantization_aware_training(tmp_path):
     build_gpt2().save_pretrained(tmp_path / "base")
     base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from helpers import (
+    LONG_SUITE,
     Attention,
     Function,
     assert_same,
@@ -251,6 +252,7 @@ def test_attention_follows_pytorch(mask):
     ],
     ids=["gpt2", "llama"],
 )
+@LONG_SUITE
 def test_a_language_model_stays_itself(config, tmp_path):
     model, ids = transformers.AutoModelForCausalLM.from_config(config), torch.randint(3, 50, (2, 6))
     kind, keys, signature = type(model), list(model.state_dict()), inspect.signature(model.forward)

@@ -153,6 +153,8 @@ class Generator(transformers.GenerationMixin):  # type: ignore[misc]
         limit = self.stored.get("rereads_after")
         return limit is not None and length <= limit < next_length
 
+    # transformers checks the arguments of `generate` against this signature.
+    @functools.wraps(transformers.GenerationMixin.prepare_inputs_for_generation)
     def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> Any:
         cache = kwargs.get(CACHE)
         if cache is not None and self._rereads(cache.get_seq_length(), input_ids.size(1)):
