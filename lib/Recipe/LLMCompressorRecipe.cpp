@@ -79,16 +79,19 @@ static bool hasField(const YAML::Node &modifier, ArrayRef<StringRef> names) {
 bool qdq::isLLMCompressorRecipe(YamlDocument &document) {
   std::vector<YamlEntry> modifiers;
   collectModifiers(document.getRoot(), 0, modifiers);
+  // SparseML's last releases have a GPTQModifier too.
+  auto isSparseMLs = [](const YamlEntry &each) {
+    return hasField(each.value,
+                    {"scheme_overrides", "post_oneshot_calibration"});
+  };
+  if (llvm::any_of(modifiers, isSparseMLs))
+    return false;
   return llvm::any_of(modifiers, [](const YamlEntry &each) {
-    if (each.getName() != "QuantizationModifier")
-      return each.getName() == "GPTQModifier" ||
-             each.getName() == "AWQModifier";
-    StringRef scheme = each.value.IsMap() && each.value["scheme"]
-                           ? StringRef(each.value["scheme"].Scalar())
-                           : "";
-    return scheme.find_first_of("48") != StringRef::npos ||
-           hasField(each.value,
-                    {"config_groups", "targets", "kv_cache_scheme"});
+    std::string scheme;
+    if (hasField(each.value, {"scheme"}))
+      scheme = each.value["scheme"].Scalar();
+    return scheme.find_first_of("48") != std::string::npos ||
+           hasField(each.value, {"config_groups", "kv_cache_scheme"});
   });
 }
 

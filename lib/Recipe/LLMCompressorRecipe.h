@@ -8,7 +8,7 @@
 
 namespace mlir::qdq {
 
-/// Whether a modifier has a name or a field that SparseML's do not.
+/// Whether a modifier states its schemes as SparseML's do not.
 bool isLLMCompressorRecipe(YamlDocument &document);
 
 FailureOr<Recipe> readLLMCompressorRecipe(MLIRContext *context,

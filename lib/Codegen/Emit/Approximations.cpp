@@ -105,9 +105,9 @@ static bool isConstant(Value value, float number) {
 /// minimax fit for `t >= 0`. In f32 it is within 4e-7, and 0 from `t = 4` on.
 static LogicalResult approximateGeluGate(math::ErfOp op,
                                          PatternRewriter &rewriter) {
-  constexpr double kP[] = {-6.51163053e-05, 0.00079013317, -0.00294116439,
-                           -0.00020447546,  0.0180207959,  0.0156592456,
-                           -0.119396581,    -0.282093233,  1};
+  constexpr float kP[] = {-6.51163053e-05F, 0.00079013317F, -0.00294116439F,
+                          -0.00020447546F,  0.0180207959F,  0.0156592456F,
+                          -0.119396581F,    -0.282093233F,  1};
   auto gate =
       op->hasOneUse() ? dyn_cast<arith::AddFOp>(*op->user_begin()) : nullptr;
   if (!gate || !getElementTypeOrSelf(op.getType()).isF32() ||
@@ -115,23 +115,11 @@ static LogicalResult approximateGeluGate(math::ErfOp op,
                     [](Value term) { return isConstant(term, 1); }))
     return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
 
-  // GELU's own factor goes into the coefficients.
   Value x = op.getOperand();
-  double factor = 1;
-  if (auto product = x.getDefiningOp<arith::MulFOp>();
-      product && isConstant(product.getRhs(), llvm::numbers::inv_sqrt2f)) {
-    x = product.getLhs();
-    factor = llvm::numbers::inv_sqrt2;
-  }
-  SmallVector<float> coefficients;
-  for (auto [number, coefficient] : llvm::enumerate(kP))
-    coefficients.push_back(static_cast<float>(
-        coefficient * std::pow(factor, std::size(kP) - 1 - number)));
-
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value zero = buildReal(b, x, 0);
   Value tail = arith::MaximumFOp::create(
-      b, evaluatePolynomial(b, math::AbsFOp::create(b, x), coefficients), zero);
+      b, evaluatePolynomial(b, math::AbsFOp::create(b, x), kP), zero);
   tail = arith::MulFOp::create(b, tail, tail);
   tail = arith::MulFOp::create(b, tail, tail);
   rewriter.replaceOpWithNewOp<arith::SelectOp>(

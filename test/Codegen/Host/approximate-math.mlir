@@ -29,7 +29,7 @@ func.func @codes(%x: vector<16xf32>, %zero_point: vector<16xi32>) -> vector<16xi
 
 // CHECK-LABEL: func @gelu_gate
 // CHECK-NOT: arith.divf
-// CHECK: math.absf %arg0
+// CHECK: math.absf
 // CHECK-COUNT-8: math.fma
 // CHECK-NOT: arith.divf
 // CHECK: return
