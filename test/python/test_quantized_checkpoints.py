@@ -151,7 +151,7 @@ def join_words(codes, width, axis):
 
 
 def write_packed(folder, method, width=4, shuffles=False):
-    """By the published layouts. `./dev checkpoints` has the makers' own writers."""
+    """By the published layouts."""
     model, expected = build_llama(dtype=torch.float16), {}
     state = model.state_dict()
     for path in list_linears(model):
