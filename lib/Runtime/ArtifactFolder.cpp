@@ -53,7 +53,7 @@ Artifact Artifact::read(const std::string &folder) {
       for (const std::string &name : listFiles(files[kManifestFile], folder))
         opened.emplace(name, openNewest(root, name));
       for (const auto &[name, file] : opened)
-        files[name] = file.mapOrRead(root / name);
+        files[name] = file.readOrSpool(root / name);
       return parse(std::move(files), folder);
     } catch (const Error &) {
       if (!isReplaced())

@@ -4,10 +4,9 @@
 #include "Posix.h"
 #include "qdq/Runtime/Error.h"
 
-#include <cstring>
-
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 using namespace qdqrt;
@@ -46,10 +45,14 @@ static Bytes mapFile(int descriptor, size_t size, int protection) {
              : Bytes::adopt(start, size, [=](void *) { munmap(start, size); });
 }
 
-Bytes Bytes::allocateOnDisk(size_t size) {
+static OpenFile createTemporaryFile() {
   std::error_code ignored;
-  OpenFile file(std::filesystem::temp_directory_path(ignored),
-                O_TMPFILE | O_RDWR | O_EXCL);
+  return {std::filesystem::temp_directory_path(ignored),
+          O_TMPFILE | O_RDWR | O_EXCL};
+}
+
+Bytes Bytes::allocateOnDisk(size_t size) {
+  OpenFile file = createTemporaryFile();
   // A write to a hole on a full disk would end the process.
   Bytes bytes;
   if (file && posix_fallocate(file.get(), 0, static_cast<off_t>(size)) == 0)
@@ -58,10 +61,12 @@ Bytes Bytes::allocateOnDisk(size_t size) {
   return bytes.data() ? bytes : allocate(size);
 }
 
-Bytes Bytes::map(int descriptor, size_t size, const std::string &path) {
-  Bytes bytes = mapFile(descriptor, size, PROT_READ);
-  if (!bytes.data())
-    fail("cannot read '", path, "': ", std::strerror(errno));
+Bytes Bytes::spool(int descriptor, size_t size) {
+  OpenFile file = createTemporaryFile();
+  for (off_t done = 0; static_cast<size_t>(done) < size;)
+    if (sendfile(file.get(), descriptor, &done, size - done) <= 0)
+      return {};
+  Bytes bytes = mapFile(file.get(), size, PROT_READ);
   bytes.isInFile = true;
   return bytes;
 }

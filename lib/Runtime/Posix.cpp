@@ -40,11 +40,12 @@ bool OpenFile::isSameAs(const OpenFile &other) const {
          own.st_ino == others.st_ino;
 }
 
-Bytes OpenFile::mapOrRead(const std::string &path) const {
+Bytes OpenFile::readOrSpool(const std::string &path) const {
   struct stat status{};
   bool isLarge = *this && fstat(descriptor, &status) == 0 &&
                  static_cast<size_t>(status.st_size) >= kLeastBytesInFile;
-  return isLarge ? Bytes::map(descriptor, status.st_size, path) : read(path);
+  Bytes copy = isLarge ? Bytes::spool(descriptor, status.st_size) : Bytes();
+  return copy.data() ? copy : read(path);
 }
 
 Bytes OpenFile::read(const std::string &path, size_t maxSize) const {

@@ -28,8 +28,8 @@ public:
   bool isSameAs(const OpenFile &other) const;
   /// All of a regular file; `path` is for messages.
   Bytes read(const std::string &path, size_t maxSize = SIZE_MAX) const;
-  /// Maps a file of at least `kLeastBytesInFile`.
-  Bytes mapOrRead(const std::string &path) const;
+  /// The same, but from `kLeastBytesInFile` on into a temporary file.
+  Bytes readOrSpool(const std::string &path) const;
 
 private:
   int descriptor, error;

@@ -9,7 +9,7 @@ import signal
 
 import pytest
 import torch
-from helpers import HOST_CPUS, mlp
+from helpers import HOST_CPUS, LONG_SUITE, mlp
 
 import qdq
 
@@ -126,3 +126,13 @@ def test_instruction_set_can_be_capped(saved, monkeypatch):
     monkeypatch.setenv("QDQ_CPU", "sse9")
     with pytest.raises(qdq.QDQError, match="QDQ_CPU is 'sse9'"):
         qdq.load(saved)
+
+
+@LONG_SUITE
+def test_large_weights_outlast_a_copy_onto_their_file(tmp_path):
+    table, ids = torch.nn.Embedding(70_000, 1024), torch.tensor([[0, 69_999]])
+    qdq.quantize(table, ids, None).save(tmp_path / "model.qdq")
+    loaded = qdq.load(tmp_path / "model.qdq")
+    assert loaded.nbytes > 256 << 20
+    (tmp_path / "model.qdq/weights.safetensors").write_text("other weights")
+    assert torch.equal(loaded(ids), table(ids))

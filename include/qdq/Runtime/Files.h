@@ -25,8 +25,9 @@ public:
   /// The same, but in an unnamed temporary file if there is room for one. The
   /// system then needs no memory for it.
   static Bytes allocateOnDisk(size_t size);
-  /// Read-only. The file must not be changed in place while they last.
-  static Bytes map(int descriptor, size_t size, const std::string &path);
+  /// A read-only copy of a file in such a temporary one, or no bytes if that
+  /// fails. A mapping of the file itself would follow whoever overwrites it.
+  static Bytes spool(int descriptor, size_t size);
   static Bytes copy(std::string_view text);
   /// Memory that the caller keeps alive.
   static Bytes borrow(void *data, size_t size);
