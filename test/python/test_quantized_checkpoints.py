@@ -8,13 +8,12 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from helpers import LONG_SUITE, relative_error
+from helpers import LONG_SUITE, Function, relative_error
 
 import qdq
 from qdq._checkpoints import bits
+from qdq._checkpoints.compressed_tensors import _split_words
 from qdq._hub.loading import load_pretrained
-
-pytestmark = pytest.mark.usefixtures("one_export")
 
 IDS = torch.tensor([[5, 9, 3, 22, 41, 8], [7, 7, 30, 2, 11, 60]])
 
@@ -38,8 +37,9 @@ def assert_same_weights(folder, expected, dtype=None):
     for path, weight in expected.items():
         assert torch.equal(model.get_submodule(path).weight, weight), path
     layer = model.get_submodule(path)
-    layer._rounding, identity = None, torch.eye(weight.size(1), dtype=weight.dtype)
-    compiled = qdq.quantize(torch.nn.Sequential(layer), identity, None)
+    identity = torch.eye(weight.size(1), dtype=weight.dtype)
+    product = Function(lambda layer, x: torch.nn.functional.linear(x, layer.weight), layer=layer)
+    compiled = qdq.quantize(product, identity, None)
     assert torch.equal(compiled(identity).T, weight)
     assert torch.equal(compiled(identity[5:6])[0], weight[:, 5])
     assert compiled.fallbacks == []
@@ -141,6 +141,43 @@ def test_a_checkpoint_rounds_its_activations_and_generates(scheme, tmp_path):
     assert torch.equal(fast(written[:, :-1]).logits[:, 5:].argmax(-1), written[:, 6:])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:transformers")
+def test_nvfp4_inputs_take_the_scale_of_the_checkpoint(tmp_path):
+    from compressed_tensors.quantization import QuantizationStatus, preset_name_to_scheme
+    from compressed_tensors.quantization.lifecycle.forward import forward_quantize
+
+    write_compressed(tmp_path, "NVFP4", torch.float32)
+    layer = load_pretrained(str(tmp_path), None).model.model.layers[0].mlp.up_proj
+    # The large rows saturate their scales, and the small ones lose them.
+    x = torch.randn(9, 128) * torch.logspace(-6, 2, 9)[:, None]
+    holder = torch.nn.Module()
+    holder.input_global_scale = torch.tensor([300.0])
+    holder.quantization_status = QuantizationStatus.FROZEN
+    arguments = preset_name_to_scheme("NVFP4", ["Linear"]).input_activations
+    expected = forward_quantize(holder, x, "input", arguments) @ layer.weight.T
+    fast = qdq.quantize(torch.nn.Sequential(layer), x, None)
+    assert fast.fallbacks == []
+    for actual in layer(x), fast(x):
+        assert ((actual - expected).norm(dim=1) <= 1e-5 * expected.norm(dim=1)).all()
+
+
+def test_both_packings_of_odd_widths_are_told_apart():
+    """20 codes of 3 bits take two words in either."""
+    from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
+
+    codes = torch.randint(-4, 4, (30, 20), dtype=torch.int8)
+    assert torch.equal(_split_words(pack_to_int32(codes, 3), 3, 20), codes)
+    for count in 20, 64:
+        codes = torch.randint(-4, 4, (30, count), dtype=torch.int8)
+        runs = torch.nn.functional.pad(codes + 4, (0, -count % 10)).view(30, -1, 10).int()
+        older = (runs << 3 * torch.arange(10)).sum(-1).int()
+        if count == 64:
+            assert torch.equal(_split_words(older, 3, count), codes)
+            continue
+        with pytest.raises(qdq.QDQError, match="both the old and the new packing"):
+            _split_words(older, 3, count)
+
+
 def join_words(codes, width, axis):
     """As Python's long integers, from the lowest bit on."""
     lines = codes.movedim(axis, -1)
@@ -150,7 +187,7 @@ def join_words(codes, width, axis):
     return words.movedim(-1, axis).contiguous()
 
 
-def write_packed(folder, method, width=4, shuffles=False):
+def write_packed(folder, method, width=4, shuffles=False, layout=None):
     """By the published layouts."""
     model, expected = build_llama(dtype=torch.float16), {}
     state = model.state_dict()
@@ -170,11 +207,12 @@ def write_packed(folder, method, width=4, shuffles=False):
         else:
             own = {
                 "qweight": join_words(codes, width, 0),
-                "qzeros": join_words(zeros - 1, width, 1),
+                "qzeros": join_words(zeros - (layout != "gptq_v2"), width, 1),
             }
             own |= {"g_idx": groups.int(), "bias": torch.zeros(outputs).half()}
         state |= {f"{path}.{name}": x for name, x in (own | {"scales": scales}).items()}
     model.config.quantization_config = {"quant_method": method, "bits": width, "group_size": 32}
+    model.config.quantization_config["checkpoint_format"] = layout
     model.config.dtype = torch.float16
     model.config.save_pretrained(folder)
     safetensors.torch.save_file(state, folder / "model.safetensors")
@@ -182,29 +220,29 @@ def write_packed(folder, method, width=4, shuffles=False):
 
 
 @pytest.mark.parametrize(
-    "settings", [("awq",), ("gptq",), ("gptq", 3), ("gptq", 8), ("gptq", 4, True)], ids=str
+    "settings", [("awq",), ("gptq", 3), ("gptq", 2, False, "gptq_v2"), ("gptq", 4, True)], ids=str
 )
 def test_gptq_and_awq_keep_their_weights(settings, tmp_path):
     assert_same_weights(tmp_path, write_packed(tmp_path, *settings))
 
 
-@pytest.mark.parametrize("nested", [False, True])
-def test_bitsandbytes_keeps_its_weights(nested, tmp_path):
+@pytest.mark.parametrize(("kind", "nested"), [("fp4", False), ("nf4", True)])
+def test_bitsandbytes_keeps_its_weights(kind, nested, tmp_path):
     import bitsandbytes
 
     build_llama().save_pretrained(tmp_path / "float")
     settings = transformers.BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=nested
+        load_in_4bit=True, bnb_4bit_quant_type=kind, bnb_4bit_use_double_quant=nested
     )
     model = transformers.AutoModelForCausalLM.from_pretrained(
         tmp_path / "float", quantization_config=settings, device_map="cpu"
     )
-    model.save_pretrained(tmp_path / "nf4")
+    model.save_pretrained(tmp_path / kind)
     decode = bitsandbytes.functional.dequantize_4bit
     weights = {
         p: decode(x.weight.data, x.weight.quant_state) for p, x in list_linears(model).items()
     }
-    assert_same_weights(tmp_path / "nf4", weights)
+    assert_same_weights(tmp_path / kind, weights)
 
 
 def write_gguf(path, kinds):
@@ -325,13 +363,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
         qdq.from_pretrained(tmp_path / "model.gguf")
 
 
-@pytest.fixture
-def without_generation(monkeypatch):
-    monkeypatch.setattr("qdq._hub.description.find_generate", lambda model: None)
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning:transformers")
-@pytest.mark.usefixtures("without_generation")
 @pytest.mark.parametrize(
     ("preset", "limit"),
     [
@@ -358,7 +390,6 @@ def test_transformers_loads_what_is_exported(preset, limit, tmp_path):
 
 @pytest.mark.trains
 @pytest.mark.filterwarnings("ignore::UserWarning:transformers")
-@pytest.mark.usefixtures("without_generation")
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
@@ -384,7 +415,6 @@ def test_a_trained_model_is_exported(text, limit, recipe, tmp_path):
     )
 
 
-@pytest.mark.usefixtures("without_generation")
 def test_what_the_format_lacks_is_refused_by_name(tmp_path):
     with pytest.raises(qdq.QDQError, match=r"cannot express '[\w.]+': it is .*w4a16-portable"):
         qdq.export_checkpoint(qdq.quantize(build_llama(), IDS, "w4a16"), tmp_path / "out")

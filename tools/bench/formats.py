@@ -3,13 +3,12 @@
 import functools
 import importlib
 import statistics
-import subprocess
 import sys
-import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import bare_packages
 import torch
 from harness import keep_freed_memory, time_call
 from torch import Tensor
@@ -49,18 +48,7 @@ class Result(NamedTuple):
 
 
 def install_peers(folder: Path) -> None:
-    command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-deps"]
-    subprocess.run([*command, "--target", folder, *_PEERS.split()], check=True)
-
-
-def _import_alone(name: str, folder: Path) -> Any:
-    """Import a module, but run none of the packages above it."""
-    parts = name.split(".")
-    for count in range(1, len(parts)):
-        package = types.ModuleType(".".join(parts[:count]))
-        package.__path__ = [str(folder.joinpath(*parts[:count]))]
-        sys.modules.setdefault(package.__name__, package)
-    return importlib.import_module(name)
+    bare_packages.install(folder, _PEERS)
 
 
 def _step(quantizer: Callable[[Tensor], Any], x: Tensor, gradient: Tensor) -> Tensor:
@@ -83,8 +71,10 @@ def _train(name: str, peer: str, *quantizers: Any, shape: tuple[int, ...] = (SID
 
 
 def _list_fixed_point(folder: Path) -> Iterator[Case]:
-    fixed = _import_alone("pquant.core.torch.fixed_point_quantizer", folder).FixedPointQuantizer
-    hgq = _import_alone("pquant.core.torch.hgq_quantizer", folder).HGQQuantizer
+    fixed = bare_packages.import_alone(
+        "pquant.core.torch.fixed_point_quantizer", folder
+    ).FixedPointQuantizer
+    hgq = bare_packages.import_alone("pquant.core.torch.hgq_quantizer", folder).HGQQuantizer
     k, i, f = map(torch.tensor, (1.0, 1.0, 6.0))
     theirs = functools.partial(fixed("RND", "SAT"), k=k, i=i, f=f, training=True)
     yield _train("Fixed point", "PQuantML", qdq.nn.FixedPoint(1, 1, 6), theirs)
@@ -124,7 +114,7 @@ def _list_mase(folder: Path) -> Iterator[Case]:
         "ternary": {"scaling_factor": True},
     }
     for name, params in settings.items():
-        module = _import_alone(
+        module = bare_packages.import_alone(
             f"{_MASE}.{name.removesuffix('_denorm').removesuffix('_ieee')}", folder
         )
         theirs = functools.partial(getattr(module, f"{name}_quantizer"), **params)

@@ -31,14 +31,19 @@ def _find_group(layer: str, config: dict[str, Any]) -> dict[str, Any]:
 def _split_words(words: Tensor, width: int, count: int) -> Tensor:
     if words.dtype != torch.int32:
         raise QDQError(f"its codes are {words.dtype}, but must be int32")
+    readings = []
     if words.size(1) == -(-count * width // 32):
-        codes = bits.split(words, width, "little")
-    elif words.size(1) == -(-count // (32 // width)):
-        # In older files, no code straddles two words.
-        codes = bits.split(words[..., None], width, "little").flatten(1)
-    else:
+        readings.append(bits.split(words, width, "little")[:, :count])
+    # In older files, no code straddles two words, whose highest bits stay 0.
+    per_word = 32 // width
+    is_aligned = words.size(1) == -(-count // per_word) and 32 % width
+    if is_aligned and not (words >> per_word * width).any():
+        readings.append(bits.split(words[..., None], width, "little").flatten(1)[:, :count])
+    if not readings:
         raise QDQError(f"{words.size(1)} words do not hold {count} codes of {width} bits")
-    return bits.to_signed(codes[:, :count], width).contiguous()
+    if len(readings) > 1 and not torch.equal(*readings):
+        raise QDQError(f"its {count} codes of {width} bits fit both the old and the new packing")
+    return bits.to_signed(readings[0], width).contiguous()
 
 
 def _name_format(arguments: _Arguments) -> str:
@@ -88,11 +93,11 @@ def _read_weight(checkpoint: Checkpoint, layer: str, arguments: _Arguments) -> C
 def _read_rounding(checkpoint: Checkpoint, layer: str, arguments: _Arguments) -> InputRounding:
     format, is_symmetric = _name_format(arguments), arguments.get("symmetric", True)
     length, strategy = max(arguments.get("group_size") or 0, 0), arguments.get("strategy")
+    if format == "fp4_e2m1" and strategy == "tensor_group":
+        global_scale = checkpoint.take(layer, "input_global_scale").float().reshape(())
+        return InputRounding("nvfp4", scale=global_scale)
     if format == "fp4_e2m1" or (format == "fp8_e4m3" and length == 32):
-        # QDQ's NVFP4 takes the scale of the tensor from the input itself.
-        checkpoint.take_optional(layer, "input_global_scale")
-        own = "nvfp4" if strategy == "tensor_group" else f"mx{format[:3]}"
-        return InputRounding(own, group_size=length)
+        return InputRounding(f"mx{format[:3]}", group_size=length)
     if arguments.get("dynamic"):
         return InputRounding(format, is_symmetric, None if strategy == "tensor" else length)
     scale = checkpoint.take(layer, "input_scale").float().reshape(())

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -199,13 +198,11 @@ class _Conversion:
         return tensors | own
 
     def convert(self) -> Iterator[tuple[str, Tensor]]:
-        state, done = self.skeleton.state_dict(keep_vars=True), set()
-        for name, weight in state.items():
-            aliases = [other for other, x in state.items() if x is weight]
-            paths = [x.removesuffix(".weight") for x in aliases]
-            if id(weight) in done:
-                continue
-            done.add(id(weight))
+        tied: dict[Tensor, list[str]] = {}
+        for name, weight in self.skeleton.state_dict(keep_vars=True).items():
+            tied.setdefault(weight, []).append(name)
+        for weight, aliases in tied.items():
+            name, paths = aliases[0], [x.removesuffix(".weight") for x in aliases]
             if path := next((x for x in paths if x in self._layers), None):
                 prefix = name.removesuffix("weight")
                 yield from ((prefix + k, x) for k, x in self._convert_layer(path, weight).items())
@@ -272,13 +269,10 @@ def _creating(target: Path) -> Iterator[Path]:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise QDQError(f"cannot write '{target}': it exists, and is not an empty folder")
         target.resolve().parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=".qdq-export-", dir=target.resolve().parent))
-        try:
-            (draft / "files").mkdir()
-            yield draft / "files"
-            (draft / "files").rename(target.resolve())
-        finally:
-            shutil.rmtree(draft)
+        with tempfile.TemporaryDirectory(prefix=".qdq-export-", dir=target.resolve().parent) as own:
+            (draft := Path(own, "files")).mkdir()
+            yield draft
+            draft.rename(target.resolve())
     except (OSError, safetensors.SafetensorError) as error:
         raise QDQError(f"cannot write '{target}': {error}") from error
 

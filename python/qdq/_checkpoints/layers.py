@@ -9,10 +9,11 @@ from torch import Tensor
 
 from qdq._checkpoints import bits
 from qdq._operators import integers
-from qdq._operators.blocks import WHOLE_AXIS, round_blocks
+from qdq._operators.blocks import WHOLE_AXIS, round_blocks, spread_blocks
 from qdq.errors import QDQError
 
 _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
+_NVFP4_GROUP = 16
 
 
 def get_width(format: str) -> int:
@@ -41,10 +42,7 @@ def decode_weight(
     """The importer makes `qdq.unpack` and `qdq.dequantize` of it."""
 
     def spread(params: Tensor) -> Tensor:
-        for axis, length in enumerate(block):
-            if length > 1:
-                params = params.repeat_interleave(length, axis).narrow(axis, 0, shape[axis])
-        return params.float()
+        return spread_blocks(params, block, shape).float()
 
     values = unpack_codes(codes, format, shape[1])
     if format == "fp8_e4m3":
@@ -60,7 +58,11 @@ decode_weight.register_fake(lambda codes, *args: codes.new_empty(args[-2], dtype
 
 
 class InputRounding(NamedTuple):
-    """How a layer's input is rounded. Without a scale, each call finds one for each block."""
+    """How a layer's input is rounded.
+
+    Without a scale, each call finds one for each block. NVFP4 does so always, and its `scale` is
+    what those are multiplied by before they are rounded.
+    """
 
     format: str
     is_symmetric: bool = True
@@ -144,6 +146,14 @@ def _sort_inputs(groups: Tensor, count: int, length: int) -> Tensor | None:
     return None if torch.equal(groups.long(), runs) else groups.argsort(stable=True)
 
 
+def _round_to_nvfp4(x: Tensor, global_scale: Tensor) -> Tensor:
+    groups = torch.unflatten(x, -1, (-1, _NVFP4_GROUP))
+    scale = groups.abs().amax(-1, keepdim=True) / max(_E2M1) * global_scale
+    scale = integers.round_to_format(scale.float(), torch.ones_like(global_scale), None, "fp8_e4m3")
+    scale = torch.where(scale == 0, torch.finfo(torch.float8_e4m3fn).eps, scale) / global_scale
+    return integers.round_to_format(groups, scale, None, "fp4_e2m1").flatten(-2)
+
+
 class _CodedLayer(torch.nn.Module):
     def __init__(self, coded: CodedWeight, dtype: torch.dtype) -> None:
         super().__init__()
@@ -171,7 +181,9 @@ class CodedLinear(_CodedLayer):
             x = x.index_select(-1, self.coded.order)
         if self._rounding is not None:
             format, is_symmetric, length = self._rounding
-            if self.input_scale is not None:
+            if self.input_scale is not None and format == "nvfp4":
+                x = _round_to_nvfp4(x, self.input_scale)
+            elif self.input_scale is not None:
                 x = integers.round_to_format(x, self.input_scale, self.input_zero_point, format)
             else:
                 block = None if length is None else [1] * (x.dim() - 1) + [length or WHOLE_AXIS]

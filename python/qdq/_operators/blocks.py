@@ -105,17 +105,20 @@ def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 round_blocks.register_autograd(_differentiate, setup_context=_save)
 
 
+def spread_blocks(params: Tensor, block: Sequence[int], shape: Sequence[int]) -> Tensor:
+    """From one value for each block to what broadcasts to `shape`."""
+    for axis, length in enumerate(block):
+        if length > 1:
+            params = params.repeat_interleave(length, axis).narrow(axis, 0, shape[axis])
+    return params
+
+
 def _round_by_elements(
     x: Tensor, scale: Tensor, zero_point: Tensor | None, format: str, block: Sequence[int]
 ) -> Tensor:
-    def spread(params: Tensor) -> Tensor:
-        for axis, length in enumerate(block):
-            if length > 1:
-                params = params.repeat_interleave(length, axis).narrow(axis, 0, x.size(axis))
-        return params
-
-    offsets = None if zero_point is None else spread(zero_point)
-    return integers.round_to_format(x, spread(scale.float()), offsets, format)
+    offsets = None if zero_point is None else spread_blocks(zero_point, block, x.shape)
+    scale = spread_blocks(scale.float(), block, x.shape)
+    return integers.round_to_format(x, scale, offsets, format)
 
 
 # An exported graph holds it whole, for the importer to find.
