@@ -11,7 +11,7 @@ import torch
 from qdq import _torch as internals
 from qdq._fallback import decode
 from qdq._hub import inputs as hub_inputs
-from qdq._tensors import dense
+from qdq._tensors import Arguments, dense
 from qdq.errors import QDQError
 
 
@@ -20,7 +20,6 @@ class _Dataclass(Protocol):
 
 
 Batch = torch.Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any] | _Dataclass
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Run = Callable[[dict[str, torch.Tensor]], list[torch.Tensor]]
 
 _NO_DEFAULT = object()

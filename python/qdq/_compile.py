@@ -11,7 +11,7 @@ from qdq import _native
 from qdq._calling import Batch, CallSpec, PlainCallSpec, split_batch
 from qdq._export import Program
 from qdq._fallback import run_fallback
-from qdq._files import encode_recipe
+from qdq._files import encode_recipe, keep_recipe
 from qdq._hub import preprocessors
 from qdq._tensors import StrPath, to_cpu
 from qdq.errors import QDQError, QDQWarning
@@ -38,7 +38,7 @@ def stage(name: str, progress: bool) -> "tqdm[None]":
 
 
 def _bind_batch(calls: CallSpec | PlainCallSpec, batch: Batch) -> dict[str, torch.Tensor]:
-    """Calibration runs on the CPU, so that every device gets the same ranges."""
+    """The compiler keeps its batches on the host."""
     if isinstance(batch, NamedTensors):
         return batch
     tensors = calls.bind(*(batch if isinstance(batch, _Split) else split_batch(batch, "a batch")))
@@ -61,7 +61,8 @@ def create_compiler(
     programs: Sequence[Program], options: CompileOptions
 ) -> tuple[_native.Compiler, list[str]]:
     """Also return a warning if the steps of generation had to be left out."""
-    recipe = None if options.recipe is None else encode_recipe(options.recipe)
+    kept = None if options.recipe is None else keep_recipe(options.recipe)
+    recipe = None if kept is None else encode_recipe(kept)
     calls = [each[:3] for each in programs if not each.is_step]
     steps = [each[:3] for each in programs if each.is_step]
     settings = (recipe, options.device, options.autocast)

@@ -13,13 +13,13 @@ import torch
 
 from qdq import _native
 from qdq import _torch as internals
-from qdq._calling import Arguments, name_arguments
+from qdq._calling import name_arguments
 from qdq._fork import run_beside
 from qdq._hub import description, preprocessors, synthetic
 from qdq._hub.inputs import complete_example, write_decoder_input
 from qdq._hub.tracing import make_traceable
 from qdq._snapshot import preserve, set_mode
-from qdq._tensors import dense, name_autocast
+from qdq._tensors import Arguments, dense, name_autocast
 from qdq._tracing import Trace, copy_example, get_signature
 from qdq._variants import Variants, get_positional, get_shapes
 from qdq.errors import QDQError

@@ -2,12 +2,18 @@
 
 import contextlib
 import os
+import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, Self
 
 from qdq import _native
 from qdq._tensors import StrPath, encode_path
 from qdq.errors import QDQError
+
+# More than the compiler takes, so that it is the one to refuse.
+MOST_RECIPE_BYTES = 8 << 20
 
 
 @contextlib.contextmanager
@@ -28,6 +34,41 @@ def encode_recipe(recipe: StrPath) -> bytes:
     if not isinstance(recipe, str) and _native.is_preset(encoded) and Path(recipe).is_file():
         return b"./" + encoded
     return encoded
+
+
+class _PipedRecipe(os.PathLike[str]):
+    """A file with what a pipe held. It lasts as long as this object."""
+
+    def __init__(self, name: str, data: bytes) -> None:
+        folder = tempfile.TemporaryDirectory()
+        weakref.finalize(self, folder.cleanup)
+        self._path = Path(folder.name, name)
+        self._path.write_bytes(data)
+
+    def __fspath__(self) -> str:
+        return str(self._path)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+def keep_recipe(recipe: StrPath) -> StrPath:
+    """Return a recipe that can be read many times, which a pipe cannot."""
+    encoded = encode_recipe(recipe)
+    path = Path(os.fsdecode(encoded))
+    # The compiler says what is wrong with a file that it cannot read.
+    with contextlib.suppress(OSError):
+        if not _native.is_preset(encoded) and not path.is_file():
+            with path.open("rb") as file:
+                return _PipedRecipe(path.name, file.read(MOST_RECIPE_BYTES))
+    return recipe
+
+
+def check_recipe(recipe: StrPath) -> StrPath:
+    """Refuse a bad recipe before any long work. Use the result in its place."""
+    recipe = keep_recipe(recipe)
+    _native.check_recipe(encode_recipe(recipe))
+    return recipe
 
 
 def write_text(path: StrPath, text: str) -> None:

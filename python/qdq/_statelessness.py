@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from qdq import _torch as internals
-from qdq._calling import Arguments
 from qdq._snapshot import Change, preserve
+from qdq._tensors import Arguments
 from qdq.errors import QDQError
 
 # How many calls a counter skips, to get past a warm-up.

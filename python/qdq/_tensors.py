@@ -1,12 +1,15 @@
 """Tensors and paths in the form that the extension takes."""
 
 import os
+from typing import Any
 
 import torch
 
 from qdq.errors import QDQError
 
 StrPath = str | os.PathLike[str]
+# Those of a call, by position and by keyword.
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 # In the order of QdqDType.
 DTYPES = (

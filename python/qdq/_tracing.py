@@ -12,11 +12,10 @@ from torch.export import ExportedProgram
 from torch.nn.utils.rnn import PackedSequence
 
 from qdq import _torch as internals
-from qdq._calling import Arguments
 from qdq._snapshot import Snapshot, preserve
 from qdq._stand_ins import run_on_stand_ins
 from qdq._statelessness import get_python_random_state
-from qdq._tensors import dense
+from qdq._tensors import Arguments, dense
 from qdq.errors import QDQError
 
 # Pairs of an input's number and one of its axes.

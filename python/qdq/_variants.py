@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from qdq import _torch as internals
-from qdq._calling import Arguments
 from qdq._statelessness import require_stateless
+from qdq._tensors import Arguments
 from qdq._tracing import Trace, infer_result, is_about_broadcasting, trace
 from qdq.errors import QDQError
 

@@ -1,4 +1,5 @@
 import copy
+import os
 
 import pytest
 import torch
@@ -67,6 +68,23 @@ def recipe(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def piped():
+    """Returns the path of a pipe that holds a text, as the shell's `<(...)` does."""
+    readers = []
+
+    def fill(text):
+        reader, writer = os.pipe()
+        os.write(writer, text.encode())
+        os.close(writer)
+        readers.append(reader)
+        return f"/dev/fd/{reader}"
+
+    yield fill
+    for reader in readers:
+        os.close(reader)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Plain presets beside the float model, on inputs that one calibrated range would ruin."""
 
 import itertools
-import os
 import pickle
 import tomllib
 
@@ -241,9 +240,9 @@ def test_the_command_needs_nothing_but_a_name(options, limit, tmp_path):
     assert find_divergence(actual.logits, model(rows).logits) < limit
 
 
-def test_a_recipe_from_a_pipe_is_read_once():
-    x, (reader, writer) = torch.randn(8, 24), os.pipe()
-    os.write(writer, b'weights = "int5"')
-    os.close(writer)
-    assert "#qdq.int<5>" in qdq.quantize(mlp(), x, f"/dev/fd/{reader}", [x]).mlir()
-    os.close(reader)
+def test_a_recipe_from_a_pipe_is_read_once(piped):
+    x, text = torch.randn(8, 24), 'weights = "int5"'
+    assert "#qdq.int<5>" in qdq.quantize(mlp(), x, piped(text), [x]).mlir()
+    prepared = qdq.prepare(mlp().train(), x, piped(text))
+    prepared(x)
+    assert "#qdq.int<5>" in qdq.convert(prepared, x).mlir()

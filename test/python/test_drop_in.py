@@ -1,9 +1,11 @@
 """A compiled model where a Hugging Face model stood, and the commands around it."""
 
+import copy
 import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +16,6 @@ from helpers import LONG_SUITE, Function, relative_error
 
 import qdq
 from qdq._cli import main
-
-pytestmark = pytest.mark.usefixtures("one_export")
 
 WORDS = [
     "[PAD]",
@@ -60,18 +60,8 @@ def llama(tmp_path_factory):
     model.lm_head.weight.data[:2] = 0
     folder = save_with_tokenizer(model, tmp_path_factory.mktemp("llama"))
     source = shutil.copytree(folder, folder / "copy")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("qdq._variants._MAX_EXTRA_EXPORTS", 0)
-        command = [
-            "quantize",
-            source,
-            "--recipe",
-            "w8a16-portable",
-            "-q",
-            "-o",
-            folder / "model.qdq",
-        ]
-        assert main(list(map(str, command))) == 0
+    command = "quantize", source, "--recipe", "w8a16-portable", "-q", "-o", folder / "model.qdq"
+    assert main(list(map(str, command))) == 0
     shutil.rmtree(source)
     return folder, folder / "model.qdq"
 
@@ -229,6 +219,19 @@ def test_arguments_are_checked_before_the_model_is_loaded(capsys, tmp_path, reci
         "does not exist": (tmp_path / "new", "--calibration", tmp_path / "none"),
     }.items():
         assert cause in run(capsys, *command, *rest)
+
+
+def test_a_recipe_and_text_may_come_from_pipes(bert, piped, capsys, tmp_path):
+    recipe, text = 'weights = "int5"\nactivations = "uint8"', "\n".join(TEXTS)
+    options = "--recipe", piped(recipe), "--calibration", piped(text), "-q"
+    assert "wrote" in run(capsys, "quantize", bert, *options, "-o", tmp_path / "model.qdq")
+    fast, other = qdq.load(tmp_path / "model.qdq"), qdq.from_pretrained(bert, piped(recipe), TEXTS)
+    assert "#qdq.int<5>" in fast.mlir()
+    tokens = fast.tokenizer(TEXTS, padding=True, return_tensors="pt")
+    assert torch.equal(fast(**tokens).logits, other(**tokens).logits)
+    assert fast.quality == other.quality
+    settings = copy.deepcopy(qdq.QDQConfig(piped(recipe)))
+    assert Path(settings.recipe).read_text() == recipe
 
 
 def test_a_folder_of_pictures_calibrates(capsys, tmp_path):

@@ -9,8 +9,6 @@ from helpers import LONG_SUITE, relative_error
 
 import qdq
 
-pytestmark = pytest.mark.usefixtures("one_export")
-
 SIZES = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
 SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.3}
 SIZES |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}

@@ -50,12 +50,15 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "--dry-run", action="store_true", help="list what the recipe quantizes, skips or refuses"
     )
 
+    with_artifact = argparse.ArgumentParser(add_help=False, parents=[common])
+    with_artifact.add_argument("artifact", help="what qdq quantize wrote")
+    with_artifact.add_argument("--inputs", type=Path, metavar="PATH", required=True, help=_DATA)
+    with_artifact.add_argument("-q", "--quiet", action="store_true", help="show no progress bars")
+
     command = commands.add_parser(
-        "report", parents=[common], help="compare an artifact with its model, layer by layer"
+        "report", parents=[with_artifact], help="compare an artifact with its model, layer by layer"
     )
     command.set_defaults(run=compiling.run_report)
-    command.add_argument("artifact", help="what qdq quantize wrote")
-    command.add_argument("--inputs", type=Path, metavar="PATH", required=True, help=_DATA)
     command.add_argument("--html", type=Path, metavar="FILE", help="also write a page with plots")
     command.add_argument(
         "--effect-batches",
@@ -64,7 +67,6 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="N",
         help="find each layer's effect on so many batches (default: %(default)s)",
     )
-    command.add_argument("-q", "--quiet", action="store_true", help="show no progress bars")
 
     command = commands.add_parser(
         "budget", parents=[with_recipe], help="write a recipe that keeps the error within a limit"
@@ -106,12 +108,11 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     command.add_argument("--device", help="cpu, cuda or cuda:N")
 
     command = commands.add_parser(
-        "eval", parents=[common], help="measure an artifact's error, size and speed beside float"
+        "eval",
+        parents=[with_artifact],
+        help="measure an artifact's error, size and speed beside float",
     )
     command.set_defaults(run=running.run_eval)
-    command.add_argument("artifact", help="what qdq quantize wrote")
-    command.add_argument("--inputs", type=Path, metavar="PATH", required=True, help=_DATA)
-    command.add_argument("-q", "--quiet", action="store_true", help="show no progress bars")
 
     command = commands.add_parser("export", help="write a checkpoint for vLLM and transformers")
     command.set_defaults(run=running.run_export)

@@ -1,6 +1,7 @@
 """The commands that start from a float model."""
 
 import argparse
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from qdq._check import check
 from qdq._compile import CompileOptions, compile_programs, stage
 from qdq._cuda import name_device
 from qdq._export import Program
-from qdq._files import encode_recipe
+from qdq._files import check_recipe
 from qdq._hub.loading import DEFAULT_RECIPE, Pretrained, is_gguf, load_pretrained
 from qdq._report.api import compare_programs, describe_programs
 from qdq._report.budget import search_programs
@@ -42,7 +43,7 @@ class Source:
             what = "calibration data" if option == "--calibration" else "input data"
             raise QDQError(f"the {what} '{data}' does not exist")
         if getattr(options, "recipe", None) is not None:
-            _native.check_recipe(encode_recipe(options.recipe))
+            options.recipe = check_recipe(options.recipe)
         self._name, self._autocast, self._data = options.model, AUTOCAST.get(options.autocast), data
         self.pretrained: Pretrained | None = None
         if not _is_pt2(self._name):
@@ -51,8 +52,10 @@ class Source:
             self.pretrained = load_pretrained(self._name, dtype)
         elif options.dtype:
             raise QDQError("a .pt2 states its own dtypes; leave out --dtype")
-        if data is not None:
-            next(self.read(data))
+        # `data` is read only once, since it may be a pipe. Its first batch shows a fault early.
+        self.batches: Iterator[Batch] = iter(()) if data is None else self.read(data)
+        self._first = list(itertools.islice(self.batches, 1))
+        self.batches = itertools.chain(self._first, self.batches)
 
     def read(self, data: Path) -> Iterator[Batch]:
         return sources.read_data(data, self.pretrained and self.pretrained.sampler)
@@ -60,7 +63,7 @@ class Source:
     def get_example(self) -> Any:
         assert self.pretrained is not None
         if self._data is not None and (self._data.is_dir() or sources.holds_tensors(self._data)):
-            return next(self.read(self._data))
+            return self._first[0]
         return self.pretrained.sampler.make_example()
 
     def export(self, generates: bool = False) -> list[Program]:
@@ -114,7 +117,7 @@ def run_quantize(options: argparse.Namespace) -> int:
     if options.dry_run:
         print(describe_programs(source.export(), settings))
         return 0
-    batches = data and source.read(data)
+    batches = data and source.batches
     for _ in stage("export", settings.progress):
         programs = source.export(generates=True)
     artifact = Artifact(compile_programs(programs, batches, settings))
@@ -132,8 +135,8 @@ def run_report(options: argparse.Namespace) -> int:
     follow_dtype(options, Artifact(artifact))
     source = Source(options, options.inputs, "--inputs")
     settings = CompileOptions(None, None, options.autocast, not options.quiet)
-    batches = source.read(options.inputs)
-    found = compare_programs(source.export(), artifact, batches, settings, options.effect_batches)
+    programs, count = source.export(), options.effect_batches
+    found = compare_programs(programs, artifact, source.batches, settings, count)
     print(found)
     if options.html:
         found.save(options.html)
@@ -146,8 +149,9 @@ def run_budget(options: argparse.Namespace) -> int:
         raise QDQError("a budget needs --inputs or --calibration, to measure the error on")
     source = Source(options, data, "--inputs" if options.inputs else "--calibration")
     settings = source.get_settings(options)
-    seen, unseen = options.calibration and list(source.read(options.calibration)), source.read(data)
-    found = search_programs(source.export(), seen, list(unseen), settings, options.limit, None)
+    inputs, other = list(source.batches), options.calibration
+    calibration = inputs if other == data else other and list(source.read(other))
+    found = search_programs(source.export(), calibration, inputs, settings, options.limit, None)
     found.save_recipe(options.output)
     for name, width in found.widened.items():
         print(f"{make_printable(name)}: {width}")

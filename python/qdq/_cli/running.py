@@ -116,7 +116,7 @@ def run_eval(options: argparse.Namespace) -> int:
     model, autocast = source.pretrained.model, AUTOCAST.get(options.autocast)
     is_language_model = find_generate(model) and not model.config.is_encoder_decoder
     sums: Counter[str] = Counter()
-    for batch in tqdm(source.read(options.inputs), "eval", unit="batch", disable=options.quiet):
+    for batch in tqdm(source.batches, "eval", unit="batch", disable=options.quiet):
         args, kwargs = write_decoder_input(model, split_batch(batch, "a batch"))
         flags = {"use_cache": False} if find_generate(model) else {}
         with torch.autocast("cpu", autocast, enabled=autocast is not None):

@@ -10,6 +10,11 @@ import torch
 
 from qdq._hub.tracing import has_growing_rope
 
+_GENERATION_MIXINS = (
+    "transformers.generation.utils.GenerationMixin",
+    "transformers.models.whisper.generation_whisper.WhisperGenerationMixin",
+)
+
 
 def _is_instance(model: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(model, getattr(sys.modules[module], name))
@@ -29,11 +34,11 @@ def find_pretrained(model: Any) -> Any:
 def find_generate(model: torch.nn.Module) -> str | None:
     """Name the class whose `generate` the model has, if a compiled step can serve that."""
     base = find_pretrained(model)
-    owners = (each.__name__ for each in type(base).__mro__ if "generate" in vars(each))
-    owner = next(owners, None)
-    if owner not in ("GenerationMixin", "WhisperGenerationMixin"):
+    owner = next((each for each in type(base).__mro__ if "generate" in vars(each)), None)
+    if owner is None or f"{owner.__module__}.{owner.__name__}" not in _GENERATION_MIXINS:
         return None
-    return owner if base.config.is_encoder_decoder or base.main_input_name == "input_ids" else None
+    takes_text = base.config.is_encoder_decoder or base.main_input_name == "input_ids"
+    return owner.__name__ if takes_text else None
 
 
 def _find_window(base: Any) -> int | None:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from qdq._hub.description import find_generate, find_pretrained, is_sentence_model
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+from qdq._tensors import Arguments
 
 _DECODER_INPUTS = ("decoder_input_ids", "decoder_inputs_embeds", "labels")
 # As False, these ask for nothing that a compiled model lacks.

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from qdq import _native
 from qdq import _sources as sources
 from qdq._calling import require_batches, split_batch
 from qdq._checkpoints import loading as checkpoints
 from qdq._compile import CompileOptions, compile_programs, stage
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
-from qdq._files import encode_recipe
+from qdq._files import check_recipe
 from qdq._hub import preprocessors
 from qdq._hub.facade import QUANT_METHOD, import_transformers
 from qdq._hub.samples import Sampler
@@ -156,7 +155,6 @@ def from_pretrained(
         if any(each is not None for each in (recipe, calibration, dtype)):
             raise QDQError(f"'{name}' is compiled already, and takes no recipe, data or dtype")
         return load(name, device)
+    recipe = None if recipe is None else check_recipe(recipe)
     options = CompileOptions(recipe, name_device(device), None, progress)
-    if recipe is not None:
-        _native.check_recipe(encode_recipe(recipe))
     return compile_pretrained(load_pretrained(name, _parse_dtype(dtype)), calibration, options)

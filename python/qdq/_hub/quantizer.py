@@ -9,9 +9,8 @@ from transformers.quantizers.auto import register_quantization_config, register_
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from qdq import _native
 from qdq._compile import CompileOptions
-from qdq._files import encode_recipe
+from qdq._files import check_recipe
 from qdq._hub import preprocessors
 from qdq._hub.facade import QUANT_METHOD
 from qdq._hub.loading import DEFAULT_RECIPE, Pretrained, compile_pretrained
@@ -26,8 +25,7 @@ class QDQConfig(QuantizationConfigMixin):  # type: ignore[misc]
     """
 
     def __init__(self, recipe: StrPath = DEFAULT_RECIPE, calibration: Any = None, **_: Any) -> None:
-        _native.check_recipe(encode_recipe(recipe))
-        self.quant_method, self.recipe = QUANT_METHOD, recipe
+        self.quant_method, self.recipe = QUANT_METHOD, check_recipe(recipe)
         # transformers copies its configs, and a closure is copied as it is.
         self.get_calibration = lambda: calibration
 

@@ -11,9 +11,9 @@ from transformers import cache_utils
 from transformers.modeling_outputs import BaseModelOutput
 
 from qdq import _torch as internals
-from qdq._calling import Arguments
 from qdq._hub.description import find_pretrained
 from qdq._snapshot import preserve
+from qdq._tensors import Arguments
 from qdq._tracing import Trace, trace
 from qdq.errors import QDQError
 
@@ -91,8 +91,8 @@ def _take_new(cache: Any) -> list[Tensor]:
 def _read_first_token(model: Any, source: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """Return the cache of one token, and the context.
 
-    That has the keys and values of cross-attention, and then any mask of the source. The keys have
-    their tokens last, as a GEMM reads them.
+    That has the keys and values of cross-attention. The keys have their tokens last, as a GEMM
+    reads them.
     """
     own, cross = (cache_utils.Cache(layer_class_to_replicate=lambda: _Layer([], 0)) for _ in "ab")
     zero = torch.zeros(source[0].size(0) if source else 1, 1, dtype=torch.long, device=model.device)

@@ -13,7 +13,7 @@ import torch
 from torch.export import ExportedProgram
 
 from qdq import _torch as internals
-from qdq._calling import Arguments
+from qdq._tensors import Arguments
 from qdq.errors import QDQError
 
 # By the name of SymPy's class. Sizes are doubles, which serve fractions of them too.

@@ -22,7 +22,7 @@ from qdq._calling import Batch, require_batches, split_batch
 from qdq._compile import CompileOptions, bind_batches, compile_programs
 from qdq._cuda import name_device
 from qdq._export import Program, export_model
-from qdq._files import encode_recipe, write_text
+from qdq._files import MOST_RECIPE_BYTES, encode_recipe, keep_recipe, write_text
 from qdq._model import QuantizedModel
 from qdq._quantize import require_unprepared
 from qdq._report.api import Report, compare_programs
@@ -35,7 +35,6 @@ Metric = Callable[[QuantizedModel], float]
 # Each costs a compilation or two, so of more layers none is looked at on its own.
 _MOST_REVISITED = 8
 # More than the compiler takes.
-_MOST_RECIPE_BYTES = 8 << 20
 _FLOAT_TYPES = ("", "f32", "bf16", "f16")
 
 
@@ -91,22 +90,16 @@ def _rank_targets(report: Report) -> list[_Target]:
 
 
 class _Start:
-    """The recipe that a search starts from, which is read once: a file may change, or be a pipe."""
+    """The recipe that a search starts from, as it was then."""
 
-    def __init__(self, recipe: StrPath, folder: Path) -> None:
+    def __init__(self, recipe: StrPath) -> None:
         encoded = encode_recipe(recipe)
         self._name, self._data = os.fsdecode(encoded), b""
         self._is_preset = _native.is_preset(encoded)
-        self.source: StrPath = self._name
-        if self._is_preset:
-            return
+        self.source = keep_recipe(recipe)
         # The compiler says what is wrong with a file that is missing or too long.
-        path = Path(self._name)
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            self._data = file.read(_MOST_RECIPE_BYTES)
-            if not path.is_file():
-                self.source = folder / path.name
-                self.source.write_bytes(self._data)
+        with contextlib.suppress(OSError), Path(self.source).open("rb") as file:
+            self._data = file.read(MOST_RECIPE_BYTES)
 
     def as_toml(self) -> str:
         """The compiler has accepted `source` by now."""
@@ -219,10 +212,9 @@ def search_programs(
     if options.recipe is None:
         raise QDQError("a budget needs a recipe to start from")
     quiet = options._replace(progress=False)
-    with tempfile.TemporaryDirectory() as folder:
-        start = _Start(options.recipe, Path(folder))
-        settings = quiet._replace(recipe=start.source)
-        first = QuantizedModel(compile_programs(programs, calibration, settings, depth=3))
+    start = _Start(options.recipe)
+    settings = quiet._replace(recipe=start.source)
+    first = QuantizedModel(compile_programs(programs, calibration, settings, depth=3))
     base = start.as_toml()
     with (
         tempfile.TemporaryDirectory() as folder,

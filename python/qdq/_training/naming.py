@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from qdq import _torch as internals
-from qdq._calling import Arguments
 from qdq._operators import integers
 from qdq._snapshot import set_mode
+from qdq._tensors import Arguments
 from qdq._tracing import trace
 from qdq._training import identity
 from qdq._training.calls import Entry, Interceptor, call_with, is_relu_in_place

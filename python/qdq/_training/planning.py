@@ -12,11 +12,11 @@ import torch
 
 from qdq import _native
 from qdq import _torch as internals
-from qdq._calling import Arguments, Batch
+from qdq._calling import Batch
 from qdq._export import export_model
-from qdq._files import encode_recipe
+from qdq._files import encode_recipe, keep_recipe
 from qdq._snapshot import set_mode
-from qdq._tensors import StrPath
+from qdq._tensors import Arguments, StrPath
 from qdq._tracing import copy_example
 from qdq._training import entries
 from qdq._training.calls import call_with
@@ -108,6 +108,6 @@ def attach_plan(
 ) -> None:
     """Leaves the model as it was if it fails."""
     with entries.installing_forwards(model, plan):
-        messages = _fill(plan, model, example, recipe, batches)
+        messages = _fill(plan, model, example, keep_recipe(recipe), batches)
     for message in messages:
         warnings.warn(message, QDQWarning, stacklevel=3)
