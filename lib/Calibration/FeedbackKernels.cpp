@@ -15,7 +15,7 @@ using FunctionBody = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
 /// Compiles a function of `count` f32 tensors of one rank.
 static std::unique_ptr<qdqrt::Model>
 compileFunction(Location loc, size_t count, size_t rank, FunctionBody body,
-                const qdqrt::RunOptions &options) {
+                const qdqrt::RunOptions &options, DeviceAttr gpu = nullptr) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
   auto b = ImplicitLocOpBuilder::atBlockEnd(loc, module->getBody());
   Type type = RankedTensorType::get(
@@ -24,7 +24,11 @@ compileFunction(Location loc, size_t count, size_t rank, FunctionBody body,
       b, "main", b.getFunctionType(SmallVector<Type>(count, type), type));
   b.setInsertionPointToEnd(function.addEntryBlock());
   func::ReturnOp::create(b, body(b, function.getArguments()));
-  FailureOr<Executable> executable = Executable::create(std::move(module));
+  for (unsigned number : llvm::seq<unsigned>(gpu ? count : 0))
+    function.setArgAttr(number, kDeviceAttrName, gpu);
+  std::optional<int> arch = getDefaultArch(*module);
+  FailureOr<Executable> executable =
+      Executable::create(std::move(module), arch);
   return succeeded(executable) ? executable->load({}, options) : nullptr;
 }
 
@@ -43,7 +47,8 @@ static Value buildTransposedProduct(ImplicitLocOpBuilder &b, ValueRange x) {
 }
 
 FailureOr<FeedbackKernels>
-FeedbackKernels::create(FakeQuantOp like, const qdqrt::RunOptions &options) {
+FeedbackKernels::create(FakeQuantOp like, DeviceAttr gpu,
+                        const qdqrt::RunOptions &options) {
   auto buildRounding = [&](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
     Value zeroPoints;
     if (like.getZeroPoint())
@@ -61,7 +66,10 @@ FeedbackKernels::create(FakeQuantOp like, const qdqrt::RunOptions &options) {
   if (kernels.product)
     kernels.rounding =
         compileFunction(like.getLoc(), 3, 1, buildRounding, options);
-  if (!kernels.rounding)
+  if (kernels.rounding && gpu)
+    kernels.productOnGpu = compileFunction(
+        like.getLoc(), 2, 2, buildTransposedProduct, options, gpu);
+  if (!kernels.rounding || (gpu && !kernels.productOnGpu))
     return failure();
   return kernels;
 }
@@ -79,9 +87,14 @@ static qdqrt::Tensor borrowFloats(ArrayRef<float> values,
 qdqrt::Tensor FeedbackKernels::multiply(ArrayRef<float> lhs,
                                         ArrayRef<float> rhs,
                                         int64_t sizeK) const {
-  return product->run({{"input0", borrowFloats(lhs, sizeK)},
-                       {"input1", borrowFloats(rhs, sizeK)}},
-                      options)[0];
+  // Each element that is copied then takes part in hundreds of products.
+  constexpr size_t kLeastGpuColumns = 1024;
+  bool isLarge = std::min(lhs.size(), rhs.size()) >= kLeastGpuColumns * sizeK;
+  const qdqrt::Model &model =
+      productOnGpu && isLarge ? *productOnGpu : *product;
+  return model.run({{"input0", borrowFloats(lhs, sizeK)},
+                    {"input1", borrowFloats(rhs, sizeK)}},
+                   options)[0];
 }
 
 qdqrt::Tensor FeedbackKernels::round(ArrayRef<float> values,

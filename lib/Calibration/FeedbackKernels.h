@@ -12,7 +12,9 @@ namespace mlir::qdq {
 /// Like the runtime, it throws.
 class FeedbackKernels {
 public:
-  static FailureOr<FeedbackKernels> create(FakeQuantOp like,
+  /// A `gpu` takes the products that are worth their copies, with the same
+  /// bits.
+  static FailureOr<FeedbackKernels> create(FakeQuantOp like, DeviceAttr gpu,
                                            const qdqrt::RunOptions &options);
 
   /// `transpose(lhs) * rhs`, for two matrices of `sizeK` rows.
@@ -23,7 +25,7 @@ public:
                       ArrayRef<float> zeroPoints) const;
 
 private:
-  std::unique_ptr<qdqrt::Model> product, rounding;
+  std::unique_ptr<qdqrt::Model> product, productOnGpu, rounding;
   qdqrt::RunOptions options;
 };
 

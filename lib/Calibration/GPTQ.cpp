@@ -224,7 +224,8 @@ const FeedbackKernels *WeightRounder::getKernels(FakeQuantOp op) {
                 op.getZeroPoint() != nullptr);
   if (auto known = kernels.find(key); known != kernels.end())
     return &known->second;
-  FailureOr<FeedbackKernels> created = FeedbackKernels::create(op, options);
+  FailureOr<FeedbackKernels> created =
+      FeedbackKernels::create(op, findCalibrationGpu(module, weights), options);
   if (failed(created))
     return nullptr;
   return &kernels.emplace(key, std::move(*created)).first->second;

@@ -2,7 +2,7 @@
 
 #include "qdq/Calibration/Probe.h"
 #include "qdq/Builders/LinalgBuilders.h"
-#include "qdq/Dialect/QDQ/IR/QDQ.h"
+#include "qdq/Codegen/IR/Kernel.h"
 #include "qdq/Execution/Interrupt.h"
 #include "qdq/Program/Program.h"
 #include "qdq/Program/RuntimeTypes.h"
@@ -28,6 +28,23 @@ std::vector<qdqrt::Tensor> qdq::runEachFunction(const qdqrt::Model &model,
     results = model.run(batch, options);
   }
   return results;
+}
+
+static size_t countWeightBytes(const qdqrt::TensorMap &weights) {
+  size_t numBytes = 0;
+  for (const auto &[name, tensor] : weights)
+    numBytes += tensor.bytes.size();
+  return numBytes;
+}
+
+DeviceAttr qdq::findCalibrationGpu(ModuleOp module,
+                                   const qdqrt::TensorMap &weights) {
+  // With fewer, generating code for a GPU takes longer than the CPU's runs do.
+  constexpr size_t kLeastBytes = 512 << 20;
+  if (countWeightBytes(weights) < kLeastBytes)
+    return nullptr;
+  DeviceAttr gpu = findGPU(module);
+  return gpu && qdqrt::hasGpu(gpu.getOrdinal()) ? gpu : nullptr;
 }
 
 static SmallVector<Attribute> getInputNames(func::FuncOp function) {
@@ -157,18 +174,25 @@ LogicalResult Probe::compile(const qdqrt::TensorMap &weights,
   Program program{std::move(copy), weights};
   program.eraseUnusedWeights();
   program.extractConstants();
-  constexpr size_t kMostPackedBytes = 768 << 20;
-  size_t numBytes = 0;
-  for (const auto &[name, tensor] : program.weights)
-    numBytes += tensor.bytes.size();
-  FailureOr<Executable> executable =
-      Executable::create(std::move(program.module), std::nullopt,
-                         /*packsWeights=*/numBytes <= kMostPackedBytes);
-  if (succeeded(executable))
-    code = executable->emitForHost();
   usedWeights = std::move(program.weights);
-  if (code)
-    model = code->load(usedWeights, addCallbacks(options));
+  auto load = [&](OwningOpRef<ModuleOp> module, std::optional<int> cudaArch) {
+    constexpr size_t kMostPackedBytes = 768 << 20;
+    FailureOr<Executable> executable = Executable::create(
+        std::move(module), cudaArch,
+        /*packsWeights=*/countWeightBytes(usedWeights) <= kMostPackedBytes);
+    code.reset();
+    if (succeeded(executable))
+      code = executable->emitForHost();
+    if (code)
+      model = code->load(usedWeights, addCallbacks(options));
+  };
+  if (findCalibrationGpu(*program.module, weights)) {
+    // The float model may not fit where the quantized one will.
+    ScopedDiagnosticHandler silencer(context, [](Diagnostic &) {});
+    load(program.module->clone(), getDefaultArch(*program.module));
+  }
+  if (!model)
+    load(std::move(program.module), std::nullopt);
   return success(model != nullptr);
 }
 

@@ -18,10 +18,8 @@ static constexpr int kMaxDynamicSharedBytes = 8;
 static constexpr unsigned kPortableAndMapped = 3;
 static constexpr unsigned kWithoutTiming = 2;
 
-Gpu::Gpu(int device, const GpuTarget &oldest, std::string_view ptx,
-         const FileMap &code)
-    : device(device),
-      hasPoisonKernel(ptx.find(kPoisonKernel) != std::string_view::npos) {
+int Gpu::findCapability(int device) {
+  const Driver &driver = Driver::get();
   int count = 0, major = 0, minor = 0;
   driver.check(driver.countDevices(&count), "start", device);
   if (device >= count)
@@ -31,11 +29,18 @@ Gpu::Gpu(int device, const GpuTarget &oldest, std::string_view ptx,
                device);
   driver.check(driver.getAttribute(&minor, kMinorVersion, device), "start",
                device);
-  int capability = major * 10 + minor;
+  return major * 10 + minor;
+}
+
+Gpu::Gpu(int device, const GpuTarget &oldest, std::string_view ptx,
+         const FileMap &code)
+    : device(device),
+      hasPoisonKernel(ptx.find(kPoisonKernel) != std::string_view::npos) {
+  int capability = findCapability(device);
   if (capability < oldest.capability)
     fail("the model needs a GPU of compute capability ", oldest.capability / 10,
          ".", oldest.capability % 10, " or later, but ", nameDevice(device),
-         " has ", major, ".", minor);
+         " has ", capability / 10, ".", capability % 10);
   driver.check(driver.getAttribute(&poolSupport, kMemoryPoolsSupported, device),
                "start", device);
   // It stays retained, since tensors may outlast the model.

@@ -22,6 +22,9 @@ public:
   Gpu(const Gpu &) = delete;
   Gpu &operator=(const Gpu &) = delete;
 
+  /// As 90 for 9.0. Throws if the device is missing.
+  static int findCapability(int device);
+
   /// Calls a function of the driver in this context, and checks its result.
   template <typename Function, typename... Arguments>
   void call(std::string_view action, Function Driver::*function,

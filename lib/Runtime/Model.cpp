@@ -33,6 +33,12 @@ bool qdqrt::passesSelfCheck(const Bytes &library) try {
   return false;
 }
 
+bool qdqrt::hasGpu(int device) try {
+  return Gpu::findCapability(device) >= getGpuTargets().front().capability;
+} catch (const Error &) {
+  return false;
+}
+
 /// An artifact may have been compiled for one CPU alone.
 static const CpuTarget &chooseLibrary(const Artifact &artifact) {
   const CpuTarget &best = chooseCpuTarget();

@@ -122,3 +122,21 @@ def test_fp8_dynamic_rounds_each_row_and_each_channel(device):
         x = torch.randn(rows, 144) * torch.rand(rows, 1)
         expected = round_rows_to_float8(x) @ round_rows_to_float8(layer.weight).T + layer.bias
         assert relative_error(fast(x), expected) < 1e-3
+
+
+@CUDA_SUITE
+@COUNTED
+def test_a_large_model_is_calibrated_on_its_gpu(recipe):
+    """A float table makes it large, and gives the simulator little to do."""
+    model = nn.Sequential(nn.Embedding(132_000, 1024), nn.Linear(1024, 8), nn.GELU())
+    text = 'activations = "uint8"\nweights = { format = "int4", rounding = "gptq" }\n'
+    text += '[[rule]]\nop = "embedding"\nweights = "float"'
+    ids, made = torch.randint(132_000, (2, 6)), []
+
+    def compile_for(device):
+        made.append(qdq.quantize(model, ids, recipe(text), [ids], device=device))
+
+    assert not list_launches(count(compile_for, "cpu"))
+    written = [each["global_write_bytes"] for each in list_launches(count(compile_for, "cuda"))]
+    assert {4 * 12 * 1024, 4 * 1024 * 1024} <= set(written), "the table's rows, and a Hessian"
+    assert_same(made[1](ids), made[0](ids))

@@ -3,6 +3,7 @@
 #ifndef QDQ_CALIBRATION_PROBE_H
 #define QDQ_CALIBRATION_PROBE_H
 
+#include "qdq/Dialect/QDQ/IR/QDQ.h"
 #include "qdq/Execution/Executable.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -32,6 +33,10 @@ std::vector<qdqrt::Tensor> runEachFunction(const qdqrt::Model &model,
                                            const qdqrt::TensorMap &batch,
                                            qdqrt::RunOptions options);
 
+/// The GPU that `module` is placed on, if it is at hand and the module's
+/// weights are large enough to gain from calibrating there. Else null.
+DeviceAttr findCalibrationGpu(ModuleOp module, const qdqrt::TensorMap &weights);
+
 /// A copy of a module that calls back with chosen values as it computes them.
 /// The calls are fallbacks, so the model keeps a value no longer than it would.
 class Probe {
@@ -53,7 +58,8 @@ public:
   /// Leaves out the observers, the results, and all that only those need.
   void dropResults();
 
-  /// After this, the copy is gone.
+  /// After this, the copy is gone. It runs on the CPU, unless
+  /// `findCalibrationGpu` has a GPU with room for it.
   LogicalResult compile(const qdqrt::TensorMap &weights,
                         const qdqrt::RunOptions &options);
   /// Frees the packed weights, until the next run.

@@ -13,8 +13,6 @@ namespace qdqrt {
 inline constexpr char kManifestFile[] = "manifest.json";
 inline constexpr char kWeightsFile[] = "weights.safetensors";
 inline constexpr char kBytecodeFile[] = "model.mlirbc";
-/// A front end's defaults for generation, if they were changed after compiling.
-inline constexpr char kGenerationFile[] = "generation.json";
 
 struct NamedType {
   std::string name;

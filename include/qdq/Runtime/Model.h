@@ -47,6 +47,9 @@ const CpuTarget &chooseCpuTarget();
 /// Runs the `kSelfCheckSymbol` of a library for this CPU, if it has one.
 bool passesSelfCheck(const Bytes &library);
 
+/// Whether there is a driver, and such a GPU that QDQ's code runs on.
+bool hasGpu(int device);
+
 struct ModelState;
 
 /// Many threads may run one model at once.
