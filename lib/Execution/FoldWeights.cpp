@@ -3,6 +3,7 @@
 #include "qdq/Execution/FoldWeights.h"
 #include "qdq/Builders/Sizes.h"
 #include "qdq/Builders/Slices.h"
+#include "qdq/Codegen/IR/Generics.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 #include "qdq/Execution/Executable.h"
 #include "qdq/Execution/Interrupt.h"
@@ -66,11 +67,6 @@ evaluate(func::FuncOp function, const Program &source,
   return results;
 }
 
-static int64_t countBytes(Value tensor) {
-  RankedTensorType type = getTensorType(tensor);
-  return type.getNumElements() * getByteWidth(type.getElementType());
-}
-
 /// Puts all that one result needs before anything for the next, so that their
 /// floats share memory.
 static void finishResultsInTurn(func::ReturnOp end) {
@@ -112,7 +108,8 @@ evaluateInBatches(ArrayRef<Value> values,
                   const Program &program, const qdqrt::RunOptions &options) {
   // Each batch costs a compilation.
   constexpr int64_t kBatchBytes = 256 << 20;
-  int64_t total = llvm::sum_of(llvm::map_range(values, countBytes)), done = 0;
+  int64_t total = llvm::sum_of(llvm::map_range(values, countTensorBytes)),
+          done = 0;
   std::vector<qdqrt::Tensor> all;
   reportProgress(0, total);
   while (!values.empty()) {
@@ -121,7 +118,7 @@ evaluateInBatches(ArrayRef<Value> values,
          count < values.size() &&
          (done - start < kBatchBytes ||
           sources.at(values[count]) == sources.at(values[count - 1]));)
-      done += countBytes(values[count++]);
+      done += countTensorBytes(values[count++]);
     Builder b(values[0].getContext());
     auto function = func::FuncOp::create(program.module.get().getLoc(), "fold",
                                          b.getFunctionType({}, {}));

@@ -2,11 +2,13 @@
 
 import copy
 import functools
+import json
+import os
 
 import pytest
 import torch
 import transformers
-from helpers import CUDA_SUITE, relative_error
+from helpers import CUDA_SUITE, finish, relative_error, run_python
 from simulated import COUNTED, add_up, count, list_launches
 from test_generate import DETAILS, ONE, PROMPT, assert_samples_as_transformers, make_model
 
@@ -143,3 +145,20 @@ def test_an_int8_cache_is_that_of_a_model_that_rounds_its_keys_and_values(recipe
     actual = torch.stack(fast.generate(**PROMPT, **options).logits).cpu()
     error = relative_error(actual, torch.stack(expected.logits))
     assert error < 0.5 * relative_error(actual, torch.stack(exact.logits)) < 0.05
+
+
+@COUNTED
+@pytest.mark.parametrize("preset", ["w4a16", "w8a8", "nf4"])
+def test_every_launch_of_a_layer_overlaps_on_hopper(preset):
+    script = f"""
+        import json, test_cuda_generate as own
+        model = own.make_model("llama", num_hidden_layers=2, **own.WIDE).bfloat16()
+        fast = own.qdq.quantize(model, own.PROMPT, "{preset}", [own.PROMPT], device="cuda")
+        events = own.count(fast.generate, own.ONE, max_new_tokens=5, eos_token_id=None)
+        print(json.dumps(own.list_launches(events)))
+    """
+    launches = json.loads(finish(run_python(script, env=os.environ | {"QDQ_SIM_ARCH": "90"})))
+    flags = "".join(str(each["overlaps"]) for each in launches)
+    assert "1" * 2 * 6 in flags, [each["kernel"] for each in launches[-20:]]
+    conflicts = {each["kernel"]: each["bank_conflicts"] for each in launches if each["overlaps"]}
+    assert not any(conflicts.values()), conflicts

@@ -207,6 +207,7 @@ LogicalResult cuda::addAttention(Launcher &launcher, kernel::FuncOp function,
                   threads,
                   config.getLanes(),
                   shape.layout.countBytes()};
+  variant.overlapOn(findTarget(config.getOverlapsOn()));
   if (config.getSplitBlocks() > 0)
     variant.scratchLength = shape.numKvHeads * shape.numRows *
                             shape.countParts() * shape.getPartLength();

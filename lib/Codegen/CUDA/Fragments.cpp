@@ -134,16 +134,6 @@ Value FragmentReader::readScales(Index tile, Index line, int64_t half,
       ((tile * numGroups + group) * kHalfTile + lane / kQuadThreads) * 2);
 }
 
-void FragmentReader::prefetch(Index tile, int64_t numThreads) {
-  constexpr int64_t kCacheLineBytes = 128;
-  int64_t tileBytes = numLines * kWarpThreads * kChunkBytes;
-  k.forRange(k.thread * kCacheLineBytes, k.index(tileBytes),
-             numThreads * kCacheLineBytes, {}, [&](Index byte, ValueRange) {
-               k.prefetch(words, tile * tileBytes + byte);
-               return SmallVector<Value>();
-             });
-}
-
 /// One instruction on words, which LLVM would otherwise take apart.
 static Value buildInstruction(ImplicitLocOpBuilder &b, const Twine &text,
                               ValueRange operands) {

@@ -32,9 +32,6 @@ public:
   /// A vector with the scales of those two columns, for a half of the line.
   Value readScales(Index tile, Index line, int64_t half, Index lane);
 
-  /// Has a block of so many threads bring a tile's codes into the cache.
-  void prefetch(Index tile, int64_t numThreads);
-
   /// The eight codes of a word as four pairs, in the order of K.
   SmallVector<Value> decode(Value word);
   /// The same, each times `scale`.

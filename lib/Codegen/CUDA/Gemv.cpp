@@ -12,7 +12,6 @@
 #include "RowKernel.h"
 #include "qdq/Codegen/IR/Prologue.h"
 
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -193,6 +192,29 @@ static void emitChain(DeviceKernel &k, ArrayRef<kernel::MatmulOp> chain,
   });
 }
 
+/// Brings a tile's share of `weight`, or of what that is dequantized from, into
+/// the cache. A tile's codes lie together, and so do its scales.
+static void prefetchColumns(DeviceKernel &k, Value weight, Index tile,
+                            int64_t numTiles, int64_t numThreads) {
+  constexpr int64_t kCacheLineBytes = 128;
+  if (!k.getBuffer(weight)) {
+    if (auto producer = weight.getDefiningOp<linalg::GenericOp>())
+      for (Value input : producer.getDpsInputs())
+        prefetchColumns(k, input, tile, numTiles, numThreads);
+    return;
+  }
+  if (!cast<ShapedType>(weight.getType()).hasStaticShape())
+    return;
+  int64_t share = countTensorBytes(weight) / numTiles;
+  if (share < kCacheLineBytes)
+    return;
+  k.forRange(k.thread * kCacheLineBytes, k.index(share),
+             numThreads * kCacheLineBytes, {}, [&](Index byte, ValueRange) {
+               k.prefetch(weight, tile.min(numTiles - 1) * share + byte);
+               return SmallVector<Value>();
+             });
+}
+
 /// Leaves the results for the one row in shared memory, from `byte` on.
 static void emitPrologue(DeviceKernel &k, kernel::RowsOp rows, int64_t numLanes,
                          RowSchedule schedule, int64_t byte) {
@@ -234,6 +256,21 @@ LogicalResult cuda::addGemv(Launcher &launcher, kernel::FuncOp function,
                   numTiles,         threads,
                   /*numLanes=*/1,   accumulatorBytes,
                   /*arch=*/nullptr, config.getResidentBlocks()};
+  // Memory is then busy while the block waits, and runs the prologue.
+  auto prefetchTile = [&](DeviceKernel &k) {
+    shareOutChains(
+        k, chains, k.block,
+        [&](kernel::MatmulOp op) { return countGemvTiles(k, op, config); },
+        [&](ArrayRef<kernel::MatmulOp> chain, Index tile) {
+          for (kernel::MatmulOp op : chain)
+            if (auto sizeN = MatmulShape(k, op).sizeN.getConstant())
+              prefetchColumns(k, op.getRhs().values.tensor, tile,
+                              llvm::divideCeilSigned(*sizeN, kMmaM), threads);
+        });
+  };
+  variant.overlapOn(findTarget(config.getOverlapsOn()));
+  if (variant.overlaps || config.getPrologueLanes() > 0)
+    variant.prefetch = prefetchTile;
   if (config.getPrologueLanes() == 0)
     return launcher.add(variant, [&](DeviceKernel &k) {
       emitTile(k, k.block);
@@ -258,25 +295,7 @@ LogicalResult cuda::addGemv(Launcher &launcher, kernel::FuncOp function,
       total, std::max<int64_t>(
                  llvm::divideCeilSigned(total, config.getMaxBlocks()), 1));
   variant.numBlocks = launcher.index(numBlocks);
-  if (StringAttr arch = config.getOverlapsOn()) {
-    variant.arch = qdqrt::findGpuTarget(arch.getValue());
-    variant.overlaps = true;
-  }
   return launcher.add(variant, [&](DeviceKernel &k) {
-    if (variant.overlaps)
-      NVVM::GriddepcontrolOp::create(
-          k.b, NVVM::GridDepActionKind::launch_dependents);
-    // Memory is then busy while the block waits, and runs the prologue.
-    shareOutChains(
-        k, chains, k.block,
-        [&](kernel::MatmulOp op) { return countGemvTiles(k, op, config); },
-        [&](ArrayRef<kernel::MatmulOp> chain, Index tile) {
-          for (kernel::MatmulOp op : chain)
-            if (linalg::GenericOp producer = op.getFragments())
-              FragmentReader(k, producer).prefetch(tile, threads);
-        });
-    if (variant.overlaps)
-      NVVM::GriddepcontrolOp::create(k.b, NVVM::GridDepActionKind::wait);
     emitPrologue(k, rows, config.getPrologueLanes(), schedule, firstResultByte);
     k.forRange(k.block, k.index(total), std::max<int64_t>(numBlocks, 1), {},
                [&](Index tile, ValueRange) {

@@ -190,6 +190,13 @@ LogicalResult Launcher::add(const Variant &variant,
       k.markStored(result);
   if (variant.scratchLength)
     k.addScratch(entry);
+  if (variant.overlaps)
+    NVVM::GriddepcontrolOp::create(k.b,
+                                   NVVM::GridDepActionKind::launch_dependents);
+  if (variant.prefetch)
+    variant.prefetch(k);
+  if (variant.overlaps)
+    NVVM::GriddepcontrolOp::create(k.b, NVVM::GridDepActionKind::wait);
   Value multiple = emit(k);
   gpu::ReturnOp::create(k.b);
   SmallVector<Value> arguments =

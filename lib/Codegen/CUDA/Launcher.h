@@ -34,7 +34,14 @@ struct Variant {
     Variant merge{"merge", nullptr, blocks, threads, numLanes};
     merge.scratchLength = scratchLength;
     merge.continuesLast = true;
+    if (overlaps)
+      merge.overlapOn(arch);
     return merge;
+  }
+  /// Does nothing for null.
+  void overlapOn(const qdqrt::GpuTarget *target) {
+    overlaps = target != nullptr;
+    arch = overlaps ? target : arch;
   }
 
   StringRef name;
@@ -54,7 +61,14 @@ struct Variant {
   bool continuesLast = false;
   /// Whether it starts before the kernel ahead has ended, and waits by itself.
   bool overlaps = false;
+  /// Builds what it does before that wait, which may only fill the cache.
+  function_ref<void(DeviceKernel &)> prefetch = nullptr;
 };
+
+/// The target of a configuration's `overlaps_on`, or null.
+inline const qdqrt::GpuTarget *findTarget(StringAttr name) {
+  return name ? qdqrt::findGpuTarget(name.getValue()) : nullptr;
+}
 
 /// Builds the host's function for a kernel, which gets the kernel's arguments.
 class Launcher final : public KernelBuilder {

@@ -26,6 +26,16 @@ static int64_t getStagedWidth(kernel::RowsOp op, RowSchedule schedule) {
   return width;
 }
 
+/// Where a byte of a staged row lies. A thread with several chunks stores them
+/// one by one, so each line of the banks has them in another order.
+static Index swizzle(Index byte, int64_t vectorBytes) {
+  constexpr int64_t kBankLineBytes = 128;
+  int64_t numChunks = vectorBytes / kChunkBytes;
+  if (numChunks <= 1)
+    return byte;
+  return byte ^ (byte / kBankLineBytes % numChunks * kChunkBytes);
+}
+
 TeamReducer::TeamReducer(DeviceKernel &k, kernel::RowsOp op,
                          RowSchedule schedule, int64_t numSteps)
     : k(k), b(k.b), schedule(schedule),
@@ -119,9 +129,11 @@ Value TeamReducer::sumColumns(GenericOp reduction, Index base, Type type,
           Value soFar = carried[0];
           for (int64_t offset = 0; offset < step; offset += kPartialSums) {
             Index element = first + k.laneId % kPartialSums + offset;
-            soFar = k.join(combine(
-                reduction, k.split(soFar)[0],
-                k.split(k.loadShared(base + element * width, type, 1))[0]));
+            soFar = k.join(
+                combine(reduction, k.split(soFar)[0],
+                        k.split(k.loadShared(
+                            base + swizzle(element * width, k.numLanes * width),
+                            type, 1))[0]));
           }
           return {soFar};
         })[0];
@@ -141,10 +153,16 @@ Value TeamReducer::sumStaged(GenericOp reduction, ValueRange steps,
   Index base = k.thread / schedule.team * (numElements * stagedWidth) +
                kNumSlots * kSlotBytes;
   k.waitForWarp();
-  for (auto [step, elements] : llvm::enumerate(steps))
-    k.storeShared(base + (rank + static_cast<int64_t>(step) * schedule.team) *
-                             (k.numLanes * width),
-                  elements);
+  int64_t vectorBytes = k.numLanes * width;
+  int64_t chunkLanes = std::min(k.numLanes, kChunkBytes / width);
+  for (auto [step, elements] : llvm::enumerate(steps)) {
+    Index start =
+        (rank + static_cast<int64_t>(step) * schedule.team) * vectorBytes;
+    SmallVector<Value> lanes = k.split(elements);
+    for (int64_t lane = 0; lane < k.numLanes; lane += chunkLanes)
+      k.storeShared(base + swizzle(start + lane * width, vectorBytes),
+                    k.join(ArrayRef<Value>(lanes).slice(lane, chunkLanes)));
+  }
   if (schedule.team == kWarpThreads) {
     k.waitForWarp();
     return sumColumns(reduction, base, type, isLong);

@@ -90,14 +90,12 @@ static LogicalResult approximateErf(math::ErfOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// Whether each element of `value` is `number`. A broadcast may not have been
-/// folded yet, and the bits of a result must not depend on that.
-static bool isConstant(Value value, float number) {
+/// Whether each element of `value` is 1. A broadcast may not have been folded
+/// yet, and the bits of a result must not depend on that.
+static bool isOne(Value value) {
   while (auto broadcast = value.getDefiningOp<vector::BroadcastOp>())
     value = broadcast.getSource();
-  APFloat constant(0.0F);
-  return matchPattern(value, m_ConstantFloat(&constant)) &&
-         constant.isExactlyValue(number);
+  return matchPattern(value, m_OneFloat());
 }
 
 /// GELU's gate `1 + erf(x)` has lost the relative accuracy of `erf`, so half
@@ -111,8 +109,7 @@ static LogicalResult approximateGeluGate(math::ErfOp op,
   auto gate =
       op->hasOneUse() ? dyn_cast<arith::AddFOp>(*op->user_begin()) : nullptr;
   if (!gate || !getElementTypeOrSelf(op.getType()).isF32() ||
-      llvm::none_of(gate.getOperands(),
-                    [](Value term) { return isConstant(term, 1); }))
+      llvm::none_of(gate.getOperands(), isOne))
     return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
 
   Value x = op.getOperand();

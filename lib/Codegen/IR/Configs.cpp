@@ -54,6 +54,12 @@ public:
     return require(!name.empty() && llvm::all_of(name, llvm::isAlnum),
                    "'name' has to be letters and digits");
   }
+  Rules &overlapping(StringAttr name) {
+    const qdqrt::GpuTarget *target =
+        name ? qdqrt::findGpuTarget(name.getValue()) : nullptr;
+    return require(!name || (target && target->overlapsLaunches),
+                   "'overlaps_on' needs a target that overlaps launches");
+  }
   Rules &microkernel(StringRef isa, int64_t m, int64_t n, int64_t rows) {
     const qdqrt::CpuTarget *target = qdqrt::findCpuTarget(isa);
     require(target && isa == target->name, "'isa' has to be " +
@@ -179,8 +185,6 @@ LogicalResult GpuGemvAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   int64_t run, int64_t runsInFlight,
                                   int64_t residentBlocks, int64_t prologueLanes,
                                   int64_t maxBlocks, StringAttr overlapsOn) {
-  const qdqrt::GpuTarget *target =
-      overlapsOn ? qdqrt::findGpuTarget(overlapsOn.getValue()) : nullptr;
   // Each accumulator of a block is finished by a thread of its own.
   return Rules(emitError)
       .variantName(name)
@@ -197,17 +201,13 @@ LogicalResult GpuGemvAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                    (maxM == 1 && maxBlocks > 0 && llvm::isPowerOf2_64(splitK)),
                "'prologue_lanes' needs max_m = 1, 'max_blocks', and a power of "
                "two as 'split_k'")
-      .require(!overlapsOn ||
-                   (target && target->overlapsLaunches && prologueLanes > 0),
-               "'overlaps_on' needs 'prologue_lanes', and a target that "
-               "overlaps launches");
+      .overlapping(overlapsOn);
 }
 
-LogicalResult
-GpuAttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                         StringRef name, int64_t rows, int64_t keys,
-                         int64_t lanes, int64_t keyWarps, int64_t maxQueries,
-                         int64_t splitBlocks, int64_t prologueLanes) {
+LogicalResult GpuAttentionAttr::verify(
+    function_ref<InFlightDiagnostic()> emitError, StringRef name, int64_t rows,
+    int64_t keys, int64_t lanes, int64_t keyWarps, int64_t maxQueries,
+    int64_t splitBlocks, int64_t prologueLanes, StringAttr overlapsOn) {
   return Rules(emitError)
       .variantName(name)
       .powerOfTwo("rows", rows, kMmaM, 128)
@@ -219,7 +219,8 @@ GpuAttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       .powerOfTwo("prologue_lanes", prologueLanes == 0 ? 1 : prologueLanes, 1,
                   8)
       .require(keyWarps == 1 || splitBlocks > 0,
-               "several 'key_warps' need 'split_blocks'");
+               "several 'key_warps' need 'split_blocks'")
+      .overlapping(overlapsOn);
 }
 
 LogicalResult GpuRowsAttr::verify(function_ref<InFlightDiagnostic()> emitError,

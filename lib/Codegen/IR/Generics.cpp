@@ -16,6 +16,11 @@ Type qdq::getStorageType(Type elementType) {
              : elementType;
 }
 
+int64_t qdq::countTensorBytes(Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  return type.getNumElements() * getByteWidth(type.getElementType());
+}
+
 int64_t qdq::getByteWidth(Type elementType) {
   return elementType.isIndex()
              ? 8

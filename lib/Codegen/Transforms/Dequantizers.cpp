@@ -47,11 +47,6 @@ static FailureOr<std::optional<unsigned>> findAxis(AffineMap map,
   return axis;
 }
 
-static int64_t countBytes(Value tensor) {
-  RankedTensorType type = getTensorType(tensor);
-  return type.getNumElements() * getByteWidth(type.getElementType());
-}
-
 /// The bytes of the tensors that `tensor` is dequantized from.
 static FailureOr<int64_t> countSourceBytes(Value tensor, unsigned axis,
                                            unsigned &numSteps) {
@@ -59,7 +54,7 @@ static FailureOr<int64_t> countSourceBytes(Value tensor, unsigned axis,
     return failure();
   GenericOp op = getStep(tensor);
   if (!op)
-    return countBytes(tensor);
+    return countTensorBytes(tensor);
   if (++numSteps > kMostSteps)
     return failure();
   int64_t total = 0;

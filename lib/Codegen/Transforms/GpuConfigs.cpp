@@ -18,6 +18,22 @@ using Configs = SmallVector<Attribute>;
 /// Two blocks for each multiprocessor of a large GPU.
 static constexpr int64_t kBlocksToFillGpu = 264;
 
+static StringAttr nameTarget(MLIRContext *context,
+                             const qdqrt::GpuTarget *target) {
+  return target ? StringAttr::get(context, target->name) : nullptr;
+}
+
+/// The kernels of one token are so short that they gain from overlapping. On an
+/// H100, the GEMMs of a batch lose by it.
+static SmallVector<const qdqrt::GpuTarget *>
+findOverlappingTargets(const qdqrt::GpuTarget &oldest) {
+  SmallVector<const qdqrt::GpuTarget *> targets;
+  for (const qdqrt::GpuTarget &target : qdqrt::getGpuTargets())
+    if (target.overlapsLaunches && target.capability >= oldest.capability)
+      targets.push_back(&target);
+  return targets;
+}
+
 //===----------------------------------------------------------------------===//
 // Rows
 //===----------------------------------------------------------------------===//
@@ -125,11 +141,6 @@ Layer::Layer(kernel::FuncOp function)
     factorN = std::gcd(factorN, sizeN.value_or(1));
     factorK = std::gcd(factorK, sizeK.value_or(1));
   }
-}
-
-static StringAttr nameTarget(MLIRContext *context,
-                             const qdqrt::GpuTarget *target) {
-  return target ? StringAttr::get(context, target->name) : nullptr;
 }
 
 /// Null where there is none. With `prologueLanes`, it is for one row.
@@ -245,20 +256,18 @@ static LogicalResult addTile(Layer &layer, const GpuTile &tile,
   return tile.warpgroup ? success() : addGemm(layer, tile, nullptr, configs);
 }
 
-/// The variants that run the prologue too.
+/// The variants for one row, which run any prologue too.
 static void addTokenGemvs(kernel::FuncOp function, Layer &layer,
                           const qdqrt::GpuTarget &oldest, Configs &configs) {
   SmallVector<kernel::RowsOp> prologue = function.getPrologue();
   int64_t lanes = prologue.empty() ? 0 : countLanes(prologue[0]);
-  if (lanes == 0 || layer.leastN == 0 || !fitsOneBlock(prologue, lanes) ||
+  if ((lanes > 0 && !fitsOneBlock(prologue, lanes)) || layer.leastN == 0 ||
       !chooseGemv(layer, 1, lanes))
     return;
-  // Overlapping gains only where weights are fetched early.
-  for (const qdqrt::GpuTarget &target : qdqrt::getGpuTargets())
-    if (layer.first.getFragments() && target.overlapsLaunches &&
-        target.capability >= oldest.capability)
-      configs.push_back(chooseGemv(layer, 1, lanes, &target));
-  configs.push_back(chooseGemv(layer, 1, lanes));
+  for (const qdqrt::GpuTarget *target : findOverlappingTargets(oldest))
+    configs.push_back(chooseGemv(layer, 1, lanes, target));
+  if (lanes > 0)
+    configs.push_back(chooseGemv(layer, 1, lanes));
 }
 
 static LogicalResult addMatmuls(kernel::FuncOp function,
@@ -307,6 +316,7 @@ static bool fitsEveryGpu(kernel::AttentionOp op, int64_t rows, int64_t keys) {
 
 /// For few queries. It runs the prologue too, if it can.
 static void addSplitAttention(kernel::FuncOp function, int64_t lanes,
+                              const qdqrt::GpuTarget &oldest,
                               Configs &configs) {
   auto op = cast<kernel::AttentionOp>(function.getMainStage());
   SmallVector<kernel::RowsOp> prologue = function.getPrologue();
@@ -318,18 +328,23 @@ static void addSplitAttention(kernel::FuncOp function, int64_t lanes,
   int64_t keyWarps = 4;
   while (!fitsEveryGpu(op, kMmaM, keyWarps * 2 * kMmaN))
     keyWarps /= 2;
-  Attribute split = kernel::GpuAttentionAttr::get(
-      op.getContext(), "split", kMmaM, 2 * kMmaN, lanes, keyWarps,
-      std::max<int64_t>(kMmaM / op.getKvGroup(), 1), kBlocksToFillGpu,
-      prologueLanes);
-  if (prologueLanes > 0)
-    configs.push_back(split);
-  addPrologue(function, configs);
+  auto addSplit = [&](const qdqrt::GpuTarget *overlapping) {
+    configs.push_back(kernel::GpuAttentionAttr::get(
+        op.getContext(), overlapping ? "overlapped" : "split", kMmaM, 2 * kMmaN,
+        lanes, keyWarps, std::max<int64_t>(kMmaM / op.getKvGroup(), 1),
+        kBlocksToFillGpu, prologueLanes,
+        nameTarget(op.getContext(), overlapping)));
+  };
   if (prologueLanes == 0)
-    configs.push_back(split);
+    addPrologue(function, configs);
+  llvm::for_each(findOverlappingTargets(oldest), addSplit);
+  addSplit(nullptr);
+  if (prologueLanes > 0)
+    addPrologue(function, configs);
 }
 
-static void addAttention(kernel::FuncOp function, Configs &configs) {
+static void addAttention(kernel::FuncOp function,
+                         const qdqrt::GpuTarget &oldest, Configs &configs) {
   auto op = cast<kernel::AttentionOp>(function.getMainStage());
   int64_t lanes = std::gcd<int64_t>(4, op.getValueWidth());
   std::optional<Softmax> softmax =
@@ -337,7 +352,7 @@ static void addAttention(kernel::FuncOp function, Configs &configs) {
   if (softmax && softmax->isQuantized)
     addPrologue(function, configs);
   else
-    addSplitAttention(function, lanes, configs);
+    addSplitAttention(function, lanes, oldest, configs);
 
   // Wide heads and f32 need the registers that more scores would take.
   bool isLight = std::max(op.getKeyWidth(), op.getValueWidth()) <= 64 &&
@@ -346,7 +361,7 @@ static void addAttention(kernel::FuncOp function, Configs &configs) {
   while (!fitsEveryGpu(op, rows, keys))
     (keys > 2 * kMmaN ? keys : rows) /= 2;
   configs.push_back(kernel::GpuAttentionAttr::get(
-      op.getContext(), "flash", rows, keys, lanes, 1, 0, 0, 0));
+      op.getContext(), "flash", rows, keys, lanes, 1, 0, 0, 0, nullptr));
 }
 
 LogicalResult qdq::addGpuConfigs(kernel::FuncOp function,
@@ -359,7 +374,7 @@ LogicalResult qdq::addGpuConfigs(kernel::FuncOp function,
   if (auto rows = dyn_cast<kernel::RowsOp>(stage))
     addRows(rows, 0, configs);
   else if (isa<kernel::AttentionOp>(stage))
-    addAttention(function, configs);
+    addAttention(function, oldest, configs);
   else if (isa<kernel::ScatterOp>(stage))
     configs.push_back(kernel::GpuScatterAttr::get(function.getContext(),
                                                   "ordered", kScatterThreads));

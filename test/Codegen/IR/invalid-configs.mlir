@@ -193,8 +193,8 @@ qdq_kernel.func private @idle_team(%x: !t, %out: !t) -> !t attributes {qdq_kerne
 
 // -----
 
-// expected-error @+1 {{'overlaps_on' needs 'prologue_lanes'}}
-#config = #qdq_kernel.gpu_gemv<name = "a", max_m = 1, split_k = 4, run = 16, runs_in_flight = 1, resident_blocks = 1, overlaps_on = "sm_90a">
+// expected-error @+1 {{'overlaps_on' needs a target that overlaps launches}}
+#config = #qdq_kernel.gpu_gemv<name = "a", max_m = 1, split_k = 4, run = 16, runs_in_flight = 1, resident_blocks = 1, overlaps_on = "sm_80">
 
 // -----
 

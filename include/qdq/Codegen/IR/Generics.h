@@ -12,6 +12,8 @@ namespace mlir::qdq {
 /// A truth value takes a byte, and kernels have no unsigned types.
 Type getStorageType(Type elementType);
 int64_t getByteWidth(Type elementType);
+/// Of a tensor with a static shape.
+int64_t countTensorBytes(Value tensor);
 
 /// `n` if `map` has the loop only as `loop floordiv n`, or else 0.
 int64_t getGroupLength(AffineMap map, unsigned loop);

@@ -125,8 +125,10 @@ def Kernel_GpuGemvAttr : Kernel_Config<"GpuGemv", "gpu_gemv"> {
 
     With `prologue_lanes` it takes one row, and each block first runs the prologue on that,
     in vectors of this length, into shared memory. There are then at most `max_blocks`
-    blocks, which take the columns in turn. With `overlaps_on`, it runs only on that target,
-    where it starts to fetch its weights before the kernel ahead of it has ended.
+    blocks, which take the columns in turn.
+
+    With `overlaps_on`, it runs only on that target, where it starts to fetch its weights
+    before the kernel ahead of it has ended.
   }];
   let parameters = (ins StringRefParameter<>:$name, "int64_t":$max_m, "int64_t":$split_k,
                         "int64_t":$run, "int64_t":$runs_in_flight,
@@ -146,13 +148,16 @@ def Kernel_GpuAttentionAttr : Kernel_Config<"GpuAttention", "gpu_attention"> {
     With `split_blocks`, about that many blocks share out the keys, and a second launch
     merges what their warps found. With `prologue_lanes`, the prologue is computed where
     it is read, and further blocks store it, in vectors of this length.
+
+    With `overlaps_on`, it runs only on that target, where its launches overlap their neighbors.
   }];
   let parameters = (ins StringRefParameter<>:$name, "int64_t":$rows, "int64_t":$keys,
                         "int64_t":$lanes,
                         DefaultValuedParameter<"int64_t", "1">:$key_warps,
                         DefaultValuedParameter<"int64_t", "0">:$max_queries,
                         DefaultValuedParameter<"int64_t", "0">:$split_blocks,
-                        DefaultValuedParameter<"int64_t", "0">:$prologue_lanes);
+                        DefaultValuedParameter<"int64_t", "0">:$prologue_lanes,
+                        OptionalParameter<"::mlir::StringAttr">:$overlaps_on);
 }
 
 def Kernel_GpuRowsAttr : Kernel_Config<"GpuRows", "gpu_rows"> {
