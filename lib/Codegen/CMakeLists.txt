@@ -20,11 +20,13 @@ qdq_library(QDQCodegenTransforms
   Transforms/CpuConfigs.cpp
   Transforms/Dequantizers.cpp
   Transforms/FormKernels.cpp
+  Transforms/FreeReduction.cpp
   Transforms/Fusion.cpp
   Transforms/GeneralizeTensorOps.cpp
   Transforms/GpuConfigs.cpp
   Transforms/Grouping.cpp
   Transforms/HoistConstants.cpp
+  Transforms/IndependentSamples.cpp
   Transforms/KernelOutliner.cpp
   Transforms/MatchMatmul.cpp
   Transforms/NarrowToSlices.cpp
@@ -36,6 +38,7 @@ qdq_library(QDQCodegenTransforms
   Transforms/SinkScalarReads.cpp
   Transforms/SinkViews.cpp
   Transforms/SizeChecks.cpp
+  Transforms/SplitReductions.cpp
   Transforms/TargetOptions.cpp
   Transforms/TileFile.cpp
   LINK QDQCodegenIR QDQConversion)
@@ -90,6 +93,7 @@ qdq_library(QDQCodegenCPU
   CPU/RowKernel.cpp
   CPU/ScatterKernel.cpp
   CPU/SelfCheck.cpp
+  CPU/StencilKernel.cpp
   CPU/SumGroups.cpp
   CPU/TileProduct.cpp
   CPU/WeightLayouts.cpp
@@ -118,10 +122,10 @@ qdq_library(QDQCodegenCUDA
   CUDA/MatmulBuilder.cpp
   CUDA/Pipelines.cpp
   CUDA/PrepareMatmuls.cpp
+  CUDA/RaiseFlags.cpp
   CUDA/RowKernel.cpp
   CUDA/ScatterKernel.cpp
   CUDA/ShuffleButterflies.cpp
-  CUDA/SpreadReductions.cpp
   CUDA/TeamReducer.cpp
   CUDA/TileEpilogue.cpp
   CUDA/TileLoader.cpp

@@ -13,8 +13,10 @@ using namespace mlir::qdq;
 
 void qdq::buildCpuKernelPipeline(OpPassManager &pm, bool packsWeights) {
   buildNormalizationPipeline(pm, /*keepsDevices=*/false);
+  pm.addPass(createMarkIndependentSamplesPass());
   pm.addPass(cpu::createSumGroupsPass());
   buildLayoutPipeline(pm);
+  pm.addPass(createSplitReductionsPass());
   if (packsWeights)
     pm.addPass(cpu::createPackWeightsPass());
   buildOutliningPipeline(pm);
@@ -30,7 +32,8 @@ void qdq::buildCudaKernelPipeline(OpPassManager &pm, StringRef arch) {
   pm.addPass(cuda::createAssignDevicesPass());
   pm.addPass(cuda::createKeepStatePass());
   pm.addPass(cuda::createShuffleButterfliesPass());
-  pm.addPass(cuda::createSpreadReductionsPass());
+  pm.addPass(cuda::createRaiseFlagsPass());
+  pm.addPass(createSplitReductionsPass());
   pm.addPass(cuda::createPrepareMatmulsPass());
   // For the part of a split model that stays on the CPU.
   pm.addPass(cpu::createPackWeightsPass());

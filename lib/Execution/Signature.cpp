@@ -1,7 +1,7 @@
 //===- Signature.cpp - What generated code offers and expects -------------===//
 
 #include "Signature.h"
-#include "qdq/Codegen/IR/Devices.h"
+#include "qdq/Codegen/IR/Kernel.h"
 #include "qdq/Program/JsonView.h"
 #include "qdq/Program/RuntimeTypes.h"
 
@@ -49,7 +49,8 @@ static LogicalResult addEntry(func::FuncOp function,
   qdqrt::Entry entry{function.getName().str(),
                      (main ? main.getValue() : function.getName()).str(),
                      {},
-                     {}};
+                     {},
+                     function->hasAttr(kIndependentSamplesAttrName)};
   auto add = [&](std::vector<qdqrt::Port> &ports, const Twine &name,
                  Value tensor, DictionaryAttr attributes) {
     qdqrt::Port &port = ports.emplace_back(

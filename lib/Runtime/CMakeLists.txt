@@ -2,6 +2,7 @@
 add_library(QDQRuntime STATIC
   Artifact.cpp
   ArtifactFolder.cpp
+  BatchParts.cpp
   Call.cpp
   CpuQuota.cpp
   Draft.cpp

@@ -30,6 +30,9 @@ struct Call {
   /// By body and device.
   std::map<std::pair<int64_t, int64_t>, Bytes> deviceBodyArenas = {};
   std::vector<Bytes> allocations = {};
+  /// Of the latest kernel.
+  int64_t numTasks = 0;
+  size_t mostArenaBytes = SIZE_MAX;
 };
 } // namespace qdqrt
 
@@ -105,6 +108,8 @@ static int64_t getBuffer(Worker *worker, const int64_t *words) {
 }
 
 static int64_t getArena(Worker *worker, const int64_t *words) {
+  if (static_cast<size_t>(words[0]) > worker->call->mostArenaBytes)
+    throw ArenaTooLarge(words[0]);
   return reserve(worker->call->workspace.arena, words[0]);
 }
 
@@ -167,6 +172,7 @@ static int64_t launch(Worker *host, const int64_t *words) {
   auto time = std::chrono::steady_clock::now() - start;
   KernelCost &cost = (*profile)[toPointer<Kernel>(words[0])];
   ++cost.numLaunches;
+  cost.numTasks += host->call->numTasks;
   cost.numBytes += words[1];
   cost.time += time;
   return 0;
@@ -182,6 +188,8 @@ static int64_t getScratch(Worker *worker, const int64_t *words) {
 static int64_t takeNextTask(Worker *worker, const int64_t *words) {
   int64_t count = words[0];
   int numThreads = worker->numThreads;
+  if (worker->call->options.profile && worker->thread == 0)
+    worker->call->numTasks = count;
   if (numThreads == 1)
     return worker->shareBegin < count ? worker->shareBegin++ : count;
   for (; worker->sharesFinished < numThreads; ++worker->sharesFinished) {
@@ -353,7 +361,7 @@ static void moveOutputsToHost(Call &call) {
   }
 }
 
-static int chooseNumThreads(const RunOptions &options) {
+int qdqrt::chooseNumThreads(const RunOptions &options) {
   // Threads beyond a quota would spend it on spinning, and stall all others.
   static const int most = std::min(countQuotaCores("/"), Team::kMaxThreads);
   if (options.numThreads > 0)
@@ -373,7 +381,8 @@ static int chooseNumThreads(const RunOptions &options) {
 static void runEntry(ModelState &model, const Entry &entry,
                      const std::vector<const Tensor *> &inputs,
                      const RunOptions &options, std::vector<Tensor> &outputs,
-                     bool leavesOutputs, int64_t capacity = 0) {
+                     bool leavesOutputs, int64_t capacity = 0,
+                     size_t mostArenaBytes = SIZE_MAX) {
   Workspace workspace;
   if (std::scoped_lock lock(model.mutex); !model.idleWorkspaces.empty()) {
     workspace = std::move(model.idleWorkspaces.back());
@@ -389,6 +398,7 @@ static void runEntry(ModelState &model, const Entry &entry,
   };
 
   Call call{model, entry, inputs, options, workspace, outputs, capacity};
+  call.mostArenaBytes = mostArenaBytes;
   Worker host{kServices, &call};
   call.queue.reportEarlierFault();
   try {
@@ -415,10 +425,12 @@ static void runEntry(ModelState &model, const Entry &entry,
 std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
                                 const std::vector<const Tensor *> &inputs,
                                 const RunOptions &options,
-                                std::vector<Tensor> outputs) {
+                                std::vector<Tensor> outputs,
+                                size_t mostArenaBytes) {
   bool leavesOutputs = options.keepsOutputsOnDevices || !outputs.empty();
   outputs.resize(entry.outputs.size());
-  runEntry(model, entry, inputs, options, outputs, leavesOutputs);
+  runEntry(model, entry, inputs, options, outputs, leavesOutputs,
+           /*capacity=*/0, mostArenaBytes);
   return outputs;
 }
 

@@ -21,6 +21,16 @@ public:
   using Error::Error;
 };
 
+/// Thrown by a call that would need more working memory than it may take,
+/// before it has done any work.
+class ArenaTooLarge : public Rejection {
+public:
+  explicit ArenaTooLarge(size_t size)
+      : Rejection("the call needs too much memory"), size(size) {}
+
+  size_t size;
+};
+
 /// Each on its own cache line, since threads write them all the time.
 struct alignas(64) ThreadState {
   /// How many tasks of this thread's share were taken, by anyone.
@@ -55,12 +65,20 @@ struct ModelState {
   std::vector<Workspace> idleWorkspaces;
 };
 
+int chooseNumThreads(const RunOptions &options);
+
 /// Runs a generated function, and serves its requests. Returns its outputs,
 /// which it allocates unless they are given.
 std::vector<Tensor> call(ModelState &model, const Entry &entry,
                          const std::vector<const Tensor *> &inputs,
                          const RunOptions &options,
-                         std::vector<Tensor> outputs = {});
+                         std::vector<Tensor> outputs = {},
+                         size_t mostArenaBytes = SIZE_MAX);
+
+/// The same, but a large batch of independent samples runs a few at a time.
+std::vector<Tensor> callInParts(ModelState &model, const Entry &entry,
+                                const std::vector<const Tensor *> &inputs,
+                                const RunOptions &options);
 
 /// The same, for `outputs` on the host that have the right sizes.
 void callInto(ModelState &model, const Entry &entry,

@@ -63,7 +63,23 @@ void from_json(const Json &json, CudaNeeds &needs) {
     needs.devices.push_back(readInteger<int>(device));
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, symbol, function, inputs, outputs)
+void to_json(Json &json, const Entry &entry) {
+  json = {{"symbol", entry.symbol},
+          {"function", entry.function},
+          {"inputs", entry.inputs},
+          {"outputs", entry.outputs}};
+  if (entry.hasIndependentSamples)
+    json["hasIndependentSamples"] = true;
+}
+
+void from_json(const Json &json, Entry &entry) {
+  json.at("symbol").get_to(entry.symbol);
+  json.at("function").get_to(entry.function);
+  json.at("inputs").get_to(entry.inputs);
+  json.at("outputs").get_to(entry.outputs);
+  entry.hasIndependentSamples = json.value("hasIndependentSamples", false);
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fallback, name, call)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, entries, state, weights,
                                    fallbacks, unusedInputs, callSpec)

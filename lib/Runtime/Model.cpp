@@ -308,7 +308,7 @@ std::vector<Tensor> Model::run(const TensorMap &inputs,
     std::string objection = bindInputs(*entry, inputs, bound);
     try {
       if (objection.empty())
-        return call(*state, *entry, bound, options);
+        return callInParts(*state, *entry, bound, options);
     } catch (const Rejection &rejection) {
       objection = rejection.what() + describeInputs(inputs);
     }

@@ -68,7 +68,7 @@ def extremes(tmp_path_factory):
 def test_sums_are_exact_at_the_ends_of_the_range(extremes, target, monkeypatch):
     folder, x, expected = extremes
     run = compile_for(target, folder)
-    for rows, threads in *((rows, 1) for rows in ROWS), (47, 3), (301, 64):
+    for rows, threads in *((rows, 1) for rows in ROWS), (47, 3), (301, 64), (1, 64):
         monkeypatch.setenv("QDQ_NUM_THREADS", str(threads))
         assert_same(run({"args_0": x[:rows]}), [each[:rows] for each in expected])
 
@@ -129,7 +129,7 @@ def compile_model(tmp_path_factory):
 def test_a_model_has_the_bits_of_this_cpu(compile_model, name, target, monkeypatch):
     folder, fast, x = compile_model(name)
     run = compile_for(target, folder)
-    for part, threads in (x, "1"), (x[:1], "2"), (x, "64"):
+    for part, threads in (x, "1"), (x[:1], "2"), (x[:1], "64"), (x, "64"):
         monkeypatch.setenv("QDQ_NUM_THREADS", threads)
         assert_same(run({"args_0": part}), [fast(part)])
 

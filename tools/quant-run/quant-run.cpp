@@ -57,17 +57,17 @@ static void printProfile(const Model &model, const TensorMap &inputs,
               "%s)\n\n",
               1e3 * whole.count() / repeats, 100 * all.time / whole,
               all.numLaunches / repeats, repeats, model.getCpuTarget().name);
-  std::printf("%-18s %8s %9s %6s %9s %7s  %s\n", "kernel", "launches", "ms",
-              "share", "us each", "GB/s", "modules");
+  std::printf("%-18s %8s %9s %6s %9s %7s %6s  %s\n", "kernel", "launches", "ms",
+              "share", "us each", "GB/s", "tasks", "modules");
   for (const auto &[kernel, cost] : rows) {
     KernelDescription description = model.describeKernel(kernel);
     double seconds = cost.time.count();
-    std::printf("%-18s %8ld %9.3f %5.1f%% %9.1f %7.1f  %s\n",
+    std::printf("%-18s %8ld %9.3f %5.1f%% %9.1f %7.1f %6ld  %s\n",
                 description.name.c_str(), cost.numLaunches / repeats,
                 1e3 * seconds / repeats, 100 * cost.time / whole,
                 1e6 * seconds / static_cast<double>(cost.numLaunches),
                 1e-9 * static_cast<double>(cost.numBytes) / seconds,
-                description.modules.c_str());
+                cost.numTasks / cost.numLaunches, description.modules.c_str());
   }
 }
 

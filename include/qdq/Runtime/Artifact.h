@@ -47,6 +47,9 @@ struct Entry {
   std::string function;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  /// Whether the first axis of all of those counts samples, none of which
+  /// affects another.
+  bool hasIndependentSamples = false;
 };
 
 /// An operator that the embedding program runs.

@@ -18,7 +18,7 @@ struct KernelDescription {
 };
 
 struct KernelCost {
-  int64_t numLaunches = 0;
+  int64_t numLaunches = 0, numTasks = 0;
   /// The sizes of all operands and results.
   int64_t numBytes = 0;
   std::chrono::duration<double> time{};

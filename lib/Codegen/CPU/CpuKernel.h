@@ -80,6 +80,7 @@ void emitMatmulKernel(CpuKernel &k, ArrayRef<kernel::MatmulOp> ops,
                       kernel::CpuGemmAttr config);
 void emitPackKernel(CpuKernel &k, kernel::PackOp pack);
 void emitRowKernel(CpuKernel &k, kernel::RowsOp op, kernel::CpuRowsAttr config);
+void emitStencilKernel(CpuKernel &k, kernel::RowsOp op);
 void emitScatterKernel(CpuKernel &k, kernel::ScatterOp op,
                        kernel::CpuScatterAttr config);
 

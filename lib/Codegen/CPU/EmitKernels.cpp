@@ -36,6 +36,8 @@ static LogicalResult emitKernel(CpuKernel &k, kernel::FuncOp source) {
     emitAttentionKernel(k, cast<kernel::AttentionOp>(stage), attention);
   else if (auto rows = dyn_cast<kernel::CpuRowsAttr>(config))
     emitRowKernel(k, cast<kernel::RowsOp>(stage), rows);
+  else if (isa<kernel::CpuStencilAttr>(config))
+    emitStencilKernel(k, cast<kernel::RowsOp>(stage));
   else if (auto columns = dyn_cast<kernel::CpuColumnsAttr>(config))
     emitColumnKernel(k, cast<kernel::RowsOp>(stage), columns);
   else

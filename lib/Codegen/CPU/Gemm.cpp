@@ -228,8 +228,8 @@ void Gemm::preparePanel(const GemmTask &task) {
     pack();
 }
 
-void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk,
-                           bool isClipped) {
+PanelProduct Gemm::describeProduct(const GemmTask &task, const Rows &chunk,
+                                   bool isClipped) {
   // The tiles share the job of prefetching the next panel of a weight.
   auto [m, n] = schedule.tile;
   Index panelBytes = layout.getPanelBytes(sizeK);
@@ -265,10 +265,24 @@ void Gemm::callMicrokernel(const GemmTask &task, const Rows &chunk,
   if (groupOffsets)
     product.groupOffsets = k.view(groupOffsets, chunk.slot * countGroups(),
                                   b.getI32Type(), chunk.count * countGroups());
-  emitMicrokernel(k, k.routines, layout, schedule.tile, product);
+  return product;
 }
 
 void Gemm::multiply(const GemmTask &task, const Rows &chunk) {
+  if (!task.isStrip)
+    return multiplyPanel(task, chunk);
+  k.when(
+      arith::XOrIOp::create(b, task.isStrip, buildNumber(b, b.getI1Type(), 1)),
+      [&] { multiplyPanel(task, chunk); });
+  k.when(task.isStrip, [&] {
+    PanelProduct product = describeProduct(task, chunk);
+    product.firstColumn = task.stripColumn;
+    product.numColumns = k.index(task.stripColumn) + kLanes;
+    emitOuterProduct(k, k.routines, layout, {1, kLanes}, product);
+  });
+}
+
+void Gemm::multiplyPanel(const GemmTask &task, const Rows &chunk) {
   if (excess) {
     k.when(clips(task.rows), [&] {
       k.when(chunk.slot < 1, [&] { excess->preparePanel(findPanel(task)); });

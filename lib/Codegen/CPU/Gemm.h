@@ -24,6 +24,9 @@ struct GemmTask {
   /// If these are not null, only so many of all columns, and so much of K,
   /// count. Each is the whole, or a multiple of `kLanes`.
   Value usedColumns = nullptr, usedK = nullptr;
+  /// If this is not null and holds, there is one row, and the task is only the
+  /// `kLanes` columns of the panel from `stripColumn` on.
+  Value isStrip = nullptr, stripColumn = nullptr;
 };
 
 /// The accumulators of a matmul. A kernel packs a block of rows and a panel of
@@ -38,6 +41,11 @@ public:
   int64_t getRowUnit() const;
   Index countColumns(const GemmTask &task) const {
     return task.usedColumns ? k.index(task.usedColumns) : sizeN;
+  }
+  /// Whether a task may be a strip. Floats are added one by one along K, so a
+  /// strip of them would take as long as a panel.
+  bool hasStrips() {
+    return op.hasPackedRhs() && layout.isInteger() && !layout.usesBlocks();
   }
   /// Reserves scratch, which holds `numKeptPanels` unless they come packed.
   void reserve(Index blockRows, Index numKeptPanels);
@@ -76,8 +84,14 @@ private:
   Index countGroups() const { return sizeK.ceilDiv(groupLength); }
 
   Value findPanel(const GemmTask &task);
+  PanelProduct describeProduct(const GemmTask &task, const Rows &chunk,
+                               bool isClipped = false);
   void callMicrokernel(const GemmTask &task, const Rows &chunk,
-                       bool isClipped = false);
+                       bool isClipped = false) {
+    emitMicrokernel(k, k.routines, layout, schedule.tile,
+                    describeProduct(task, chunk, isClipped));
+  }
+  void multiplyPanel(const GemmTask &task, const Rows &chunk);
   Value clips(const Rows &block) const {
     return k.index(ExcessCorrector::kMostUnclippedRows) < block.count;
   }

@@ -11,6 +11,12 @@ void cpu::emitGemmTask(CpuKernel &k, MutableArrayRef<Gemm> gemms,
   const Gemm &first = gemms.front();
   int64_t chunkRows = first.schedule.chunkRows;
   Index firstColumn = task.panel * kPanelColumns;
+  Index begin = firstColumn, end = firstColumn + kPanelColumns;
+  if (task.isStrip) {
+    begin = begin + k.index(task.stripColumn);
+    end = k.index(
+        arith::SelectOp::create(k.b, task.isStrip, begin + kLanes, end));
+  }
   k.forRange(task.rows.count, chunkRows, [&](Index offset) {
     Rows chunk = task.rows;
     chunk.first = chunk.first + offset;
@@ -35,9 +41,8 @@ void cpu::emitGemmTask(CpuKernel &k, MutableArrayRef<Gemm> gemms,
     // The rows are the inner loop, so a column's scale and bias stay in
     // registers.
     k.forEachRun(chunk, [&](const Rows &run) {
-      k.forEachVector(firstColumn,
-                      first.countColumns(task).min(firstColumn + kPanelColumns),
-                      first.sizeN, [&](const VectorStep &step) {
+      k.forEachVector(begin, first.countColumns(task).min(end), first.sizeN,
+                      [&](const VectorStep &step) {
                         k.forEachRow(
                             run,
                             [&](ArrayRef<Value> point, Index slot) {

@@ -62,7 +62,20 @@ void cpu::emitMatmulKernel(CpuKernel &k, ArrayRef<kernel::MatmulOp> ops,
     }
   }
 
-  k.forEachTask(numBlocks * tasksOfBlock, [&](Index task, Index packedBlock) {
+  // One row has no blocks to share out, so many threads take strips of panels.
+  Value hasStrips;
+  Index numStrips = k.index(1);
+  if (llvm::all_of(gemms, [](Gemm &gemm) { return gemm.hasStrips(); })) {
+    hasStrips = arith::AndIOp::create(k.b, sizeM < 2,
+                                      tasksOfBlock * 2 < k.countWantedTasks());
+    numStrips = k.index(arith::SelectOp::create(
+        k.b, hasStrips, k.index(kPanelColumns / kLanes), numStrips));
+  }
+
+  k.forEachTask(numBlocks * tasksOfBlock * numStrips, [&](Index task,
+                                                          Index packedBlock) {
+    Index stripColumn = task % numStrips * kLanes;
+    task = task / numStrips;
     Index block = task / numPanels.max(1), panel = task % numPanels.max(1);
     Index firstRow = block % numBlocks.max(1) * blockRows;
     Rows rows{first.nest, SmallVector<Value>(numLoops),    loops.mLoops,
@@ -75,13 +88,19 @@ void cpu::emitMatmulKernel(CpuKernel &k, ArrayRef<kernel::MatmulOp> ops,
     });
     for (MutableArrayRef<Gemm> chain : chains) {
       const Gemm &main = chain.front();
-      k.when(panel < main.numPanels, [&] {
+      Value isOwn = arith::AndIOp::create(k.b, panel < main.numPanels,
+                                          panel * kPanelColumns + stripColumn <
+                                              main.sizeN);
+      k.when(isOwn, [&] {
+        GemmTask own{rows, panel, k.index(0)};
+        own.isStrip = hasStrips;
+        own.stripColumn = stripColumn;
         for (Gemm &gemm : chain)
-          gemm.preparePanel({rows, panel, k.index(0)});
+          gemm.preparePanel(own);
         // After the last panel comes the first of the next block.
         Index wraps = (panel + 1) / main.numPanels.max(1);
         emitGemmTask(
-            k, chain, {rows, panel, k.index(0)},
+            k, chain, own,
             wraps * (blockRows * main.sizeN - main.numPanels * kPanelColumns) +
                 kPanelColumns);
       });

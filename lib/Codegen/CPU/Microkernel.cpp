@@ -38,7 +38,8 @@ SmallVector<int64_t> TileLoops::describe(const PanelLayout &layout,
           tile.n,
           product.lhs.stride.getConstant().value_or(-1),
           product.groupLength,
-          product.isClipped};
+          product.isClipped,
+          product.firstColumn != nullptr};
 }
 
 std::string TileLoops::getName(const PanelLayout &layout) {
@@ -53,7 +54,8 @@ SmallVector<Value> TileLoops::toArguments(const PanelProduct &product) {
       product.sizeK,        product.microPanelBytes, product.accumulators,
       product.upcoming,     product.prefetch,        product.prefetchStride,
       product.firstScale};
-  for (Value optional : {product.groupScales, product.groupOffsets})
+  for (Value optional :
+       {product.groupScales, product.groupOffsets, product.firstColumn})
     if (optional)
       all.push_back(optional);
   return all;
@@ -79,7 +81,8 @@ static PanelProduct fromArguments(LoopBuilder &k, ValueRange all,
           given.groupLength,
           given.groupOffsets ? all[14] : nullptr,
           std::nullopt,
-          given.isClipped};
+          given.isClipped,
+          given.firstColumn ? all.back() : nullptr};
 }
 
 TileLoops::TileLoops(Block &block, const PanelLayout &layout, RegisterTile tile,
@@ -111,7 +114,8 @@ void TileLoops::emit() {
   int64_t m = shape.m, n = shape.n;
   int64_t elementBytes = getByteWidth(layout.getRhsType(b));
   Index numRows = product.numRows.roundUp(leastRows), numTiles = numRows / m;
-  forRange(product.numColumns, n, [&](Index column) {
+  Index first = product.firstColumn ? index(product.firstColumn) : index(0);
+  forRange(first, product.numColumns, n, {}, [&](Index column, ValueRange) {
     Index start = column / layout.microPanelColumns * product.microPanelBytes;
     if (n < layout.microPanelColumns)
       start = start +
@@ -136,5 +140,6 @@ void TileLoops::emit() {
       });
       row = row + count * height;
     }
+    return SmallVector<Value>();
   });
 }

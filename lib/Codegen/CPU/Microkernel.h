@@ -48,6 +48,8 @@ struct PanelProduct {
   /// Whether `panel` is a copy without its excess, and so may be summed in 16
   /// bits.
   bool isClipped = false;
+  /// If it is not null, the columns before it are left out.
+  Value firstColumn = nullptr;
 };
 
 /// Builds code at `k` that computes the product, with the instructions for

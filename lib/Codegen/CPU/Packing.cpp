@@ -16,6 +16,16 @@ using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
 
+/// Rounds f32 to the nearest bf16, and leaves it f32, by Veltkamp's splitting.
+/// That takes three instructions for eight, but only numbers under 2^111.
+static Value roundWeightToBFloat16(ImplicitLocOpBuilder &b, Value real) {
+  Value factor = createScalarOrSplatConstant(b, b.getLoc(), real.getType(),
+                                             APFloat(0x1p16F + 1));
+  Value raised = arith::MulFOp::create(b, real, factor);
+  return arith::SubFOp::create(b, raised,
+                               arith::SubFOp::create(b, raised, real));
+}
+
 Value OperandLines::read(CpuKernel &k, ArrayRef<Value> point, unsigned laneLoop,
                          const VectorStep &step) const {
   LaneEmitter lanes(k, step);
@@ -25,6 +35,12 @@ Value OperandLines::read(CpuKernel &k, ArrayRef<Value> point, unsigned laneLoop,
   if (keepsBits)
     return arith::BitcastOp::create(k.b, type.clone(k.b.getI16Type()),
                                     elements);
+  Operation *producer = lookThroughStages(values.tensor).getDefiningOp();
+  if (auto rounding = elements.getDefiningOp<arith::TruncFOp>();
+      rounding && producer && producer->hasAttr(kDequantizesAttrName) &&
+      type.getElementType().isBF16() &&
+      getElementTypeOrSelf(rounding.getIn()).isF32())
+    return roundWeightToBFloat16(k.b, rounding.getIn());
   if (isa<FloatType>(type.getElementType()))
     return type.getElementType().isF32()
                ? elements

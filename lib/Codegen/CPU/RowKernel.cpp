@@ -31,14 +31,21 @@ Value cpu::buildEmptyPartials(CpuKernel &k, GenericOp reduction) {
 
 Value cpu::accumulate(CpuKernel &k, GenericOp reduction, Value soFar,
                       Value element) {
-  if (!getFloorOfMaximum(reduction))
-    return LaneEmitter(k)
-        .apply(matchCombiner(reduction), {soFar, element})
-        .value;
+  Operation *combiner = matchCombiner(reduction);
+  // LLVM forgets these flags where it narrows a vector to one lane.
+  bool isPlain = isa<arith::MinimumFOp, arith::MaximumFOp>(combiner) &&
+                 arith::bitEnumContainsAll(
+                     cast<arith::ArithFastMathInterface>(combiner)
+                         .getFastMathFlagsAttr()
+                         .getValue(),
+                     arith::FastMathFlags::nnan | arith::FastMathFlags::nsz);
+  if (!isPlain && !getFloorOfMaximum(reduction))
+    return LaneEmitter(k).apply(combiner, {soFar, element}).value;
+  auto isBeyond = isa<arith::MinimumFOp>(combiner) ? arith::CmpFPredicate::OLT
+                                                   : arith::CmpFPredicate::OGT;
   return arith::SelectOp::create(
-      k.b,
-      arith::CmpFOp::create(k.b, arith::CmpFPredicate::OGT, element, soFar),
-      element, soFar);
+      k.b, arith::CmpFOp::create(k.b, isBeyond, element, soFar), element,
+      soFar);
 }
 
 Index RowSweeper::countRowElements() {

@@ -1,8 +1,8 @@
 //===- KeepState.cpp - Generation that stays on the GPU -------------------===//
 
-#include "Rewriting.h"
 #include "TokenChoice.h"
 #include "qdq/Codegen/CUDA/Passes.h"
+#include "qdq/Codegen/Transforms/GpuBuilder.h"
 #include "qdq/Runtime/ABI.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"

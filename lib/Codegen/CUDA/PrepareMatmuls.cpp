@@ -3,7 +3,6 @@
 #include "Float8.h"
 #include "Fragments.h"
 #include "MatmulBuilder.h"
-#include "Rewriting.h"
 #include "Widenings.h"
 #include "qdq/Builders/Slices.h"
 #include "qdq/Codegen/CUDA/Passes.h"
@@ -11,6 +10,7 @@
 #include "qdq/Codegen/IR/Reads.h"
 #include "qdq/Codegen/IR/Softmax.h"
 #include "qdq/Codegen/Transforms/Dequantizers.h"
+#include "qdq/Codegen/Transforms/GpuBuilder.h"
 #include "qdq/Codegen/Transforms/MatchMatmul.h"
 #include "qdq/Dialect/QDQ/Analysis/Origins.h"
 

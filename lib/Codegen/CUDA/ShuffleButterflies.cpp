@@ -1,9 +1,9 @@
 //===- ShuffleButterflies.cpp - Rotations within a warp -------------------===//
 
-#include "Rewriting.h"
 #include "qdq/Builders/Slices.h"
 #include "qdq/Codegen/CUDA/Passes.h"
 #include "qdq/Codegen/IR/Reads.h"
+#include "qdq/Codegen/Transforms/GpuBuilder.h"
 
 #include "mlir/IR/IRMapping.h"
 

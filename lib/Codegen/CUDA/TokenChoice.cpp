@@ -1,8 +1,8 @@
 //===- TokenChoice.cpp - Greedy search and sampling, as IR ----------------===//
 
 #include "TokenChoice.h"
-#include "Rewriting.h"
 #include "qdq/Codegen/Emit/Index.h"
+#include "qdq/Codegen/Transforms/GpuBuilder.h"
 #include "qdq/Dialect/QDQ/Formats/Scalar.h"
 #include "qdq/Runtime/ABI.h"
 

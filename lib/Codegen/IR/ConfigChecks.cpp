@@ -21,6 +21,13 @@ static StringRef findObstacle(RowsOp rows, CpuColumnsAttr config) {
   return {};
 }
 
+static StringRef findObstacle(RowsOp rows, CpuStencilAttr) {
+  RowLoops loops = rows.getLoops();
+  if (!loops.laneLoop || loops.rowLoops.empty() || rows.hasReductions())
+    return "elementwise ops on several rows";
+  return {};
+}
+
 static bool isInFragmentOrder(linalg::GenericOp op, Type type) {
   if (op.getNumDpsInputs() != 2 || !isa<Float16Type, BFloat16Type>(type))
     return false;
@@ -175,7 +182,8 @@ static LogicalResult verifyConfig(FuncOp kernel, Attribute config) {
   return TypeSwitch<Attribute, LogicalResult>(config)
       .Case<CpuGemmAttr>(checkAs<MatmulOp, false>(kernel, stages))
       .Case<CpuAttentionAttr>(checkAs<AttentionOp, false>(kernel, stages))
-      .Case<CpuRowsAttr, CpuColumnsAttr>(checkAs<RowsOp, false>(kernel, stages))
+      .Case<CpuRowsAttr, CpuColumnsAttr, CpuStencilAttr>(
+          checkAs<RowsOp, false>(kernel, stages))
       .Case<CpuScatterAttr>(checkAs<ScatterOp, false>(kernel, stages))
       .Case<GpuGemmAttr, GpuGemvAttr>(checkAs<MatmulOp, true>(kernel, stages))
       .Case<GpuAttentionAttr>(checkAs<AttentionOp, true>(kernel, stages))

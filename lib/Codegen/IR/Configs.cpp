@@ -60,13 +60,16 @@ public:
     return require(!name || (target && target->overlapsLaunches),
                    "'overlaps_on' needs a target that overlaps launches");
   }
-  Rules &microkernel(StringRef isa, int64_t m, int64_t n, int64_t rows) {
+  Rules &cpuTarget(StringRef isa) {
     const qdqrt::CpuTarget *target = qdqrt::findCpuTarget(isa);
-    require(target && isa == target->name, "'isa' has to be " +
-                                               qdqrt::listCpuTargets() +
-                                               ", but is '" + isa + "'");
-    if (!isValid)
+    return require(target && isa == target->name, "'isa' has to be " +
+                                                      qdqrt::listCpuTargets() +
+                                                      ", but is '" + isa + "'");
+  }
+  Rules &microkernel(StringRef isa, int64_t m, int64_t n, int64_t rows) {
+    if (!cpuTarget(isa).isValid)
       return *this;
+    const qdqrt::CpuTarget *target = qdqrt::findCpuTarget(isa);
     within("m", m, 1, 32)
         .powerOfTwo("n", n, target->vectorLanes, target->tileN);
     return require(
@@ -107,6 +110,12 @@ LogicalResult CpuRowsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   int64_t taskElements) {
   return Rules(emitError).multiple("task_elements", taskElements, cpu::kLanes,
                                    kMostItems);
+}
+
+LogicalResult
+CpuStencilAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                       StringRef isa) {
+  return Rules(emitError).cpuTarget(isa);
 }
 
 LogicalResult

@@ -4,6 +4,8 @@
 
 #include "mlir/Interfaces/FunctionImplementation.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::kernel;
@@ -52,10 +54,11 @@ Attribute FuncOp::getMemberAttr(unsigned result, StringRef name) {
 Attribute FuncOp::findCpuConfig(StringRef isa) {
   for (Attribute config :
        getConfigs().value_or(ArrayAttr::get(getContext(), {}))) {
-    auto gemm = dyn_cast<CpuGemmAttr>(config);
-    auto attention = dyn_cast<CpuAttentionAttr>(config);
-    if ((!gemm || gemm.getIsa() == isa) &&
-        (!attention || attention.getIsa() == isa))
+    StringRef stated = TypeSwitch<Attribute, StringRef>(config)
+                           .Case<CpuGemmAttr, CpuAttentionAttr, CpuStencilAttr>(
+                               [](auto each) { return each.getIsa(); })
+                           .Default(isa);
+    if (stated == isa)
       return config;
   }
   return nullptr;

@@ -59,6 +59,9 @@ LogicalResult KernelDialect::verifyOperationAttribute(Operation *op,
         "is for a private function of one block, whose last "
         "arguments have the types of its results");
   }
+  if (name == kIndependentSamplesAttrName)
+    return require(isa<FunctionOpInterface>(op) && isa<UnitAttr>(value),
+                   "is a unit attribute of functions");
   if (name == kFlagsAttrName)
     return require(generic && generic.getNumDpsInputs() > 0 &&
                        generic.getNumResults() == 1 &&

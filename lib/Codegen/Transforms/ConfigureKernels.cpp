@@ -14,17 +14,21 @@ using namespace mlir::qdq;
 
 static void addCpuConfigs(kernel::FuncOp function) {
   Builder b(function.getContext());
-  for (const qdqrt::CpuTarget &target : qdqrt::getCpuTargets()) {
-    Attribute config = function.findCpuConfig(target.name)
-                           ? nullptr
-                           : chooseCpuConfig(function, target);
-    if (!config)
-      continue;
-    auto all =
-        llvm::to_vector(function.getConfigs().value_or(b.getArrayAttr({})));
-    all.push_back(config);
-    function.setConfigsAttr(b.getArrayAttr(all));
-  }
+  llvm::SetVector<Attribute> chosen;
+  for (const qdqrt::CpuTarget &target : qdqrt::getCpuTargets())
+    if (!function.findCpuConfig(target.name))
+      chosen.insert(chooseCpuConfig(function, target));
+  chosen.remove(nullptr);
+  if (chosen.empty())
+    return;
+  auto all =
+      llvm::to_vector(function.getConfigs().value_or(b.getArrayAttr({})));
+  // One that names no target would hide any that came after it.
+  for (bool servesAll : {false, true})
+    for (Attribute config : chosen)
+      if (isa<kernel::CpuRowsAttr>(config) == servesAll)
+        all.push_back(config);
+  function.setConfigsAttr(b.getArrayAttr(all));
 }
 
 namespace {

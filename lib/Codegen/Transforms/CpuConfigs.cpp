@@ -4,6 +4,7 @@
 #include "qdq/Codegen/IR/LoopNest.h"
 #include "qdq/Codegen/IR/Reads.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -44,6 +45,17 @@ static std::optional<unsigned> findColumnLoop(kernel::RowsOp rows) {
           kLeastColumns)
     return std::nullopt;
   return loop;
+}
+
+/// Whether it is elementwise, and reads a window of at least 3 x 3 that may
+/// reach over a border.
+static bool isStencil(kernel::RowsOp rows) {
+  constexpr int64_t kLeastTaps = 9;
+  int64_t numBranches = 0;
+  rows->getParentOp()->walk([&](scf::IfOp) { ++numBranches; });
+  RowLoops loops = rows.getLoops();
+  return numBranches >= kLeastTaps && loops.laneLoop &&
+         loops.rowLoops.size() > 1 && !rows.hasReductions();
 }
 
 /// Whether the right side is floats that are computed from codes.
@@ -93,6 +105,9 @@ Attribute qdq::chooseCpuConfig(kernel::FuncOp function,
       .Case([&](kernel::RowsOp op) -> Attribute {
         if (std::optional<unsigned> loop = findColumnLoop(op))
           return b.getAttr<kernel::CpuColumnsAttr>(*loop);
+        // With 16 narrower registers, it is slower than a row at a time.
+        if (isStencil(op) && target.vectorLanes == cpu::kLanes)
+          return b.getAttr<kernel::CpuStencilAttr>(target.name);
         return b.getAttr<kernel::CpuRowsAttr>(kTaskElements);
       })
       .Case([&](kernel::ScatterOp) {

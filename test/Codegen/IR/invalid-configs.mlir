@@ -193,6 +193,29 @@ qdq_kernel.func private @idle_team(%x: !t, %out: !t) -> !t attributes {qdq_kerne
 
 // -----
 
+// expected-error @+1 {{'isa' has to be}}
+#config = #qdq_kernel.cpu_stencil<isa = "sse9">
+
+// -----
+
+!t = tensor<64xf32>
+
+// expected-error @+1 {{which needs elementwise ops on several rows}}
+qdq_kernel.func private @one_row(%x: !t, %out: !t) -> !t attributes {
+    configs = [#qdq_kernel.cpu_stencil<isa = "avx2">]} {
+  %y = qdq_kernel.rows -> !t {
+    %0 = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+        ins(%x : !t) outs(%out : !t) attrs = {qdq_kernel.loops = array<i64: 0>} {
+    ^bb0(%a: f32, %b: f32):
+      linalg.yield %a : f32
+    } -> !t
+    qdq_kernel.yield %0 : !t
+  }
+  qdq_kernel.yield %y : !t
+}
+
+// -----
+
 // expected-error @+1 {{'overlaps_on' needs a target that overlaps launches}}
 #config = #qdq_kernel.gpu_gemv<name = "a", max_m = 1, split_k = 4, run = 16, runs_in_flight = 1, resident_blocks = 1, overlaps_on = "sm_80">
 

@@ -62,13 +62,10 @@ def ShuffleButterfliesPass
   ];
 }
 
-def SpreadReductionsPass
-    : Pass<"qdq-cuda-spread-reductions", "::mlir::ModuleOp"> {
-  let summary = "Gives many threads a share in reductions whose order is free";
+def RaiseFlagsPass : Pass<"qdq-cuda-raise-flags", "::mlir::ModuleOp"> {
+  let summary = "Searches for NaN and infinity without a reduction";
   let description = [{
-    A search for NaN and infinity becomes `qdq_kernel.flags`, which the kernel that makes
-    the tensor raises. Any other long reduction, such as the range of a sample, gets two
-    levels. Float sums keep their order, and so their bits.
+    Such a search becomes `qdq_kernel.flags`, which the kernel that makes the tensor raises.
   }];
   let dependentDialects = [
     "::mlir::qdq::kernel::KernelDialect", "::mlir::arith::ArithDialect",

@@ -29,6 +29,8 @@ inline constexpr StringLiteral kFlagsAttrName = "qdq_kernel.flags";
 inline constexpr StringLiteral kUniformAttrName = "qdq_kernel.uniform";
 inline constexpr StringLiteral kAppendsAttrName = "qdq_kernel.appends";
 inline constexpr StringLiteral kBodyAttrName = "qdq_kernel.body";
+inline constexpr StringLiteral kIndependentSamplesAttrName =
+    "qdq_kernel.independent_samples";
 /// The entry in `qdq_kernel.loops` for a loop of length 1.
 inline constexpr int64_t kUnitLoop = -1;
 

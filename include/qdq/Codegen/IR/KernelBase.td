@@ -32,6 +32,7 @@ def Kernel_Dialect : Dialect {
     | `qdq_kernel.uniform` | A generic op on a GPU | It reduces one or more equal terms to that term, so the first one is stored |
     | `qdq_kernel.appends` | A generic op on a GPU | Its result goes straight into the state that grows along this axis |
     | `qdq_kernel.body` | A `func.func` | It is the body of a `repeat` or a `branch` |
+    | `qdq_kernel.independent_samples` | A public `func.func` | The first axis of its arguments and results counts samples, none of which affects another |
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasOperationAttrVerify = 1;

@@ -64,6 +64,15 @@ def Kernel_CpuColumnsAttr : Kernel_Config<"CpuColumns", "cpu_columns"> {
   let genVerifyDecl = 0;
 }
 
+def Kernel_CpuStencilAttr : Kernel_Config<"CpuStencil", "cpu_stencil"> {
+  let summary = "Each vector of a row goes along a line of rows, on one CPU target";
+  let description = [{
+    For elementwise ops that read windows, such as a depthwise convolution. Away from the
+    borders, they run without their branches. The bits are those of `cpu_rows`.
+  }];
+  let parameters = (ins StringRefParameter<>:$isa);
+}
+
 def Kernel_CpuScatterAttr : Kernel_Config<"CpuScatter", "cpu_scatter"> {
   let summary = "The tasks of a scatter";
   let description = [{

@@ -42,6 +42,17 @@ def NormalizeLinalgPass : Pass<"qdq-normalize-linalg", "::mlir::ModuleOp"> {
   ];
 }
 
+def MarkIndependentSamplesPass : Pass<"qdq-mark-independent-samples", "::mlir::ModuleOp"> {
+  let summary = "Finds the functions whose batch may run in parts";
+  let description = [{
+    A function gets `qdq_kernel.independent_samples` if each sample of its results depends
+    only on that sample of its arguments: not on another, on its place, or on their number.
+    The runtime then keeps a large batch within the caches. It takes the output of
+    `qdq-normalize-linalg`.
+  }];
+  let dependentDialects = ["::mlir::qdq::kernel::KernelDialect"];
+}
+
 def NarrowToSlicesPass : Pass<"qdq-narrow-to-slices", "::mlir::ModuleOp"> {
   let summary = "Computes only the one row of a tensor that is read";
   let description = [{
@@ -67,6 +78,18 @@ def SinkViewsPass : Pass<"qdq-sink-views", "::mlir::ModuleOp"> {
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def SplitReductionsPass : Pass<"qdq-split-reductions", "::mlir::ModuleOp"> {
+  let summary = "Gives many threads a share in reductions whose order is free";
+  let description = [{
+    The range of a sample gets two levels, and on a GPU so does any other long reduction.
+    Float sums keep their order, and so their bits.
+  }];
+  let dependentDialects = [
+    "::mlir::qdq::kernel::KernelDialect", "::mlir::arith::ArithDialect",
     "::mlir::tensor::TensorDialect"
   ];
 }

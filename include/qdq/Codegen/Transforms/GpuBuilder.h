@@ -1,7 +1,7 @@
-//===- Rewriting.h - What the passes for GPUs share -------------*- C++ -*-===//
+//===- GpuBuilder.h - New ops on the device of an old one -------*- C++ -*-===//
 
-#ifndef QDQ_LIB_CODEGEN_CUDA_REWRITING_H
-#define QDQ_LIB_CODEGEN_CUDA_REWRITING_H
+#ifndef QDQ_CODEGEN_TRANSFORMS_GPUBUILDER_H
+#define QDQ_CODEGEN_TRANSFORMS_GPUBUILDER_H
 
 #include "qdq/Codegen/IR/Kernel.h"
 
@@ -37,4 +37,4 @@ inline Value buildUniformTensor(ImplicitLocOpBuilder &b,
 
 } // namespace mlir::qdq::cuda
 
-#endif // QDQ_LIB_CODEGEN_CUDA_REWRITING_H
+#endif // QDQ_CODEGEN_TRANSFORMS_GPUBUILDER_H

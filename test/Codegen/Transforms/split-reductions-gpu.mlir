@@ -1,6 +1,6 @@
 // RUN: quant-opt %s --qdq-cuda-choose-devices --qdq-lower-to-linalg=keep-devices \
 // RUN:   --qdq-normalize-linalg --qdq-cuda-assign-devices \
-// RUN:   --qdq-cuda-spread-reductions | FileCheck %s
+// RUN:   --qdq-split-reductions | FileCheck %s
 
 // CHECK: linalg.generic {{.*}} ins(%{{.*}} : tensor<[[PARTS:[0-9]+]]x{{[0-9]+}}xf32>) outs(%{{.*}} : tensor<[[PARTS]]xf32>)
 // CHECK: linalg.generic {{.*}} ins(%{{.*}} : tensor<[[PARTS]]xf32>) outs(%{{.*}} : tensor<f32>)
