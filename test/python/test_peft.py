@@ -136,7 +136,7 @@ def test_lora_s_zero_matrix_learns(recipe, observer):
     assert loss < 0.1 * target.square().mean()
 
 
-@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out", "error:.*adapter keys")
 @LONG_SUITE
 def test_lora_with_quantization_aware_training(tmp_path):
     build_gpt2().save_pretrained(tmp_path / "base")

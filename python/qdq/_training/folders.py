@@ -106,10 +106,19 @@ class _Saving:
     plan: Plan
 
     def __call__(self, save_directory: StrPath, *args: Any, **kwargs: Any) -> Any:
+        state = kwargs.get("state_dict") or {}
+        if _is_peft(self.model):
+            # It would take an adapter's quantizers for its weights, and rename them.
+            whole, own = state or self.model.state_dict(), _get_state(self.model)
+            kwargs["state_dict"] = {key: each for key, each in whole.items() if key not in own}
         result = type(self.model).save_pretrained(self.model, save_directory, *args, **kwargs)
         if kwargs.get("is_main_process", True):
-            _write_plan(self.model, self.plan, Path(save_directory), kwargs.get("state_dict") or {})
+            _write_plan(self.model, self.plan, Path(save_directory), state)
         return result
+
+
+def _is_peft(model: torch.nn.Module) -> bool:
+    return hasattr(type(model), "merge_adapter") or hasattr(type(model), "active_peft_config")
 
 
 @dataclasses.dataclass(eq=False)
@@ -119,16 +128,24 @@ class _LoadingAdapter:
     model: Any
 
     def __call__(self, model_id: StrPath, *args: Any, **kwargs: Any) -> Any:
-        if (Path(model_id) / STATE_FILE).is_file():
-            _read_state(self.model, Path(model_id))
-        return type(self.model).load_adapter(self.model, model_id, *args, **kwargs)
+        def excuse_quantizers(model: torch.nn.Module, result: Any) -> None:
+            own = _get_state(model)
+            result.missing_keys[:] = [key for key in result.missing_keys if key not in own]
+
+        with contextlib.ExitStack() as stack:
+            if (Path(model_id) / STATE_FILE).is_file():
+                _read_state(self.model, Path(model_id))
+                stack.enter_context(
+                    self.model.register_load_state_dict_post_hook(excuse_quantizers)
+                )
+            return type(self.model).load_adapter(self.model, model_id, *args, **kwargs)
 
 
 def save_plan_too(model: torch.nn.Module, plan: Plan) -> None:
     """Make `save_pretrained` write the plan and the quantizers' state beside its own files."""
     if hasattr(type(model), "save_pretrained"):
         vars(model)["save_pretrained"] = _Saving(model, plan)
-    if hasattr(type(model), "merge_adapter") or hasattr(type(model), "active_peft_config"):
+    if _is_peft(model):
         vars(model)["load_adapter"] = _LoadingAdapter(model)
 
 
