@@ -5,7 +5,8 @@
 using namespace cudasim;
 
 static void run(const Launch &launch) {
-  Counts counts = execute(launch, getStatsPath());
+  Counts counts =
+      execute(launch, getStatsPath(), getSetting("QDQ_SIM_BLOCKS", UINT64_MAX));
   auto volume = [](Dim3 size) { return uint64_t(size[0]) * size[1] * size[2]; };
   const std::pair<const char *, uint64_t> values[] = {
       {"device", launch.kernel->device},

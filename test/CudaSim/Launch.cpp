@@ -205,7 +205,8 @@ struct DefaultFloatEnvironment {
 };
 } // namespace
 
-Counts cudasim::execute(const Launch &launch, bool countAll) {
+Counts cudasim::execute(const Launch &launch, bool countAll,
+                        uint64_t mostBlocks) {
   DefaultFloatEnvironment environment;
   unsigned threads = launch.block[0] * launch.block[1] * launch.block[2];
   Block block(launch);
@@ -225,7 +226,8 @@ Counts cudasim::execute(const Launch &launch, bool countAll) {
 
   for (unsigned z = 0; z < launch.grid[2]; ++z)
     for (unsigned y = 0; y < launch.grid[1]; ++y)
-      for (unsigned x = 0; x < launch.grid[0]; ++x)
+      for (unsigned x = 0; x < launch.grid[0] && mostBlocks > 0;
+           ++x, --mostBlocks)
         runBlock(block, warps, threads, {x, y, z});
   return block.counts;
 }

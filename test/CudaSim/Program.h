@@ -169,7 +169,8 @@ struct Counts {
   uint64_t mma = 0, ldmatrix = 0, cpAsync = 0, instructions = 0;
 };
 
-Counts execute(const Launch &launch, bool countAll);
+/// Runs only the first `mostBlocks`.
+Counts execute(const Launch &launch, bool countAll, uint64_t mostBlocks);
 
 } // namespace cudasim
 

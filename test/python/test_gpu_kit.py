@@ -46,7 +46,7 @@ def name_variants(kernels):
     [
         (80, "sm_80", "*"),
         (89, "sm_89", "*fp8-dynamic*"),
-        (90, "sm_90a", "*-large"),
+        (90, "sm_90a", "*"),
     ],
 )
 def test_every_variant_passes_the_checks_without_bank_conflicts(kit, arch, module, pattern):

@@ -117,7 +117,7 @@ def list_model_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
         ("w8a16", 96, 33, f16, ()),
         ("nf4", 2624, 21, bf16, ()),
         ("fp8", 72, 17, f16, ()),
-        ("fp8-dynamic", 272, 132, bf16, (93,)),
+        ("fp8-dynamic", 272, 132, bf16, (31, 93)),
         ("mxfp4", 160, 18, bf16, ()),
     ]
     for recipe, depth, columns, dtype, copies in floats:
