@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 import torch
-from helpers import ROOT, Function
+from helpers import LONG_SUITE, ROOT, Function
 
 import qdq
 
@@ -26,6 +26,12 @@ def test_accuracy(tmp_path, monkeypatch, one_export):
     monkeypatch.chdir(tmp_path)
     exec(get_example("docs/accuracy.md", "python"), {})
     assert (tmp_path / "report.html").exists()
+
+
+@LONG_SUITE
+def test_hugging_face(capsys):
+    exec(get_example("docs/hugging-face.md", "python"), {})
+    assert "POSITIVE" in capsys.readouterr().out
 
 
 def test_the_index_of_failures_names_tests():

@@ -131,6 +131,24 @@ def test_compressed_tensors_keep_their_weights(scheme, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:transformers")
+def test_compressed_tensors_with_scattered_groups(tmp_path):
+    """The library no longer writes a g_idx, so the words of one weight are shuffled here."""
+    write_compressed(tmp_path, {"weights": ASYMMETRIC})
+    path, words = "model.layers.0.mlp.up_proj", torch.randperm(16)
+    columns = torch.arange(128).view(16, 8)[words].flatten()
+    expected = load_decompressed(tmp_path).get_submodule(path).weight[:, columns]
+    index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
+    shard = tmp_path / index["weight_map"][f"{path}.weight_packed"]
+    tensors = safetensors.torch.load(shard.read_bytes())
+    tensors[f"{path}.weight_packed"] = tensors[f"{path}.weight_packed"][:, words]
+    tensors[f"{path}.weight_g_idx"] = (columns // 32).int()
+    safetensors.torch.save_file(tensors, shard)
+    index["weight_map"][f"{path}.weight_g_idx"] = shard.name
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert_same_weights(tmp_path, {path: expected})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:transformers")
 @pytest.mark.parametrize("scheme", ["W8A8", pytest.param("FP8", marks=LONG_SUITE)])
 def test_a_checkpoint_rounds_its_activations_and_generates(scheme, tmp_path):
     write_compressed(tmp_path, scheme, torch.float32)
