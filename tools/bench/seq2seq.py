@@ -1,5 +1,6 @@
-"""Greedy generation by encoder-decoders, beside the float model."""
+"""Greedy generation by encoder-decoders, beside the float model and two peers."""
 
+import contextlib
 import functools
 import wave
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import harness
 import numpy as np
+import optimum_peers
 import qdq_engine
 import workload
 from options import Options
@@ -17,7 +19,8 @@ import qdq
 _T5 = workload.Model("flan-t5-small", "google/flan-t5-small", "Seq2SeqLM", 0)
 _WHISPER = workload.Model("whisper-tiny", "openai/whisper-tiny", "SpeechSeq2Seq", 0)
 _SPEECH = Path("/usr/share/pocketsphinx/test/data")
-_ENGINES = "float", "QDQ w8a8"
+_FLOAT, _QDQ = "float", "QDQ w8a8"
+_PEERS = optimum_peers.OPENVINO, optimum_peers.ORT
 _MOST_TOKENS, _TIMED_INPUTS = 32, 3
 
 
@@ -44,7 +47,14 @@ def _read_inputs(model: workload.Model) -> tuple[list[Tensor], list[Tensor]]:
     return seen, unseen
 
 
-def _compile(model: workload.Model, folder: Path) -> None:
+def _locate(engine: str, model: workload.Model, cache: Path) -> Path:
+    return cache / model.name / engine.split()[0].lower()
+
+
+def _prepare(engine: str, model: workload.Model, folder: Path) -> None:
+    if engine in _PEERS:
+        optimum_peers.prepare(engine, model.hub_name, model.task, folder)
+        return
     module = model.load()
     batches = [{module.main_input_name: x} for x in _read_inputs(model)[0]]
     qdq.quantize(module, batches[0], "w8a8", batches).save(folder / "model.qdq")
@@ -52,8 +62,11 @@ def _compile(model: workload.Model, folder: Path) -> None:
 
 @functools.cache
 def _load(engine: str, model: workload.Model, cache: Path) -> Callable[[Tensor], list[int]]:
-    module = model.load()
-    module = module if engine == "float" else qdq.load(cache / model.name / "qdq/model.qdq")
+    folder = _locate(engine, model, cache)
+    if engine in _PEERS:
+        module = optimum_peers.load(engine, model.task, folder)
+    else:
+        module = model.load() if engine == _FLOAT else qdq.load(folder / "model.qdq")
     settings = {"max_new_tokens": _MOST_TOKENS} | ({"language": "en"} if model == _WHISPER else {})
     return lambda source: module.generate(source, **settings)[0].tolist()
 
@@ -79,26 +92,30 @@ def _list_special(model: workload.Model) -> set[int]:
     return set(model.load_tokenizer().all_special_ids)
 
 
+def _measure(model: workload.Model, options: Options) -> list[list[str]]:
+    cache = options.cache
+    with contextlib.ExitStack() as stack:
+        workers = stack.enter_context(harness.start_workers([_FLOAT, _QDQ]))
+        workers |= {x: stack.enter_context(optimum_peers.start_worker(x, cache)) for x in _PEERS}
+        keys = dict.fromkeys(_PEERS, harness.list_versions("nncf", "onnxruntime", "openvino"))
+        for engine, key in (keys | {_QDQ: qdq_engine.identify_build()}).items():
+            prepare = functools.partial(workers[engine].run, _prepare, engine, model)
+            harness.make_once(_locate(engine, model, cache), key, prepare)
+        texts = {x: worker.run(_write_texts, x, model, cache) for x, worker in workers.items()}
+        turns = {x: functools.partial(w.run, _time, x, model, cache) for x, w in workers.items()}
+        times = harness.alternate(turns, options.rounds)
+    return [
+        [
+            model.name,
+            engine,
+            f"{sum(map(str.__eq__, texts[engine], texts[_FLOAT]))} of {len(texts[engine])}",
+            harness.format_ms(times[engine]),
+            f"{harness.get_ratio(times[engine], times[_QDQ]):.2f}",
+        ]
+        for engine in workers
+    ]
+
+
 def report(options: Options) -> None:
-    rows, cache = [], options.cache
-    for model in (_T5, _WHISPER):
-        prepare = functools.partial(harness.run_apart, _compile, model)
-        harness.make_once(cache / model.name / "qdq", qdq_engine.identify_build(), prepare)
-        with harness.start_workers(_ENGINES) as workers:
-            texts = {x: worker.run(_write_texts, x, model, cache) for x, worker in workers.items()}
-            turns = {
-                x: functools.partial(w.run, _time, x, model, cache) for x, w in workers.items()
-            }
-            times = harness.alternate(turns, options.rounds)
-        for engine in _ENGINES:
-            same = sum(map(str.__eq__, texts[engine], texts["float"]))
-            speed = harness.get_ratio(times["float"], times[engine])
-            figures = (
-                f"{same} of {len(texts[engine])}",
-                harness.format_ms(times[engine]),
-                f"{speed:.2f}",
-            )
-            rows.append([model.name, engine, *figures])
-    harness.print_table(
-        ["Model", "Engine", "The float text", "A token, with the encoder", "Speed"], rows
-    )
+    header = ["Model", "Engine", "The float text", "A token, with the encoder", "QDQ's speed"]
+    harness.print_table(header, _measure(_T5, options) + _measure(_WHISPER, options))
