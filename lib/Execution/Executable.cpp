@@ -137,6 +137,16 @@ Executable::listCpuTargets(qdqrt::Architecture architecture) const {
   return targets;
 }
 
+/// The least that can be compiled: one function that does nothing.
+static OwningOpRef<ModuleOp> createIdleModule(Location loc) {
+  ModuleOp module = ModuleOp::create(loc);
+  auto b = ImplicitLocOpBuilder::atBlockEnd(loc, module.getBody());
+  auto function = func::FuncOp::create(b, "idle", b.getFunctionType({}, {}));
+  b.setInsertionPointToEnd(function.addEntryBlock());
+  func::ReturnOp::create(b);
+  return module;
+}
+
 const qdqrt::CpuTarget *qdq::findHostTarget(Location loc) {
   static std::atomic<const qdqrt::CpuTarget *> checked = nullptr;
   while (true) {
@@ -145,7 +155,7 @@ const qdqrt::CpuTarget *qdq::findHostTarget(Location loc) {
         !cpu->checksItself || cpu == checked)
       return cpu;
     // A library of nothing but the check.
-    FailureOr<Executable> empty = Executable::create(ModuleOp::create(loc));
+    FailureOr<Executable> empty = Executable::create(createIdleModule(loc));
     FailureOr<qdqrt::FileMap> files = failure();
     if (succeeded(empty))
       files = empty->emit(cpu);
