@@ -388,7 +388,7 @@ Value ConvolutionBuilder::buildMatrixProduct() {
   mergeSmallGroups();
   const Axis &last = axes.back();
   hasChannelsLast = inputChannels >= std::min(last.taps + 1, kVectorChannels) ||
-                    last.dilation > 1 || last.spread > 1;
+                    isPointwise() || last.dilation > 1 || last.spread > 1;
   SmallVector<int64_t> lead(groups > 1, groups);
   auto afterLead = [&](ArrayRef<int64_t> sizes) { return join(lead, sizes); };
   unsigned columnLoop = axes.size() + 1 + lead.size();
