@@ -42,7 +42,7 @@ def widen(x):
 
 INDEPENDENT = {
     "plain": lambda x: x,
-    "merged with the batch": lambda x: x.reshape(-1, 35).softmax(1).reshape(x.shape),
+    "merged with the batch": lambda x: x.flatten().cos().reshape(x.shape),
     "batch last": lambda x: x.T.cos().T,
     "padded": lambda x: nn.functional.pad(x, (1, 2)),
 }
@@ -53,6 +53,7 @@ DEPENDENT = {
     "a place": lambda x: x + torch.arange(x.size(0))[:, None],
     "their number": lambda x: x * x.size(0),
     "regrouped": lambda x: x.T.reshape(x.shape),
+    "rows that may span two": lambda x: x.reshape(-1, 35).softmax(1).reshape(x.shape),
     "pairs": lambda x: (x @ x.T).amax(1),
     "the first": lambda x: x + x[0],
     "joined": lambda x: torch.cat([x, x]),
@@ -67,7 +68,7 @@ def test_only_independent_samples_run_apart(name):
     x = torch.randn(13, 700)
     fast = compile_float(function, x[:3])
     assert is_marked(fast) == (name in INDEPENDENT)
-    torch.testing.assert_close(fast(x), function(x))
+    torch.testing.assert_close(fast(x).double(), function(x.double()), rtol=1e-5, atol=1e-5)
 
 
 def test_an_input_that_all_samples_share_stays_whole():

@@ -11,6 +11,8 @@ import transformers
 from helpers import CUDA_SUITE, finish, relative_error, run_python
 from simulated import COUNTED, add_up, count, list_launches
 from test_generate import DETAILS, ONE, PROMPT, assert_samples_as_transformers, make_model
+from test_hub_generation import PROMPT as SOURCE
+from test_hub_generation import assert_same_tokens, build_t5
 
 import qdq
 
@@ -70,6 +72,13 @@ def test_the_seed_of_pytorch_decides_the_samples():
         return get_float()[1].generate(**PROMPT, do_sample=True, temperature=3.0).tolist()
 
     assert sample(1) == sample(1) != sample(2)
+
+
+def test_an_encoder_decoder_gives_the_eager_model_s_tokens():
+    model = build_t5()
+    fast = qdq.quantize(model, SOURCE, None, device="cuda")
+    for beams in 1, 3:
+        assert_same_tokens(fast, model, SOURCE, max_new_tokens=8, min_new_tokens=8, num_beams=beams)
 
 
 def test_4_bit_steps_agree_with_the_cpu():

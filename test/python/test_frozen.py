@@ -96,7 +96,8 @@ def test_artifact(tmp_path):
     torch.testing.assert_close(qdq.load(new)(input=X), expected)
     assert_same(*(load_file(each / "weights.safetensors") for each in (new, old)))
     signatures = [json.loads((x / "manifest.json").read_text())["signature"] for x in (new, old)]
-    assert signatures[0]["entries"] == [signatures[1]["entries"][0] | {"function": "forward"}]
+    added = {"function": "forward", "hasIndependentSamples": True}
+    assert signatures[0]["entries"] == [signatures[1]["entries"][0] | added]
     # The reader accepts the old manifest, and gets as far as the code that is left out.
     with pytest.raises(qdq.QDQError, match=r"cpu-avx2\.so"):
         qdq.load(old)

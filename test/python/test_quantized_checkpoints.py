@@ -225,7 +225,7 @@ def write_packed(folder, method, width=4, shuffles=False, layout=None):
         else:
             own = {
                 "qweight": join_words(codes, width, 0),
-                "qzeros": join_words(zeros - (layout != "gptq_v2"), width, 1),
+                "qzeros": join_words(zeros - int(layout != "gptq_v2"), width, 1),
             }
             own |= {"g_idx": groups.int(), "bias": torch.zeros(outputs).half()}
         state |= {f"{path}.{name}": x for name, x in (own | {"scales": scales}).items()}
