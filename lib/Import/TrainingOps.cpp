@@ -250,15 +250,16 @@ static Value importDecodeWeight(ImplicitLocOpBuilder &b, CallOp op,
   std::optional<SmallVector<int64_t>> block =
       getConstantIntValues(op.getList("block"));
   RankedTensorType type = getTensorType(op.getResult(0));
-  if (!codes || !scale || !block || block->size() != 2 || type.getRank() != 2 ||
-      !type.hasStaticShape() || !hasCodes(format) ||
-      !isa<FloatType>(scale.getType().getElementType()) ||
+  if (!codes || !scale || !block || type.getRank() < 2 ||
+      block->size() != type.getShape().size() || !type.hasStaticShape() ||
+      !hasCodes(format) || !isa<FloatType>(scale.getType().getElementType()) ||
       (offset && (offset.getType() != scale.getType().clone(b.getF32Type()) ||
-                  (*block)[0] != 1 || (*block)[1] < 1)))
+                  type.getRank() != 2 || (*block)[0] != 1 || (*block)[1] < 1)))
     return nullptr;
   Value values = codes;
   if (format.getTraits().codeWidth < 8)
-    values = UnpackOp::create(b, type.clone(b.getI8Type()), codes, format, 1);
+    values = UnpackOp::create(b, type.clone(b.getI8Type()), codes, format,
+                              type.getRank() - 1);
   Value weight = DequantizeOp::create(
       b, offset ? type.clone(b.getF32Type()) : type, values,
       buildFloatCast(b, scale, b.getF32Type()), op.getTensor("zero_point"),

@@ -24,7 +24,7 @@ def unpack_codes(packed: Tensor, format: str, length: int) -> Tensor:
     """Give each code of a row a byte again, with its sign."""
     if (width := get_width(format)) == 8:
         return packed
-    codes = bits.split(packed, width, "big")[:, :length].view(torch.int8)
+    codes = bits.split(packed, width, "big")[..., :length].view(torch.int8)
     return codes << (8 - width) >> (8 - width) if format.startswith("int") else codes
 
 
@@ -44,7 +44,7 @@ def decode_weight(
     def spread(params: Tensor) -> Tensor:
         return spread_blocks(params, block, shape).float()
 
-    values = unpack_codes(codes, format, shape[1])
+    values = unpack_codes(codes, format, shape[-1])
     if format == "fp8_e4m3":
         values = values.view(torch.float8_e4m3fn)
     elif format == "fp4_e2m1":
@@ -154,6 +154,11 @@ def _round_to_nvfp4(x: Tensor, global_scale: Tensor) -> Tensor:
     return integers.round_to_format(groups, scale, None, "fp4_e2m1").flatten(-2)
 
 
+def _round_dynamically(x: Tensor, format: str, is_symmetric: bool, length: int | None) -> Tensor:
+    block = None if length is None else [1] * (x.dim() - 1) + [length or WHOLE_AXIS]
+    return round_blocks(x, format, block, is_symmetric)
+
+
 class _CodedLayer(torch.nn.Module):
     def __init__(self, coded: CodedWeight, dtype: torch.dtype) -> None:
         super().__init__()
@@ -186,11 +191,38 @@ class CodedLinear(_CodedLayer):
             elif self.input_scale is not None:
                 x = integers.round_to_format(x, self.input_scale, self.input_zero_point, format)
             else:
-                block = None if length is None else [1] * (x.dim() - 1) + [length or WHOLE_AXIS]
-                x = round_blocks(x, format, block, is_symmetric)
+                x = _round_dynamically(x, format, is_symmetric, length)
         return F.linear(x, self.coded.decode(self._dtype), self.bias)
 
 
 class CodedEmbedding(_CodedLayer):
     def forward(self, ids: Tensor) -> Tensor:
         return F.embedding(ids, self.weight)
+
+
+class CodedExperts(torch.nn.Module):
+    """One matrix for each expert, in the format of `like`, with scales for each row."""
+
+    codes: Tensor
+    scale: Tensor
+    zero_point: Tensor | None
+
+    def __init__(
+        self,
+        like: CodedWeight,
+        codes: Tensor,
+        scale: Tensor,
+        zero_point: Tensor | None,
+        rounding: InputRounding | None,
+    ) -> None:
+        super().__init__()
+        self.shape = [*codes.shape[:2], like.shape[1]]
+        self._layout, self._rounding = (like.format, [1, 1, like.block[1]], self.shape), rounding
+        for name, tensor in {"codes": codes, "scale": scale, "zero_point": zero_point}.items():
+            self.register_buffer(name, tensor)
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the two factors of the product."""
+        tensors = self.codes, self.scale, self.zero_point, None
+        rounded = rows if self._rounding is None else _round_dynamically(rows, *self._rounding[:3])
+        return rounded, decode_weight(*tensors, *self._layout, rows.dtype)

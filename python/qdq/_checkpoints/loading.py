@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from qdq._checkpoints import bitsandbytes, compressed_tensors, gguf, gptq
+from qdq._checkpoints.experts import stack_experts
 from qdq._checkpoints.reading import Checkpoint, map_tensors, reading
 from qdq.errors import QDQError
 from qdq.nn._linear_4bit import is_transposed
@@ -35,8 +36,6 @@ def load_whole(kind: Any, name: str | None, **options: Any) -> Any:
 
 def _assemble(checkpoint: Checkpoint, skeleton: Any, dtype: torch.dtype) -> Any:
     """transformers loads a stand-in for each coded weight, and so renames and ties as usual."""
-    if experts := [name for name in checkpoint.layers if ".experts." in name]:
-        raise QDQError(f"QDQ does not read experts that are quantized already, as '{experts[0]}'")
     modules = dict(skeleton.named_modules())
     state, replacements = dict(checkpoint.tensors), {}
     for number, (name, (shape, replace)) in enumerate(checkpoint.layers.items()):
@@ -52,13 +51,13 @@ def _assemble(checkpoint: Checkpoint, skeleton: Any, dtype: torch.dtype) -> Any:
 
     unused = {name for name, _ in replacements.values()}
     for path, layer in list(model.named_modules()):
-        weight = getattr(layer, "weight", None)
-        if torch.is_tensor(weight) and weight.data_ptr() in replacements:
-            name, replace = replacements[weight.data_ptr()]
-            with reading(path):
-                new = replace(layer)
-            model.set_submodule(path, new.eval())
-            unused.discard(name)
+        for weight in list(layer.parameters(recurse=False)):
+            if weight.data_ptr() in replacements:
+                name, replace = replacements[weight.data_ptr()]
+                with reading(path):
+                    new = replace(layer)
+                model.set_submodule(path, new.eval())
+                unused.discard(name)
     if unused:
         raise QDQError(f"the model has no layer that can keep the codes of '{min(unused)}'")
     return model
@@ -78,12 +77,10 @@ def load_safetensors(kind: Any, config: Any, folder: Path, dtype: torch.dtype | 
             raise QDQError(f"'{name}' is {tensor.dtype}, but has no scales")
     skeleton = build_skeleton(kind, config)
     known = skeleton.state_dict().keys()
-    # Some writers give each layer a bias, also where the model has none.
     for name in checkpoint.layers:
-        bias = name.removesuffix("weight") + "bias"
-        is_spare = name in known and bias not in known and bias in checkpoint.tensors
-        if is_spare and checkpoint.tensors.pop(bias).any():
-            raise QDQError(f"the model has no place for '{bias}'")
+        if name in known and name.removesuffix("weight") + "bias" not in known:
+            checkpoint.drop_spare_bias(name)
+    stack_experts(checkpoint, known)
     return _assemble(checkpoint, skeleton, dtype or config.dtype or torch.float32)
 
 

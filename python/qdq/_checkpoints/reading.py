@@ -26,6 +26,8 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     # By the name of the weight: its outputs and inputs, and what replaces its layer.
     layers: dict[str, tuple[list[int], Replace]] = field(default_factory=dict)
+    # What `add` was given, by the same names.
+    coded: dict[str, tuple[CodedWeight, InputRounding | None]] = field(default_factory=dict)
 
     def list_layers(self, suffix: str) -> list[str]:
         return [
@@ -49,6 +51,13 @@ class Checkpoint:
             return CodedLinear(old, weight, rounding)
 
         self.layers[f"{layer}.weight"] = weight.shape, replace
+        self.coded[f"{layer}.weight"] = weight, rounding
+
+    def drop_spare_bias(self, weight: str) -> None:
+        """Some writers give each layer a bias, also where the model has none."""
+        bias = weight.removesuffix("weight") + "bias"
+        if bias in self.tensors and self.tensors.pop(bias).any():
+            raise QDQError(f"the model has no place for '{bias}'")
 
 
 @contextlib.contextmanager

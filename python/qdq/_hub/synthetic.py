@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from qdq import _torch as internals
-from qdq._checkpoints.layers import CodedWeight
+from qdq._checkpoints.layers import CodedExperts, CodedWeight
 
 # A step of writing costs about the same for any number of texts, so they are many and short.
 _NUM_TEXTS, _TEXT_LENGTH = 32, 32
@@ -24,7 +24,7 @@ def can_make_up_batches(model: torch.nn.Module, example: Mapping[str, Any]) -> b
         and all(example[name].dim() == 2 and example[name].numel() for name in tensors)
         and sum(each.numel() for each in model.parameters()) <= _MOST_PARAMETERS
         # Each step of writing would decode all the weights again.
-        and not any(isinstance(each, CodedWeight) for each in model.modules())
+        and not any(isinstance(each, CodedWeight | CodedExperts) for each in model.modules())
     )
 
 

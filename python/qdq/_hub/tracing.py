@@ -21,8 +21,8 @@ def make_traceable(model: torch.nn.Module) -> Iterator[None]:
         for module in model.modules() if "transformers" in sys.modules else ():
             if "forward" in vars(module):
                 continue
-            if _holds_experts(module):
-                vars(module)["forward"] = functools.partial(_run_chosen_experts, module)
+            if holds_experts(module):
+                vars(module)["forward"] = functools.partial(run_chosen_experts, module)
             elif has_growing_rope(module):
                 vars(module)["forward"] = _GrowingRope(module)
             else:
@@ -31,12 +31,12 @@ def make_traceable(model: torch.nn.Module) -> Iterator[None]:
         yield
 
 
-def _holds_experts(module: torch.nn.Module) -> bool:
+def holds_experts(module: torch.nn.Module) -> bool:
     """Whether it follows the interface that transformers has for experts."""
     return hasattr(module, "_apply_gate") and {"has_gate", "is_transposed"} <= vars(module).keys()
 
 
-def _run_chosen_experts(
+def run_chosen_experts(
     experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
     """In the form that the compiler knows as a choice of experts, and so never copies them."""
@@ -44,6 +44,9 @@ def _run_chosen_experts(
 
     def multiply(rows: Tensor, name: str) -> Tensor:
         weights = getattr(experts, name)
+        # Those of a quantized checkpoint.
+        if isinstance(weights, torch.nn.Module):
+            rows, weights = weights(rows)
         weights = weights.transpose(1, 2) if experts.is_transposed else weights
         if torch.is_autocast_enabled(device):
             weights = weights.to(torch.get_autocast_dtype(device))
