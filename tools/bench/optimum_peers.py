@@ -13,7 +13,7 @@ OPENVINO, ORT = "OpenVINO int8", "ORT int8"
 # Each needs an older transformers than ours.
 _REQUIREMENTS = {
     OPENVINO: "optimum==2.3.1 optimum-intel==2.4.0 transformers==5.0.0 tokenizers==0.22.2 "
-    "huggingface-hub==1.3.5 requests",
+    "huggingface-hub==1.3.5 httpx==0.28.1 httpcore==1.0.9 requests",
     ORT: "optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 tokenizers==0.22.2 "
     "huggingface-hub==0.36.0 requests",
 }

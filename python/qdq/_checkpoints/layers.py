@@ -156,7 +156,8 @@ def _round_to_nvfp4(x: Tensor, global_scale: Tensor) -> Tensor:
 
 def _round_dynamically(x: Tensor, format: str, is_symmetric: bool, length: int | None) -> Tensor:
     block = None if length is None else [1] * (x.dim() - 1) + [length or WHOLE_AXIS]
-    return round_blocks(x, format, block, is_symmetric)
+    rounded: Tensor = round_blocks(x, format, block, is_symmetric)
+    return rounded
 
 
 class _CodedLayer(torch.nn.Module):
