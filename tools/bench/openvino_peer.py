@@ -1,10 +1,12 @@
 """OpenVINO, with models that NNCF has quantized."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
 import harness
+import machine
 import nncf
 import openvino
 import torch
@@ -44,11 +46,15 @@ def prepare(model: Model, data: Data, setup: str, folder: Path) -> None:
 
 
 def load(setup: str, folder: Path, example: Batch | None) -> Predict:
+    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": harness.THREADS}
+    if machine.get_instruction_set() == "avx2":
+        # For QDQ_CPU=avx2 on a better CPU, where it would still choose bf16 and then fail.
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+        options["INFERENCE_PRECISION_HINT"] = "f32"
     core = openvino.Core()
     graph = core.read_model(folder / "model.xml")
     if example:
         graph.reshape({index: list(x.shape) for index, x in enumerate(example)})
-    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": harness.THREADS}
     request = core.compile_model(graph, "CPU", options).create_infer_request()
 
     def predict(*inputs: torch.Tensor) -> Any:
