@@ -59,6 +59,12 @@ def _seeded(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _fresh_dynamo():
+    """Or else the tests of a process would share its limit on recompiling."""
+    torch.compiler.reset()
+
+
 @pytest.fixture
 def recipe(tmp_path):
     """Writes a recipe, and returns its path."""

@@ -14,11 +14,6 @@ from qdq._checksums import hash_rows
 pytestmark = pytest.mark.usefixtures("one_export")
 
 
-@pytest.fixture(autouse=True)
-def _fresh_dynamo():
-    torch.compiler.reset()
-
-
 def compiled(model, recipe="w8a8-dynamic", **options):
     return torch.compile(model, backend="qdq", options={"recipe": recipe}, **options)
 
