@@ -39,7 +39,7 @@ def _report_compiles(cases: Iterable[tuple[Model, Engine]], cache: Path) -> None
         rows[-1].append(", ".join(cost["fallbacks"]) or "none")
     columns = ["Compile", "First load", "Next load", "Extra memory", "Artifact", "Fallbacks"]
     harness.print_table(["Model", "Recipe", *columns], rows)
-    print("\nCompiling is all of qdq.quantize: export, calibration and code for every CPU.")
+    print("\nCompiling is all of qdq.quantize: export, calibration and code for this CPU.")
     print("The first load is in a fresh process. Memory and artifact are relative to the weights.")
 
 
