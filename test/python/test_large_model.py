@@ -4,7 +4,6 @@ import json
 import time
 from pathlib import Path
 
-import pytest
 import torch
 import transformers
 from helpers import LONG_SUITE, finish, run_python
