@@ -45,7 +45,7 @@ static std::vector<CpuTarget> makeCpuTargets() {
     {"dotprod", "NEON with dot products", kArm, "neoverse-n1", dotprod,
        4, ByteDot::UnsignedQuads, "", 4, 16},
     {"i8mm", "NEON with matrix products", kArm, "neoverse-v2", i8mm,
-       4, ByteDot::Quads, "", 4, 16, WeightDot::Blocks, 6, 16}};
+       4, ByteDot::Quads, "", 4, 16, WeightDot::Blocks, 12, 8}};
   // clang-format on
 }
 

@@ -50,7 +50,8 @@ private:
 
 void BlockLoops::emitTile(const Position &tile) {
   int64_t height = tile.height / 2, width = shape.n / 2;
-  auto addSteps = [&](Index step, ValueRange before) {
+  auto addSteps = [&](Index pair, ValueRange before) {
+    Index step = pair * 2;
     prefetchWeights(tile, step, 2);
     SmallVector<Value> sums = before;
     for (int64_t half : {0, 1}) {
@@ -72,7 +73,7 @@ void BlockLoops::emitTile(const Position &tile) {
   };
   SmallVector<Value> sums(height * width,
                           zero(VectorType::get({4}, b.getI32Type())));
-  sums = forRange(index(0), numSteps, 2, sums, addSteps);
+  sums = forRange(index(0), numSteps.ceilDiv(2), 1, sums, addSteps);
   for (int64_t row : llvm::seq(tile.height))
     for (int64_t j = 0; j < width; j += 2) {
       int64_t first = row % 2 * 2, block = row / 2 * width + j;
@@ -88,5 +89,12 @@ void BlockLoops::emitTile(const Position &tile) {
 void cpu::emitBlockProduct(LoopBuilder &k, Routines &routines,
                            const PanelLayout &layout, RegisterTile tile,
                            const PanelProduct &product) {
-  TileLoops::call<BlockLoops>(k, routines, layout, tile, product, {});
+  auto callWith = [&](RegisterTile shape) {
+    TileLoops::call<BlockLoops>(k, routines, layout, shape, product, {});
+  };
+  // One pair of rows is bound by memory, and so reads a micro-panel in order.
+  int64_t pair = layout.getLeastRows();
+  k.when(product.numRows < pair + 1,
+         [&] { callWith({pair, layout.microPanelColumns}); });
+  k.when(k.index(pair) < product.numRows, [&] { callWith(tile); });
 }

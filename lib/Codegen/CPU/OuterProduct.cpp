@@ -185,7 +185,10 @@ SmallVector<Value> OuterProductLoops::emitSteps(const Position &tile,
                                                 Index begin, Index end,
                                                 ValueRange start) {
   // No further unrolled: LLVM would regroup the sums of the steps, and spill.
-  int64_t count = product.isClipped ? 2 : stepsOfLoad;
+  int64_t count =
+      product.isClipped
+          ? 2
+          : llvm::divideCeilSigned(stepsOfLoad, 1 + layout.hasNibbles());
   return forRange(begin, end, count, start,
                   [&](Index first, ValueRange before) {
                     prefetchWeights(tile, first, count);

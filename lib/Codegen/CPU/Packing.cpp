@@ -294,6 +294,7 @@ void cpu::emitPackKernel(CpuKernel &k, kernel::PackOp pack) {
   if (layout.hasNibbles()) {
     plain.operands = Operands::Int8;
     plain.byteDot = qdqrt::ByteDot::Quads;
+    plain.readsLanes = false;
     plain.weightDot = qdqrt::WeightDot::None;
     shifts = false;
   }

@@ -22,7 +22,8 @@ PanelLayout::PanelLayout(const qdqrt::CpuTarget &target, Operands wanted)
                    ? Operands::F32
                    : wanted),
       microPanelColumns(target.tileN), lanes(target.vectorLanes),
-      stepK(1 + hasPairs()), byteDot(target.byteDot) {
+      stepK(1 + hasPairs()), byteDot(target.byteDot),
+      readsLanes(target.has("neon")) {
   if (isInteger())
     stepK =
         byteDot == ByteDot::Quads || byteDot == ByteDot::UnsignedQuads ? 4 : 2;
@@ -55,10 +56,12 @@ bool PanelLayout::hasUnsignedNibbles() const {
 }
 
 int64_t PanelLayout::getReach() const {
-  bool readsVectors =
-      operands == Operands::Int8 &&
-      (hasExcess() || usesBlocks() || byteDot == ByteDot::UnsignedQuads);
-  return readsVectors ? 16 : stepK;
+  if (hasExcess() || usesBlocks())
+    return 16;
+  if (!isInteger() || !readsLanes)
+    return stepK;
+  // A group of nibbles may end after the two steps that share their bytes.
+  return stepK * (hasNibbles() ? 2 : 4);
 }
 
 int64_t PanelLayout::getLeastRows() const {

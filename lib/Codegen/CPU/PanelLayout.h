@@ -78,6 +78,9 @@ struct PanelLayout {
   /// The elements that one instruction adds to each accumulator.
   int64_t stepK;
   qdqrt::ByteDot byteDot;
+  /// Whether a step takes its left side from one lane of a register, so that
+  /// one load serves several steps.
+  bool readsLanes;
   qdqrt::WeightDot weightDot = qdqrt::WeightDot::None;
 };
 
