@@ -184,8 +184,8 @@ LogicalResult Launcher::add(const Variant &variant,
                   b.getI32IntegerAttr(variant.leastResidentBlocks));
   Block &entry = kernel.front();
   DeviceKernel k(source, &entry, variant.numLanes, target);
-  for (kernel::RowsOp earlier :
-       ArrayRef(source.getPrologue()).take_front(stages.first))
+  SmallVector<kernel::RowsOp> prologue = source.getPrologue();
+  for (kernel::RowsOp earlier : ArrayRef(prologue).take_front(stages.first))
     for (Value result : earlier.getResults())
       k.markStored(result);
   if (variant.scratchLength)
