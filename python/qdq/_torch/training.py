@@ -21,12 +21,32 @@ def constant_when_compiled(function: Function) -> Function:
     return function
 
 
+def _skip_frames(function: Function, *, with_callees: bool) -> Function:
+    frames: Any = torch._C._dynamo.eval_frame
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    strategy = frames._FrameExecStrategy(skip, skip if with_callees else default)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
 def never_compile_alone(function: Function) -> Function:
     """Let `torch.compile` inline `function`, but not compile it for each eager call."""
-    frames: Any = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    return function
+    return _skip_frames(function, with_callees=True)
+
+
+def compile_callees_alone(function: Function) -> Function:
+    """The same, but what an eager call of it calls is compiled."""
+    return _skip_frames(function, with_callees=False)
+
+
+@never_compile_alone
+def copy_function(function: Function) -> Function:
+    """Dynamo keeps a few graphs for each code object, so this has one of its own."""
+    return cast(Function, types.FunctionType(function.__code__.replace(), function.__globals__))
+
+
+# Whether `torch.compile` would take the next frame. A wrapper in Python would be that frame.
+is_under_compile: Callable[[], object] = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
 
 def get_version(tensor: torch.Tensor) -> int | None:
@@ -77,10 +97,12 @@ def copy_each(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) 
     torch._foreach_copy_(list(targets), list(sources))
 
 
+@never_compile_alone
 def push_mode(mode: torch.overrides.TorchFunctionMode) -> None:
     torch._C._push_on_torch_function_stack(mode)
 
 
+@never_compile_alone
 def pop_mode(mode: torch.overrides.TorchFunctionMode) -> bool:
     """Leave `mode` if it is the innermost, and return whether it was."""
     count = torch._C._len_torch_function_stack()

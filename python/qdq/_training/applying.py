@@ -72,6 +72,9 @@ class Applier(Interceptor):
         self._rounder = Rounder(stays_rotated=self.is_exporting)
         self._start_rounding = start_rounding
         is_eager = plan.task is Task.USE and not torch.compiler.is_compiling()
+        self.is_outside_compile = not (
+            torch.compiler.is_compiling() or internals.is_under_compile()
+        )
         self._watches_all = watches_all or not is_eager
         self._is_usual = is_eager and not (
             plan.selects_operators or is_recomputing() or internals.is_dispatch_watched()

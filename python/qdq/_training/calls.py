@@ -70,6 +70,8 @@ class Interceptor(TorchFunctionMode, abc.ABC):
         self.is_watching = False
         # The paths of the modules that need no watching in training.
         self.quiet: Container[str] = ()
+        # If so, a module that is compiled by itself needs an interceptor of its own.
+        self.is_outside_compile = False
         # Within an `nn.MultiheadAttention`: whether it is asked for its weights, and those.
         self.gives_weights: bool | None = None
         self._attention_weights: Tensor | None = None

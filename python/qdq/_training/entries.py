@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from qdq import _torch as internals
-from qdq._tape import Tape
+from qdq._tape import Tape, get_tape
 from qdq._training.applying import Applier
 from qdq._training.calls import call_with, thread
 from qdq._training.identity import Position
@@ -45,8 +45,12 @@ class Method:
     # The weights below it, the sites that they were listed for, and the classes of its modules.
     _batching: tuple[Batching, object, list[tuple[torch.nn.Module, type]]] | None = None
 
+    # This method's own copy of `_run_alone`.
+    _compiled: Callable[..., Any] | None = None
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: each for name, each in vars(self).items() if name != "_batching"}
+        caches = "_batching", "_compiled"
+        return {name: each for name, each in vars(self).items() if name not in caches}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -73,7 +77,7 @@ class Method:
             self._batching = batching, self.plan.sites, classes
         return RoundedWeights(batching.get_batches())
 
-    def _create_applier(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Applier:
+    def create_applier(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Applier:
         plan, start = self.plan, self.start.copy()
         if torch.compiler.is_compiling():
             return Applier(plan, module, start)
@@ -94,11 +98,42 @@ class Method:
     def __call__(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         active = thread.interceptor
         if active is None or active.plan is not self.plan:
-            applier = self._create_applier(module, args, kwargs)
+            applier = self.create_applier(module, args, kwargs)
             return applier.run(self.__call__, (module, *args), kwargs)
         if self.__name__ != "forward":
             return self.get_original(module)(*args, **kwargs)
         return active.enter(module, self, args, kwargs)
+
+    @internals.compile_callees_alone
+    def run_compiled(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+        """Hand Dynamo a frame for this module alone, since each has other quantizers."""
+        if get_tape() is not None:
+            return _run_eagerly(self, module, args, kwargs)
+        self._compiled = self._compiled or internals.copy_function(_run_alone)
+        # Or else it would take the graph's products for those of its own module.
+        outer, thread.interceptor = thread.interceptor, None
+        is_lifted = outer is not None and internals.pop_mode(outer)
+        try:
+            return self._compiled(self, module, args, kwargs, outer is None)
+        finally:
+            thread.interceptor = outer
+            if outer is not None and is_lifted:
+                internals.push_mode(outer)
+
+
+def _run_alone(
+    method: Method, module: torch.nn.Module, args: Any, kwargs: Any, is_outermost: bool
+) -> Any:
+    applier = method.create_applier(module, args, kwargs)
+    if is_outermost:
+        return applier.run(method, (module, *args), kwargs)
+    return call_with(applier, method, (module, *args), kwargs)
+
+
+@internals.break_graph
+def _run_eagerly(method: Method, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+    """A graph could not repeat the choices of a checkpointed region's first run."""
+    return method(module, *args, **kwargs)
 
 
 class BoundMethod:
@@ -108,8 +143,18 @@ class BoundMethod:
         self.__func__ = method
         self.__self__ = module
 
+    @internals.compile_callees_alone
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         method, module, active = self.__func__, self.__self__, thread.interceptor
+        # One block of a model that runs eagerly may be compiled.
+        if active is None or (active.is_outside_compile and active.plan is method.plan):
+            if not torch.compiler.is_dynamo_compiling():
+                if internals.is_under_compile():
+                    return method.run_compiled(module, args, kwargs)
+            elif active is not None:
+                if active.is_watching or get_tape() is not None:
+                    return _run_eagerly(method, module, args, kwargs)
+                return _run_alone(method, module, args, kwargs, is_outermost=False)
         if active is None or active.plan is not method.plan or method.__name__ != "forward":
             return method(module, *args, **kwargs)
         # Most modules have nothing to do with the plan, and must not be slower for it.
