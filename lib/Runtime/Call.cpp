@@ -12,6 +12,9 @@ using namespace qdqrt;
 
 /// A kernel that touches less is done before a second thread would start.
 static constexpr int64_t kLeastParallelBytes = 64 << 10;
+/// A thread takes this part of what is left of a share at once, since each
+/// atomic waits for the stores of the task before.
+static constexpr int64_t kTakingsOfRest = 8;
 /// Kernels on a GPU read and write this many bytes at once.
 static constexpr int64_t kDeviceAlignment = 16;
 
@@ -25,6 +28,7 @@ struct Call {
   std::vector<Tensor> &outputs;
   /// Of the state in which the outputs lie; 0 if they are by themselves.
   int64_t capacity;
+  const MemoryPolicy &memory;
   GpuQueue queue{model.gpus, model.hooks, workspace.gpus};
   Team team{static_cast<int>(workspace.threads.size())};
   /// By body and device.
@@ -32,7 +36,6 @@ struct Call {
   std::vector<Bytes> allocations = {};
   /// Of the latest kernel.
   int64_t numTasks = 0;
-  size_t mostArenaBytes = SIZE_MAX;
 };
 } // namespace qdqrt
 
@@ -46,6 +49,8 @@ struct qdqrt::Worker {
   /// The share that it takes from, if it has begun one.
   std::atomic<int64_t> *tasksTaken = nullptr;
   int64_t shareBegin = 0, shareEnd = 0;
+  /// The tasks that it has taken, and not yet begun.
+  int64_t nextTask = 0, takenEnd = 0;
 };
 
 static int64_t toWord(const Bytes &bytes) {
@@ -108,7 +113,7 @@ static int64_t getBuffer(Worker *worker, const int64_t *words) {
 }
 
 static int64_t getArena(Worker *worker, const int64_t *words) {
-  if (static_cast<size_t>(words[0]) > worker->call->mostArenaBytes)
+  if (static_cast<size_t>(words[0]) > worker->call->memory.mostArenaBytes)
     throw ArenaTooLarge(words[0]);
   return reserve(worker->call->workspace.arena, words[0]);
 }
@@ -122,9 +127,12 @@ static int64_t allocateOutput(Worker *worker, const int64_t *words) {
   if (!output.bytes.data()) {
     output = {{stated.dtype, {sizes, sizesEnd}}, {}, device};
     size_t size = output.type.getByteSize();
-    output.bytes = device == kHost
-                       ? call.model.outputMemory.allocate(words[0], size)
-                       : call.queue.allocate(device, size);
+    if (device != kHost)
+      output.bytes = call.queue.allocate(device, size);
+    else if (call.memory.placeOutput)
+      output.bytes = call.memory.placeOutput(words[0], output.type);
+    else
+      output.bytes = call.model.outputMemory.allocate(words[0], size);
   } else if (output.type.dtype != stated.dtype ||
              !std::equal(sizes, sizesEnd, output.type.shape.begin(),
                          output.type.shape.end())) {
@@ -191,7 +199,9 @@ static int64_t takeNextTask(Worker *worker, const int64_t *words) {
   if (worker->call->options.profile && worker->thread == 0)
     worker->call->numTasks = count;
   if (numThreads == 1)
-    return worker->shareBegin < count ? worker->shareBegin++ : count;
+    return worker->nextTask < count ? worker->nextTask++ : count;
+  if (worker->nextTask < worker->takenEnd)
+    return worker->nextTask++;
   for (; worker->sharesFinished < numThreads; ++worker->sharesFinished) {
     if (!worker->tasksTaken) {
       int owner = (worker->thread + worker->sharesFinished) % numThreads;
@@ -202,10 +212,15 @@ static int64_t takeNextTask(Worker *worker, const int64_t *words) {
     // Reading leaves the line to all the threads that look for work at the end.
     std::atomic<int64_t> &taken = *worker->tasksTaken;
     int64_t task = worker->shareBegin + taken.load(std::memory_order_relaxed);
+    int64_t wanted = (worker->shareEnd - task) / kTakingsOfRest + 1;
     if (task < worker->shareEnd)
-      task = worker->shareBegin + taken.fetch_add(1, std::memory_order_relaxed);
-    if (task < worker->shareEnd)
+      task = worker->shareBegin +
+             taken.fetch_add(wanted, std::memory_order_relaxed);
+    if (task < worker->shareEnd) {
+      worker->nextTask = task + 1;
+      worker->takenEnd = std::min(task + wanted, worker->shareEnd);
       return task;
+    }
     worker->tasksTaken = nullptr;
   }
   return count;
@@ -382,7 +397,7 @@ static void runEntry(ModelState &model, const Entry &entry,
                      const std::vector<const Tensor *> &inputs,
                      const RunOptions &options, std::vector<Tensor> &outputs,
                      bool leavesOutputs, int64_t capacity = 0,
-                     size_t mostArenaBytes = SIZE_MAX) {
+                     const MemoryPolicy &memory = {}) {
   Workspace workspace;
   if (std::scoped_lock lock(model.mutex); !model.idleWorkspaces.empty()) {
     workspace = std::move(model.idleWorkspaces.back());
@@ -397,8 +412,8 @@ static void runEntry(ModelState &model, const Entry &entry,
     model.idleWorkspaces.push_back(std::move(workspace));
   };
 
-  Call call{model, entry, inputs, options, workspace, outputs, capacity};
-  call.mostArenaBytes = mostArenaBytes;
+  Call call{model,     entry,   inputs,   options,
+            workspace, outputs, capacity, memory};
   Worker host{kServices, &call};
   call.queue.reportEarlierFault();
   try {
@@ -425,12 +440,11 @@ static void runEntry(ModelState &model, const Entry &entry,
 std::vector<Tensor> qdqrt::call(ModelState &model, const Entry &entry,
                                 const std::vector<const Tensor *> &inputs,
                                 const RunOptions &options,
-                                std::vector<Tensor> outputs,
-                                size_t mostArenaBytes) {
-  bool leavesOutputs = options.keepsOutputsOnDevices || !outputs.empty();
-  outputs.resize(entry.outputs.size());
-  runEntry(model, entry, inputs, options, outputs, leavesOutputs,
-           /*capacity=*/0, mostArenaBytes);
+                                const MemoryPolicy &memory) {
+  std::vector<Tensor> outputs(entry.outputs.size());
+  runEntry(model, entry, inputs, options, outputs,
+           options.keepsOutputsOnDevices,
+           /*capacity=*/0, memory);
   return outputs;
 }
 

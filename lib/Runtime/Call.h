@@ -67,13 +67,18 @@ struct ModelState {
 
 int chooseNumThreads(const RunOptions &options);
 
-/// Runs a generated function, and serves its requests. Returns its outputs,
-/// which it allocates unless they are given.
+/// What a caller decides about the memory of a call.
+struct MemoryPolicy {
+  /// If set, it gives the bytes of each output on the host, by its number.
+  std::function<Bytes(size_t, const TensorType &)> placeOutput;
+  size_t mostArenaBytes = SIZE_MAX;
+};
+
+/// Runs a generated function, and serves its requests. Returns its outputs.
 std::vector<Tensor> call(ModelState &model, const Entry &entry,
                          const std::vector<const Tensor *> &inputs,
                          const RunOptions &options,
-                         std::vector<Tensor> outputs = {},
-                         size_t mostArenaBytes = SIZE_MAX);
+                         const MemoryPolicy &memory = {});
 
 /// The same, but a large batch of independent samples runs a few at a time.
 std::vector<Tensor> callInParts(ModelState &model, const Entry &entry,
@@ -85,8 +90,9 @@ void callInto(ModelState &model, const Entry &entry,
               const std::vector<const Tensor *> &inputs,
               const RunOptions &options, std::vector<Tensor> &outputs);
 
-/// The same, for a step whose given outputs lie in a GPU's state, which has
-/// room for `capacity` tokens. It allocates those that have no memory yet.
+/// The same, for outputs that stay where they are given, on any device. Those
+/// in a GPU's state have room for `capacity` tokens; for others it is 0. It
+/// allocates those that have no memory yet.
 void callInPlace(ModelState &model, const Entry &entry,
                  const std::vector<const Tensor *> &inputs,
                  const RunOptions &options, std::vector<Tensor> &outputs,

@@ -207,7 +207,7 @@ static void callOn(ModelState &state, const Entry &entry,
     else
       outputs.push_back(std::move(tensor));
   }
-  call(state, entry, inputs, options, std::move(outputs));
+  callInPlace(state, entry, inputs, options, outputs, /*capacity=*/0);
 }
 
 void Model::runInto(const std::vector<int64_t> &sizes,

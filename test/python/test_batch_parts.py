@@ -1,11 +1,12 @@
-"""A batch whose working memory outgrows the caches runs in parts, if that changes nothing."""
+"""A large batch runs in parts, and those on threads of their own, if that changes nothing."""
 
 import json
 import re
 
 import pytest
 import torch
-from helpers import Function, assert_same, compile_float, tool
+import transformers
+from helpers import Function, assert_same, compile_float, relative_error, run_artifact, tool
 from safetensors.torch import save_file
 from torch import nn
 
@@ -40,7 +41,16 @@ def widen(x):
     return (x[:, :, None] * x[:, None]).softmax(1).amax(2)
 
 
+def places(x):
+    return torch.arange(x.size(0))[:, None]
+
+
+def columns(x):
+    return torch.arange(x.size(1)).flip(0)
+
+
 INDEPENDENT = {
+    "read by their places": lambda x: x[places(x), columns(x)],
     "plain": lambda x: x,
     "merged with the batch": lambda x: x.flatten().cos().reshape(x.shape),
     "batch last": lambda x: x.T.cos().T,
@@ -50,7 +60,10 @@ DEPENDENT = {
     "a mean of samples": lambda x: x - x.mean(0),
     "their order": lambda x: x.flip(0),
     "a neighbor": lambda x: x.roll(1, 0),
-    "a place": lambda x: x + torch.arange(x.size(0))[:, None],
+    "a place": lambda x: x + places(x),
+    "the place before": lambda x: x[places(x) - 1, columns(x)],
+    "a place as a column": lambda x: x[places(x), places(x)],
+    "a place in a table": lambda x: x + torch.arange(99.0).square()[places(x)],
     "their number": lambda x: x * x.size(0),
     "regrouped": lambda x: x.T.reshape(x.shape),
     "rows that may span two": lambda x: x.reshape(-1, 35).softmax(1).reshape(x.shape),
@@ -71,8 +84,47 @@ def test_only_independent_samples_run_apart(name):
     torch.testing.assert_close(fast(x).double(), function(x.double()), rtol=1e-5, atol=1e-5)
 
 
+def test_a_place_may_be_returned():
+    x = torch.randn(13, 700)
+    fast = compile_float(lambda x: (widen(x), places(x)), x[:3])
+    assert_same(fast(x)[1], places(x))
+
+
 def test_an_input_that_all_samples_share_stays_whole():
     x, table = torch.randn(12, 700), torch.randn(12, 700)
     model = Function(lambda x, table: widen(x) @ table.T)
     fast = qdq.quantize(model, (x[:3], table[:5]), None)
     torch.testing.assert_close(fast(x, table), model(x, table), rtol=1e-4, atol=1e-4)
+
+
+SIZES = {"num_hidden_layers": 1, "num_attention_heads": 4, "hidden_size": 128, "vocab_size": 90}
+TEXT_MODELS = {
+    "bert": transformers.BertConfig(intermediate_size=2048, **SIZES),
+    "gpt2": transformers.GPT2Config(n_inner=2048, use_cache=False, **SIZES),
+    "llama": transformers.LlamaConfig(intermediate_size=2048, use_cache=False, **SIZES),
+}
+
+
+@pytest.mark.parametrize("name", TEXT_MODELS)
+def test_padded_texts_run_on_threads_of_their_own(name, tmp_path, monkeypatch):
+    model = transformers.AutoModel.from_config(TEXT_MODELS[name]).eval()
+    ids, lengths = torch.randint(90, (15, 101)), torch.randint(1, 102, (15, 1))
+    inputs = {"input_ids": ids, "attention_mask": (torch.arange(101) < lengths).long()}
+
+    def take(part):
+        return {key: each[part] for key, each in inputs.items()}
+
+    fast = qdq.quantize(model, take(slice(2)))
+    assert is_marked(fast)
+    alone = torch.cat([fast(**take(slice(n, n + 1)))[0] for n in range(15)])
+    assert relative_error(alone, model(**inputs)[0]) < 0.03
+    assert_same(fast(**inputs)[0], alone)
+    fast.save(tmp_path / "model")
+    for threads in "1", "3", "4", "64":
+        monkeypatch.setenv("QDQ_NUM_THREADS", threads)
+        assert_same(run_artifact(tmp_path / "model", inputs)[0], alone)
+
+    ids[-1, 5] = 90
+    with pytest.raises(qdq.QDQError, match="out of range"):
+        fast(**inputs)
+    assert_same(fast(**take(slice(14)))[0], alone[:14])

@@ -126,6 +126,35 @@ static void scalarizeSingleLaneStores(llvm::Function &function) {
   }
 }
 
+/// Without instructions for 16-bit floats, LLVM would move each lane of their
+/// masked vectors by itself, and through a conversion.
+static void moveMaskedHalvesAsIntegers(llvm::Function &function) {
+  using namespace llvm::PatternMatch;
+  for (llvm::Instruction &op :
+       llvm::make_early_inc_range(llvm::instructions(function))) {
+    llvm::Value *vector = nullptr, *address = nullptr, *mask = nullptr;
+    bool loads =
+        match(&op, m_Intrinsic<llvm::Intrinsic::masked_load>(
+                       m_Value(address), m_Value(mask), m_Value(vector)));
+    if ((!loads &&
+         !match(&op, m_Intrinsic<llvm::Intrinsic::masked_store>(
+                         m_Value(vector), m_Value(address), m_Value(mask)))) ||
+        !vector->getType()->getScalarType()->is16bitFPTy())
+      continue;
+    llvm::IRBuilder<> b(&op);
+    llvm::Type *type = vector->getType()->getWithNewType(b.getInt16Ty());
+    llvm::Value *bits = b.CreateBitCast(vector, type);
+    llvm::Align alignment(2);
+    if (loads)
+      op.replaceAllUsesWith(b.CreateBitCast(
+          b.CreateMaskedLoad(type, address, alignment, mask, bits),
+          op.getType()));
+    else
+      b.CreateMaskedStore(bits, address, alignment, mask);
+    op.eraseFromParent();
+  }
+}
+
 /// Whether `mask` is put together from a constant, among others.
 static bool hasConstantPart(llvm::Value *mask, unsigned depth = 0) {
   auto *op = dyn_cast<llvm::Instruction>(mask);
@@ -181,6 +210,7 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.crossRegisterProxies(loops, functions, components, modules);
   builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O1)
       .run(module, modules);
+  llvm::for_each(module, moveMaskedHalvesAsIntegers);
   llvm::for_each(module, scalarizeSingleLaneStores);
   llvm::for_each(module, hidePartlyConstantMasks);
 }

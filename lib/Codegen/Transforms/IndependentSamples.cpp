@@ -4,6 +4,9 @@
 // equally many elements of each sample, one sample after the other. A tensor
 // without one is the same for all samples. Each op has to keep that so.
 //
+// A *place* is the number of a sample in its batch, as in `x[arange(n), y]`.
+// It differs in a part of the batch, so it may only serve to read that sample.
+//
 //===----------------------------------------------------------------------===//
 
 #include "qdq/Builders/Sizes.h"
@@ -13,6 +16,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 
 namespace mlir::qdq {
 #define GEN_PASS_DEF_MARKINDEPENDENTSAMPLESPASS
@@ -47,10 +51,15 @@ private:
   bool noteSizes(Value tensor);
   bool visitReshape(tensor::ReshapeOp op);
   bool visitGeneric(GenericOp op);
-  bool readsOwnSample(GenericOp op, std::optional<unsigned> loop, Value size);
+  void notePlaces(GenericOp op, unsigned loop, Value size);
+  bool isSettled(Operation *op);
+  bool readsOwnSample(GenericOp op, Value size);
+  void noteEquality(cf::AssertOp op);
 
   DenseMap<Value, Dependence> numbers;
   DenseMap<Value, SampleAxis> axes;
+  /// Numbers, and tensors that have each sample's for all its elements.
+  DenseSet<Value> places;
 };
 } // namespace
 
@@ -96,7 +105,8 @@ bool SampleAnalysis::noteSizes(Value tensor) {
 }
 
 bool SampleAnalysis::visitReshape(tensor::ReshapeOp op) {
-  if (!noteSizes(op) || axes.contains(op) != axes.contains(op.getSource()))
+  if (places.contains(op.getSource()) || !noteSizes(op) ||
+      axes.contains(op) != axes.contains(op.getSource()))
     return false;
   if (!axes.contains(op))
     return true;
@@ -111,24 +121,78 @@ bool SampleAnalysis::visitReshape(tensor::ReshapeOp op) {
                      isSameSize);
 }
 
-/// Whether the body uses the position along `loop`, of that `size`, for all
-/// reads of samples and for nothing else.
-bool SampleAnalysis::readsOwnSample(GenericOp op, std::optional<unsigned> loop,
-                                    Value size) {
-  auto isPosition = [&](Value index) {
-    auto position = index.getDefiningOp<linalg::IndexOp>();
-    return position && loop == position.getDim();
-  };
+/// The place that `condition` tests for being negative, which none is.
+static Value matchNegativeTest(Value condition) {
+  auto test = condition.getDefiningOp<arith::CmpIOp>();
+  return test && test.getPredicate() == arith::CmpIPredicate::slt &&
+                 matchPattern(test.getRhs(), m_Zero())
+             ? test.getLhs()
+             : nullptr;
+}
+
+/// Along a multiple of the batch, a position serves only as an index itself.
+void SampleAnalysis::notePlaces(GenericOp op, unsigned loop, Value size) {
+  for (OpOperand &operand : op->getOpOperands())
+    if (places.contains(operand.get()))
+      places.insert(op.getMatchingBlockArgument(&operand));
+  op.getBody()->walk([&](linalg::IndexOp position) {
+    if (position.getDim() == loop)
+      places.insert(position);
+  });
+  if (size)
+    return;
+  for (Operation &inner : *op.getBody()) {
+    if (auto cast = dyn_cast<arith::IndexCastOp>(inner);
+        cast && places.contains(cast.getIn()) &&
+        (cast.getType().isIndex() || cast.getType().isInteger(64)))
+      places.insert(cast);
+    if (auto choice = dyn_cast<arith::SelectOp>(inner);
+        choice && places.contains(choice.getFalseValue()) &&
+        places.contains(matchNegativeTest(choice.getCondition())))
+      places.insert(choice);
+    if (isa<arith::CmpIOp>(inner) && isSettled(&inner))
+      numbers[inner.getResult(0)] = Dependence::None;
+    if (isa<linalg::YieldOp>(inner) && op.getNumResults() == 1 &&
+        op.getIndexingMapsArray().back().isIdentity() &&
+        places.contains(inner.getOperand(0)))
+      places.insert(op.getResult(0));
+  }
+}
+
+/// Whether `op` passes a place on, or is a part of an index's wrapping or of
+/// its check, whose outcome is the same for all places.
+bool SampleAnalysis::isSettled(Operation *op) {
+  if (isa<linalg::YieldOp>(op))
+    return places.contains(op->getParentOp()->getResult(0));
+  if (auto test = dyn_cast<arith::CmpIOp>(op))
+    return places.contains(matchNegativeTest(test)) ||
+           (test.getPredicate() == arith::CmpIPredicate::ult &&
+            places.contains(test.getLhs()) &&
+            getDependence(test.getRhs()) == Dependence::Equal);
+  if (isa<arith::AddIOp>(op))
+    return llvm::all_of(op->getUses(), [&](OpOperand &use) {
+      auto choice = dyn_cast<arith::SelectOp>(use.getOwner());
+      return choice && use.getOperandNumber() == 1 && places.contains(choice);
+    });
+  return isa<arith::IndexCastOp, arith::SelectOp>(op) &&
+         places.contains(op->getResult(0));
+}
+
+/// Whether the body uses its place along a loop of that `size` for all reads of
+/// samples and for nothing else.
+bool SampleAnalysis::readsOwnSample(GenericOp op, Value size) {
   auto isSound = [&](OpOperand &use) {
     auto read = dyn_cast<tensor::ExtractOp>(use.getOwner());
     auto found = read ? axes.find(read.getTensor()) : axes.end();
     if (found != axes.end() && use.getOperandNumber() == 0)
-      return found->second.size == size &&
-             isPosition(read.getIndices()[found->second.axis]);
-    if (isPosition(use.get()))
-      return found != axes.end() &&
-             use.getOperandNumber() == found->second.axis + 1;
-    return !varies(use.get()) && !axes.contains(use.get());
+      return found->second.size == size && !places.contains(use.get()) &&
+             places.contains(read.getIndices()[found->second.axis]);
+    if (found != axes.end() && places.contains(use.get()))
+      return use.getOperandNumber() == found->second.axis + 1;
+    if (axes.contains(use.get()))
+      return false;
+    return (!places.contains(use.get()) && !varies(use.get())) ||
+           (!size && isSettled(use.getOwner()));
   };
   return !op.getBody()
               ->walk([&](Operation *inner) {
@@ -166,12 +230,23 @@ bool SampleAnalysis::visitGeneric(GenericOp op) {
   }
   for (auto [result, start] :
        llvm::zip_equal(op.getResults(), op.getOutputs())) {
-    if (axes.contains(start) != loop.has_value())
+    if (axes.contains(start) != loop.has_value() || places.contains(start))
       return false;
     if (loop)
       axes.insert({result, axes.lookup(start)});
   }
-  return readsOwnSample(op, loop, size);
+  if (loop)
+    notePlaces(op, *loop, size);
+  return readsOwnSample(op, size);
+}
+
+/// A size such as `n * length / n` is known by the check that it is `length`.
+void SampleAnalysis::noteEquality(cf::AssertOp op) {
+  auto test = op.getArg().getDefiningOp<arith::CmpIOp>();
+  if (test && test.getPredicate() == arith::CmpIPredicate::eq &&
+      getDependence(test.getLhs()) == Dependence::Other &&
+      !varies(test.getRhs()))
+    numbers[test.getLhs()] = Dependence::None;
 }
 
 bool SampleAnalysis::visit(Operation &op) {
@@ -185,8 +260,10 @@ bool SampleAnalysis::visit(Operation &op) {
     return llvm::all_of(op.getOperands(), [&](Value result) {
       auto found = axes.find(result);
       return found != axes.end() && found->second.axis == 0 &&
-             !found->second.size;
+             !found->second.size && !places.contains(result);
     });
+  if (auto check = dyn_cast<cf::AssertOp>(op))
+    noteEquality(check);
   if (computesNumbers(&op))
     return llvm::none_of(op.getOperands(),
                          [&](Value each) { return axes.contains(each); });

@@ -47,7 +47,7 @@ def MarkIndependentSamplesPass : Pass<"qdq-mark-independent-samples", "::mlir::M
   let description = [{
     A function gets `qdq_kernel.independent_samples` if each sample of its results depends
     only on that sample of its arguments: not on another, on its place, or on their number.
-    The runtime then keeps a large batch within the caches. It takes the output of
+    The runtime then runs a large batch in parts. It takes the output of
     `qdq-normalize-linalg`.
   }];
   let dependentDialects = ["::mlir::qdq::kernel::KernelDialect"];
