@@ -8,6 +8,8 @@
 using namespace qdqrt;
 
 using Inputs = std::vector<const Tensor *>;
+/// The first sample of each part, and the number of all.
+using Bounds = std::vector<int64_t>;
 
 /// About a core's share of the caches.
 static constexpr size_t kCacheBytesOfThread = 4 << 20;
@@ -45,8 +47,8 @@ namespace {
 class Batch {
 public:
   Batch(ModelState &model, const Entry &entry, const Inputs &inputs,
-        int64_t numParts)
-      : model(model), entry(entry), inputs(inputs), numParts(numParts) {}
+        Bounds bounds)
+      : model(model), entry(entry), inputs(inputs), bounds(std::move(bounds)) {}
 
   /// All threads work on each part.
   std::vector<Tensor> runTogether(const RunOptions &options);
@@ -61,8 +63,8 @@ private:
   ModelState &model;
   const Entry &entry;
   const Inputs &inputs;
-  int64_t numParts, numSamples = countSamples(inputs);
-  std::atomic<int64_t> nextPart{0};
+  Bounds bounds;
+  std::atomic<size_t> nextPart{0};
   std::mutex mutex;
   /// Each has no axes until a part tells its sizes.
   std::vector<Tensor> outputs = std::vector<Tensor>(entry.outputs.size());
@@ -80,7 +82,7 @@ void Batch::runPart(int64_t begin, int64_t end, const RunOptions &options) {
     Tensor &whole = outputs[number];
     if (whole.type.shape.empty()) {
       TensorType wholeType = type;
-      wholeType.shape[0] = numSamples;
+      wholeType.shape[0] = bounds.back();
       whole = {wholeType,
                model.outputMemory.allocate(number, wholeType.getByteSize())};
     }
@@ -90,9 +92,8 @@ void Batch::runPart(int64_t begin, int64_t end, const RunOptions &options) {
 }
 
 void Batch::runRemainingParts(const RunOptions &options) {
-  for (int64_t part = nextPart++; part < numParts; part = nextPart++)
-    runPart(numSamples * part / numParts, numSamples * (part + 1) / numParts,
-            options);
+  for (size_t part = nextPart++; part + 1 < bounds.size(); part = nextPart++)
+    runPart(bounds[part], bounds[part + 1], options);
 }
 
 std::vector<Tensor> Batch::runTogether(const RunOptions &options) {
@@ -124,10 +125,25 @@ std::vector<Tensor> Batch::runApart(const RunOptions &options) {
   return outputs;
 }
 
-/// Whether the last of so many equal parts leave the threads busy enough.
-static bool isBalanced(int64_t numParts, int64_t numThreads) {
-  int64_t numIdle = (numThreads - numParts % numThreads) % numThreads;
-  return numThreads > 1 && 7 * numIdle <= numParts;
+/// Whether so many samples, one at a time, leave the threads busy enough.
+static bool isBalanced(int64_t numSamples, int64_t numThreads) {
+  int64_t numIdle = (numThreads - numSamples % numThreads) % numThreads;
+  return numThreads > 1 && 7 * numIdle <= numSamples;
+}
+
+/// Rounds of `width` parts each, which are about equal within a round.
+static Bounds cutIntoRounds(int64_t numSamples, int64_t numRounds,
+                            int64_t width) {
+  int64_t depth = (numSamples - 1) / width + 1;
+  Bounds bounds = {0};
+  for (int64_t round = 1; round <= numRounds; ++round) {
+    int64_t begin = bounds.back(),
+            end = std::min(depth * round / numRounds * width, numSamples);
+    for (int64_t part = 1; part <= width; ++part)
+      bounds.push_back(begin + (end - begin) * part / width);
+  }
+  bounds.erase(std::unique(bounds.begin(), bounds.end()), bounds.end());
+  return bounds;
 }
 
 std::vector<Tensor> qdqrt::callInParts(ModelState &model, const Entry &entry,
@@ -138,36 +154,38 @@ std::vector<Tensor> qdqrt::callInParts(ModelState &model, const Entry &entry,
     return call(model, entry, inputs, options);
   int numThreads = chooseNumThreads(options);
   size_t weightBytes = countWeightBytes(model), wholeBytes = 0;
-  // Each part reads all weights again, so it may be at least as large as those.
-  auto getPartBytes = [&](int threadsOfPart) {
-    return std::max(weightBytes, kCacheBytesOfThread * threadsOfPart);
-  };
-  size_t leastTogether = 2 * getPartBytes(numThreads), leastApart = SIZE_MAX;
   // PyTorch runs a fallback on the caller's thread.
-  if (isBalanced(numSamples, numThreads) && model.signature.fallbacks.empty() &&
-      model.gpus.empty())
-    leastApart = numThreads * std::max(kLeastBytesApart,
-                                       weightBytes / kWeightsOverBytesApart);
+  bool mayRunApart = isBalanced(numSamples, numThreads) &&
+                     model.signature.fallbacks.empty() && model.gpus.empty();
+  // Each part reads all weights again, so it must not be too small for those.
+  size_t leastApart =
+      numThreads *
+      std::max(kLeastBytesApart, weightBytes / kWeightsOverBytesApart);
+  size_t cacheBytes = kCacheBytesOfThread * numThreads;
+  size_t bytesApart = std::max(cacheBytes, 2 * leastApart),
+         bytesTogether = std::max(cacheBytes, weightBytes);
   try {
     return call(model, entry, inputs, options,
-                {nullptr, std::min(leastTogether, leastApart)});
+                {nullptr, std::min(2 * bytesTogether,
+                                   mayRunApart ? leastApart : SIZE_MAX)});
   } catch (const ArenaTooLarge &error) {
     wholeBytes = error.size;
   }
-  auto countRounds = [&](size_t roundBytes) {
-    return static_cast<int64_t>((wholeBytes - 1) / roundBytes + 1);
+
+  auto cut = [&](size_t roundBytes, int64_t mostParts, int64_t width) {
+    auto wanted = static_cast<int64_t>((wholeBytes - 1) / roundBytes + 1);
+    int64_t numRounds = std::min(wanted, (mostParts - 1) / width + 1);
+    return Batch(model, entry, inputs,
+                 cutIntoRounds(numSamples, numRounds, width));
   };
   // Many entries take no batch of one, and some have other conditions.
   for (int64_t most : {numSamples, numSamples / 2}) {
-    int64_t numApart =
-        std::min(most, countRounds(getPartBytes(1) * numThreads) * numThreads);
     try {
-      if (wholeBytes > leastApart && isBalanced(numApart, numThreads))
-        return Batch(model, entry, inputs, numApart).runApart(options);
-      if (wholeBytes > leastTogether)
-        return Batch(model, entry, inputs,
-                     std::min(most, countRounds(getPartBytes(numThreads))))
-            .runTogether(options);
+      if (mayRunApart && wholeBytes > leastApart &&
+          isBalanced(most, numThreads))
+        return cut(bytesApart, most, numThreads).runApart(options);
+      if (wholeBytes > 2 * bytesTogether)
+        return cut(bytesTogether, most, 1).runTogether(options);
     } catch (const Rejection &) {
       continue;
     }
