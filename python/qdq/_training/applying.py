@@ -58,6 +58,7 @@ def _get_cast_dtype(x: Tensor) -> torch.dtype:
 
 
 class Applier(Interceptor):
+    @internals.compile_callees_alone
     def __init__(
         self,
         plan: Plan,
@@ -71,10 +72,11 @@ class Applier(Interceptor):
         super().__init__(plan, module, position)
         self._rounder = Rounder(stays_rotated=self.is_exporting)
         self._start_rounding = start_rounding
-        is_eager = plan.task is Task.USE and not torch.compiler.is_compiling()
         self.is_outside_compile = not (
             torch.compiler.is_compiling() or internals.is_under_compile()
         )
+        # After a graph break, Dynamo would trace into the shortcuts.
+        is_eager = plan.task is Task.USE and self.is_outside_compile
         self._watches_all = watches_all or not is_eager
         self._is_usual = is_eager and not (
             plan.selects_operators or is_recomputing() or internals.is_dispatch_watched()

@@ -60,6 +60,7 @@ def is_relu_in_place(function: Any, args: Any, kwargs: Any) -> bool:
 class Interceptor(TorchFunctionMode, abc.ABC):
     """Lasts for the outermost call of a prepared model's modules."""
 
+    @internals.compile_callees_alone
     def __init__(self, plan: Plan, module: torch.nn.Module, position: Position) -> None:
         super().__init__()
         self.plan = plan

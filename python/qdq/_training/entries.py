@@ -77,6 +77,8 @@ class Method:
             self._batching = batching, self.plan.sites, classes
         return RoundedWeights(batching.get_batches())
 
+    # After a graph break it is used eagerly, and must not believe that it is traced.
+    @internals.compile_callees_alone
     def create_applier(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Applier:
         plan, start = self.plan, self.start.copy()
         if torch.compiler.is_compiling():
