@@ -82,6 +82,7 @@ qdq_library(QDQCodegenCPU
   CPU/Gemm.cpp
   CPU/GemmEpilogue.cpp
   CPU/Gemv.cpp
+  CPU/Indirection.cpp
   CPU/MatmulKernel.cpp
   CPU/Microkernel.cpp
   CPU/OuterProduct.cpp
@@ -93,6 +94,7 @@ qdq_library(QDQCodegenCPU
   CPU/RowKernel.cpp
   CPU/ScatterKernel.cpp
   CPU/SelfCheck.cpp
+  CPU/SplitK.cpp
   CPU/StencilKernel.cpp
   CPU/SumGroups.cpp
   CPU/TileProduct.cpp

@@ -23,6 +23,7 @@ add_library(QDQRuntime STATIC
   Safetensors.cpp
   Sampling.cpp
   State.cpp
+  Tasks.cpp
   Team.cpp
   Tensor.cpp)
 target_include_directories(QDQRuntime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -2,7 +2,6 @@
 
 #include "Call.h"
 #include "CpuQuota.h"
-#include "Team.h"
 
 #include <algorithm>
 #include <charconv>
@@ -12,9 +11,6 @@ using namespace qdqrt;
 
 /// A kernel that touches less is done before a second thread would start.
 static constexpr int64_t kLeastParallelBytes = 64 << 10;
-/// A thread takes this part of what is left of a share at once, since each
-/// atomic waits for the stores of the task before.
-static constexpr int64_t kTakingsOfRest = 8;
 /// Kernels on a GPU read and write this many bytes at once.
 static constexpr int64_t kDeviceAlignment = 16;
 
@@ -30,27 +26,22 @@ struct Call {
   int64_t capacity;
   const MemoryPolicy &memory;
   GpuQueue queue{model.gpus, model.hooks, workspace.gpus};
-  Team team{static_cast<int>(workspace.threads.size())};
+  Team team{workspace.tasks.countThreads()};
   /// By body and device.
   std::map<std::pair<int64_t, int64_t>, Bytes> deviceBodyArenas = {};
   std::vector<Bytes> allocations = {};
   /// Of the latest kernel.
   int64_t numTasks = 0;
+  /// Guards the growth of the shared scratch, whose size this repeats.
+  std::mutex mutex = {};
+  std::atomic<int64_t> sharedBytes = 0;
 };
 } // namespace qdqrt
 
 struct qdqrt::Worker {
   const Service *services;
   Call *call;
-  int thread = 0;
-  int numThreads = 1;
-  /// How many threads' shares of the tasks this one found used up.
-  int sharesFinished = 0;
-  /// The share that it takes from, if it has begun one.
-  std::atomic<int64_t> *tasksTaken = nullptr;
-  int64_t shareBegin = 0, shareEnd = 0;
-  /// The tasks that it has taken, and not yet begun.
-  int64_t nextTask = 0, takenEnd = 0;
+  TaskCursor tasks = {};
 };
 
 static int64_t toWord(const Bytes &bytes) {
@@ -146,8 +137,8 @@ static int64_t allocateOutput(Worker *worker, const int64_t *words) {
 }
 
 static void runKernel(Worker *host, const int64_t *words) {
-  std::vector<ThreadState> &threads = host->call->workspace.threads;
-  if (words[1] < kLeastParallelBytes || threads.size() == 1) {
+  TaskBoard &board = host->call->workspace.tasks;
+  if (words[1] < kLeastParallelBytes || board.countThreads() == 1) {
     Worker alone{host->services, host->call};
     return toPointer<Kernel>(words[0])(&alone, words + 2);
   }
@@ -155,15 +146,13 @@ static void runKernel(Worker *host, const int64_t *words) {
   struct Launch {
     Worker prototype;
     const int64_t *words;
-  } launch{{host->services, host->call, 0, static_cast<int>(threads.size())},
-           words};
-  for (ThreadState &thread : threads)
-    thread.tasksTaken.store(0, std::memory_order_relaxed);
+  } launch{{host->services, host->call, {board, 0}}, words};
+  board.clear();
   host->call->team.run(
       [](void *data, int thread) {
         const auto &launch = *static_cast<Launch *>(data);
         Worker worker = launch.prototype;
-        worker.thread = thread;
+        worker.tasks.thread = thread;
         toPointer<Kernel>(launch.words[0])(&worker, launch.words + 2);
       },
       &launch);
@@ -175,6 +164,7 @@ static int64_t launch(Worker *host, const int64_t *words) {
     runKernel(host, words);
     return 0;
   }
+  host->call->numTasks = 0;
   auto start = std::chrono::steady_clock::now();
   runKernel(host, words);
   auto time = std::chrono::steady_clock::now() - start;
@@ -187,43 +177,31 @@ static int64_t launch(Worker *host, const int64_t *words) {
 }
 
 static int64_t getScratch(Worker *worker, const int64_t *words) {
-  return reserve(worker->call->workspace.threads[worker->thread].scratch,
+  return reserve(worker->call->workspace.scratch[worker->tasks.thread],
                  words[0]);
 }
 
-/// Each thread starts on its own run of tasks, so that it meets the same rows
-/// in kernel after kernel, and then helps the others.
-static int64_t takeNextTask(Worker *worker, const int64_t *words) {
-  int64_t count = words[0];
-  int numThreads = worker->numThreads;
-  if (worker->call->options.profile && worker->thread == 0)
-    worker->call->numTasks = count;
-  if (numThreads == 1)
-    return worker->nextTask < count ? worker->nextTask++ : count;
-  if (worker->nextTask < worker->takenEnd)
-    return worker->nextTask++;
-  for (; worker->sharesFinished < numThreads; ++worker->sharesFinished) {
-    if (!worker->tasksTaken) {
-      int owner = (worker->thread + worker->sharesFinished) % numThreads;
-      worker->tasksTaken = &worker->call->workspace.threads[owner].tasksTaken;
-      worker->shareBegin = count * owner / numThreads;
-      worker->shareEnd = count * (owner + 1) / numThreads;
-    }
-    // Reading leaves the line to all the threads that look for work at the end.
-    std::atomic<int64_t> &taken = *worker->tasksTaken;
-    int64_t task = worker->shareBegin + taken.load(std::memory_order_relaxed);
-    int64_t wanted = (worker->shareEnd - task) / kTakingsOfRest + 1;
-    if (task < worker->shareEnd)
-      task = worker->shareBegin +
-             taken.fetch_add(wanted, std::memory_order_relaxed);
-    if (task < worker->shareEnd) {
-      worker->nextTask = task + 1;
-      worker->takenEnd = std::min(task + wanted, worker->shareEnd);
-      return task;
-    }
-    worker->tasksTaken = nullptr;
+/// All threads of a kernel ask for the same size, so it grows before any use.
+static int64_t getSharedScratch(Worker *worker, const int64_t *words) {
+  Call &call = *worker->call;
+  if (call.sharedBytes.load(std::memory_order_acquire) < words[0]) {
+    std::scoped_lock lock(call.mutex);
+    reserve(call.workspace.sharedScratch, words[0]);
+    call.sharedBytes.store(words[0], std::memory_order_release);
   }
-  return count;
+  return words[0] > 0 ? toWord(call.workspace.sharedScratch) : 0;
+}
+
+static int64_t takeNextTask(Worker *worker, const int64_t *words) {
+  Call &call = *worker->call;
+  if (worker->tasks.thread == 0 && call.options.profile)
+    call.numTasks = std::max(call.numTasks, words[0]);
+  return worker->tasks.take(words[0]);
+}
+
+static int64_t finishPhase(Worker *worker, const int64_t *words) {
+  worker->tasks.finishPhase(words[0], worker->call->team);
+  return 0;
 }
 
 template <typename Exception>
@@ -325,7 +303,7 @@ static int64_t getCapacity(Worker *worker, const int64_t *words) {
 }
 
 static int64_t getNumThreads(Worker *worker, const int64_t *) {
-  return worker->numThreads;
+  return worker->tasks.numThreads;
 }
 
 static int64_t allocate(Worker *worker, const int64_t *words) {
@@ -361,9 +339,11 @@ static constexpr Service kServices[] = {getInput,
                                         getCapacity,
                                         getLaterCapability,
                                         getNumThreads,
-                                        allocate};
+                                        allocate,
+                                        getSharedScratch,
+                                        finishPhase};
 static_assert(std::size(kServices) ==
-              static_cast<size_t>(ServiceId::Allocate) + 1);
+              static_cast<size_t>(ServiceId::FinishPhase) + 1);
 
 static void moveOutputsToHost(Call &call) {
   for (Tensor &output : call.outputs) {
@@ -403,9 +383,11 @@ static void runEntry(ModelState &model, const Entry &entry,
     workspace = std::move(model.idleWorkspaces.back());
     model.idleWorkspaces.pop_back();
   }
-  size_t numThreads = chooseNumThreads(options);
-  if (workspace.threads.size() != numThreads)
-    workspace.threads = std::vector<ThreadState>(numThreads);
+  int numThreads = chooseNumThreads(options);
+  if (workspace.tasks.countThreads() != numThreads) {
+    workspace.tasks.setThreads(numThreads);
+    workspace.scratch.resize(numThreads);
+  }
 
   auto keepWorkspace = [&] {
     std::scoped_lock lock(model.mutex);

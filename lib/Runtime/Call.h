@@ -7,10 +7,10 @@
 #include "GpuQueue.h"
 #include "Library.h"
 #include "Memory.h"
+#include "Tasks.h"
 #include "qdq/Runtime/Error.h"
 #include "qdq/Runtime/Model.h"
 
-#include <atomic>
 #include <mutex>
 
 namespace qdqrt {
@@ -31,18 +31,14 @@ public:
   size_t size;
 };
 
-/// Each on its own cache line, since threads write them all the time.
-struct alignas(64) ThreadState {
-  /// How many tasks of this thread's share were taken, by anyone.
-  std::atomic<int64_t> tasksTaken{0};
-  Bytes scratch;
-};
-
 /// Memory that a call needs, kept for the next one.
 struct Workspace {
   Bytes arena;
   std::map<int64_t, Bytes> bodyArenas;
-  std::vector<ThreadState> threads;
+  /// For each thread, and for all of them.
+  std::vector<Bytes> scratch;
+  Bytes sharedScratch;
+  TaskBoard tasks;
   std::map<int, GpuWorkspace> gpus;
 };
 

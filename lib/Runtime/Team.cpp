@@ -60,6 +60,13 @@ static void relax() {
 #endif
 }
 
+void Team::pause() const {
+  if (isPassive() || numThreads > countCores())
+    sched_yield();
+  else
+    relax();
+}
+
 /// Spins, then offers the core to others, and then sleeps.
 template <typename Predicate>
 uint32_t Team::waitUntil(Role role, Predicate isReady) {

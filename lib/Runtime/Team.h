@@ -30,6 +30,10 @@ public:
   void run(Job job, void *data);
   /// Gives the threads back to OpenMP, until the next job.
   void disband();
+  /// For a thread that waits within a job: whether another has thrown, and a
+  /// moment's rest.
+  bool isFailing() const { return hasFailed; }
+  void pause() const;
 
 private:
   enum Role : uint8_t { Leader, Helper };

@@ -2,7 +2,6 @@
 
 import functools
 import platform
-import random
 
 import pytest
 import torch
@@ -18,7 +17,7 @@ ON_ARM = [
     pytest.param(each, marks=pytest.mark.arm_suite) for each in ("cortex-a72", "neoverse-n1", "max")
 ]
 # Every height of tile, both ways with the excess, and several blocks.
-ROWS = 1, 2, 7, 8, 47, 301
+ROWS = 1, 2, 7, 8, 12, 47, 301
 
 
 def compile_for(target, folder):
@@ -45,11 +44,10 @@ def make_codes(columns, depth):
 
 @pytest.fixture(scope="module")
 def extremes(tmp_path_factory):
-    chance, folder = random.Random(0), tmp_path_factory.mktemp("extremes")
+    folder = tmp_path_factory.mktemp("extremes")
     torch.manual_seed(0)
-    codes = {
-        f"of{depth}": make_codes(chance.choice([24, 70, 129]), depth) for depth in (19, 139, 256)
-    }
+    shapes = {19: 70, 139: 129, 200: 24, 256: 129, 715: 100, 1024: 129}
+    codes = {f"of{depth}": make_codes(columns, depth) for depth, columns in shapes.items()}
     layers = {name: nn.Linear(*each.T.shape, bias=False) for name, each in codes.items()}
     for name, layer in layers.items():
         layer.weight.data = codes[name].clamp(min=-127.5)
@@ -57,7 +55,7 @@ def extremes(tmp_path_factory):
     def multiply(*args):
         return [layer(args[-1][:, : layer.in_features]) for layer in args[:-1]]
 
-    x = torch.randint(256, (max(ROWS), 256)).float()
+    x = torch.randint(256, (max(ROWS), max(shapes))).float()
     x[0], x[5], x[6] = 255, 255, 0
     qdq.quantize(Function(multiply, **layers), x, stated("w8a8"), [x]).save(folder / "own")
     exact = [x[:, : each.size(1)].double() @ each.double().T for each in codes.values()]
@@ -71,6 +69,38 @@ def test_sums_are_exact_at_the_ends_of_the_range(extremes, target, monkeypatch):
     for rows, threads in *((rows, 1) for rows in ROWS), (47, 3), (301, 64), (1, 64):
         monkeypatch.setenv("QDQ_NUM_THREADS", str(threads))
         assert_same(run({"args_0": x[:rows]}), [each[:rows] for each in expected])
+
+
+@pytest.fixture(scope="module")
+def windows(tmp_path_factory):
+    """Convolutions of codes with the scale 1, whose padding is the zero point 100."""
+    folder = tmp_path_factory.mktemp("windows")
+    torch.manual_seed(0)
+    layers = {
+        "same": nn.Conv2d(72, 70, 3, padding=1, bias=False),
+        "strided": nn.Conv2d(72, 64, (5, 2), stride=(2, 3), padding=(3, 0), bias=False),
+        "dilated": nn.Conv2d(72, 130, 3, dilation=2, bias=False),
+        "sparse": nn.Conv2d(72, 64, 1, stride=2, bias=False),
+        "wide": nn.Conv2d(72, 64, (4, 7), padding=(0, 3), bias=False),
+    }
+    for layer in layers.values():
+        layer.weight.data = make_codes(*layer.weight.flatten(1).shape).view_as(layer.weight)
+    x = torch.randint(-100, 156, (3, 72, 9, 11)).float()
+    model = Function(lambda *args: [layer(args[-1]) for layer in args[:-1]], **layers)
+    exact = [each.float() for each in model.double()(x.double())]
+    for layer in model.float().layers.values():
+        layer.weight.data.clamp_(min=-127.5)
+    qdq.quantize(model, x, stated("w8a8"), [x]).save(folder / "own")
+    return folder, x, exact
+
+
+@pytest.mark.parametrize("target", ["avxvnni", "avx512vnni", "amx", *ON_ARM])
+def test_windows_that_are_read_in_place(windows, target, monkeypatch):
+    folder, x, expected = windows
+    run = compile_for(target, folder)
+    for count, threads in (3, 1), (1, 2), (2, 64):
+        monkeypatch.setenv("QDQ_NUM_THREADS", str(threads))
+        assert_same(run({"args_0": x[:count]}), [each[:count] for each in expected])
 
 
 def build_llama():
@@ -88,8 +118,8 @@ def build_convolutions():
 
 
 def build_groups():
-    model = Function(lambda inner, x: inner(x), inner=nn.Linear(392, 70))
-    return model, torch.randn(23, 392) + 1
+    model = Function(lambda inner, x: inner(x), inner=nn.Linear(1032, 134))
+    return model, torch.randn(23, 1032) + 1
 
 
 MODELS = {

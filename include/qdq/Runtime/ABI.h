@@ -78,6 +78,9 @@ inline constexpr int64_t kPoisonThreads = 256;
 /// ahead of it has ended, by programmatic dependent launch.
 inline constexpr int64_t kHasChecks = 1, kOverlaps = 2;
 
+/// The rounds of tasks that a CPU's kernel may have.
+inline constexpr int kMostPhases = 2;
+
 enum class ServiceId : uint8_t {
   /// (input) -> its address, on the device that the signature names
   Input,
@@ -138,6 +141,12 @@ enum class ServiceId : uint8_t {
   /// (bytes) -> new memory, for any thread. It lasts as long as the model if
   /// the initializer asks, and else for this call.
   Allocate,
+  /// (bytes) -> memory of all threads, which lasts for this kernel
+  SharedScratch,
+  /// (count): waits until the tasks are done, of which `NextTask` has none
+  /// left.
+  /// That then hands out the next phase's.
+  FinishPhase,
 };
 
 } // namespace qdqrt

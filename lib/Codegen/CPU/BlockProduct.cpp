@@ -37,9 +37,9 @@ void cpu::interleaveRowPairs(LoopBuilder &k, const PackedRows &rows,
 namespace {
 class BlockLoops final : public TileLoops {
 public:
-  BlockLoops(Block &block, const PanelLayout &layout, RegisterTile tile,
-             const PanelProduct &product)
-      : TileLoops(block, layout, tile, product) {
+  BlockLoops(Block &block, ValueRange arguments, const PanelLayout &layout,
+             RegisterTile tile, const PanelProduct &product)
+      : TileLoops(block, arguments, layout, tile, product) {
     leastRows = layout.getLeastRows();
   }
 

@@ -1,7 +1,8 @@
 //===- ColumnKernel.cpp - Reductions across rows --------------------------===//
 //
 // The lanes are neighboring columns, each with a reduction of its own. Elements
-// are added in the order of a row kernel, and so give the same bits.
+// are added in the order of a row kernel, and so give the same bits. Where
+// columns are few, a first phase shares out the partial sums of each.
 //
 //===----------------------------------------------------------------------===//
 
@@ -11,6 +12,9 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 using linalg::GenericOp;
+
+/// A shorter column is done before threads would have passed its sums on.
+static constexpr int64_t kLeastSplitElements = 512;
 
 namespace {
 class ColumnKernel : RowPlan {
@@ -26,7 +30,12 @@ private:
   void emitSegment(const Sweep &sweep, const VectorStep &columns,
                    const Segment &segment);
   void emitLongSums(const Sweep &sweep, const VectorStep &columns);
+  void sumPartials(const Sweep &sweep, const VectorStep &columns);
+  void combinePartials(const Sweep &sweep, const VectorStep &columns);
   void emitSweep(const Sweep &sweep, const VectorStep &columns);
+  void emitSplitSweep(Value isFirst, const VectorStep &columns, Index vector);
+  void withColumns(Index vector, function_ref<void(const VectorStep &)> body);
+  int64_t countPartials(const Sweep &sweep);
 
   CpuKernel &k;
   unsigned columnLoop;
@@ -35,6 +44,13 @@ private:
   /// Scratch: a vector of f64 for each partial sum of a long sum.
   DenseMap<Value, Value> totals;
 
+  /// Null if there is only one phase.
+  Value isSplit;
+  /// The partial sums that the first phase leaves.
+  DenseMap<Value, Value> handovers;
+
+  /// The current task takes every `stride`-th partial sum from `firstPartial`.
+  Index firstPartial = k.index(0), stride = k.index(1);
   SmallVector<Value> point;
   DenseMap<Value, Lanes> columnValues;
 };
@@ -42,6 +58,14 @@ private:
 
 static VectorType getLanesType(Value tensor) {
   return getVectorType(getElementTypeOrSelf(tensor));
+}
+
+/// A few terms whose order does not matter need no more than one.
+int64_t ColumnKernel::countPartials(const Sweep &sweep) {
+  bool isShort = middleLoops.empty() && nest.getStaticSize(*laneLoop).value_or(
+                                            kPartialSums) < kPartialSums;
+  return isShort && llvm::none_of(sweep.reductions, isOrdered) ? 1
+                                                               : kPartialSums;
 }
 
 LaneEmitter ColumnKernel::getEmitter(const VectorStep &columns) {
@@ -80,11 +104,13 @@ void ColumnKernel::emitSegment(const Sweep &sweep, const VectorStep &columns,
   k.forRange(segment.endLine - segment.firstLine, 1, [&](Index line) {
     Index middle = segment.firstLine + line;
     k.locate(nest, middleLoops, middle, point);
-    k.forRange(segment.end - segment.begin, 1, [&](Index offset) {
-      Index position = segment.begin + offset;
+    // A segment starts at a multiple of `kPartialSums`.
+    Index begin = segment.end.min(segment.begin + firstPartial);
+    k.forRange((segment.end - begin).ceilDiv(stride), 1, [&](Index number) {
+      Index position = begin + number * stride;
       point[*laneLoop] = position;
       emitElement(sweep, columns, middle * length + position,
-                  position % kPartialSums);
+                  position % countPartials(sweep));
     });
   });
 }
@@ -121,19 +147,12 @@ void ColumnKernel::emitLongSums(const Sweep &sweep, const VectorStep &columns) {
   });
 }
 
-void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
-  for (GenericOp member : sweep.perRow) {
-    LaneEmitter lanes = getEmitter(columns);
-    Lanes value = lanes.compute(member);
-    lanes.define(member, value);
-    columnValues[member.getResult(0)] = value;
-  }
+void ColumnKernel::sumPartials(const Sweep &sweep, const VectorStep &columns) {
   for (GenericOp member : sweep.reductions)
-    k.forRange(k.index(kPartialSums), 1, [&](Index partial) {
+    k.forRange(k.index(countPartials(sweep)), 1, [&](Index partial) {
       k.keep(buildEmptyPartials(k, member), caches[member.getResult(0)],
              partial * kLanes);
     });
-
   if (hasLongSums(k, sweep))
     emitLongSums(sweep, columns);
   else
@@ -141,14 +160,18 @@ void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
   point[*laneLoop] = nullptr;
   for (unsigned loop : middleLoops)
     point[loop] = nullptr;
+}
 
+void ColumnKernel::combinePartials(const Sweep &sweep,
+                                   const VectorStep &columns) {
+  int64_t count = countPartials(sweep);
   for (GenericOp member : sweep.reductions) {
     Value result = member.getResult(0);
     SmallVector<Value> sums;
-    for (int64_t partial : llvm::seq(kPartialSums))
+    for (int64_t partial : llvm::seq(count))
       sums.push_back(k.recall(getLanesType(result), caches[result],
                               k.index(partial * kLanes)));
-    for (int64_t distance = kPartialSums / 2; distance > 0; distance /= 2)
+    for (int64_t distance = count / 2; distance > 0; distance /= 2)
       for (int64_t i : llvm::seq(distance))
         sums[i] = accumulate(k, member, sums[i], sums[i + distance]);
     LaneEmitter lanes = getEmitter(columns);
@@ -158,6 +181,65 @@ void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
     lanes.define(member, total);
     columnValues[result] = total;
   }
+}
+
+void ColumnKernel::emitSweep(const Sweep &sweep, const VectorStep &columns) {
+  for (GenericOp member : sweep.perRow) {
+    LaneEmitter lanes = getEmitter(columns);
+    Lanes value = lanes.compute(member);
+    lanes.define(member, value);
+    columnValues[member.getResult(0)] = value;
+  }
+  if (!sweep.perElement.empty() || !sweep.reductions.empty())
+    sumPartials(sweep, columns);
+  combinePartials(sweep, columns);
+}
+
+void ColumnKernel::emitSplitSweep(Value isFirst, const VectorStep &columns,
+                                  Index vector) {
+  const Sweep &sweep = sweeps.front();
+  auto move = [&](Index partial, bool handsOver) {
+    for (GenericOp member : sweep.reductions) {
+      Value result = member.getResult(0), own = caches[result];
+      Type element = getElementTypeOrSelf(own);
+      Value shared = k.view(handovers[result],
+                            (vector * kPartialSums + partial) * kLanes *
+                                getByteWidth(element),
+                            element, k.index(kLanes));
+      if (handsOver)
+        k.keep(k.loadVector(element, kLanes, own, partial * kLanes), shared,
+               k.index(0));
+      else
+        k.keep(k.loadVector(element, kLanes, shared, k.index(0)), own,
+               partial * kLanes);
+    }
+  };
+  Value isSummed = arith::XOrIOp::create(k.b, isSplit, isFirst);
+  k.unless(isSummed, [&] { sumPartials(sweep, columns); });
+  k.when(isFirst, [&] { move(firstPartial, /*handsOver=*/true); });
+  k.when(isSummed, [&] {
+    k.forRange(k.index(kPartialSums), 1,
+               [&](Index partial) { move(partial, /*handsOver=*/false); });
+  });
+  k.unless(isFirst, [&] {
+    combinePartials(sweep, columns);
+    for (const Sweep &later : ArrayRef(sweeps).drop_front())
+      emitSweep(later, columns);
+  });
+}
+
+/// `vector` counts the vectors of columns in all rows.
+void ColumnKernel::withColumns(Index vector,
+                               function_ref<void(const VectorStep &)> body) {
+  Index numColumns = k.getLoopSize(nest, columnLoop);
+  Index vectorsOfRow = numColumns.ceilDiv(kLanes).max(1);
+  k.locate(nest, rowLoops, vector / vectorsOfRow, point);
+  Index first = vector % vectorsOfRow * kLanes;
+  k.forEachVector(first, numColumns.min(first + kLanes), numColumns,
+                  [&](const VectorStep &columns) {
+                    columnValues.clear();
+                    body(columns);
+                  });
 }
 
 void ColumnKernel::emit() {
@@ -178,18 +260,38 @@ void ColumnKernel::emit() {
   }
 
   llvm::erase(rowLoops, columnLoop);
-  Index numColumns = k.getLoopSize(nest, columnLoop);
-  Index numVectors = numColumns.ceilDiv(kLanes);
-  k.forEachTask(k.countPoints(nest, rowLoops) * numVectors,
-                [&](Index task, Index) {
-                  k.locate(nest, rowLoops, task / numVectors.max(1), point);
-                  Index first = task % numVectors.max(1) * kLanes;
-                  k.forEachVector(first, numColumns.min(first + kLanes),
-                                  numColumns, [&](const VectorStep &columns) {
-                                    columnValues.clear();
-                                    for (const Sweep &sweep : sweeps)
-                                      emitSweep(sweep, columns);
-                                  });
+  Index numVectors = k.countPoints(nest, rowLoops) *
+                     k.getLoopSize(nest, columnLoop).ceilDiv(kLanes);
+  bool passesOnce =
+      sweeps.front().perRow.empty() &&
+      llvm::all_of(ArrayRef(sweeps).drop_front(), [](const Sweep &later) {
+        return later.perElement.empty() && later.reductions.empty();
+      });
+  if (!passesOnce || numElements.getConstant().value_or(kLeastSplitElements) <
+                         kLeastSplitElements)
+    return k.forEachTask(numVectors, [&](Index task, Index) {
+      withColumns(task, [&](const VectorStep &columns) {
+        for (const Sweep &sweep : sweeps)
+          emitSweep(sweep, columns);
+      });
+      return task;
+    });
+
+  isSplit =
+      arith::AndIOp::create(k.b, numVectors < k.countThreads(),
+                            k.index(kLeastSplitElements - 1) < numElements);
+  Index numPartials = numVectors * kPartialSums;
+  for (GenericOp member : sweeps.front().reductions)
+    handovers[member.getResult(0)] = k.reserveShared(
+        k.select(isSplit, numPartials, k.index(0)) * kLanes *
+        getByteWidth(getElementTypeOrSelf(member.getResult(0))));
+  k.forEachTask(isSplit, numPartials, numVectors,
+                [&](Value isFirst, Index task, Index) {
+                  stride = k.select(isFirst, k.index(kPartialSums), k.index(1));
+                  firstPartial = task % stride;
+                  withColumns(task / stride, [&](const VectorStep &columns) {
+                    emitSplitSweep(isFirst, columns, task / stride);
+                  });
                   return task;
                 });
 }

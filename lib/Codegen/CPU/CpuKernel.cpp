@@ -42,16 +42,35 @@ Value CpuKernel::lookUp(Value table, int64_t size, Value indices,
       arith::IndexCastOp::create(b, getVectorType(b.getI32Type()), indices));
 }
 
-Value CpuKernel::reserve(Type elementType, Index count) {
-  if (!scratchRequest)
-    scratchRequest = callService(b, Service::Scratch,
-                                 getBytesType(b.getContext()), {scratchBytes})
-                         .getDefiningOp();
-  Value piece = view(scratchRequest->getResult(0), scratchBytes,
-                     getStorageType(elementType), count);
-  scratchBytes =
-      scratchBytes + (count * getByteWidth(elementType)).roundUp(kCacheLine);
+Value CpuKernel::take(Pool &pool, Type type, Index count) {
+  if (!pool.request)
+    pool.request = callService(b, pool.service, getBytesType(b.getContext()),
+                               {pool.numBytes})
+                       .getDefiningOp();
+  Value piece = view(pool.request->getResult(0), pool.numBytes, type, count);
+  pool.numBytes =
+      pool.numBytes + (count * getByteWidth(type)).roundUp(kCacheLine);
   return piece;
+}
+
+Value CpuKernel::reserve(Type elementType, Index count) {
+  return take(own, getStorageType(elementType), count);
+}
+
+Value CpuKernel::reserveShared(Index numBytes) {
+  return take(shared, b.getI8Type(), numBytes);
+}
+
+void CpuKernel::requestPools() {
+  for (Pool *pool : {&own, &shared}) {
+    if (!pool->request)
+      continue;
+    pool->request->setOperand(0, pool->numBytes);
+    SmallVector<Operation *> moved(pool->request->getUsers());
+    moved.insert(moved.begin(), pool->request);
+    for (Operation *op : moved)
+      op->moveBefore(b.getBlock(), b.getInsertionPoint());
+  }
 }
 
 static Type withElement(Type type, Type element) {
@@ -78,20 +97,38 @@ Value CpuKernel::recall(Type type, Value scratch, Index offset) {
                                  : arith::TruncIOp::create(b, type, value);
 }
 
-Index CpuKernel::countWantedTasks() {
-  return index(callService(b, Service::NumThreads, b.getIndexType(), {})) * 2 -
-         1;
+Index CpuKernel::countThreads() {
+  return index(callService(b, Service::NumThreads, b.getIndexType(), {}));
 }
+
+Index CpuKernel::countWantedTasks() { return countThreads() * 2 - 1; }
 
 void CpuKernel::forEachTask(Index count,
                             function_ref<Index(Index, Index)> body) {
-  if (scratchRequest) {
-    scratchRequest->setOperand(0, scratchBytes);
-    SmallVector<Operation *> moved(scratchRequest->getUsers());
-    moved.insert(moved.begin(), scratchRequest);
-    for (Operation *op : moved)
-      op->moveBefore(b.getBlock(), b.getInsertionPoint());
-  }
+  requestPools();
+  emitTaskLoop(count, body);
+}
+
+void CpuKernel::forEachTask(Value isSplit, Index firstCount, Index count,
+                            function_ref<Index(Value, Index, Index)> body) {
+  requestPools();
+  // One copy of the body serves both, which saves time in compiling.
+  forRange(select(isSplit, index(0), index(1)), index(2), 1, {},
+           [&](Index phase, ValueRange) {
+             Value isFirst = phase < 1;
+             Index own = select(isFirst, firstCount, count);
+             emitTaskLoop(own, [&](Index task, Index kept) {
+               return body(isFirst, task, kept);
+             });
+             when(isFirst, [&] {
+               callService(b, Service::FinishPhase, nullptr, {own});
+             });
+             return SmallVector<Value>();
+           });
+}
+
+void CpuKernel::emitTaskLoop(Index count,
+                             function_ref<Index(Index, Index)> body) {
   Type type = b.getIndexType();
   auto loop = scf::WhileOp::create(b, TypeRange{type, type}, ValueRange{count});
   OpBuilder::InsertionGuard guard(b);
@@ -149,13 +186,18 @@ void CpuKernel::forEachVector(Index begin, Index end, Index whole,
 void CpuKernel::forEachRun(const Rows &rows,
                            function_ref<void(const Rows &)> body) {
   Rows run = rows;
+  run.numJoined = 1;
   llvm::erase_if(run.loops, [&](unsigned loop) {
     return getLoopSize(rows.nest, loop).getConstant() == 1;
   });
   if (run.loops.size() <= 1)
     return body(run);
   SmallVector<unsigned> outer = std::exchange(run.loops, {run.loops.back()});
-  Index length = getLoopSize(rows.nest, outer.pop_back_val()).max(1);
+  Index length =
+      countPoints(rows.nest, ArrayRef(outer).take_back(rows.numJoined)).max(1);
+  outer.pop_back_n(rows.numJoined);
+  if (outer.empty())
+    return body(run);
   Index end = rows.first + rows.count;
   forRange(rows.first / length, end.ceilDiv(length), 1, {},
            [&](Index number, ValueRange) {
@@ -169,9 +211,8 @@ void CpuKernel::forEachRun(const Rows &rows,
            });
 }
 
-/// LLVM cannot tell that no store changes what the loop reads, nor that it
-/// runs.
-static void hoistInvariants(scf::ForOp loop) {
+void cpu::hoistInvariants(Operation *op) {
+  auto loop = cast<scf::ForOp>(op);
   // A check may be all that keeps an access in range.
   if (loop.walk([](cf::AssertOp) { return WalkResult::interrupt(); })
           .wasInterrupted())

@@ -17,6 +17,8 @@ struct Rows {
   Index first, count;
   /// Where the first lies in the block that scratch holds.
   Index slot;
+  /// How many of the last loops a run goes along, as if they were one.
+  size_t numJoined = 1;
 };
 
 /// Builds a kernel that every thread runs, and whose tasks they share.
@@ -31,15 +33,22 @@ public:
 
   /// This thread's memory for `count` elements. Only before `forEachTask`.
   Value reserve(Type elementType, Index count);
+  /// The same, but untyped, and shared by all threads.
+  Value reserveShared(Index numBytes);
   /// Write and read a scalar or a vector there.
   void keep(Value value, Value scratch, Index offset);
   Value recall(Type type, Value scratch, Index offset);
 
+  Index countThreads();
   /// The fewest tasks that keep all threads busy to the end.
   Index countWantedTasks();
   /// Shares `count` tasks among the threads. `body` gets a task and an index
   /// that it returned for this thread's task before, at first `count`.
   void forEachTask(Index count, function_ref<Index(Index, Index)> body);
+  /// The same in two phases, if `isSplit` holds: `firstCount` tasks, and, once
+  /// all those are done, `count`. `body` also gets whether it is in the first.
+  void forEachTask(Value isSplit, Index firstCount, Index count,
+                   function_ref<Index(Value, Index, Index)> body);
 
   /// Steps from `begin`, a multiple of `numLanes`, to `end`, within a loop of
   /// the length `whole`.
@@ -64,12 +73,25 @@ public:
   bool usesTiles = false;
 
 private:
+  /// Memory from the runtime, whose size is known only after its last piece.
+  struct Pool {
+    host::Service service;
+    Index numBytes;
+    Operation *request = nullptr;
+  };
+
+  Value take(Pool &pool, Type type, Index count);
+  void requestPools();
+  void emitTaskLoop(Index count, function_ref<Index(Index, Index)> body);
   void prefetchAhead(Operation *loop, Value lookahead);
 
-  /// The call that gets the scratch, whose size is known only later.
-  Operation *scratchRequest = nullptr;
-  Index scratchBytes = index(0);
+  Pool own{host::Service::Scratch, index(0)};
+  Pool shared{host::Service::SharedScratch, index(0)};
 };
+
+/// Moves loads too out of an `scf.for`. LLVM cannot tell that no store changes
+/// what the loop reads, nor that it runs.
+void hoistInvariants(Operation *loop);
 
 /// Generates the body of each kind of kernel.
 void emitAttentionKernel(CpuKernel &k, kernel::AttentionOp op,

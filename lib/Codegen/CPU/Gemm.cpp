@@ -30,10 +30,10 @@ static PanelLayout getLayout(const qdqrt::CpuTarget &target,
 Gemm::Gemm(CpuKernel &k, kernel::MatmulOp op, const GemmSchedule &schedule)
     : op(op), nest(op), loops(op.getLoops()), schedule(schedule),
       sizeN(k.getLoopSize(nest, loops.nLoop)),
-      numPanels(sizeN.ceilDiv(kPanelColumns)), k(k), b(k.b), lhs(op.getLhs()),
-      rhs(op.getRhs()), layout(getLayout(k.target, op)),
       sizeK(k.countPoints(nest, loops.outerKLoops) *
             k.getLoopSize(nest, loops.kLoop)),
+      numPanels(sizeN.ceilDiv(kPanelColumns)), k(k), b(k.b), lhs(op.getLhs()),
+      rhs(op.getRhs()), layout(getLayout(k.target, op)),
       // The padding keeps the rows of a tile out of each other's cache sets.
       rowElements(sizeK.roundUp(kLanes) +
                   kCacheLine / getByteWidth(layout.getLhsType(b))),
@@ -81,7 +81,13 @@ bool Gemm::readsRowsInPlace() {
 }
 
 void Gemm::reserve(Index blockRows, Index numKeptPanels) {
-  if (!readsRowsInPlace())
+  bool isInPlace = readsRowsInPlace();
+  if (!isInPlace && op.hasPackedRhs() && !needsRowSums)
+    indirection =
+        Indirection::match(k, layout, getLines(lhs, /*wantsUnsigned=*/true));
+  if (indirection)
+    indirection->reserve(blockRows, k.countPoints(nest, loops.outerKLoops));
+  else if (!isInPlace)
     block = k.reserve(layout.getLhsType(b),
                       (blockRows + (layout.getLeastRows() - 1)) * rowElements);
   if (needsRowSums)
@@ -108,11 +114,13 @@ bool Gemm::tryToShareRows(const Gemm &other) {
     return std::tuple(gemm.lhs.values.tensor, gemm.lhs.values.map,
                       gemm.lhs.isUnsigned, gemm.needsRowSums, gemm.layout.stepK,
                       gemm.layout.weightDot, gemm.layout.hasExcess(),
-                      gemm.layout.getReach(), gemm.groupLength);
+                      gemm.layout.getReach(), gemm.groupLength,
+                      gemm.indirection.has_value());
   };
   if (describe(*this) != describe(other))
     return false;
   block = other.block;
+  indirection = other.indirection;
   rowSums = other.rowSums;
   groupOffsets = other.groupOffsets;
   if (excess && other.excess)
@@ -121,6 +129,8 @@ bool Gemm::tryToShareRows(const Gemm &other) {
 }
 
 PackedRows Gemm::locateRows(const Rows &rows) {
+  if (indirection)
+    return indirection->locate(rows.slot);
   if (block)
     return {block, rows.slot * rowElements, rowElements};
   Value buffer = k.getBuffer(lhs.values.tensor);
@@ -136,6 +146,8 @@ void Gemm::copyRows(const Rows &run, ArrayRef<unsigned> outerLoops,
                     Index offset) {
   if (outerLoops.empty())
     return k.forEachRow(run, [&](ArrayRef<Value> point, Index slot) {
+      if (indirection)
+        return indirection->enter(point, slot, offset);
       getLines(lhs, /*wantsUnsigned=*/true)
           .copy(k, point, block,
                 slot * rowElements + offset * k.getLoopSize(nest, loops.kLoop));
@@ -183,7 +195,7 @@ void Gemm::findGroupOffsets(Value elements, Index first, Index slot) {
 }
 
 void Gemm::prepareRows(const Rows &rows) {
-  if (block)
+  if (block || indirection)
     k.forEachRun(rows, [&](const Rows &run) {
       copyRows(run, loops.outerKLoops, k.index(0));
     });
@@ -220,7 +232,13 @@ Value Gemm::findPanel(const GemmTask &task) {
 
 void Gemm::preparePanel(const GemmTask &task) {
   auto pack = [&] {
-    packer->pack(task.rows.point, task.panel * kPanelColumns, findPanel(task));
+    Index begin = k.index(0), end = k.index(kPanelColumns);
+    if (task.isStrip) {
+      begin = k.index(task.stripColumn);
+      end = k.select(task.isStrip, begin + kLanes, end);
+    }
+    packer->pack(task.rows.point, task.panel * kPanelColumns, begin, end,
+                 findPanel(task));
   };
   if (op.dequantizesRhs())
     k.when(k.index(schedule.gemvRows) < task.rows.count, pack);
@@ -271,15 +289,26 @@ PanelProduct Gemm::describeProduct(const GemmTask &task, const Rows &chunk,
 void Gemm::multiply(const GemmTask &task, const Rows &chunk) {
   if (!task.isStrip)
     return multiplyPanel(task, chunk);
-  k.when(
-      arith::XOrIOp::create(b, task.isStrip, buildNumber(b, b.getI1Type(), 1)),
-      [&] { multiplyPanel(task, chunk); });
+  k.unless(task.isStrip, [&] { multiplyPanel(task, chunk); });
   k.when(task.isStrip, [&] {
-    PanelProduct product = describeProduct(task, chunk);
-    product.firstColumn = task.stripColumn;
-    product.numColumns = k.index(task.stripColumn) + kLanes;
-    emitOuterProduct(k, k.routines, layout, {1, kLanes}, product);
+    if (!task.isSplit)
+      return multiplyStrip(task, chunk);
+    k.when(task.isSplit, [&] { addParts(task); });
+    k.unless(task.isSplit, [&] { multiplyStrip(task, chunk); });
   });
+}
+
+void Gemm::multiplyStrip(const GemmTask &task, const Rows &chunk) {
+  Index column = k.index(task.stripColumn);
+  if (op.dequantizesRhs() && schedule.gemvRows > 0)
+    return emitGemv(k, {nest, rhs.values, loops.kLoop, /*shifts=*/false},
+                    loops.nLoop, chunk.point,
+                    task.panel * kPanelColumns + column, kLanes,
+                    locateRows(chunk), accumulators, column);
+  PanelProduct product = describeProduct(task, chunk);
+  product.firstColumn = column;
+  product.numColumns = column + kLanes;
+  emitRowProduct(k, k.routines, layout, kLanes, product);
 }
 
 void Gemm::multiplyPanel(const GemmTask &task, const Rows &chunk) {
@@ -302,6 +331,7 @@ void Gemm::multiplyPanel(const GemmTask &task, const Rows &chunk) {
     k.forRange(numRows, 1, [&](Index row) {
       emitGemv(k, {nest, rhs.values, loops.kLoop, /*shifts=*/false},
                loops.nLoop, chunk.point, task.panel * kPanelColumns,
+               kPanelColumns,
                {rows.elements, rows.first + row * rows.stride, rows.stride},
                accumulators, row * kPanelColumns);
     });

@@ -4,6 +4,7 @@
 #define QDQ_LIB_CODEGEN_CPU_GEMM_H
 
 #include "Excess.h"
+#include "Indirection.h"
 #include "Packing.h"
 #include "qdq/Codegen/Emit/LaneEmitter.h"
 
@@ -13,6 +14,7 @@ namespace mlir::qdq::cpu {
 struct GemmSchedule {
   RegisterTile tile;
   int64_t chunkRows, gemvRows;
+  int64_t overlapParts = 0;
 };
 
 /// One panel of a matmul, for a block of rows.
@@ -27,6 +29,8 @@ struct GemmTask {
   /// If this is not null and holds, there is one row, and the task is only the
   /// `kLanes` columns of the panel from `stripColumn` on.
   Value isStrip = nullptr, stripColumn = nullptr;
+  /// The same for a strip whose products are done already, by `multiplyPart`.
+  Value isSplit = nullptr;
 };
 
 /// The accumulators of a matmul. A kernel packs a block of rows and a panel of
@@ -42,13 +46,21 @@ public:
   Index countColumns(const GemmTask &task) const {
     return task.usedColumns ? k.index(task.usedColumns) : sizeN;
   }
-  /// Whether a task may be a strip. Floats are added one by one along K, so a
-  /// strip of them would take as long as a panel.
-  bool hasStrips() {
-    return op.hasPackedRhs() && layout.isInteger() && !layout.usesBlocks();
+  /// Whether a task may be a strip.
+  bool hasStrips() { return op.hasPackedRhs() || op.dequantizesRhs(); }
+  /// After `reserve`. Only exact sums may be split, or the bits would depend on
+  /// the threads.
+  bool canSplitK() {
+    return op.hasPackedRhs() && layout.isInteger() && !indirection &&
+           loops.batchLoops.empty();
   }
   /// Reserves scratch, which holds `numKeptPanels` unless they come packed.
   void reserve(Index blockRows, Index numKeptPanels);
+
+  /// For split-K of one row, in parts of about `length`; none if that is 0.
+  /// Returns their number.
+  Index reserveParts(Index length);
+  void multiplyPart(const GemmTask &task, Index part);
 
   /// Packs the left side unless the microkernel can read it where it is.
   void prepareRows(const Rows &rows);
@@ -59,6 +71,18 @@ public:
   void preparePanel(const GemmTask &task);
   /// For the rows in `chunk`, which are a few of the task's.
   void multiply(const GemmTask &task, const Rows &chunk);
+  /// Whether it can multiply a tile of rows in `numParts`, between `work`.
+  bool canInterleave() {
+    return op.hasPackedRhs() && sizeK.getConstant() > 0 &&
+           layout.operands == Operands::Int8 &&
+           layout.weightDot == qdqrt::WeightDot::None &&
+           schedule.tile.n == kPanelColumns;
+  }
+  void multiplyBetween(const GemmTask &task, const Rows &tile, int64_t numParts,
+                       InterleavedWork work) {
+    emitInterleavedTile(k, layout, schedule.tile, describeProduct(task, tile),
+                        numParts, work);
+  }
   /// Those of the row at `slot`, for a vector of the panel's columns, and
   /// without the op's `init`.
   Value readAccumulators(LaneEmitter &lanes, const GemmTask &task,
@@ -68,7 +92,7 @@ public:
   LoopNest nest;
   MatmulLoops loops;
   GemmSchedule schedule;
-  Index sizeN, numPanels;
+  Index sizeN, sizeK, numPanels;
 
 private:
   OperandLines getLines(const MatmulOperand &operand,
@@ -91,6 +115,8 @@ private:
     emitMicrokernel(k, k.routines, layout, schedule.tile,
                     describeProduct(task, chunk, isClipped));
   }
+  void multiplyStrip(const GemmTask &task, const Rows &chunk);
+  void addParts(const GemmTask &task);
   void multiplyPanel(const GemmTask &task, const Rows &chunk);
   Value clips(const Rows &block) const {
     return k.index(ExcessCorrector::kMostUnclippedRows) < block.count;
@@ -102,13 +128,17 @@ private:
   ImplicitLocOpBuilder &b;
   MatmulOperand lhs, rhs;
   PanelLayout layout;
-  Index sizeK, rowElements;
+  Index rowElements;
   bool needsRowSums;
   /// Of a weight with a scale for each group, or 0.
   int64_t groupLength = 0;
 
   /// Scratch. Without a `block`, the rows are read in place.
   Value block, rowSums, groupOffsets, panels, accumulators;
+  /// For split-K. The shared `partSums` have a row of `kPanelColumns` for each
+  /// part of each panel, or for each of its groups.
+  Value partLength, numPartRows, partSums;
+  std::optional<Indirection> indirection;
   std::optional<PanelPacker> packer;
   std::optional<ExcessCorrector> excess;
 };
@@ -120,11 +150,11 @@ private:
 void emitGemmTask(CpuKernel &k, MutableArrayRef<Gemm> gemms,
                   const GemmTask &task, Value lookahead);
 
-/// Sets a panel's worth of `accumulators`, from `offset` on, to the product of
-/// one row and the weight, which is dequantized in registers.
+/// Sets `numColumns` of `accumulators`, from `offset` on, to the product of one
+/// row and the weight, which is dequantized in registers.
 void emitGemv(CpuKernel &k, const OperandLines &weight, unsigned nLoop,
-              ArrayRef<Value> point, Index firstColumn, const PackedRows &row,
-              Value accumulators, Index offset);
+              ArrayRef<Value> point, Index firstColumn, int64_t numColumns,
+              const PackedRows &row, Value accumulators, Index offset);
 
 } // namespace mlir::qdq::cpu
 

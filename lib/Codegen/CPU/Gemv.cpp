@@ -45,7 +45,7 @@ static Value readElement(CpuKernel &k, const PackedRows &row, Index position) {
 }
 
 void cpu::emitGemv(CpuKernel &k, const OperandLines &weight, unsigned nLoop,
-                   ArrayRef<Value> point, Index firstColumn,
+                   ArrayRef<Value> point, Index firstColumn, int64_t numColumns,
                    const PackedRows &row, Value accumulators, Index offset) {
   ImplicitLocOpBuilder &b = k.b;
   auto addStep = [&](Index position, ValueRange before) {
@@ -72,7 +72,7 @@ void cpu::emitGemv(CpuKernel &k, const OperandLines &weight, unsigned nLoop,
   };
 
   Index sizeK = k.getLoopSize(weight.nest, weight.kLoop);
-  SmallVector<Value> results(kPanelColumns / kLanes,
+  SmallVector<Value> results(numColumns / kLanes,
                              k.zero(getVectorType(b.getF32Type())));
   results = k.forRange(k.index(0), sizeK / kRunElements, 1, results, addRun);
   if (*sizeK.getConstant() % kRunElements != 0)

@@ -30,6 +30,17 @@ void cpu::emitMicrokernel(LoopBuilder &k, Routines &routines,
   });
 }
 
+void cpu::emitRowProduct(LoopBuilder &k, Routines &routines,
+                         const PanelLayout &layout, int64_t width,
+                         const PanelProduct &product) {
+  RegisterTile tile{1, std::min(width, layout.microPanelColumns)};
+  if (layout.usesBlocks())
+    return emitBlockProduct(k, routines, layout, {2, tile.n}, product);
+  if (layout.usesTiles() && !layout.isInteger())
+    return emitTileProduct(k, routines, layout, tile, product);
+  emitOuterProduct(k, routines, layout, tile, product);
+}
+
 SmallVector<int64_t> TileLoops::describe(const PanelLayout &layout,
                                          RegisterTile tile,
                                          const PanelProduct &product) {
@@ -37,6 +48,7 @@ SmallVector<int64_t> TileLoops::describe(const PanelLayout &layout,
           tile.m,
           tile.n,
           product.lhs.stride.getConstant().value_or(-1),
+          product.lhs.lineLength,
           product.groupLength,
           product.isClipped,
           product.firstColumn != nullptr};
@@ -47,48 +59,43 @@ std::string TileLoops::getName(const PanelLayout &layout) {
   return ("microkernel_" + kNames[llvm::to_underlying(layout.operands)]).str();
 }
 
-SmallVector<Value> TileLoops::toArguments(const PanelProduct &product) {
-  SmallVector<Value> all = {
-      product.lhs.elements, product.lhs.first,       product.lhs.stride,
-      product.numRows,      product.panel,           product.numColumns,
-      product.sizeK,        product.microPanelBytes, product.accumulators,
-      product.upcoming,     product.prefetch,        product.prefetchStride,
-      product.firstScale};
-  for (Value optional :
-       {product.groupScales, product.groupOffsets, product.firstColumn})
-    if (optional)
-      all.push_back(optional);
+/// Calls `visit` on each `Index` and `Value` that a routine takes.
+template <typename Visitor>
+static void visitArguments(PanelProduct &p, Visitor visit) {
+  for (Index *index :
+       {&p.lhs.first, &p.lhs.stride, &p.numRows, &p.numColumns, &p.sizeK,
+        &p.microPanelBytes, &p.prefetch, &p.prefetchStride, &p.firstScale})
+    visit(*index);
+  for (Value *value :
+       {&p.lhs.elements, &p.lhs.lineStarts, &p.panel, &p.accumulators,
+        &p.upcoming, &p.groupScales, &p.groupOffsets, &p.firstColumn})
+    if (*value)
+      visit(*value);
+}
+
+SmallVector<Value> TileLoops::toArguments(PanelProduct product) {
+  SmallVector<Value> all;
+  visitArguments(product, [&](Value value) { all.push_back(value); });
   return all;
 }
 
 static PanelProduct fromArguments(LoopBuilder &k, ValueRange all,
-                                  const PanelProduct &given) {
-  auto at = [&](size_t number) { return k.index(all[number]); };
+                                  PanelProduct product) {
+  std::optional<int64_t> stride = product.lhs.stride.getConstant();
+  size_t next = 0;
+  visitArguments(product, [&](auto &field) { field = k.index(all[next++]); });
   // If the stride is static, one register addresses all rows of a tile.
-  std::optional<int64_t> stride = given.lhs.stride.getConstant();
-  return {{all[0], at(1), stride ? k.index(*stride) : at(2)},
-          at(3),
-          all[4],
-          at(5),
-          at(6),
-          at(7),
-          all[8],
-          all[9],
-          at(10),
-          at(11),
-          at(12),
-          given.groupScales ? all[13] : nullptr,
-          given.groupLength,
-          given.groupOffsets ? all[14] : nullptr,
-          std::nullopt,
-          given.isClipped,
-          given.firstColumn ? all.back() : nullptr};
+  if (stride)
+    product.lhs.stride = k.index(*stride);
+  product.sizeN.reset();
+  return product;
 }
 
-TileLoops::TileLoops(Block &block, const PanelLayout &layout, RegisterTile tile,
+TileLoops::TileLoops(Block &block, ValueRange arguments,
+                     const PanelLayout &layout, RegisterTile tile,
                      const PanelProduct &product)
     : LoopBuilder(block.getParentOp()->getLoc(), &block), layout(layout),
-      shape(tile), product(fromArguments(*this, block.getArguments(), product)),
+      shape(tile), product(fromArguments(*this, arguments, product)),
       numSteps(
           this->product.sizeK.ceilDiv(layout.stepK << layout.hasNibbles())) {}
 

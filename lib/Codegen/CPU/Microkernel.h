@@ -18,6 +18,10 @@ struct RegisterTile {
 struct PackedRows {
   Value elements;
   Index first, stride;
+  /// If this is not null, `first` and `stride` count in it. It has an i64 for
+  /// each `lineLength` elements of a row: where those start.
+  Value lineStarts = nullptr;
+  int64_t lineLength = 0;
 };
 
 /// Some rows by one panel.
@@ -36,7 +40,8 @@ struct PanelProduct {
   Index prefetch, prefetchStride;
   /// For `Int4`: from `firstScale` on, `kPanelColumns` f32 or bf16 for each
   /// group of `groupLength` elements. Each group is summed exactly, and the
-  /// accumulators are those sums times their scales, added in order.
+  /// accumulators are those sums times their scales, added in order. Without
+  /// `groupScales`, they are the sums themselves: a row of i32 for each group.
   Index firstScale;
   Value groupScales = nullptr;
   int64_t groupLength = 0;
@@ -59,7 +64,12 @@ void emitMicrokernel(LoopBuilder &k, Routines &routines,
                      const PanelLayout &layout, RegisterTile tile,
                      const PanelProduct &product);
 
-/// The kinds that it chooses from. In the first, each step broadcasts a few
+/// The same for one row, in tiles of up to `width` columns.
+void emitRowProduct(LoopBuilder &k, Routines &routines,
+                    const PanelLayout &layout, int64_t width,
+                    const PanelProduct &product);
+
+/// The kinds that they choose from. In the first, each step broadcasts a few
 /// elements of a row, and multiplies them with a vector of columns.
 void emitOuterProduct(LoopBuilder &k, Routines &routines,
                       const PanelLayout &layout, RegisterTile tile,
@@ -71,6 +81,21 @@ void emitTileProduct(LoopBuilder &k, Routines &routines,
                      const PanelLayout &layout, RegisterTile tile,
                      const PanelProduct &product);
 
+/// Builds other work, and calls its argument wherever a part of a tile's steps
+/// is to run.
+using InterleavedWork = function_ref<void(function_ref<void()>)>;
+
+/// Builds the outer product of one tile, which spans the panel, in place. Its
+/// steps run in `numParts` parts between those of `work`, which may read the
+/// former accumulators.
+void emitInterleavedTile(LoopBuilder &k, const PanelLayout &layout,
+                         RegisterTile tile, const PanelProduct &product,
+                         int64_t numParts, InterleavedWork work);
+
+/// Some of the `groupScales` in f32, with the 16 taken out that a nibble gains
+/// as the upper half of a byte.
+Value loadGroupScales(LoopBuilder &k, Value scales, Index offset,
+                      int64_t numLanes);
 /// One of the `groupOffsets`, for `length` elements whose sum is `sum`.
 Value buildGroupOffset(LoopBuilder &k, const PanelLayout &layout, Value sum,
                        Index length);

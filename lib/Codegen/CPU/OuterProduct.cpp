@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -20,15 +21,21 @@ static constexpr int64_t kShortSumNibbles = 32;
 static constexpr int64_t kShortSumStart = -0x8000;
 
 namespace {
+using RowStarts = SmallVector<Index, 8>;
+
 class OuterProductLoops final : public TileLoops {
 public:
   /// A narrow last panel has fewer `usedColumns` than the tile. With
   /// `isNative`, the CPU is known to have the instruction for `BF16Pairs`.
-  OuterProductLoops(Block &block, const PanelLayout &layout, RegisterTile tile,
+  OuterProductLoops(Block &block, ValueRange arguments,
+                    const PanelLayout &layout, RegisterTile tile,
                     const PanelProduct &product, int64_t usedColumns,
                     bool isNative)
-      : TileLoops(block, layout, tile, product),
+      : TileLoops(block, arguments, layout, tile, product),
         width(usedColumns / layout.lanes), isNative(isNative) {}
+
+  void emitInterleaved(LoopBuilder &caller, int64_t numParts,
+                       InterleavedWork work);
 
 private:
   void emitTile(const Position &tile) override;
@@ -37,16 +44,16 @@ private:
   SmallVector<Value> sumNibbles(const Position &tile, Index group);
   SmallVector<Value> emitSteps(const Position &tile, Index begin, Index end,
                                ValueRange start);
-  void addStep(const Position &tile, Index first, int64_t number,
-               MutableArrayRef<Value> sums);
-  void addClippedSteps(const Position &tile, Index first,
+  void addStep(const Position &tile, const RowStarts &rows, Index first,
+               int64_t number, MutableArrayRef<Value> sums);
+  void addClippedSteps(const Position &tile, const RowStarts &rows, Index first,
                        MutableArrayRef<Value> sums);
 
+  RowStarts locateRows(const Position &tile, Value line = nullptr);
   Value broadcastLhs(Index row, Index first, int64_t number);
   SmallVector<Value> loadRhs(const Position &tile, Index step);
   Value takeNibble(Value bytes, int64_t half);
   Value multiplyAdd(Value accumulator, Value left, Value right);
-  Value loadScales(Index offset);
   Index locateSum(const Position &tile, size_t number);
 
   /// The vectors of one row of the tile.
@@ -55,13 +62,31 @@ private:
   /// If it is several, they come from one load for each row.
   int64_t stepsOfLoad =
       layout.hasExcess() ? 1 : layout.getReach() / layout.stepK;
+  int64_t lineSteps = product.lhs.lineLength / layout.stepK;
   VectorType sumType =
       VectorType::get({layout.lanes}, layout.getAccumulatorType(b));
 };
 } // namespace
 
+/// Where each row of the tile starts, as seen from one of its lines.
+RowStarts OuterProductLoops::locateRows(const Position &tile, Value line) {
+  const PackedRows &lhs = product.lhs;
+  RowStarts rows;
+  for (int64_t i : llvm::seq(tile.height)) {
+    Index start = lhs.first + (tile.row + i) * lhs.stride;
+    if (line) {
+      Value entry =
+          memref::LoadOp::create(b, lhs.lineStarts, Value(start + index(line)));
+      start = index(buildCast(b, entry, b.getIndexType())) -
+              index(line) * lhs.lineLength;
+    }
+    rows.push_back(start);
+  }
+  return rows;
+}
+
 /// The elements of a step, in every lane. It comes `number` steps after
-/// `first`.
+/// `first`, in the row that starts at `row`.
 Value OuterProductLoops::broadcastLhs(Index row, Index first, int64_t number) {
   Type element = layout.getLhsType(b);
   Type word =
@@ -69,8 +94,7 @@ Value OuterProductLoops::broadcastLhs(Index row, Index first, int64_t number) {
           ? b.getIntegerType(element.getIntOrFloatBitWidth() * layout.stepK)
           : sumType.getElementType();
   int64_t lane = number % stepsOfLoad;
-  Index start = product.lhs.first + row * product.lhs.stride +
-                (first + (number - lane)) * layout.stepK;
+  Index start = row + (first + (number - lane)) * layout.stepK;
   Value all;
   if (element.isInteger(8) && stepsOfLoad == 1) {
     // As a word from the start, or LLVM would shuffle single bytes.
@@ -128,21 +152,21 @@ Value OuterProductLoops::multiplyAdd(Value accumulator, Value left,
   return DotOp::create(b, accumulator, left, right, layout.isRhsUnsigned());
 }
 
-/// With the 16 that a nibble gains as the upper half of a byte taken out.
-Value OuterProductLoops::loadScales(Index offset) {
-  Type stored = getElementTypeOrSelf(product.groupScales);
-  VectorType type = sumType.clone(b.getF32Type());
-  Value scales = loadVector(stored, layout.lanes, product.groupScales,
-                            product.firstScale + offset);
+Value cpu::loadGroupScales(LoopBuilder &k, Value scales, Index offset,
+                           int64_t numLanes) {
+  Type stored = getElementTypeOrSelf(scales);
+  auto type = VectorType::get({numLanes}, k.b.getF32Type());
+  Value some = k.loadVector(stored, numLanes, scales, offset);
   if (!stored.isF32())
-    scales = arith::ExtFOp::create(b, type, scales);
+    some = arith::ExtFOp::create(k.b, type, some);
   return arith::MulFOp::create(
-      b, scales,
-      createScalarOrSplatConstant(b, b.getLoc(), type, APFloat(1.0F / 16)));
+      k.b, some,
+      createScalarOrSplatConstant(k.b, k.b.getLoc(), type, APFloat(1.0F / 16)));
 }
 
-void OuterProductLoops::addStep(const Position &tile, Index first,
-                                int64_t number, MutableArrayRef<Value> sums) {
+void OuterProductLoops::addStep(const Position &tile, const RowStarts &rows,
+                                Index first, int64_t number,
+                                MutableArrayRef<Value> sums) {
   SmallVector<Value> stored = loadRhs(tile, first + number);
   auto type = cast<VectorType>(stored[0].getType()).clone(layout.getLhsType(b));
   int64_t numHalves = 1 + layout.hasNibbles();
@@ -156,8 +180,8 @@ void OuterProductLoops::addStep(const Position &tile, Index first,
                      : arith::ExtSIOp::create(b, type, right);
         });
     for (int64_t i : llvm::seq(tile.height)) {
-      Value left = broadcastLhs(tile.row + i, first * numHalves,
-                                number * numHalves + half);
+      Value left =
+          broadcastLhs(rows[i], first * numHalves, number * numHalves + half);
       for (int64_t j : llvm::seq(width))
         sums[i * width + j] = multiplyAdd(sums[i * width + j], left, rights[j]);
     }
@@ -165,13 +189,14 @@ void OuterProductLoops::addStep(const Position &tile, Index first,
 }
 
 /// Two steps are added in 16 bits, which takes three multiplications for four.
-void OuterProductLoops::addClippedSteps(const Position &tile, Index first,
+void OuterProductLoops::addClippedSteps(const Position &tile,
+                                        const RowStarts &rows, Index first,
                                         MutableArrayRef<Value> sums) {
   SmallVector<Value> rights[] = {loadRhs(tile, first),
                                  loadRhs(tile, first + 1)};
   for (int64_t i : llvm::seq(tile.height)) {
-    Value lefts[] = {broadcastLhs(tile.row + i, first, 0),
-                     broadcastLhs(tile.row + i, first, 1)};
+    Value lefts[] = {broadcastLhs(rows[i], first, 0),
+                     broadcastLhs(rows[i], first, 1)};
     for (int64_t j : llvm::seq(width)) {
       Value shorts = multiplyAdd(ShortDotOp::create(b, lefts[0], rights[0][j]),
                                  lefts[1], rights[1][j]);
@@ -189,16 +214,27 @@ SmallVector<Value> OuterProductLoops::emitSteps(const Position &tile,
       product.isClipped
           ? 2
           : llvm::divideCeilSigned(stepsOfLoad, 1 + layout.hasNibbles());
-  return forRange(begin, end, count, start,
-                  [&](Index first, ValueRange before) {
-                    prefetchWeights(tile, first, count);
-                    SmallVector<Value> sums = before;
-                    if (product.isClipped)
-                      addClippedSteps(tile, first, sums);
-                    else
-                      for (int64_t number : llvm::seq(count))
-                        addStep(tile, first, number, sums);
-                    return sums;
+  auto addSteps = [&](const RowStarts &rows, Index from, Index to,
+                      ValueRange soFar) {
+    return forRange(from, to, count, soFar,
+                    [&](Index first, ValueRange before) {
+                      prefetchWeights(tile, first, count);
+                      SmallVector<Value> sums = before;
+                      if (product.isClipped)
+                        addClippedSteps(tile, rows, first, sums);
+                      else
+                        for (int64_t number : llvm::seq(count))
+                          addStep(tile, rows, first, number, sums);
+                      return sums;
+                    });
+  };
+  if (lineSteps == 0)
+    return addSteps(locateRows(tile), begin, end, start);
+  return forRange(begin / lineSteps, end.ceilDiv(lineSteps), 1, start,
+                  [&](Index line, ValueRange soFar) {
+                    return addSteps(locateRows(tile, line),
+                                    begin.max(line * lineSteps),
+                                    end.min((line + 1) * lineSteps), soFar);
                   });
 }
 
@@ -248,11 +284,12 @@ Value cpu::buildGroupOffset(LoopBuilder &k, const PanelLayout &layout,
 SmallVector<Value> OuterProductLoops::sumUnclipped(const Position &tile) {
   auto shortType = VectorType::get({2 * layout.lanes}, b.getI16Type());
   size_t count = tile.height * width;
+  RowStarts rows = locateRows(tile);
   auto addNibbles = [&](Index step, ValueRange before) {
     prefetchWeights(tile, step, 1);
     SmallVector<Value> sums = before, rights = loadRhs(tile, step);
     for (int64_t i : llvm::seq(tile.height)) {
-      Value left = broadcastLhs(tile.row + i, step, 0);
+      Value left = broadcastLhs(rows[i], step, 0);
       Value nibbles[] = {
           arith::AndIOp::create(b, left, splat(left.getType(), 15)),
           arith::ShRUIOp::create(b, left, splat(left.getType(), 4))};
@@ -303,7 +340,10 @@ void OuterProductLoops::emitGroups(const Position &tile) {
     SmallVector<Value> exact = sumNibbles(tile, group);
     for (int64_t j : llvm::seq(width)) {
       Value scales =
-          loadScales(group * kPanelColumns + tile.column + j * layout.lanes);
+          loadGroupScales(*this, product.groupScales,
+                          product.firstScale + group * kPanelColumns +
+                              tile.column + j * layout.lanes,
+                          layout.lanes);
       for (size_t number = j; number < exact.size(); number += width)
         store(number,
               math::FmaOp::create(
@@ -318,6 +358,14 @@ void OuterProductLoops::emitGroups(const Position &tile) {
 void OuterProductLoops::emitTile(const Position &tile) {
   if (product.groupScales)
     return emitGroups(tile);
+  if (product.groupLength > 0)
+    return forRange(
+        product.sizeK.ceilDiv(product.groupLength), 1, [&](Index group) {
+          for (auto [number, sum] : llvm::enumerate(sumNibbles(tile, group)))
+            vector::StoreOp::create(
+                b, sum, product.accumulators,
+                ValueRange{locateSum(tile, number) + group * kPanelColumns});
+        });
   SmallVector<Value> sums =
       layout.hasExcess() && !product.isClipped
           ? sumUnclipped(tile)
@@ -326,6 +374,61 @@ void OuterProductLoops::emitTile(const Position &tile) {
   for (auto [number, sum] : llvm::enumerate(sums))
     vector::StoreOp::create(b, sum, product.accumulators,
                             ValueRange{locateSum(tile, number)});
+}
+
+/// The sums and the position pass through the caller's loops as variables on
+/// the stack, which LLVM turns into registers.
+void OuterProductLoops::emitInterleaved(LoopBuilder &caller, int64_t numParts,
+                                        InterleavedWork work) {
+  auto function = b.getBlock()->getParentOp()->getParentOfType<func::FuncOp>();
+  auto declare = [&](Type type) -> Value {
+    OpBuilder start = OpBuilder::atBlockBegin(&function.front());
+    Value variable =
+        memref::AllocaOp::create(start, b.getLoc(), MemRefType::get({}, type));
+    memref::StoreOp::create(b, zero(type), variable);
+    return variable;
+  };
+  auto read = [&](Value variable) -> Value {
+    return memref::LoadOp::create(b, variable);
+  };
+  Value position = declare(b.getIndexType());
+  SmallVector<Value> sums(shape.m * width);
+  for (Value &sum : sums)
+    sum = declare(sumType);
+  Position tile{shape.m, index(0), index(0),
+                view(product.panel, index(0), layout.getRhsType(b),
+                     numSteps * stepElements),
+                product.prefetch};
+  int64_t partSteps = llvm::divideCeilSigned(*numSteps.getConstant(), numParts);
+  // Equal parts of a line keep the branches predictable.
+  while (partSteps < lineSteps && lineSteps % partSteps != 0)
+    ++partSteps;
+
+  work([&] {
+    OpBuilder::InsertionGuard guard(b);
+    b.restoreInsertionPoint(caller.b.saveInsertionPoint());
+    // In a region of its own, so that no load is taken for an invariant.
+    auto part = scf::ExecuteRegionOp::create(b, TypeRange());
+    b.createBlock(&part.getRegion());
+    Index begin = index(read(position)), end = numSteps.min(begin + partSteps);
+    for (auto [sum, value] :
+         llvm::zip_equal(sums, emitSteps(tile, begin, end,
+                                         llvm::map_to_vector(sums, read))))
+      memref::StoreOp::create(b, value, sum);
+    memref::StoreOp::create(b, end, position);
+    scf::YieldOp::create(b);
+  });
+  for (auto [number, sum] : llvm::enumerate(sums))
+    vector::StoreOp::create(b, read(sum), product.accumulators,
+                            ValueRange{locateSum(tile, number)});
+}
+
+void cpu::emitInterleavedTile(LoopBuilder &k, const PanelLayout &layout,
+                              RegisterTile tile, const PanelProduct &product,
+                              int64_t numParts, InterleavedWork work) {
+  OuterProductLoops(*k.b.getBlock(), TileLoops::toArguments(product), layout,
+                    tile, product, tile.n, /*isNative=*/false)
+      .emitInterleaved(k, numParts, work);
 }
 
 void cpu::emitOuterProduct(LoopBuilder &k, Routines &routines,

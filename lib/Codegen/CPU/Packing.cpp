@@ -226,10 +226,11 @@ void PanelPacker::sumColumns(Index numUsed, Value microPanels, Value sums) {
   });
 }
 
-void PanelPacker::pack(ArrayRef<Value> point, Index firstColumn, Value panel) {
+void PanelPacker::pack(ArrayRef<Value> point, Index firstColumn, Index begin,
+                       Index end, Value panel) {
   Value microPanels =
       k.view(panel, k.index(0), layout.getRhsType(b), panelElements);
-  Index end = sizeN.min(firstColumn + kPanelColumns);
+  end = sizeN.min(firstColumn + end);
   // Whatever follows a row of the left side then counts for nothing.
   int64_t reach = layout.getReach();
   if (reach > layout.stepK && sizeK.getConstant().value_or(1) % reach != 0)
@@ -241,15 +242,17 @@ void PanelPacker::pack(ArrayRef<Value> point, Index firstColumn, Value panel) {
       });
     });
   if (lines)
-    k.forRange(end - firstColumn, kLanes, [&](Index column) {
+    k.forRange(end - firstColumn - begin, kLanes, [&](Index offset) {
+      Index column = begin + offset;
       transpose(llvm::to_vector(point), firstColumn + column, column,
                 microPanels);
     });
   else
-    k.forEachVector(firstColumn, end, sizeN, [&](const VectorStep &columns) {
-      interleave(llvm::to_vector(point), columns, columns.start - firstColumn,
-                 microPanels);
-    });
+    k.forEachVector(firstColumn + begin, end, sizeN,
+                    [&](const VectorStep &columns) {
+                      interleave(llvm::to_vector(point), columns,
+                                 columns.start - firstColumn, microPanels);
+                    });
   if (layout.isInteger())
     sumColumns(
         end - firstColumn, microPanels,
@@ -325,7 +328,8 @@ void cpu::emitPackKernel(CpuKernel &k, kernel::PackOp pack) {
         Value panel =
             getPanel(k, layout, k.getBuffer(op.getResult(0)), sizeK, task);
         Index firstColumn = task % numPanels.max(1) * kPanelColumns;
-        packer.pack(point, firstColumn, bytes ? bytes : panel);
+        packer.pack(point, firstColumn, k.index(0), k.index(kPanelColumns),
+                    bytes ? bytes : panel);
         if (excess)
           excess->list(panel, (sizeN - firstColumn).min(kPanelColumns));
         if (bytes)

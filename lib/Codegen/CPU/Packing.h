@@ -35,8 +35,10 @@ public:
               const OperandLines &operand, unsigned nLoop,
               bool isDequantized = false);
 
-  /// Fills the bytes `panel`, from `firstColumn`. `point` has the batch loops.
-  void pack(ArrayRef<Value> point, Index firstColumn, Value panel);
+  /// Fills the columns from `begin` to `end` of the bytes `panel`, which starts
+  /// at the operand's `firstColumn`. `point` has the batch loops.
+  void pack(ArrayRef<Value> point, Index firstColumn, Index begin, Index end,
+            Value panel);
 
 private:
   Index locate(Index column, Index position);

@@ -10,27 +10,31 @@ namespace mlir::qdq::cpu {
 /// Builds a microkernel's function, of which a subclass gives the tile.
 class TileLoops : protected LoopBuilder {
 public:
-  /// Calls the function that `Subclass(block, layout, tile, product, more...)`
-  /// builds. `variant` has what it depends on in `more`.
+  /// Calls the function that a `Subclass` builds, whose constructor also gets
+  /// `more`. `variant` has what it depends on in `more`.
   template <typename Subclass, typename... More>
   static void call(LoopBuilder &k, Routines &routines,
                    const PanelLayout &layout, RegisterTile tile,
                    const PanelProduct &product, SmallVector<int64_t> variant,
                    const More &...more) {
     llvm::append_range(variant, describe(layout, tile, product));
-    routines.call(k.b, getName(layout), variant, toArguments(product),
-                  [&](Block &block) {
-                    Subclass(block, layout, tile, product, more...).emit();
-                  });
+    routines.call(
+        k.b, getName(layout), variant, toArguments(product), [&](Block &block) {
+          Subclass(block, block.getArguments(), layout, tile, product, more...)
+              .emit();
+        });
   }
+
+  static SmallVector<Value> toArguments(PanelProduct product);
 
   virtual ~TileLoops() = default;
   void emit();
 
 protected:
-  /// Only what is static counts of the caller's `product`.
-  TileLoops(Block &block, const PanelLayout &layout, RegisterTile tile,
-            const PanelProduct &product);
+  /// Of the caller's `product`, only what is static counts. `arguments` stand
+  /// for the rest in `block`.
+  TileLoops(Block &block, ValueRange arguments, const PanelLayout &layout,
+            RegisterTile tile, const PanelProduct &product);
 
   /// Where one tile lies, and which bytes it prefetches.
   struct Position {
@@ -59,7 +63,6 @@ private:
                                        RegisterTile tile,
                                        const PanelProduct &product);
   static std::string getName(const PanelLayout &layout);
-  static SmallVector<Value> toArguments(const PanelProduct &product);
 };
 
 } // namespace mlir::qdq::cpu

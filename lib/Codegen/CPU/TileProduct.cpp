@@ -11,9 +11,10 @@ namespace {
 /// Up to 2x2 tiles have the sums, and two each the left and the right side.
 class TileRegisterLoops final : public TileLoops {
 public:
-  TileRegisterLoops(Block &block, const PanelLayout &layout, RegisterTile tile,
+  TileRegisterLoops(Block &block, ValueRange arguments,
+                    const PanelLayout &layout, RegisterTile tile,
                     const PanelProduct &product)
-      : TileLoops(block, layout, tile, product) {
+      : TileLoops(block, arguments, layout, tile, product) {
     leastRows = layout.getLeastRows();
   }
 

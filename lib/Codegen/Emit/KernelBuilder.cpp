@@ -37,6 +37,10 @@ void LoopBuilder::when(Value condition, function_ref<void()> body) {
   body();
 }
 
+void LoopBuilder::unless(Value condition, function_ref<void()> body) {
+  when(arith::XOrIOp::create(b, condition, splat(b.getI1Type(), 1)), body);
+}
+
 SmallVector<Value>
 LoopBuilder::ifElse(Value condition, function_ref<SmallVector<Value>()> then,
                     function_ref<SmallVector<Value>()> otherwise) {

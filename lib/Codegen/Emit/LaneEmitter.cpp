@@ -140,3 +140,16 @@ void LaneEmitter::update(const ScatterNest &nest) {
 Lanes LaneEmitter::locate(IndexedTensor operand) {
   return getOffset(operand.tensor, getIndices(operand.map, point));
 }
+
+std::pair<Lanes, Lanes> LaneEmitter::locate(IndexedTensor operand,
+                                            tensor::ExtractOp read,
+                                            Value condition) {
+  auto op = read->getParentOfType<GenericOp>();
+  Frame frame{op, getIndices(operand.map, point), DenseMap<Value, Lanes>()};
+  emitBlock(frame, *op.getBody(), op.getBody()->findAncestorOpInBlock(*read));
+  Point indices;
+  for (Value index : read.getIndices())
+    indices.push_back(evaluate(frame, index));
+  return {getOffset(read.getTensor(), indices),
+          condition ? evaluate(frame, condition) : Lanes()};
+}

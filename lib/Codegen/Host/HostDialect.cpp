@@ -15,7 +15,7 @@ using namespace mlir::qdq::host;
 #include "qdq/Codegen/Host/HostOps.cpp.inc"
 
 static_assert(getMaxEnumValForService() ==
-              llvm::to_underlying(qdqrt::ServiceId::Allocate));
+              llvm::to_underlying(qdqrt::ServiceId::FinishPhase));
 
 void HostDialect::initialize() { addOperations<ServiceOp>(); }
 

@@ -100,6 +100,41 @@ std::optional<Read> qdq::findFullRead(GenericOp op) {
   return std::nullopt;
 }
 
+bool qdq::areJoinable(IndexedTensor operand, unsigned outer, unsigned inner) {
+  auto isUnused = [&](AffineMap map) {
+    return !map.isFunctionOfDim(outer) && !map.isFunctionOfDim(inner);
+  };
+  auto [tensor, map] = operand;
+  if (!tensor || isUnused(map))
+    return true;
+  auto findAxis = [&, map = map](unsigned loop) {
+    return map.getResultPosition(getAffineDimExpr(loop, map.getContext()));
+  };
+  std::optional<unsigned> axis = findAxis(outer);
+  if (!axis || findAxis(inner) != *axis + 1 ||
+      !isUnused(map.dropResults({*axis, *axis + 1})))
+    return false;
+  auto producer = lookThroughStages(tensor).getDefiningOp<GenericOp>();
+  if (!producer || producer->hasAttr(kLoopsAttrName))
+    return true;
+  return producer.getIndexingMapsArray().back().isIdentity() &&
+         areJoinable(producer, *axis, *axis + 1);
+}
+
+bool qdq::areJoinable(GenericOp op, unsigned outer, unsigned inner) {
+  WalkResult positions = op.walk([&](linalg::IndexOp index) {
+    return index.getDim() == outer || index.getDim() == inner
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  return !positions.wasInterrupted() &&
+         llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
+           return areJoinable(
+               {operand.get(), op.getMatchingIndexingMap(&operand)}, outer,
+               inner);
+         });
+}
+
 bool qdq::isSlice(GenericOp op) {
   Value element = op.getBody()->getTerminator()->getOperand(0);
   auto extract = element.getDefiningOp<tensor::ExtractOp>();

@@ -80,6 +80,21 @@ static bool takesWeightDot(kernel::MatmulOp op,
          op.getRhsType().isBF16();
 }
 
+/// Only 32 wide registers leave room for an epilogue beside a tile. A part has
+/// to come with a few steps, or its loop costs more than it hides.
+static int64_t chooseOverlapParts(kernel::MatmulOp op,
+                                  const qdqrt::CpuTarget &target) {
+  constexpr int64_t kLeastK = 64, kLeastKOfVectors = 256;
+  if (!op.hasPackedRhs() || !op.isInteger() || op.getGroupScales() ||
+      target.tileN != cpu::kPanelColumns)
+    return 0;
+  int64_t sizeK = getTensorType(op.getRhs().values.tensor).getShape().back();
+  if (sizeK < kLeastK)
+    return 0;
+  return cpu::kPanelColumns / cpu::kLanes *
+         (sizeK < kLeastKOfVectors ? 1 : target.tileM);
+}
+
 Attribute qdq::chooseCpuConfig(kernel::FuncOp function,
                                const qdqrt::CpuTarget &target) {
   Builder b(function.getContext());
@@ -90,13 +105,13 @@ Attribute qdq::chooseCpuConfig(kernel::FuncOp function,
               target.name, target.weightTileM, target.weightTileN,
               kMostWeightBlockRows, kWeightBlockBytes,
               llvm::alignTo(kWeightChunkRows, target.weightTileM),
-              kMostGemvRows);
+              kMostGemvRows, /*overlapParts=*/0);
         bool decodes = decodesWeight(op);
         return b.getAttr<kernel::CpuGemmAttr>(
             target.name, target.tileM, target.tileN,
             decodes ? kMostDequantizingRows : kMostBlockRows,
             decodes ? kDequantizingBlockBytes : kBlockBytes, kChunkRows,
-            kMostGemvRows);
+            kMostGemvRows, chooseOverlapParts(op, target));
       })
       .Case([&](kernel::AttentionOp) {
         return b.getAttr<kernel::CpuAttentionAttr>(target.name, target.tileM,

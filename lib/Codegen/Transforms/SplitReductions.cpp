@@ -42,7 +42,7 @@ static bool reducesSamples(const FreeReduction &reduction) {
 /// The first level leaves some axes, whose results the second reduces as one
 /// axis. A warp does well on a short row, but a CPU's task needs a long one.
 static void reduceInTwoLevels(GenericOp op) {
-  constexpr int64_t kMostElementsOfOneLevel = 4096;
+  constexpr int64_t kMostElementsOfOneLevel = 4096, kLeastTasks = 16;
   std::optional<FreeReduction> reduction = FreeReduction::match(op);
   if (!reduction || reduction->reducedAxes.empty() ||
       (!getGPU(op) && !reducesSamples(*reduction)))
@@ -65,6 +65,10 @@ static void reduceInTwoLevels(GenericOp op) {
   // The first level's result has the kept axes, and then those left to reduce.
   SmallVector<unsigned> order,
       left(getGPU(op) ? reduced.drop_back() : reduced.take_front());
+  // Such as the three colors of an image, which are too few tasks.
+  if (!getGPU(op) && reduced.size() > 2 && ShapedType::isStatic(lengths[0]) &&
+      lengths[0] < kLeastTasks)
+    left.push_back(reduced[1]);
   for (unsigned axis : llvm::seq<unsigned>(sizes.size()))
     if (!llvm::is_contained(reduced, axis))
       order.push_back(axis);

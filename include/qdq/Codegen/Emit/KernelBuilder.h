@@ -18,6 +18,9 @@ public:
 
   Index index(Value value) { return {b, value}; }
   Index index(int64_t number) { return {b, number}; }
+  Index select(Value condition, Index then, Index otherwise) {
+    return index(b.createOrFold<arith::SelectOp>(condition, then, otherwise));
+  }
   Value zero(Type type);
   /// An integer, in each lane if `type` is a vector.
   Value splat(Type type, int64_t number);
@@ -27,6 +30,7 @@ public:
                    Value offset);
 
   void when(Value condition, function_ref<void()> body);
+  void unless(Value condition, function_ref<void()> body);
   SmallVector<Value> ifElse(Value condition,
                             function_ref<SmallVector<Value>()> then,
                             function_ref<SmallVector<Value>()> otherwise);

@@ -69,6 +69,10 @@ public:
   void guardStores(Value condition) { storeGuard = condition; }
   /// How many elements into its buffer `read` reads.
   Lanes locate(IndexedTensor operand);
+  /// The same for a `read` in the producer of `operand`, whose loops are its
+  /// axes. Also gives what `condition` is there, unless that is null.
+  std::pair<Lanes, Lanes> locate(IndexedTensor operand, tensor::ExtractOp read,
+                                 Value condition);
 
   Value toVector(Lanes lanes);
   /// Applies an `arith` or `math` op to other operands.

@@ -43,7 +43,9 @@ def Host_Service : I32EnumAttr<"Service", "service of the runtime", [
     I32EnumAttrCase<"Capacity", 21, "capacity">,
     I32EnumAttrCase<"LaterCapability", 22, "later_capability">,
     I32EnumAttrCase<"NumThreads", 23, "num_threads">,
-    I32EnumAttrCase<"Allocate", 24, "allocate">]> {
+    I32EnumAttrCase<"Allocate", 24, "allocate">,
+    I32EnumAttrCase<"SharedScratch", 25, "shared_scratch">,
+    I32EnumAttrCase<"FinishPhase", 26, "finish_phase">]> {
   let cppNamespace = "::mlir::qdq::host";
 }
 

@@ -23,6 +23,10 @@ def Kernel_CpuGemmAttr : Kernel_Config<"CpuGemm", "cpu_gemm"> {
     `block_bytes` bytes at most, and the epilogue runs after each `chunk_rows` of them.
     A block of up to `gemv_rows` rows dequantizes its weight in registers, as a GEMV.
 
+    With `overlap_parts`, the epilogue of an int8 weight's tile runs between the steps of
+    the next tile, in so many parts: 4, for a vector of each row at a time, or `4 * m`, for
+    single vectors. The tile must then span the panel.
+
     `n` is a whole number of the target's vectors, and divides its micro-panel.
 
     ```mlir
@@ -32,7 +36,8 @@ def Kernel_CpuGemmAttr : Kernel_Config<"CpuGemm", "cpu_gemm"> {
   }];
   let parameters = (ins StringRefParameter<>:$isa, "int64_t":$m, "int64_t":$n,
                         "int64_t":$block_rows, "int64_t":$block_bytes,
-                        "int64_t":$chunk_rows, "int64_t":$gemv_rows);
+                        "int64_t":$chunk_rows, "int64_t":$gemv_rows,
+                        DefaultValuedParameter<"int64_t", "0">:$overlap_parts);
 }
 
 def Kernel_CpuAttentionAttr : Kernel_Config<"CpuAttention", "cpu_attention"> {

@@ -28,6 +28,11 @@ SmallVector<Read> getReads(linalg::GenericOp op);
 std::optional<Read> findFullRead(linalg::GenericOp op);
 bool isFullRead(linalg::GenericOp op, const Read &read);
 
+/// Whether two loops may run as one, in which `outer` stays 0 and `inner` goes
+/// on past its end: they are either unused, or two axes that follow each other.
+bool areJoinable(IndexedTensor operand, unsigned outer, unsigned inner);
+bool areJoinable(linalg::GenericOp op, unsigned outer, unsigned inner);
+
 /// Whether `op` only copies one element, whose position follows from its own.
 bool isSlice(linalg::GenericOp op);
 
