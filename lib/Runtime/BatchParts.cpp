@@ -111,7 +111,7 @@ std::vector<Tensor> Batch::runApart(const RunOptions &options) {
     runRemainingParts(alone);
   };
   Team(numThreads)
-      .run([](void *data,
+      .run([](void *data, const int64_t *,
               int thread) { (*static_cast<decltype(work) *>(data))(thread); },
            &work);
   for (const Profile &profile : profiles)

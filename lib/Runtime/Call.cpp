@@ -38,7 +38,8 @@ struct Call {
 };
 } // namespace qdqrt
 
-struct qdqrt::Worker {
+/// Other threads read the host's for each kernel, so it shares no cache line.
+struct alignas(64) qdqrt::Worker {
   const Service *services;
   Call *call;
   TaskCursor tasks = {};
@@ -143,19 +144,15 @@ static void runKernel(Worker *host, const int64_t *words) {
     return toPointer<Kernel>(words[0])(&alone, words + 2);
   }
 
-  struct Launch {
-    Worker prototype;
-    const int64_t *words;
-  } launch{{host->services, host->call, {board, 0}}, words};
   board.clear();
   host->call->team.run(
-      [](void *data, int thread) {
-        const auto &launch = *static_cast<Launch *>(data);
-        Worker worker = launch.prototype;
-        worker.tasks.thread = thread;
-        toPointer<Kernel>(launch.words[0])(&worker, launch.words + 2);
+      [](void *data, const int64_t *words, int thread) {
+        const auto &host = *static_cast<Worker *>(data);
+        Worker worker{
+            host.services, host.call, {host.call->workspace.tasks, thread}};
+        toPointer<Kernel>(words[0])(&worker, words + 2);
       },
-      &launch);
+      host, words);
 }
 
 static int64_t launch(Worker *host, const int64_t *words) {

@@ -27,6 +27,7 @@ int64_t TaskCursor::take(int64_t count) {
   if (next < takenEnd)
     return next++;
   for (; sharesFinished < numThreads; ++sharesFinished) {
+    bool isUntouched = !taken && sharesFinished == 0;
     if (!taken) {
       int owner = (thread + sharesFinished) % numThreads;
       taken = &board->shares[owner].numTaken.at(phase);
@@ -34,7 +35,9 @@ int64_t TaskCursor::take(int64_t count) {
       shareEnd = count * (owner + 1) / numThreads;
     }
     // Reading leaves the line to all the threads that look for work at the end.
-    int64_t task = shareBegin + taken->load(std::memory_order_relaxed);
+    int64_t task = shareBegin;
+    if (!isUntouched)
+      task += taken->load(std::memory_order_relaxed);
     int64_t wanted = (shareEnd - task) / kTakingsOfRest + 1;
     if (task < shareEnd)
       task = shareBegin + taken->fetch_add(wanted, std::memory_order_relaxed);

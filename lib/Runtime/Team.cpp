@@ -35,6 +35,8 @@ static constexpr uint32_t kIsDisbanding = 2;
 static constexpr uint32_t kOneHelper = 4;
 static constexpr uint32_t kOneJob = kOneHelper * Team::kMaxThreads;
 
+static constexpr ptrdiff_t kPrefetchedLines = 4, kWordsOfLine = 8;
+
 static uint32_t getJobNumber(uint32_t state) { return state / kOneJob; }
 static bool hasHelpers(uint32_t state) { return state % kOneJob >= kOneHelper; }
 
@@ -104,7 +106,7 @@ void Team::wake(Role role) {
 
 void Team::attempt(int thread) {
   try {
-    job(data, thread);
+    job(data, words.load(std::memory_order_relaxed), thread);
   } catch (...) {
     if (!hasFailed.exchange(true))
       failure = std::current_exception();
@@ -120,6 +122,9 @@ void Team::help() {
     });
     if (seen & kIsDisbanding)
       return;
+    if (const int64_t *first = words.load(std::memory_order_relaxed))
+      for (int line = 0; line < kPrefetchedLines; ++line)
+        __builtin_prefetch(first + line * kWordsOfLine);
     // Unlike a compare-and-swap, this needs one try however many threads come.
     seen = state.fetch_add(kOneHelper);
     if (seen & kIsOpen) {
@@ -140,9 +145,10 @@ void Team::gather() {
                       this, numThreads);
 }
 
-void Team::run(Job newJob, void *newData) {
+void Team::run(Job newJob, void *newData, const int64_t *newWords) {
   job = newJob;
   data = newData;
+  words.store(newWords, std::memory_order_relaxed);
   state += kOneJob + kIsOpen;
   if (std::exchange(isGathered, true))
     wake(Helper);

@@ -17,7 +17,7 @@ namespace qdqrt {
 class Team {
 public:
   static constexpr int kMaxThreads = 1024;
-  using Job = void (*)(void *data, int thread);
+  using Job = void (*)(void *data, const int64_t *words, int thread);
 
   static int countCores();
 
@@ -27,7 +27,8 @@ public:
   ~Team() { disband(); }
 
   /// Runs `job` as thread 0, and on the others. Throws what any of them threw.
-  void run(Job job, void *data);
+  /// `words` are what changes from job to job, and a helper prefetches them.
+  void run(Job job, void *data, const int64_t *words = nullptr);
   /// Gives the threads back to OpenMP, until the next job.
   void disband();
   /// For a thread that waits within a job: whether another has thrown, and a
@@ -51,6 +52,7 @@ private:
   std::atomic<int> numSleeping[2] = {0, 0};
   Job job = nullptr;
   void *data = nullptr;
+  std::atomic<const int64_t *> words{nullptr};
   std::atomic<bool> hasFailed{false};
   std::exception_ptr failure;
   int numThreads;

@@ -20,6 +20,7 @@ CpuKernel::CpuKernel(kernel::FuncOp source, func::FuncOp function,
     : KernelBuilder(source, &function.front(),
                     getBytesType(source.getContext()), kLanes),
       target(target), routines(routines) {
+  branchesAroundLoads = true;
   function.setType(b.getFunctionType(function.front().getArgumentTypes(), {}));
 }
 

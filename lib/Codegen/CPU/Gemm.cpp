@@ -141,23 +141,39 @@ PackedRows Gemm::locateRows(const Rows &rows) {
 }
 
 /// The rows are the inner loop, so im2col finds the position in the filter once
-/// for them all.
+/// for them all. Only a few short lines, as of an image's colors, share a turn.
 void Gemm::copyRows(const Rows &run, ArrayRef<unsigned> outerLoops,
                     Index offset) {
+  constexpr int64_t kMostUnrolled = 8;
+  auto isShort = [&](unsigned loop) {
+    return nest.getStaticSize(loop).value_or(INT64_MAX) <= kMostUnrolled;
+  };
   if (outerLoops.empty())
     return k.forEachRow(run, [&](ArrayRef<Value> point, Index slot) {
-      if (indirection)
-        return indirection->enter(point, slot, offset);
-      getLines(lhs, /*wantsUnsigned=*/true)
-          .copy(k, point, block,
-                slot * rowElements + offset * k.getLoopSize(nest, loops.kLoop));
+      copyLine(point, slot, offset);
     });
-  Index length = k.getLoopSize(nest, outerLoops.front());
+  unsigned loop = outerLoops.front();
+  Index length = k.getLoopSize(nest, loop);
+  if (outerLoops.size() == 1 && isShort(loop) && isShort(loops.kLoop))
+    return k.forEachRow(run, [&](SmallVector<Value> point, Index slot) {
+      for (int64_t position : llvm::seq(*nest.getStaticSize(loop))) {
+        point[loop] = k.index(position);
+        copyLine(point, slot, offset * length + position);
+      }
+    });
   k.forRange(length, 1, [&](Index position) {
     Rows inner = run;
-    inner.point[outerLoops.front()] = position;
+    inner.point[loop] = position;
     copyRows(inner, outerLoops.drop_front(), offset * length + position);
   });
+}
+
+void Gemm::copyLine(ArrayRef<Value> point, Index slot, Index number) {
+  if (indirection)
+    return indirection->enter(point, slot, number);
+  getLines(lhs, /*wantsUnsigned=*/true)
+      .copy(k, point, block,
+            slot * rowElements + number * k.getLoopSize(nest, loops.kLoop));
 }
 
 Value Gemm::sumElements(Value elements, Index first, Index length) {

@@ -103,6 +103,7 @@ private:
   bool readsRowsInPlace();
   PackedRows locateRows(const Rows &rows);
   void copyRows(const Rows &run, ArrayRef<unsigned> outerLoops, Index offset);
+  void copyLine(ArrayRef<Value> point, Index slot, Index number);
   Value sumElements(Value elements, Index first, Index length);
   void findGroupOffsets(Value elements, Index first, Index slot);
   Index countGroups() const { return sizeK.ceilDiv(groupLength); }

@@ -63,6 +63,8 @@ private:
   int64_t stepsOfLoad =
       layout.hasExcess() ? 1 : layout.getReach() / layout.stepK;
   int64_t lineSteps = product.lhs.lineLength / layout.stepK;
+  /// Whether `emitSteps` gets no more than one line at a time.
+  bool partsFitLines = false;
   VectorType sumType =
       VectorType::get({layout.lanes}, layout.getAccumulatorType(b));
 };
@@ -230,6 +232,9 @@ SmallVector<Value> OuterProductLoops::emitSteps(const Position &tile,
   };
   if (lineSteps == 0)
     return addSteps(locateRows(tile), begin, end, start);
+  if (partsFitLines)
+    return addSteps(locateRows(tile, begin.min(numSteps - 1) / lineSteps),
+                    begin, end, start);
   return forRange(begin / lineSteps, end.ceilDiv(lineSteps), 1, start,
                   [&](Index line, ValueRange soFar) {
                     return addSteps(locateRows(tile, line),
@@ -403,6 +408,7 @@ void OuterProductLoops::emitInterleaved(LoopBuilder &caller, int64_t numParts,
   // Equal parts of a line keep the branches predictable.
   while (partSteps < lineSteps && lineSteps % partSteps != 0)
     ++partSteps;
+  partsFitLines = partSteps <= lineSteps;
 
   work([&] {
     OpBuilder::InsertionGuard guard(b);

@@ -3,6 +3,7 @@
 #include "RowKernel.h"
 #include "qdq/Codegen/IR/Reads.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 
@@ -52,7 +53,38 @@ Index RowSweeper::countRowElements() {
   return k.countPoints(nest, middleLoops) * getLaneLoopSize(k).roundUp(kLanes);
 }
 
+/// For a short row, its tree of partial sums and the scale that follows would
+/// take longer than its elements.
+void RowSweeper::findAcrossRows() {
+  constexpr int64_t kMostElements = 1024;
+  if (countRowElements().getConstant().value_or(0) > kMostElements ||
+      rowLoops.empty())
+    return;
+  auto isKnown = [&](Value operand) {
+    return !isa<TensorType>(operand.getType()) || getFilling(operand) ||
+           acrossRows.contains(operand);
+  };
+  // Lanes past the last row hold anything.
+  auto isHarmless = [](Operation &op) {
+    return isa<arith::ArithDialect, math::MathDialect>(op.getDialect()) &&
+           isPure(&op);
+  };
+  for (auto [sweep, next] : llvm::zip(sweeps, llvm::drop_begin(sweeps))) {
+    for (GenericOp member : sweep.reductions)
+      if (getFilling(member.getOutputs()[0]))
+        acrossRows.insert(member.getResult(0));
+    for (GenericOp member : next.perRow)
+      if (member.isAllParallelLoops() && member.getNumDpsInputs() > 0 &&
+          member.getRegionOutputArgs()[0].use_empty() &&
+          llvm::all_of(member.getInputs(), isKnown) &&
+          llvm::all_of(member.getBody()->without_terminator(), isHarmless))
+        acrossRows.insert(member.getResult(0));
+  }
+}
+
 void RowSweeper::reserve(Index mostRows) {
+  findAcrossRows();
+  Index paddedRows = mostRows.roundUp(kLanes);
   auto reserveFor = [&](Value tensor, Index count) {
     if (!caches.contains(tensor))
       caches[tensor] = k.reserve(getElementTypeOrSelf(tensor), count);
@@ -60,10 +92,17 @@ void RowSweeper::reserve(Index mostRows) {
   for (const Sweep &sweep : sweeps)
     for (Value tensor : sweep.reloaded)
       reserveFor(tensor, mostRows * countRowElements());
-  for (Sweep &sweep : MutableArrayRef(sweeps).drop_back())
+  for (Sweep &sweep : sweeps) {
     for (GenericOp member :
-         llvm::concat<GenericOp>(sweep.perRow, sweep.reductions))
-      reserveFor(member.getResult(0), mostRows);
+         llvm::concat<GenericOp>(sweep.perRow, sweep.reductions)) {
+      Value result = member.getResult(0);
+      if (&sweep != &sweeps.back() || acrossRows.contains(result))
+        reserveFor(result, paddedRows);
+      if (isReduction(member) && acrossRows.contains(result))
+        partials[result] =
+            k.reserve(getElementTypeOrSelf(result), paddedRows * kLanes);
+    }
+  }
 }
 
 /// For the values of the whole row if `step` is null.
@@ -116,7 +155,11 @@ void RowSweeper::emitSweep(const Sweep &sweep, Index slot, Index begin,
                            Index end) {
   for (auto &[tensor, value] : rowValues)
     value = k.recall(getElementTypeOrSelf(tensor), caches[tensor], slot);
+  for (GenericOp member : std::exchange(unstored, {}))
+    getEmitter(nullptr).define(member, rowValues[member.getResult(0)]);
   for (GenericOp member : sweep.perRow) {
+    if (acrossRows.contains(member.getResult(0)))
+      continue;
     LaneEmitter lanes = getEmitter(nullptr);
     defineRowValue(member, lanes, lanes.compute(member), slot);
   }
@@ -150,6 +193,10 @@ void RowSweeper::emitSweep(const Sweep &sweep, Index slot, Index begin,
 
   for (auto [member, lanesSoFar] : llvm::zip_equal(sweep.reductions, partial)) {
     GenericOp op = member;
+    if (Value scratch = partials.lookup(op.getResult(0))) {
+      k.keep(lanesSoFar, scratch, slot * kLanes);
+      continue;
+    }
     // A fixed tree, unlike `vector.reduction`, whose order is the target's.
     Value total = lanesSoFar;
     for (int64_t distance = kLanes / 2; distance > 0; distance /= 2) {
@@ -164,12 +211,68 @@ void RowSweeper::emitSweep(const Sweep &sweep, Index slot, Index begin,
   }
 }
 
+/// The same tree as for one row. Each level puts the halved sums of two rows
+/// into one vector, and the last has the total of a row in each lane.
+static Value reduceSquare(CpuKernel &k, GenericOp reduction,
+                          SmallVector<Value> rows) {
+  for (int64_t bit = kLanes / 2; bit > 0; bit /= 2)
+    for (int64_t row : llvm::seq(bit)) {
+      auto take = [&](int64_t half) -> Value {
+        return vector::ShuffleOp::create(
+            k.b, rows[row], rows[row + bit],
+            llvm::map_to_vector(llvm::seq(kLanes), [&](int64_t lane) {
+              return ((lane & bit) ? kLanes : 0) + (lane & ~bit) + half;
+            }));
+      };
+      Value lower = take(0);
+      rows[row] = accumulate(k, reduction, lower, take(bit));
+    }
+  return rows[0];
+}
+
+/// For `kLanes` rows from `slot` on.
+void RowSweeper::finishAcrossRows(const Sweep &sweep, const Sweep &next,
+                                  Index slot) {
+  LaneEmitter lanes(k);
+  lanes.setPoint(SmallVector<Value>(nest.getNumLoops()), std::nullopt);
+  for (Value tensor : llvm::make_first_range(rowValues))
+    if (acrossRows.contains(tensor))
+      lanes.bind(tensor, k.recall(getVectorType(getElementTypeOrSelf(tensor)),
+                                  caches[tensor], slot));
+  auto keep = [&](GenericOp member, Value values) {
+    lanes.bind(member.getResult(0), values);
+    k.keep(values, caches[member.getResult(0)], slot);
+    rowValues[member.getResult(0)] = nullptr;
+    unstored.push_back(member);
+  };
+  for (GenericOp member : sweep.reductions) {
+    Value result = member.getResult(0);
+    if (!acrossRows.contains(result))
+      continue;
+    auto rows = llvm::map_to_vector(llvm::seq(kLanes), [&](int64_t row) {
+      return k.recall(getVectorType(getElementTypeOrSelf(result)),
+                      partials[result], (slot + row) * kLanes);
+    });
+    Value initial =
+        lanes.toVector(lanes.read(member, *member.getDpsInitOperand(0)));
+    keep(member, accumulate(k, member, initial, reduceSquare(k, member, rows)));
+  }
+  for (GenericOp member : next.perRow)
+    if (acrossRows.contains(member.getResult(0)))
+      keep(member, lanes.toVector(lanes.compute(member)));
+}
+
 void RowSweeper::emit(const Rows &rows, Index begin, Index end) {
-  for (const Sweep &sweep : sweeps)
+  for (const Sweep &sweep : sweeps) {
     k.forEachRow(rows, [&](SmallVector<Value> row, Index slot) {
       point = std::move(row);
       emitSweep(sweep, slot, begin, end);
     });
+    if (&sweep != &sweeps.back() && !acrossRows.empty())
+      k.forRange(rows.count, kLanes, [&](Index first) {
+        finishAcrossRows(sweep, *std::next(&sweep), rows.slot + first);
+      });
+  }
 }
 
 void cpu::emitRowKernel(CpuKernel &k, kernel::RowsOp op,

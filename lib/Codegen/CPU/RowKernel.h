@@ -28,15 +28,23 @@ private:
   SmallVector<Value> emitStep(const Sweep &sweep, const VectorStep &step,
                               Index cacheOffset, ValueRange partial);
   void emitSweep(const Sweep &sweep, Index slot, Index begin, Index end);
+  void findAcrossRows();
+  void finishAcrossRows(const Sweep &sweep, const Sweep &next, Index slot);
 
   CpuKernel &k;
   ImplicitLocOpBuilder &b;
   /// Scratch for each value that a later sweep reads.
   DenseMap<Value, Value> caches;
+  /// Values of whole rows that are computed with a row in each lane, and
+  /// scratch for the partial sums of those that are reductions.
+  DenseSet<Value> acrossRows;
+  DenseMap<Value, Value> partials;
 
   /// Of the current row.
   SmallVector<Value> point;
   llvm::MapVector<Value, Value> rowValues;
+  /// What was computed across rows, and the next sweep has to store.
+  SmallVector<linalg::GenericOp> unstored;
 };
 
 /// The partial sums of a reduction before any element, and after one more.

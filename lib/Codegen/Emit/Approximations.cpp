@@ -35,37 +35,44 @@ static Value evaluatePolynomial(ImplicitLocOpBuilder &b, Value x,
   return sum;
 }
 
+/// Added to a number, this rounds it to some `n`, and leaves `n - 1` as an
+/// exponent field in the lowest bits.
+static constexpr float kRounder = 0x1.8p23F + 126;
+/// The arguments of `exp` beyond these give 0 and infinity.
+static constexpr float kLeastExponent = -87.5F, kMostExponent = 89;
+
+/// `2^(n - 1)`, from a number to which `kRounder` was added.
+static Value buildHalfPower(ImplicitLocOpBuilder &b, Value biased) {
+  Type bitsType = b.getI32Type();
+  if (auto shaped = dyn_cast<ShapedType>(biased.getType()))
+    bitsType = shaped.clone(bitsType);
+  Value field = arith::ShLIOp::create(
+      b, arith::BitcastOp::create(b, bitsType, biased),
+      createScalarOrSplatConstant(b, b.getLoc(), bitsType, 23));
+  return arith::BitcastOp::create(b, biased.getType(), field);
+}
+
 /// `exp(x) = 2^(n - 1) * 2 exp(r)`, with a minimax fit for `|r| <= ln(2) / 2`.
 /// It is 0 below 2e-38, and takes two thirds of the instructions of upstream's.
 static LogicalResult approximateExp(math::ExpOp op, PatternRewriter &rewriter) {
   constexpr float kLn2High = 0.693359375F, kLn2Low = -2.12194440e-4F;
-  // Added to a number, this rounds it, and leaves `n - 1` as an exponent field
-  // in the lowest bits.
-  constexpr float kRounder = 0x1.8p23F + 126;
   if (!getElementTypeOrSelf(op.getType()).isF32())
     return rewriter.notifyMatchFailure(op, "is not f32");
 
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  Value x = clampReal(b, op.getOperand(), -87.5F, 89);
+  Value x = clampReal(b, op.getOperand(), kLeastExponent, kMostExponent);
   Value rounder = buildReal(b, x, kRounder);
   Value biased = math::FmaOp::create(
       b, x, buildReal(b, x, llvm::numbers::log2ef), rounder);
   Value n = arith::SubFOp::create(b, biased, rounder);
   for (float part : {kLn2High, kLn2Low})
     x = math::FmaOp::create(b, n, buildReal(b, x, -part), x);
-
-  Type bitsType = b.getI32Type();
-  if (auto shaped = dyn_cast<ShapedType>(x.getType()))
-    bitsType = shaped.clone(bitsType);
-  Value field = arith::ShLIOp::create(
-      b, arith::BitcastOp::create(b, bitsType, biased),
-      createScalarOrSplatConstant(b, b.getLoc(), bitsType, 23));
+  Value power = buildHalfPower(b, biased);
   Value doubled =
       evaluatePolynomial(b, x,
                          {0.0027629197F, 0.016737434F, 0.0833367762F,
                           0.333330412F, 0.999999868F, 2, 2});
-  rewriter.replaceOpWithNewOp<arith::MulFOp>(
-      op, doubled, arith::BitcastOp::create(b, x.getType(), field));
+  rewriter.replaceOpWithNewOp<arith::MulFOp>(op, doubled, power);
   return success();
 }
 
@@ -98,6 +105,49 @@ static bool isOne(Value value) {
   return matchPattern(value, m_OneFloat());
 }
 
+/// The addition of 1 in f32 that is all that reads `op`, or null.
+static arith::AddFOp findGate(Operation *op) {
+  auto gate =
+      op->hasOneUse() ? dyn_cast<arith::AddFOp>(*op->user_begin()) : nullptr;
+  return gate && getElementTypeOrSelf(gate.getType()).isF32() &&
+                 llvm::any_of(gate.getOperands(), isOne)
+             ? gate
+             : nullptr;
+}
+
+/// A sigmoid's denominator `1 + exp(x)` is `1 + 2^(n - 1) * 2 * 2^r`, with a
+/// minimax fit for `|r| <= 1 / 2`. That saves a quarter of the instructions. It
+/// is within 3e-7, relatively, and 2e-8 more for each unit of `x`.
+static LogicalResult approximateSigmoidGate(math::ExpOp op,
+                                            PatternRewriter &rewriter) {
+  arith::AddFOp gate = findGate(op);
+  if (!gate)
+    return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
+
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  // Taking a negation into the constants leaves the bits as they are.
+  auto negation = op.getOperand().getDefiningOp<arith::NegFOp>();
+  Value x =
+      negation
+          ? clampReal(b, negation.getOperand(), -kMostExponent, -kLeastExponent)
+          : clampReal(b, op.getOperand(), kLeastExponent, kMostExponent);
+  Value rounder = buildReal(b, x, kRounder);
+  Value factor =
+      buildReal(b, x, (negation ? -1.0F : 1.0F) * llvm::numbers::log2ef);
+  Value biased = math::FmaOp::create(b, x, factor, rounder);
+  Value rest = math::FmaOp::create(b, x, factor,
+                                   arith::SubFOp::create(b, rounder, biased));
+  Value power = buildHalfPower(b, biased);
+  Value doubled =
+      evaluatePolynomial(b, rest,
+                         {0.00265294546F, 0.019343026F, 0.111014672F,
+                          0.480444849F, 1.38629401F, 2});
+  rewriter.replaceOpWithNewOp<math::FmaOp>(gate, doubled, power,
+                                           buildReal(b, x, 1));
+  rewriter.eraseOp(op);
+  return success();
+}
+
 /// GELU's gate `1 + erf(x)` has lost the relative accuracy of `erf`, so half
 /// the instructions do, without a division: `erfc(t) = max(P(t), 0)^4`, a
 /// minimax fit for `t >= 0`. In f32 it is within 4e-7, and 0 from `t = 4` on.
@@ -106,10 +156,8 @@ static LogicalResult approximateGeluGate(math::ErfOp op,
   constexpr float kP[] = {-6.51163053e-05F, 0.00079013317F, -0.00294116439F,
                           -0.00020447546F,  0.0180207959F,  0.0156592456F,
                           -0.119396581F,    -0.282093233F,  1};
-  auto gate =
-      op->hasOneUse() ? dyn_cast<arith::AddFOp>(*op->user_begin()) : nullptr;
-  if (!gate || !getElementTypeOrSelf(op.getType()).isF32() ||
-      llvm::none_of(gate.getOperands(), isOne))
+  arith::AddFOp gate = findGate(op);
+  if (!gate)
     return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
 
   Value x = op.getOperand();
@@ -135,6 +183,7 @@ void qdq::populateMathApproximations(RewritePatternSet &patterns) {
   populateMathF32ExpansionPatterns(patterns, isAccurate);
   populateMathPolynomialApproximationPatterns(patterns, isAccurate);
   patterns.add(approximateGeluGate, /*benefit=*/3);
+  patterns.add(approximateSigmoidGate, /*benefit=*/3);
   patterns.add(approximateErf, /*benefit=*/2);
   patterns.add(approximateExp, /*benefit=*/2);
 }

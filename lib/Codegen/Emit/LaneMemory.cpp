@@ -63,6 +63,16 @@ Lanes LaneEmitter::load(Value tensor, const Point &indices) {
   if (offset.isUniform() &&
       (!isConditional || position < static_cast<uint64_t>(size))) {
     loaded = buildUniform([&] { return loadScalar(offset.value); });
+  } else if (offset.isUniform() && k.branchesAroundLoads) {
+    Value isRead =
+        vector::ReductionOp::create(b, vector::CombiningKind::OR, getMask());
+    // As a vector, since a uniform value would move out of the loop.
+    loaded = toVector(k.ifElse(
+        isRead,
+        [&]() -> SmallVector<Value> { return {loadScalar(offset.value)}; },
+        [&]() -> SmallVector<Value> {
+          return {k.zero(type.getElementType())};
+        })[0]);
   } else if ((offset.step && offset.run == numLanes && !isConditional) ||
              (offset.run > 1 && isOneInteger(offset.step) && !mask)) {
     loaded = loadRuns(buffer, type, offset);

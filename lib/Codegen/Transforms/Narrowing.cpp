@@ -82,6 +82,5 @@ void StageNarrower::run(llvm::SetVector<Operation *> &inlined) {
 void qdq::narrowStoredResults(Grouping &grouping) {
   for (Step &step : grouping.steps)
     for (Stage &stage : step.stages)
-      if (getGPU(stage.ops.front()))
-        StageNarrower(step, stage).run(grouping.inlined);
+      StageNarrower(step, stage).run(grouping.inlined);
 }

@@ -111,6 +111,8 @@ public:
 
   /// The length of the vectors of each `LaneEmitter` that is made from now on.
   int64_t numLanes;
+  /// Whether a branch is cheaper than a masked gather of one element.
+  bool branchesAroundLoads = false;
 
 private:
   DenseMap<Value, Value> buffers;
