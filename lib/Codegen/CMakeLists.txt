@@ -19,6 +19,7 @@ qdq_library(QDQCodegenTransforms
   Transforms/ConfigureKernels.cpp
   Transforms/CpuConfigs.cpp
   Transforms/Dequantizers.cpp
+  Transforms/FoldBatchNorm.cpp
   Transforms/FormKernels.cpp
   Transforms/FreeReduction.cpp
   Transforms/Fusion.cpp

@@ -224,6 +224,35 @@ def test_exp_over_its_whole_range():
     torch.testing.assert_close(out, x.double().exp().float(), rtol=2e-7, atol=0, equal_nan=True)
 
 
+def test_gates_over_their_whole_range():
+    def gates(x):
+        return x.sigmoid(), F.silu(-x), F.gelu(x, approximate="tanh")
+
+    ends = torch.tensor([-torch.inf, -1e30, -100, 100, 1e30, torch.inf, torch.nan])
+    x = torch.cat([torch.linspace(-87, 87, 200_001), torch.linspace(-6, 6, 200_001)])
+    fast = compile_float(gates, x)
+    (sigmoid, silu, gelu), exact = fast(x), gates(x.double())
+    bound = 4e-7 + 2e-8 * x.abs()
+    assert ((sigmoid - exact[0]).abs() <= bound * exact[0]).all()
+    assert ((silu - exact[1]).abs() <= bound * exact[1].abs()).all()
+    assert ((gelu - exact[2]).abs() <= 3e-7 * x.abs()).all()
+    torch.testing.assert_close(fast(ends), gates(ends), rtol=1e-7, atol=1e-30, equal_nan=True)
+
+
+@pytest.mark.parametrize("length", [3, 40, 600])
+def test_a_row_has_the_same_bits_among_any_others(length):
+    def normalize(x):
+        return F.layer_norm(x, [length]), x.softmax(-1), x / x.abs().amax(-1, keepdim=True)
+
+    x = torch.randn(53, length)
+    x[17, 1] = torch.nan
+    fast = compile_float(normalize, x)
+    exact = [each.float() for each in normalize(x.double())]
+    torch.testing.assert_close(fast(x), exact, equal_nan=True)
+    for rows in slice(5, 6), slice(3, 20), slice(16, 32):
+        assert_same(fast(x[rows]), [each[rows] for each in fast(x)])
+
+
 def test_a_mask_of_which_one_row_is_read_is_not_stored_either(tmp_path):
     def attend_twice(x):
         places = torch.arange(x.size(1))

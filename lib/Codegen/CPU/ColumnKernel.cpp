@@ -34,6 +34,7 @@ private:
   void combinePartials(const Sweep &sweep, const VectorStep &columns);
   void emitSweep(const Sweep &sweep, const VectorStep &columns);
   void emitSplitSweep(Value isFirst, const VectorStep &columns, Index vector);
+  void emitWholeColumns();
   void withColumns(Index vector, function_ref<void(const VectorStep &)> body);
   int64_t countPartials(const Sweep &sweep);
 
@@ -242,6 +243,26 @@ void ColumnKernel::withColumns(Index vector,
                   });
 }
 
+/// A task is one vector of columns, or all of a row's if rows are plenty.
+void ColumnKernel::emitWholeColumns() {
+  Index numRows = k.countPoints(nest, rowLoops);
+  Index numColumns = k.getLoopSize(nest, columnLoop);
+  Index width = k.select(numRows < k.countWantedTasks() * 2, k.index(kLanes),
+                         numColumns.max(1).roundUp(kLanes));
+  Index tasksOfRow = numColumns.ceilDiv(width);
+  k.forEachTask(numRows * tasksOfRow, [&](Index task, Index) {
+    k.locate(nest, rowLoops, task / tasksOfRow.max(1), point);
+    Index first = task % tasksOfRow.max(1) * width;
+    k.forEachVector(first, numColumns.min(first + width), numColumns,
+                    [&](const VectorStep &columns) {
+                      columnValues.clear();
+                      for (const Sweep &sweep : sweeps)
+                        emitSweep(sweep, columns);
+                    });
+    return task;
+  });
+}
+
 void ColumnKernel::emit() {
   Index numElements = k.countPoints(nest, middleLoops) * getLaneLoopSize(k);
   auto reserveFor = [&](Value tensor, Index count) {
@@ -269,13 +290,7 @@ void ColumnKernel::emit() {
       });
   if (!passesOnce || numElements.getConstant().value_or(kLeastSplitElements) <
                          kLeastSplitElements)
-    return k.forEachTask(numVectors, [&](Index task, Index) {
-      withColumns(task, [&](const VectorStep &columns) {
-        for (const Sweep &sweep : sweeps)
-          emitSweep(sweep, columns);
-      });
-      return task;
-    });
+    return emitWholeColumns();
 
   isSplit =
       arith::AndIOp::create(k.b, numVectors < k.countThreads(),

@@ -440,18 +440,19 @@ void cpu::emitInterleavedTile(LoopBuilder &k, const PanelLayout &layout,
 void cpu::emitOuterProduct(LoopBuilder &k, Routines &routines,
                            const PanelLayout &layout, RegisterTile tile,
                            const PanelProduct &product) {
-  auto callWith = [&](int64_t usedColumns, bool isNative = false) {
-    TileLoops::call<OuterProductLoops>(k, routines, layout, tile, product,
-                                       {usedColumns, isNative}, usedColumns,
-                                       isNative);
-  };
-  if (layout.hasPairs()) {
+  auto callWith = [&](int64_t usedColumns) {
+    auto call = [&](bool isNative) {
+      TileLoops::call<OuterProductLoops>(k, routines, layout, tile, product,
+                                         {usedColumns, isNative}, usedColumns,
+                                         isNative);
+    };
+    if (!layout.hasPairs())
+      return call(/*isNative=*/false);
     Index hasDot = k.index(host::callService(k.b, host::Service::HasBF16Dot,
                                              k.b.getIndexType(), {}));
-    k.when(hasDot.differsFrom(0), [&] { callWith(tile.n, /*isNative=*/true); });
-    k.when(hasDot < 1, [&] { callWith(tile.n); });
-    return;
-  }
+    k.when(hasDot.differsFrom(0), [&] { call(/*isNative=*/true); });
+    k.when(hasDot < 1, [&] { call(/*isNative=*/false); });
+  };
   // Where a tile spans a panel, a narrow last panel gets a tile of its own.
   int64_t narrow =
       llvm::alignTo(product.sizeN ? *product.sizeN % tile.n : 1, layout.lanes);

@@ -115,25 +115,16 @@ static arith::AddFOp findGate(Operation *op) {
              : nullptr;
 }
 
-/// A sigmoid's denominator `1 + exp(x)` is `1 + 2^(n - 1) * 2 * 2^r`, with a
-/// minimax fit for `|r| <= 1 / 2`. That saves a quarter of the instructions. It
-/// is within 3e-7, relatively, and 2e-8 more for each unit of `x`.
-static LogicalResult approximateSigmoidGate(math::ExpOp op,
-                                            PatternRewriter &rewriter) {
-  arith::AddFOp gate = findGate(op);
-  if (!gate)
-    return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
-
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  // Taking a negation into the constants leaves the bits as they are.
-  auto negation = op.getOperand().getDefiningOp<arith::NegFOp>();
-  Value x =
-      negation
-          ? clampReal(b, negation.getOperand(), -kMostExponent, -kLeastExponent)
-          : clampReal(b, op.getOperand(), kLeastExponent, kMostExponent);
+/// `1 + exp(slope * x)`, for a slope of 1 or 2 of either sign. It is
+/// `1 + 2^(n - 1) * 2 * 2^r`, with a minimax fit for `|r| <= 1 / 2`. That saves
+/// a quarter of the instructions, and is within 3e-7, relatively, and 2e-8 more
+/// for each unit of the exponent.
+static Value buildOnePlusExp(ImplicitLocOpBuilder &b, Value x, float slope) {
+  auto [least, most] =
+      std::minmax({kLeastExponent / slope, kMostExponent / slope});
+  x = clampReal(b, x, least, most);
   Value rounder = buildReal(b, x, kRounder);
-  Value factor =
-      buildReal(b, x, (negation ? -1.0F : 1.0F) * llvm::numbers::log2ef);
+  Value factor = buildReal(b, x, slope * llvm::numbers::log2ef);
   Value biased = math::FmaOp::create(b, x, factor, rounder);
   Value rest = math::FmaOp::create(b, x, factor,
                                    arith::SubFOp::create(b, rounder, biased));
@@ -142,8 +133,35 @@ static LogicalResult approximateSigmoidGate(math::ExpOp op,
       evaluatePolynomial(b, rest,
                          {0.00265294546F, 0.019343026F, 0.111014672F,
                           0.480444849F, 1.38629401F, 2});
-  rewriter.replaceOpWithNewOp<math::FmaOp>(gate, doubled, power,
-                                           buildReal(b, x, 1));
+  return math::FmaOp::create(b, doubled, power, buildReal(b, x, 1));
+}
+
+/// A sigmoid's denominator.
+static LogicalResult approximateSigmoidGate(math::ExpOp op,
+                                            PatternRewriter &rewriter) {
+  arith::AddFOp gate = findGate(op);
+  if (!gate)
+    return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  // Taking a negation into the slope leaves the bits as they are.
+  auto negation = op.getOperand().getDefiningOp<arith::NegFOp>();
+  rewriter.replaceOp(gate, negation
+                               ? buildOnePlusExp(b, negation.getOperand(), -1)
+                               : buildOnePlusExp(b, op.getOperand(), 1));
+  rewriter.eraseOp(op);
+  return success();
+}
+
+/// The gate of GPT-2's GELU: `1 + tanh(x) = 2 / (1 + exp(-2 x))`.
+static LogicalResult approximateTanhGate(math::TanhOp op,
+                                         PatternRewriter &rewriter) {
+  arith::AddFOp gate = findGate(op);
+  if (!gate)
+    return rewriter.notifyMatchFailure(op, "is not added to 1 in f32");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value denominator = buildOnePlusExp(b, op.getOperand(), -2);
+  rewriter.replaceOpWithNewOp<arith::DivFOp>(gate, buildReal(b, denominator, 2),
+                                             denominator);
   rewriter.eraseOp(op);
   return success();
 }
@@ -184,6 +202,7 @@ void qdq::populateMathApproximations(RewritePatternSet &patterns) {
   populateMathPolynomialApproximationPatterns(patterns, isAccurate);
   patterns.add(approximateGeluGate, /*benefit=*/3);
   patterns.add(approximateSigmoidGate, /*benefit=*/3);
+  patterns.add(approximateTanhGate, /*benefit=*/3);
   patterns.add(approximateErf, /*benefit=*/2);
   patterns.add(approximateExp, /*benefit=*/2);
 }

@@ -23,6 +23,8 @@ void qdq::buildNormalizationPipeline(OpPassManager &pm, bool keepsDevices) {
 void qdq::buildLayoutPipeline(OpPassManager &pm) {
   pm.addPass(createNarrowToSlicesPass());
   pm.addPass(createSinkViewsPass());
+  // Only now is no transpose left between a convolution and its norm.
+  pm.addPass(createFoldBatchNormPass());
 }
 
 void qdq::buildOutliningPipeline(OpPassManager &pm) {

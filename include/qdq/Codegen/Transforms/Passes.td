@@ -66,6 +66,22 @@ def NarrowToSlicesPass : Pass<"qdq-narrow-to-slices", "::mlir::ModuleOp"> {
   ];
 }
 
+def FoldBatchNormPass : Pass<"qdq-fold-batch-norm", "::mlir::ModuleOp"> {
+  let summary = "Merges batch norm into the rescaling of an integer sum";
+  let description = [{
+    `(sum * (s * w) + bias) * gain + shift` becomes one multiply-add,
+    `sum * (s * (w * gain)) + (bias * gain + shift)`, whose constants are made at load.
+    That changes the rounding in f32, but no code of a weight. All but the input's scale
+    `s` have to be constants, for each channel.
+
+    It takes the output of `qdq-sink-views`.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def SinkViewsPass : Pass<"qdq-sink-views", "::mlir::ModuleOp"> {
   let summary = "Moves transposes and reshapes behind the ops that read them";
   let description = [{
