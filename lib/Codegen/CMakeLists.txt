@@ -86,6 +86,7 @@ qdq_library(QDQCodegenCPU
   CPU/Indirection.cpp
   CPU/MatmulKernel.cpp
   CPU/Microkernel.cpp
+  CPU/Nibbles.cpp
   CPU/OuterProduct.cpp
   CPU/PackWeights.cpp
   CPU/Packing.cpp

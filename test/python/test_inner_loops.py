@@ -53,9 +53,13 @@ def list_inner_loops(listing, dot):
             yield [re.sub(r"0x\w+ <.*", "label", text) for text in body]
 
 
-def find_full_tile(listing, dot):
+def find_full_tile(listing, dot, unpacks=False):
     """The loop with the most dot products, and those. The others take the rows that are left."""
-    loops = list_inner_loops(listing, dot)
+    loops = [
+        loop
+        for loop in list_inner_loops(listing, dot)
+        if any(re.match(r"(and|bic|shl)\s+v\d+\.", text) for text in loop) == unpacks
+    ]
     pairs = [(loop, [text for text in loop if text.startswith(dot)]) for loop in loops]
     return max(pairs, key=lambda pair: (len(pair[1]), len(pair[0])))
 
@@ -74,14 +78,18 @@ def count_cycles(loop, architecture, cpu):
         ("w8a8", "i8mm", "usmmla", "neoverse-v1", 0.9),
         ("w8a8", "i8mm", "usmmla", "neoverse-n2", 0.9),
         ("w8a8", "i8mm", "usmmla", "neoverse-v2", 0.9),
-        # Unpacking nibbles takes the same pipes: one instruction for every 4 of the others.
-        ("w4a8", "neon", "umull", "cortex-a72", 0.72),
-        ("w4a8", "dotprod", "udot", "neoverse-n1", 0.78),
-        ("w4a8", "i8mm", "sudot", "neoverse-n2", 0.78),
+        ("w4a8", "neon", "umull", "cortex-a72", 0.9),
+        ("w4a8", "dotprod", "udot", "neoverse-n1", 0.9),
+        ("w4a8", "i8mm", "sudot", "neoverse-n2", 0.9),
+        # A few rows unpack the nibbles as they go: one instruction for every 4 of the others.
+        ("w4a8, few rows", "neon", "umull", "cortex-a72", 0.72),
+        ("w4a8, few rows", "dotprod", "udot", "neoverse-n1", 0.78),
+        ("w4a8, few rows", "i8mm", "sudot", "neoverse-n2", 0.78),
     ],
 )
 def test_a_tile_keeps_the_multipliers_of_arm_busy(disassemble, layer, target, dot, cpu, least):
-    loop, dots = find_full_tile(disassemble(layer, "aarch64", target), dot)
+    name, _, few_rows = layer.partition(", ")
+    loop, dots = find_full_tile(disassemble(name, "aarch64", target), dot, unpacks=bool(few_rows))
     share = count_cycles(dots, "aarch64", cpu) / count_cycles(loop, "aarch64", cpu)
     print(f"{layer} on {cpu}: {share:.0%}")
     assert share >= least

@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Gemm.h"
+#include "Nibbles.h"
 #include "qdq/Codegen/Emit/ZeroPoints.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -101,6 +102,8 @@ void Gemm::reserve(Index blockRows, Index numKeptPanels) {
                 k.index(schedule.chunkRows).roundUp(unit) * kPanelColumns);
   if (layout.hasExcess())
     excess.emplace(k, layout, sizeK, blockRows, schedule.chunkRows);
+  if (layout.hasNibbles())
+    unpacked = k.reserve(b.getI8Type(), layout.getElementBytes(sizeK) * 2);
   if (op.hasPackedRhs())
     return;
   panels =
@@ -327,7 +330,30 @@ void Gemm::multiplyStrip(const GemmTask &task, const Rows &chunk) {
   emitRowProduct(k, k.routines, layout, kLanes, product);
 }
 
+/// Many rows unpack the panel once, and not in every tile.
+void Gemm::multiplyNibbles(const GemmTask &task, const Rows &chunk) {
+  // For two tiles, the copy would cost about as much as it saves.
+  Value isTall = k.index(2 * schedule.tile.m) < task.rows.count;
+  k.unless(isTall, [&] { callMicrokernel(task, chunk); });
+  k.when(isTall, [&] {
+    PanelProduct product = describeProduct(task, chunk);
+    k.when(chunk.slot < 1, [&] {
+      unpackNibbles(k, layout, product.panel, layout.getElementBytes(sizeK),
+                    unpacked);
+    });
+    product.panel = unpacked;
+    product.microPanelBytes = product.microPanelBytes * 2;
+    product.isUnpacked = true;
+    PanelLayout roomy = layout;
+    roomy.hasLongGroups =
+        std::gcd(groupLength, *sizeK.getConstant()) % (4 * layout.stepK) == 0;
+    emitMicrokernel(k, k.routines, roomy, schedule.tile, product);
+  });
+}
+
 void Gemm::multiplyPanel(const GemmTask &task, const Rows &chunk) {
+  if (unpacked)
+    return multiplyNibbles(task, chunk);
   if (excess) {
     k.when(clips(task.rows), [&] {
       k.when(chunk.slot < 1, [&] { excess->preparePanel(findPanel(task)); });

@@ -118,6 +118,7 @@ private:
   }
   void multiplyStrip(const GemmTask &task, const Rows &chunk);
   void addParts(const GemmTask &task);
+  void multiplyNibbles(const GemmTask &task, const Rows &chunk);
   void multiplyPanel(const GemmTask &task, const Rows &chunk);
   Value clips(const Rows &block) const {
     return k.index(ExcessCorrector::kMostUnclippedRows) < block.count;
@@ -135,7 +136,7 @@ private:
   int64_t groupLength = 0;
 
   /// Scratch. Without a `block`, the rows are read in place.
-  Value block, rowSums, groupOffsets, panels, accumulators;
+  Value block, rowSums, groupOffsets, panels, unpacked, accumulators;
   /// For split-K. The shared `partSums` have a row of `kPanelColumns` for each
   /// part of each panel, or for each of its groups.
   Value partLength, numPartRows, partSums;

@@ -45,12 +45,14 @@ SmallVector<int64_t> TileLoops::describe(const PanelLayout &layout,
                                          RegisterTile tile,
                                          const PanelProduct &product) {
   return {llvm::to_underlying(layout.weightDot),
+          layout.getReach(),
           tile.m,
           tile.n,
           product.lhs.stride.getConstant().value_or(-1),
           product.lhs.lineLength,
           product.groupLength,
           product.isClipped,
+          product.isUnpacked,
           product.firstColumn != nullptr};
 }
 
@@ -106,7 +108,7 @@ void TileLoops::prefetch(Value memory, Index offset, int32_t locality) {
 
 void TileLoops::prefetchWeights(const Position &tile, Index step,
                                 int64_t count) {
-  if (tile.height > leastRows || product.isClipped)
+  if (tile.height > leastRows || product.isClipped || product.isUnpacked)
     return prefetch(product.upcoming,
                     tile.prefetch + step * product.prefetchStride, 2);
   int64_t elementBytes = getByteWidth(layout.getRhsType(b));

@@ -53,6 +53,8 @@ struct PanelProduct {
   /// Whether `panel` is a copy without its excess, and so may be summed in 16
   /// bits.
   bool isClipped = false;
+  /// Whether `panel` is a copy that has each nibble in a byte of its own.
+  bool isUnpacked = false;
   /// If it is not null, the columns before it are left out.
   Value firstColumn = nullptr;
 };
@@ -91,14 +93,6 @@ using InterleavedWork = function_ref<void(function_ref<void()>)>;
 void emitInterleavedTile(LoopBuilder &k, const PanelLayout &layout,
                          RegisterTile tile, const PanelProduct &product,
                          int64_t numParts, InterleavedWork work);
-
-/// Some of the `groupScales` in f32, with the 16 taken out that a nibble gains
-/// as the upper half of a byte.
-Value loadGroupScales(LoopBuilder &k, Value scales, Index offset,
-                      int64_t numLanes);
-/// One of the `groupOffsets`, for `length` elements whose sum is `sum`.
-Value buildGroupOffset(LoopBuilder &k, const PanelLayout &layout, Value sum,
-                       Index length);
 
 /// For `emitBlockProduct`: makes each two rows take turns every 8 bytes, in
 /// place. Each 16 bytes of the first row then have the first half of both.

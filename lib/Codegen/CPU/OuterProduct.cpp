@@ -1,9 +1,9 @@
 //===- OuterProduct.cpp - The microkernel for vector registers ------------===//
 
+#include "Nibbles.h"
 #include "TileLoops.h"
 #include "qdq/Codegen/CPU/CPUDialect.h"
 
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -15,10 +15,6 @@ using namespace mlir::qdq::cpu;
 
 /// One row prefetches the scales of the group that is so many further on.
 static constexpr int64_t kScalesAhead = 8;
-/// The products of this many nibbles with bytes fit two sums of 16 bits.
-static constexpr int64_t kShortSumNibbles = 32;
-/// Short sums of unsigned nibbles start here, to stay in the signed range.
-static constexpr int64_t kShortSumStart = -0x8000;
 
 namespace {
 using RowStarts = SmallVector<Index, 8>;
@@ -52,7 +48,6 @@ private:
   RowStarts locateRows(const Position &tile, Value line = nullptr);
   Value broadcastLhs(Index row, Index first, int64_t number);
   SmallVector<Value> loadRhs(const Position &tile, Index step);
-  Value takeNibble(Value bytes, int64_t half);
   Value multiplyAdd(Value accumulator, Value left, Value right);
   Index locateSum(const Position &tile, size_t number);
 
@@ -125,18 +120,6 @@ SmallVector<Value> OuterProductLoops::loadRhs(const Position &tile,
   });
 }
 
-/// The lower or the upper half of each byte: as its upper half, or as it is if
-/// the sums have only 16 bits.
-Value OuterProductLoops::takeNibble(Value bytes, int64_t half) {
-  auto number = [&](int64_t value) { return splat(bytes.getType(), value); };
-  if (layout.weightDot == qdqrt::WeightDot::ShortSums)
-    return half == 0 ? Value(arith::AndIOp::create(b, bytes, number(15)))
-                     : arith::ShRUIOp::create(b, bytes, number(4));
-  if (half == 0)
-    return arith::ShLIOp::create(b, bytes, number(4));
-  return arith::AndIOp::create(b, bytes, number(-16));
-}
-
 Value OuterProductLoops::multiplyAdd(Value accumulator, Value left,
                                      Value right) {
   auto asWords = [&](Value pairs) {
@@ -154,29 +137,22 @@ Value OuterProductLoops::multiplyAdd(Value accumulator, Value left,
   return DotOp::create(b, accumulator, left, right, layout.isRhsUnsigned());
 }
 
-Value cpu::loadGroupScales(LoopBuilder &k, Value scales, Index offset,
-                           int64_t numLanes) {
-  Type stored = getElementTypeOrSelf(scales);
-  auto type = VectorType::get({numLanes}, k.b.getF32Type());
-  Value some = k.loadVector(stored, numLanes, scales, offset);
-  if (!stored.isF32())
-    some = arith::ExtFOp::create(k.b, type, some);
-  return arith::MulFOp::create(
-      k.b, some,
-      createScalarOrSplatConstant(k.b, k.b.getLoc(), type, APFloat(1.0F / 16)));
-}
-
 void OuterProductLoops::addStep(const Position &tile, const RowStarts &rows,
                                 Index first, int64_t number,
                                 MutableArrayRef<Value> sums) {
-  SmallVector<Value> stored = loadRhs(tile, first + number);
-  auto type = cast<VectorType>(stored[0].getType()).clone(layout.getLhsType(b));
+  auto type =
+      VectorType::get({layout.lanes * layout.stepK}, layout.getLhsType(b));
   int64_t numHalves = 1 + layout.hasNibbles();
+  SmallVector<Value> stored;
   for (int64_t half : llvm::seq(numHalves)) {
+    if (product.isUnpacked)
+      stored = loadRhs(tile, (first + number) * numHalves + half);
+    else if (half == 0)
+      stored = loadRhs(tile, first + number);
     SmallVector<Value> rights =
         llvm::map_to_vector(stored, [&](Value right) -> Value {
-          if (layout.hasNibbles())
-            right = takeNibble(right, half);
+          if (layout.hasNibbles() && !product.isUnpacked)
+            right = takeNibble(*this, layout, right, half);
           return right.getType() == type
                      ? right
                      : arith::ExtSIOp::create(b, type, right);
@@ -272,16 +248,6 @@ SmallVector<Value> OuterProductLoops::sumNibbles(const Position &tile,
   return product.groupLength <= kShortSumNibbles
              ? addRun(begin, start)
              : forRange(begin, end, runSteps, start, addRun);
-}
-
-Value cpu::buildGroupOffset(LoopBuilder &k, const PanelLayout &layout,
-                            Value sum, Index length) {
-  // An unsigned nibble is 8 too large, and counts 16 times.
-  Index offset = k.index(buildCast(k.b, sum, k.b.getIndexType())) * (-8 * 16);
-  if (layout.weightDot == qdqrt::WeightDot::ShortSums)
-    offset =
-        offset - length.ceilDiv(kShortSumNibbles) * (2 * 16 * kShortSumStart);
-  return buildCast(k.b, offset, k.b.getI32Type());
 }
 
 /// With the excess left in the weights, only a nibble of the left side is small

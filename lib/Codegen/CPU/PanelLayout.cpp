@@ -61,7 +61,7 @@ int64_t PanelLayout::getReach() const {
   if (!isInteger() || !readsLanes)
     return stepK;
   // A group of nibbles may end after the two steps that share their bytes.
-  return stepK * (hasNibbles() ? 2 : 4);
+  return stepK * (hasNibbles() && !hasLongGroups ? 2 : 4);
 }
 
 int64_t PanelLayout::getLeastRows() const {

@@ -81,6 +81,8 @@ struct PanelLayout {
   /// Whether a step takes its left side from one lane of a register, so that
   /// one load serves several steps.
   bool readsLanes;
+  /// Whether each group of nibbles is a multiple of four steps.
+  bool hasLongGroups = false;
   qdqrt::WeightDot weightDot = qdqrt::WeightDot::None;
 };
 

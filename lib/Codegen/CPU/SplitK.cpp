@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Gemm.h"
+#include "Nibbles.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
