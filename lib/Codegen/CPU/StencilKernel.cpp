@@ -15,6 +15,8 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
+static constexpr int64_t kMostImagePixels = 256;
+
 /// Gives the body of `loop` a second copy without its branches, which runs
 /// where all of those would be taken: away from the borders.
 static void addInteriorPath(scf::ForOp loop) {
@@ -89,13 +91,25 @@ void cpu::emitStencilKernel(CpuKernel &k, kernel::RowsOp op) {
       length.ceilDiv(k.countWantedTasks().ceilDiv(numLines.max(1)))
           .max(1)
           .roundUp(k.numLanes);
+  // Or it is one vector of a whole small image, which then stays in the first
+  // cache from line to line.
+  Index imageLines = k.getLoopSize(plan.nest, plan.rowLoops.end()[-2]).max(1);
+  Value takesImages = arith::AndIOp::create(
+      k.b, imageLines * lineRows < kMostImagePixels + 1,
+      k.countWantedTasks() <
+          numLines / imageLines * length.ceilDiv(k.numLanes));
+  Index taskLines = k.select(takesImages, imageLines, k.index(1));
+  partLength = k.select(takesImages, k.index(k.numLanes), partLength);
   Index numParts = length.ceilDiv(partLength);
-  k.forEachTask(numLines * numParts, [&](Index task, Index) {
-    Rows line{plan.nest,     SmallVector<Value>(plan.nest.getNumLoops()),
-              plan.rowLoops, task / numParts.max(1) * lineRows,
-              lineRows,      k.index(0)};
+  k.forEachTask(numLines / taskLines * numParts, [&](Index task, Index) {
+    Rows lines{plan.nest,
+               SmallVector<Value>(plan.nest.getNumLoops()),
+               plan.rowLoops,
+               task / numParts.max(1) * taskLines * lineRows,
+               taskLines * lineRows,
+               k.index(0)};
     Index begin = task % numParts.max(1) * partLength;
-    k.forEachRun(line, [&](const Rows &run) {
+    k.forEachRun(lines, [&](const Rows &run) {
       k.forEachVector(
           begin, length.min(begin + partLength), length,
           [&](const VectorStep &step) { emitRun(k, op, run, step); });
