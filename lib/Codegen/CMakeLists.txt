@@ -82,6 +82,7 @@ qdq_library(QDQCodegenCPU
   CPU/ExpandTiles.cpp
   CPU/Gemm.cpp
   CPU/GemmEpilogue.cpp
+  CPU/GemmRows.cpp
   CPU/Gemv.cpp
   CPU/Indirection.cpp
   CPU/MatmulKernel.cpp

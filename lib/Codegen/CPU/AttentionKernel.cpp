@@ -114,7 +114,12 @@ private:
   SmallVector<unsigned> headLoops = llvm::to_vector(llvm::seq(queryLoop));
   Index numHeads = k.countPoints(scores.nest, headLoops);
   Index numQueries = k.getLoopSize(scores.nest, queryLoop);
-  Index numBlocks = numQueries.ceilDiv(taskQueries);
+  int64_t tileRows = scores.schedule.tile.m;
+  /// Fewer than `taskQueries`, down to one tile, if threads would be idle.
+  Index blockQueries =
+      ((numHeads * numQueries / k.countThreads() / tileRows).max(1) * tileRows)
+          .min(taskQueries);
+  Index numBlocks = numQueries.ceilDiv(blockQueries);
   Index numStrips = output.sizeN.ceilDiv(kLanes);
   Value isSplit = arith::AndIOp::create(
       k.b,
@@ -175,10 +180,10 @@ Index AttentionKernel::emitTask(Value isScoring, Index task,
                numBlocks)
           .max(1);
   Index head = task / numPieces, piece = task % numPieces;
-  Index firstRow = k.select(isSplit, none, piece * taskQueries);
+  Index firstRow = k.select(isSplit, none, piece * blockQueries);
   Rows queries{
       softmax.nest, SmallVector<Value>(scores.nest.getNumLoops()), {queryLoop},
-      firstRow,     (numQueries - firstRow).min(taskQueries),      none};
+      firstRow,     (numQueries - firstRow).min(blockQueries),     none};
   k.locate(scores.nest, headLoops, head, queries.point);
   placeWindows(head, firstRow);
   Index kvHead = head / static_cast<int64_t>(op.getKvGroup());
