@@ -103,6 +103,17 @@ def test_windows_that_are_read_in_place(windows, target, monkeypatch):
         assert_same(run({"args_0": x[:count]}), [each[:count] for each in expected])
 
 
+@pytest.mark.parametrize("tile", ["m = 4, n = 64", "m = 8, n = 64", "m = 6, n = 32"])
+def test_an_epilogue_overlaps_a_tile_that_is_set_by_hand(windows, tile, tmp_path):
+    folder, x, expected = windows
+    text = tool("quant-opt", folder / "own/model.mlirbc", "--qdq-to-cpu-kernels")
+    assert "overlap_parts = 24" in text
+    (tmp_path / "tuned.mlir").write_text(text.replace("m = 6, n = 64", tile))
+    options = "--cpu-tiles=avx512vnni", "--weights", folder / "own/weights.safetensors"
+    tool("quant-compile", tmp_path / "tuned.mlir", *options, "-o", tmp_path / "tuned")
+    assert_same(run_artifact(tmp_path / "tuned", {"args_0": x}), expected)
+
+
 def build_llama():
     sizes = {"hidden_size": 128, "intermediate_size": 200, "num_attention_heads": 4}
     config = transformers.LlamaConfig(num_hidden_layers=1, vocab_size=90, use_cache=False, **sizes)

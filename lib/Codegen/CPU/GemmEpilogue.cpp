@@ -7,6 +7,9 @@ using namespace mlir;
 using namespace mlir::qdq;
 using namespace mlir::qdq::cpu;
 
+/// Of one row of a tile that spans a panel.
+static constexpr int64_t kTileVectors = kPanelColumns / kLanes;
+
 namespace {
 /// Builds one task of matmuls whose epilogues feed each other.
 class TaskEmitter {
@@ -20,6 +23,11 @@ public:
 
 private:
   size_t countJoinedLoops() const;
+  bool mayOverlap();
+  int64_t countParts() const {
+    int64_t numVectors = first.schedule.tile.m * kTileVectors;
+    return first.schedule.overlapParts < numVectors ? kTileVectors : numVectors;
+  }
   Rows takeRows(Index offset, Index count) const;
   void multiply(const Rows &chunk);
   void finish(const Rows &chunk, Index begin, Index end, Index whole,
@@ -65,6 +73,14 @@ size_t TaskEmitter::countJoinedLoops() const {
   return count;
 }
 
+bool TaskEmitter::mayOverlap() {
+  const GemmSchedule &schedule = first.schedule;
+  return schedule.overlapParts >= kTileVectors && first.canInterleave() &&
+         schedule.chunkRows >= schedule.tile.m &&
+         first.sizeN.getConstant().value_or(kPanelColumns) >= kPanelColumns &&
+         llvm::all_of(gemms, [](Gemm &gemm) { return gemm.op.hasPackedRhs(); });
+}
+
 Rows TaskEmitter::takeRows(Index offset, Index count) const {
   Rows chunk = task.rows;
   chunk.first = chunk.first + offset;
@@ -83,7 +99,7 @@ void TaskEmitter::multiply(const Rows &chunk) {
 /// inner loop, so a column's scale and bias stay in registers.
 void TaskEmitter::finish(const Rows &chunk, Index begin, Index end, Index whole,
                          function_ref<void()> advance) {
-  bool advancesByColumn = first.schedule.overlapParts == kPanelColumns / kLanes;
+  bool advancesByColumn = countParts() == kTileVectors;
   auto finishVector = [&](const VectorStep &step, ArrayRef<Value> point,
                           Index slot) {
     if (advance && !advancesByColumn)
@@ -126,12 +142,11 @@ void TaskEmitter::overlapTiles(Index numTiles) {
   k.forRange((numTiles - 1) * m, m, [&](Index offset) {
     Rows done = takeRows(offset, k.index(m));
     Rows next = takeRows(offset + m, k.index(m));
-    first.multiplyBetween(task, next, first.schedule.overlapParts,
-                          [&](function_ref<void()> advance) {
-                            finish(done, firstColumn,
-                                   firstColumn + kPanelColumns,
-                                   k.index(kPanelColumns), advance);
-                          });
+    first.multiplyBetween(
+        task, next, countParts(), [&](function_ref<void()> advance) {
+          finish(done, firstColumn, firstColumn + kPanelColumns,
+                 k.index(kPanelColumns), advance);
+        });
     for (Gemm &gemm : gemms.drop_front())
       gemm.multiply(task, next);
   });
@@ -146,8 +161,7 @@ void TaskEmitter::emit() {
   end = end.min(first.countColumns(task));
   int64_t m = first.schedule.tile.m, chunkRows = first.schedule.chunkRows;
   Index numRows = task.rows.count;
-  if (first.schedule.overlapParts == 0 || !first.canInterleave() ||
-      first.sizeN.getConstant().value_or(kPanelColumns) < kPanelColumns)
+  if (!mayOverlap())
     return k.forRange(numRows, chunkRows, [&](Index offset) {
       Rows chunk = takeRows(offset, (numRows - offset).min(chunkRows));
       multiply(chunk);

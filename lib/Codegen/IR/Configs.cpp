@@ -91,20 +91,13 @@ LogicalResult CpuGemmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                   int64_t blockRows, int64_t blockBytes,
                                   int64_t chunkRows, int64_t gemvRows,
                                   int64_t overlapParts) {
-  constexpr int64_t kVectors = cpu::kPanelColumns / cpu::kLanes;
   return Rules(emitError)
       .microkernel(isa, m, n, chunkRows)
       .within("block_rows", blockRows, 1, 1 << 16)
       .within("block_bytes", blockBytes, 1, kMostItems)
       .within("chunk_rows", chunkRows, 1, 1 << 16)
       .within("gemv_rows", gemvRows, 0, chunkRows)
-      .require(overlapParts == 0 || n == cpu::kPanelColumns,
-               "'overlap_parts' needs an 'n' of " + Twine(cpu::kPanelColumns) +
-                   ", but that is " + Twine(n))
-      .require(llvm::is_contained<int64_t>({0, kVectors, kVectors * m},
-                                           overlapParts),
-               "'overlap_parts' has to be 0, " + Twine(kVectors) + " or " +
-                   Twine(kVectors * m) + ", but is " + Twine(overlapParts));
+      .within("overlap_parts", overlapParts, 0, 1 << 16);
 }
 
 LogicalResult

@@ -15,13 +15,8 @@
 
 // -----
 
-// expected-error @+1 {{'overlap_parts' needs an 'n' of 64, but that is 16}}
-#config = #qdq_kernel.cpu_gemm<isa = "avx2", m = 6, n = 16, block_rows = 132, block_bytes = 4096, chunk_rows = 24, gemv_rows = 3, overlap_parts = 4>
-
-// -----
-
-// expected-error @+1 {{'overlap_parts' has to be 0, 4 or 24, but is 6}}
-#config = #qdq_kernel.cpu_gemm<isa = "avx512vnni", m = 6, n = 64, block_rows = 132, block_bytes = 4096, chunk_rows = 24, gemv_rows = 3, overlap_parts = 6>
+// expected-error @+1 {{'overlap_parts' has to be from 0 to 65536, but is -1}}
+#config = #qdq_kernel.cpu_gemm<isa = "avx512vnni", m = 6, n = 64, block_rows = 132, block_bytes = 4096, chunk_rows = 24, gemv_rows = 3, overlap_parts = -1>
 
 // -----
 

@@ -23,9 +23,9 @@ def Kernel_CpuGemmAttr : Kernel_Config<"CpuGemm", "cpu_gemm"> {
     `block_bytes` bytes at most, and the epilogue runs after each `chunk_rows` of them.
     A block of up to `gemv_rows` rows dequantizes its weight in registers, as a GEMV.
 
-    With `overlap_parts`, the epilogue of an int8 weight's tile runs between the steps of
-    the next tile, in so many parts: 4, for a vector of each row at a time, or `4 * m`, for
-    single vectors. The tile must then span the panel.
+    If the tile spans the panel of an int8 weight, its epilogue may run between the steps of
+    the next tile, in at most `overlap_parts`: `4 * m` single vectors, or else 4 columns of
+    them. With fewer, it runs after its chunk.
 
     `n` is a whole number of the target's vectors, and divides its micro-panel.
 
@@ -43,7 +43,7 @@ def Kernel_CpuGemmAttr : Kernel_Config<"CpuGemm", "cpu_gemm"> {
 def Kernel_CpuAttentionAttr : Kernel_Config<"CpuAttention", "cpu_attention"> {
   let summary = "The blocking of attention on one CPU target";
   let description = [{
-    A task takes `queries` rows of one head through all three stages. `m` and `n` are as
+    A task takes up to `queries` rows of one head through all three stages. `m` and `n` are as
     in `cpu_gemm`.
   }];
   let parameters = (ins StringRefParameter<>:$isa, "int64_t":$m, "int64_t":$n,
