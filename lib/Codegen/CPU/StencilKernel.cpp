@@ -84,8 +84,8 @@ void cpu::emitStencilKernel(CpuKernel &k, kernel::RowsOp op) {
   k.numLanes = std::max(kLanes, 2 * k.target.vectorLanes);
   Index length = plan.getLaneLoopSize(k);
   Index lineRows = k.getLoopSize(plan.nest, plan.rowLoops.back());
-  Index numLines =
-      k.countPoints(plan.nest, ArrayRef(plan.rowLoops).drop_back());
+  ArrayRef<unsigned> lineLoops = ArrayRef(plan.rowLoops).drop_back();
+  Index numLines = k.countPoints(plan.nest, lineLoops);
   // A task is a line, or some of its channels where lines are few.
   Index partLength =
       length.ceilDiv(k.countWantedTasks().ceilDiv(numLines.max(1)))
@@ -93,7 +93,7 @@ void cpu::emitStencilKernel(CpuKernel &k, kernel::RowsOp op) {
           .roundUp(k.numLanes);
   // Or it is one vector of a whole small image, which then stays in the first
   // cache from line to line.
-  Index imageLines = k.getLoopSize(plan.nest, plan.rowLoops.end()[-2]).max(1);
+  Index imageLines = k.countPoints(plan.nest, lineLoops.take_back()).max(1);
   Value takesImages = arith::AndIOp::create(
       k.b, imageLines * lineRows < kMostImagePixels + 1,
       k.countWantedTasks() <
