@@ -35,7 +35,8 @@ private:
   void emitSweep(const Sweep &sweep, const VectorStep &columns);
   void emitSplitSweep(Value isFirst, const VectorStep &columns, Index vector);
   void emitWholeColumns();
-  void withColumns(Index vector, function_ref<void(const VectorStep &)> body);
+  void withColumns(Index task, Index width,
+                   function_ref<void(const VectorStep &)> body);
   int64_t countPartials(const Sweep &sweep);
 
   CpuKernel &k;
@@ -229,14 +230,14 @@ void ColumnKernel::emitSplitSweep(Value isFirst, const VectorStep &columns,
   });
 }
 
-/// `vector` counts the vectors of columns in all rows.
-void ColumnKernel::withColumns(Index vector,
+/// `task` counts the runs of `width` columns in all rows.
+void ColumnKernel::withColumns(Index task, Index width,
                                function_ref<void(const VectorStep &)> body) {
   Index numColumns = k.getLoopSize(nest, columnLoop);
-  Index vectorsOfRow = numColumns.ceilDiv(kLanes).max(1);
-  k.locate(nest, rowLoops, vector / vectorsOfRow, point);
-  Index first = vector % vectorsOfRow * kLanes;
-  k.forEachVector(first, numColumns.min(first + kLanes), numColumns,
+  Index tasksOfRow = numColumns.ceilDiv(width).max(1);
+  k.locate(nest, rowLoops, task / tasksOfRow, point);
+  Index first = task % tasksOfRow * width;
+  k.forEachVector(first, numColumns.min(first + width), numColumns,
                   [&](const VectorStep &columns) {
                     columnValues.clear();
                     body(columns);
@@ -249,16 +250,11 @@ void ColumnKernel::emitWholeColumns() {
   Index numColumns = k.getLoopSize(nest, columnLoop);
   Index width = k.select(numRows < k.countWantedTasks() * 2, k.index(kLanes),
                          numColumns.max(1).roundUp(kLanes));
-  Index tasksOfRow = numColumns.ceilDiv(width);
-  k.forEachTask(numRows * tasksOfRow, [&](Index task, Index) {
-    k.locate(nest, rowLoops, task / tasksOfRow.max(1), point);
-    Index first = task % tasksOfRow.max(1) * width;
-    k.forEachVector(first, numColumns.min(first + width), numColumns,
-                    [&](const VectorStep &columns) {
-                      columnValues.clear();
-                      for (const Sweep &sweep : sweeps)
-                        emitSweep(sweep, columns);
-                    });
+  k.forEachTask(numRows * numColumns.ceilDiv(width), [&](Index task, Index) {
+    withColumns(task, width, [&](const VectorStep &columns) {
+      for (const Sweep &sweep : sweeps)
+        emitSweep(sweep, columns);
+    });
     return task;
   });
 }
@@ -304,9 +300,10 @@ void ColumnKernel::emit() {
                 [&](Value isFirst, Index task, Index) {
                   stride = k.select(isFirst, k.index(kPartialSums), k.index(1));
                   firstPartial = task % stride;
-                  withColumns(task / stride, [&](const VectorStep &columns) {
-                    emitSplitSweep(isFirst, columns, task / stride);
-                  });
+                  withColumns(task / stride, k.index(kLanes),
+                              [&](const VectorStep &columns) {
+                                emitSplitSweep(isFirst, columns, task / stride);
+                              });
                   return task;
                 });
 }

@@ -17,26 +17,26 @@ namespace mlir::qdq {
 using namespace mlir;
 using namespace mlir::qdq;
 using linalg::GenericOp;
-using matchers::m_Val;
 
-/// The op of an f32 `tensor`, if it maps `numInputs` inputs elementwise, and
-/// the first has its own layout.
-static GenericOp matchElementwise(Value tensor, int64_t numInputs) {
+/// The op of an f32 `tensor`, if it maps `numInputs` inputs elementwise, the
+/// first in its own layout. `describe` gets matchers for their elements, by
+/// number, and returns the pattern of the result.
+template <typename Describe>
+static GenericOp matchElementwise(Value tensor, int64_t numInputs,
+                                  Describe describe) {
   auto op = tensor.getDefiningOp<GenericOp>();
-  return op && op.getNumDpsInputs() == numInputs && op.isAllParallelLoops() &&
-                 getElementTypeOrSelf(tensor).isF32() &&
-                 op.getIndexingMapsArray().front().isIdentity() &&
-                 op.getIndexingMapsArray().back().isIdentity()
+  if (!op || op.getNumDpsInputs() != numInputs || !op.isAllParallelLoops() ||
+      !getElementTypeOrSelf(tensor).isF32() ||
+      !op.getIndexingMapsArray().front().isIdentity() ||
+      !op.getIndexingMapsArray().back().isIdentity())
+    return nullptr;
+  Block *body = op.getBody();
+  auto input = [&](unsigned number) {
+    return matchers::m_Val(body->getArgument(number));
+  };
+  return matchPattern(body->getTerminator()->getOperand(0), describe(input))
              ? op
              : nullptr;
-}
-
-static Value getYielded(GenericOp op) {
-  return op.getBody()->getTerminator()->getOperand(0);
-}
-
-static auto matchInput(GenericOp op, unsigned number) {
-  return m_Val(op.getBody()->getArgument(number));
 }
 
 static IndexedTensor getInput(GenericOp op, unsigned number) {
@@ -45,35 +45,24 @@ static IndexedTensor getInput(GenericOp op, unsigned number) {
 
 /// `fma(x, gain, shift)`.
 static GenericOp matchNorm(Value tensor) {
-  GenericOp op = matchElementwise(tensor, 3);
-  return op && matchPattern(getYielded(op),
-                            m_Op<math::FmaOp>(matchInput(op, 0),
-                                              matchInput(op, 1),
-                                              matchInput(op, 2)))
-             ? op
-             : nullptr;
+  return matchElementwise(tensor, 3, [](auto input) {
+    return m_Op<math::FmaOp>(input(0), input(1), input(2));
+  });
 }
 
 /// `x + bias`.
 static GenericOp matchBias(Value tensor) {
-  GenericOp op = matchElementwise(tensor, 2);
-  return op && matchPattern(
-                   getYielded(op),
-                   m_Op<arith::AddFOp>(matchInput(op, 0), matchInput(op, 1)))
-             ? op
-             : nullptr;
+  return matchElementwise(tensor, 2, [](auto input) {
+    return m_Op<arith::AddFOp>(input(0), input(1));
+  });
 }
 
 /// `sitofp(sum) * (inputScale * weightScale)`.
 static GenericOp matchRescaling(Value tensor) {
-  GenericOp op = matchElementwise(tensor, 3);
-  return op && matchPattern(
-                   getYielded(op),
-                   m_Op<arith::MulFOp>(m_Op<arith::SIToFPOp>(matchInput(op, 0)),
-                                       m_Op<arith::MulFOp>(matchInput(op, 1),
-                                                           matchInput(op, 2))))
-             ? op
-             : nullptr;
+  return matchElementwise(tensor, 3, [](auto input) {
+    return m_Op<arith::MulFOp>(m_Op<arith::SIToFPOp>(input(0)),
+                               m_Op<arith::MulFOp>(input(1), input(2)));
+  });
 }
 
 static void foldNorm(GenericOp norm, const OriginAnalysis &origins) {
